@@ -1,0 +1,98 @@
+"""Every error that syftnode raises, each with a code that never changes on the wire.
+
+A message names the cause and the way out, and holds no private value.
+"""
+
+from typing import ClassVar
+
+BY_CODE: dict[str, type["SyftError"]] = {}
+
+
+class SyftError(Exception):
+    """The root of the tree."""
+
+    code: ClassVar[str] = "error"
+
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        if code is not None:
+            cls.code = code
+            BY_CODE[code] = cls
+
+
+class ProtocolError(SyftError, code="protocol"):
+    """The peer sent something that is not a valid frame, message or value."""
+
+
+class VersionError(SyftError, code="version"):
+    """The two ends share no protocol version or codec, or a file was written by a later release."""
+
+
+class SerializationError(SyftError, TypeError, code="serialization"):
+    """An object of this type cannot travel."""
+
+
+class LimitError(SyftError, code="limit"):
+    """Input went past a stated limit of size, nesting or number."""
+
+
+class QuotaError(LimitError, code="quota"):
+    """The work needs more memory than this user may hold on the node."""
+
+
+class AuthenticationError(SyftError, code="authentication"):
+    """The node did not accept the link's token."""
+
+
+class NodeConnectionError(SyftError, ConnectionError, code="connection"):
+    """The node cannot be reached, or the connection is closed."""
+
+
+class WorkerLostError(SyftError, code="worker_lost"):
+    """The user's worker process ended, and its objects with it. A fresh worker serves the next call."""
+
+
+class CancelledError(SyftError, code="cancelled"):
+    """The work was interrupted by its client."""
+
+
+class ObjectNotFoundError(SyftError, KeyError, code="not_found"):
+    """No object or dataset has this id or name."""
+
+    __str__ = Exception.__str__  # KeyError would print the message as a repr
+
+
+class OperationError(SyftError, RuntimeError, code="operation"):
+    """An operator failed. It is a RuntimeError, as torch's own failures are."""
+
+
+class OperationIndexError(OperationError, IndexError, code="index"):
+    """An operator was given an index or a dimension that is out of range."""
+
+
+class OperatorNotAllowedError(OperationError, code="not_allowed"):
+    """The operator is not on the allowlist, or this kind of tensor does not support it."""
+
+
+class ReadOnlyError(OperationError, code="read_only"):
+    """An operator would have written to a hosted dataset."""
+
+
+class PlacementError(SyftError, RuntimeError, code="placement"):
+    """An operator's inputs are not all in one place."""
+
+
+class GetNotPermittedError(SyftError, code="get_not_permitted"):
+    """The value may not leave its node."""
+
+
+class DatasetError(SyftError, ValueError, code="dataset"):
+    """A file cannot be read as a dataset."""
+
+
+class StateError(SyftError, code="state"):
+    """A node cannot start, or its state folder cannot be used, as it is set up."""
+
+
+def from_code(code: str, message: str) -> SyftError:
+    """The error that a peer reported. A code from a later release still gives a SyftError."""
+    return BY_CODE.get(code, SyftError)(message)
