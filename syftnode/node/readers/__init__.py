@@ -1,0 +1,11 @@
+"""Read an owner's file as a Table, or refuse it with the cause and the way out.
+
+`formats` picks a reader by suffix. `npz` reads arrays as they are. A format made of cells, such as `delimited`,
+only supplies a `Sheet` of strings; `cells` turns any sheet into a Table. No error holds a cell's value.
+"""
+
+from syftnode.node.readers.formats import read_table
+from syftnode.node.readers.names import fold
+from syftnode.node.readers.table import Table
+
+__all__ = ["Table", "fold", "read_table"]

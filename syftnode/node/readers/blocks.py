@@ -1,0 +1,52 @@
+"""The rows below the header, a block at a time, so that few cells are in memory at once."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from syftnode.node.readers.header import Header
+from syftnode.node.readers.sheet import Row, Sheet
+from syftnode.protocol.errors import DatasetError
+
+# A block fits the processor's cache, unless the table is so wide that the work done per column would dominate.
+BLOCK_CELLS = 30_000
+MIN_BLOCK_ROWS = 64
+
+
+class Block(NamedTuple):
+    rows: tuple[int, ...]
+    columns: list[tuple[str, ...]]
+
+
+def read_blocks(sheet: Sheet, header: Header) -> Iterator[Block]:
+    rows = _body(sheet, header)
+    size = max(MIN_BLOCK_ROWS, BLOCK_CELLS // len(header.names))
+    while batch := list(islice(rows, size)):
+        numbers, cells = zip(*batch, strict=True)
+        yield Block(numbers, list(zip(*cells, strict=True)))
+
+
+def _body(sheet: Sheet, header: Header) -> Iterator[Row]:
+    width = len(header.names)
+    previous = None
+    for number, cells in sheet.rows():
+        if number <= header.row:
+            continue
+        if len(cells) != width:
+            cells = _padded(number, cells, width)
+        if width == 1 and previous is not None and number > previous + 1:
+            raise DatasetError(
+                f"row {previous + 1} is blank, which in a table of one column is a missing value; fill it or remove it"
+            )
+        previous = number
+        yield number, cells
+
+
+def _padded(number: int, cells: list[str], width: int) -> list[str]:
+    # Even an empty surplus cell is refused: a stray separator may have pushed the row's values into other columns.
+    if len(cells) > width:
+        raise DatasetError(
+            f"row {number} has {len(cells)} cells, but the table has {width} columns; remove the extra separator, "
+            "or put quotes around the value that holds it"
+        )
+    return cells + [""] * (width - len(cells))

@@ -1,0 +1,14 @@
+"""When two column names, or two class labels, are the same."""
+
+import unicodedata
+
+
+def tidy(name: str) -> str:
+    """The name as it is shown: without stray spaces, line breaks or zero-width characters."""
+    visible = name.replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def fold(name: str) -> str:
+    """The name as it is compared and sorted, which is the same however a site spaces or capitalises it."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
