@@ -1,0 +1,1 @@
+"""The scientist's end: connections, batching, and the objects that stand for nodes."""

@@ -47,6 +47,10 @@ class NodeConnectionError(SyftError, ConnectionError, code="connection"):
     """The node cannot be reached, or the connection is closed."""
 
 
+class CertificateError(NodeConnectionError, code="certificate"):
+    """The other end is not proven to be the node that the link names."""
+
+
 class WorkerLostError(SyftError, code="worker_lost"):
     """The user's worker process ended, and its objects with it. A fresh worker serves the next call."""
 
@@ -96,3 +100,7 @@ class StateError(SyftError, code="state"):
 def from_code(code: str, message: str) -> SyftError:
     """The error that a peer reported. A code from a later release still gives a SyftError."""
     return BY_CODE.get(code, SyftError)(message)
+
+
+def no_such_dataset(node: str, name: str, names: list[str]) -> ObjectNotFoundError:
+    return ObjectNotFoundError(f"node {node!r} has no dataset {name[:80]!r}; it has {names or 'none'}")

@@ -25,7 +25,7 @@ def test_text(tmp_path, capsys):
 
 
 def test_the_demo_data(capsys):
-    preview(str(files("syftnode.cli") / "demo_data" / "breast_cancer.csv"), "diagnosis", as_json=True)
+    preview(str(files("syftnode.samples") / "breast_cancer.csv"), "diagnosis", as_json=True)
     summary = json.loads(capsys.readouterr().out)
     assert (summary["rows"], len(summary["columns"])) == (569, 30)
     assert (summary["classes"], summary["left_out"]) == (["benign", "malignant"], [])

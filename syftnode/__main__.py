@@ -1,0 +1,5 @@
+import sys
+
+from syftnode.cli import main
+
+sys.exit(main())

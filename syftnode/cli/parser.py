@@ -1,0 +1,93 @@
+"""Every command and option."""
+
+import argparse
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from syftnode import __version__
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:i?B)?", text.strip(), re.IGNORECASE)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError("give a size with its unit, such as 512M or 8G")
+    return int(float(match[1]) * 1024 ** ("MGT".index(match[2].upper()) + 2))
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("give a number of seconds above 0")
+    return float(text)
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, file = text.partition("=")
+    if not name or not file:
+        raise argparse.ArgumentTypeError("write it as NAME=FILE")
+    return name, Path(file).expanduser()
+
+
+def _command(group: Any, name: str, target: str, text: str, *, state: bool = False, listing: bool = False) -> Any:
+    parser = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
+    parser.set_defaults(command=target)
+    if state:
+        parser.add_argument("--state", type=Path, metavar="DIR", required=True, help="the node's state folder")
+    if listing:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _group(commands: Any, name: str, text: str) -> Any:
+    return commands.add_parser(name, help=text).add_subparsers(metavar="COMMAND", required=True)
+
+
+def _add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", metavar="COLUMN", help="the column to predict")
+
+
+def _add_serve(commands: Any) -> None:
+    serve = _command(commands, "serve", "serve:serve", "run a node, and print the owner's link")
+    add = serve.add_argument
+    add("--id", metavar="NAME", help="the node's name")
+    add("--host", default="127.0.0.1", help="where to listen (default: %(default)s); off loopback, TLS is on")
+    add("--port", type=int, default=8765, help="default: %(default)s; 0 picks a free one")
+    add("--state", type=Path, metavar="DIR", help="where to keep users and datasets (default: a temporary folder)")
+    add("--device", default="cpu", help="where to compute, such as cuda (default: %(default)s)")
+    add("--public", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a public dataset")
+    _add_target(serve)
+    add("--no-auth", action="store_true", help="ask for no token; on loopback only, and with no private data")
+    add("--memory", type=_size, metavar="SIZE", help="each user's quota, such as 8G (default: half the machine's)")
+    add("--lease", type=_seconds, metavar="SECONDS", help="how long a vanished client's objects stay (default: 900)")
+    add("--heartbeat", type=_seconds, metavar="SECONDS", help="the time between pings (default: 20)")
+    add("--name", dest="names", metavar="HOST", action="append", help="a name by which clients reach this machine")
+    add("--allow-origin", dest="origins", metavar="ORIGIN", action="append", help="a web origin that may connect")
+    add("--tls", action="store_true", help="use TLS on loopback too")
+    add("--cert", type=Path, metavar="FILE", help="a real certificate, in place of the node's own")
+    add("--key", type=Path, metavar="FILE", help="its private key")
+
+
+def _add_data(commands: Any) -> None:
+    data = _group(commands, "data", "host datasets")
+    preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
+    preview.add_argument("file", metavar="FILE")
+    _add_target(preview)
+
+
+def _add_people(commands: Any) -> None:
+    _command(commands, "invite", "people:invite", "print a link for a user", state=True).add_argument("name")
+    _command(commands, "revoke", "people:revoke", "cut a user off at once", state=True).add_argument("name")
+    _command(commands, "users", "people:list_users", "list who is invited", state=True, listing=True)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="syftnode", description="PyTorch on data that you cannot see.")
+    parser.add_argument("--version", action="version", version=f"syftnode {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _command(commands, "demo", "demo:demo", "train one model across three nodes, on real data")
+    _add_serve(commands)
+    _add_people(commands)
+    _add_data(commands)
+    _command(commands, "health", "health:health", "exit with 0 if the node on a state folder answers", state=True)
+    return parser

@@ -1,0 +1,142 @@
+"""What a node looks like from a notebook, however it is reached."""
+
+import secrets
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import torch
+
+from syftnode.client.channel import Channel
+from syftnode.ops.inference import Cache
+from syftnode.protocol import limits
+from syftnode.protocol import messages as m
+from syftnode.protocol.errors import NodeConnectionError
+from syftnode.serde.codecs import Codec
+from syftnode.tensors import hook
+from syftnode.tensors.pointer.handle import Handle
+from syftnode.tensors.pointer.objects import ObjectPointer, pointer_to
+
+
+class Dataset:
+    """A dataset on a node. `.data` and `.targets` are read-only pointers."""
+
+    def __init__(self, record: m.DatasetRecord) -> None:
+        self.name = record.name
+        self.data = pointer_to(record.data)
+        self.targets = record.targets and pointer_to(record.targets)
+        self.columns = list(record.columns)
+        self.classes = list(record.classes)
+
+    @property
+    def location(self) -> Any:
+        return self.data.location
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index] if self.targets is None else (self.data[index], self.targets[index])
+
+    def __repr__(self) -> str:
+        classes = f", classes={self.classes}" if self.classes else ""
+        return f"Dataset({self.name!r}, on {self.location.id!r}, shape={tuple(self.data.shape)}{classes})"
+
+
+class Datasets(Mapping[str, Dataset]):
+    def __init__(self, worker: "BaseWorker") -> None:
+        self._worker = worker
+
+    def __getitem__(self, name: str) -> Dataset:
+        return Dataset(self._worker.channel.ask(m.OpenDataset(name)))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._worker.channel.ask(m.ListDatasets()))
+
+    def __len__(self) -> int:
+        return len(self._worker.channel.ask(m.ListDatasets()))
+
+    def __repr__(self) -> str:
+        return f"Datasets({list(self)}, on {self._worker.id!r})"
+
+
+class BaseWorker:
+    """The interface that `RemoteWorker` and `VirtualWorker` share. Any thread may use it."""
+
+    def __init__(
+        self, node: str, codec: Codec, transmit: Callable[[bytes], None], window: int = limits.WINDOW_BYTES
+    ) -> None:
+        hook.install()
+        self.id = node
+        self.session = secrets.token_urlsafe(9)
+        self.learned = Cache()
+        me = weakref.ref(self)  # A connection's thread holds the channel, and must not keep this alive.
+
+        def hold(held: m.Held) -> Handle | None:
+            worker = me()
+            return worker and Handle.of_held(worker, held)
+
+        self.channel = Channel(node, codec, transmit, hold, window)
+
+    @property
+    def verbose(self) -> bool:
+        """Whether each message is logged, to the logger `syftnode.messages`."""
+        return self.channel.verbose
+
+    @verbose.setter
+    def verbose(self, on: bool) -> None:
+        self.channel.verbose = on
+
+    @property
+    def datasets(self) -> Datasets:
+        return Datasets(self)
+
+    def send(self, obj: Any) -> Any:
+        """Put anything that can be serialized on the node, and return a pointer to it."""
+        if isinstance(obj, torch.Tensor):
+            return hook.send(obj, self)
+        return obj.send(self) if hasattr(obj, "send") else ObjectPointer(Handle.put(self, obj))
+
+    def search(self, *tags: str | list[str] | tuple[str, ...] | set[str]) -> list[Any]:
+        """Pointers to your objects that have all of these tags; with none, to all that have any."""
+        wanted = tuple(tag for each in tags for tag in ([each] if isinstance(each, str) else each))
+        return [pointer_to(handle) for handle in self.channel.ask(m.Search(wanted))]
+
+    def objects_count(self) -> int:
+        """How many objects the node holds for you, over all your connections."""
+        return self.channel.ask(m.CountObjects())
+
+    def synchronize(self) -> None:
+        """Wait until the node has run all that was sent, and raise any failure."""
+        self.channel.ask(None)
+
+    def recover(self) -> None:
+        """Go on, after a failure, with the tensors whose in-place updates did not happen."""
+        self.channel.ask(m.Recover())
+
+    def close(self) -> None:
+        """Finish the queued work and free all objects. Raises any failure that nobody has heard of yet."""
+        self._close(wait=True)
+
+    def _close(self, wait: bool) -> None:
+        try:
+            if wait:
+                self.channel.finish()
+        finally:
+            self.channel.close(NodeConnectionError(f"the connection to node {self.id!r} was closed; connect again"))
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        """Release whatever carries the frames."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._close(wait=kind is None)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a module that remembers its node refers to the same node.
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"

@@ -1,0 +1,334 @@
+"""An ordered stream of messages to one node, and the matching of its answers. It knows nothing of sockets.
+
+Messages wait in an outbox until an answer is needed or they add up to enough work to keep the node busy. Any thread may
+send. Frames from the node come in through `deliver`, which never blocks and never sends.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+from syftnode.client import log
+from syftnode.client.interrupts import OnInterrupt, Uninterrupted
+from syftnode.protocol import errors, limits
+from syftnode.protocol import messages as m
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import ProtocolError, SyftError
+from syftnode.serde import simplify
+from syftnode.serde.codecs import Codec
+from syftnode.serde.registry import Reader, Tree, Writer, split
+from syftnode.serde.stream import Assembler, chunk_frames
+
+# Work is counted in elements touched. A frame costs both ends about as much as 100,000 of them, and any message at
+# least 2,000, so these send 128 tiny operators together, and a heavy one at once.
+_MESSAGE_WORK = 2**11
+_FLUSH_WORK = 2**18
+_BATCH_MESSAGES = 4096
+_FAILURES_KEPT = 5
+_BATCH = int(Code.BATCH)
+
+
+class _Answers(Reader):
+    def __init__(self, hold: Callable[[m.Held], Any]) -> None:
+        super().__init__()
+        self._hold = hold
+
+    def hold(self, held: m.Held) -> Any:
+        return self._hold(held)
+
+
+class Channel:
+    def __init__(
+        self,
+        node: str,
+        codec: Codec,
+        transmit: Callable[[bytes], None],
+        hold: Callable[[m.Held], Any],
+        window: int = limits.WINDOW_BYTES,
+    ) -> None:
+        self.node = node
+        self.ids: Iterator[int] = itertools.count(1)
+        self._codec = codec
+        self._transmit = transmit
+        self._reader = _Answers(hold)
+        self._chunks = Assembler()
+        self._verbose = False
+
+        self._outbox: deque[Tree] = deque()
+        self.queue: Callable[[Tree], None] = self._outbox.append
+        self._work = 0
+        self._flush_at = _FLUSH_WORK
+        self._sending = threading.RLock()
+        self._cancelling = OnInterrupt(self._cancel)
+
+        self._requests = itertools.count(1)
+        self._pending: dict[m.Id, Future[Any]] = {}
+        self._failures: list[SyftError] = []  # what the node reported, and the user has not yet been told
+        self._closed: SyftError | None = None
+        self._troubled = False
+
+        # Each Reset starts a new epoch. The node drops frames until it is greeted, and counts bytes from then.
+        self._epoch = self._greeted = 0
+        self._window = window
+        self._sent = self._credited = 0
+        self._credit = threading.Condition()
+
+    @property
+    def verbose(self) -> bool:
+        return self._verbose
+
+    @verbose.setter
+    def verbose(self, on: bool) -> None:
+        self._verbose, self._flush_at = on, 0 if on else _FLUSH_WORK
+        if on:
+            log.enable()
+
+    # Sending
+
+    def post(self, tree: Tree, work: int) -> None:
+        """Queue a small message that is simplified already."""
+        if self._troubled:
+            self.raise_trouble()
+        self._outbox.append(tree)
+        self._work += work + _MESSAGE_WORK
+        if self._work >= self._flush_at:
+            self.flush()
+
+    def send(self, message: Any) -> list[object]:
+        """Send a message of any size. Returns what must be kept alive for as long as the node holds its contents."""
+        writer = Writer(streaming=True)
+        tree = writer.value(message)
+        if not writer.blobs and writer.weight <= limits.INLINE_BYTES:
+            self.post(tree, writer.weight)
+            return writer.keep
+        self.raise_trouble()
+        frame = self._codec.encode(tree)
+        with self._cancelling, self._sending:
+            self._flush()
+            epoch = self._epoch
+            self._log("to", tree)
+            for piece in itertools.chain(chunk_frames(self._codec, writer.blobs), [frame]):
+                self._await_credit()
+                with Uninterrupted():
+                    self._put(piece, epoch)
+        if sum(map(len, writer.blobs)) > self._window and not isinstance(message, m.Call):
+            self.ask(None)  # It has waited for credit already, so a refusal can be raised here at little cost.
+        return writer.keep
+
+    def flush(self) -> None:
+        with self._cancelling, self._sending:
+            self._flush()
+
+    def flush_if_free(self) -> None:
+        """Send what has been left waiting, unless that would block."""
+        if self._outbox and self._has_credit() and self._sending.acquire(blocking=False):
+            try:
+                self._flush_batch()
+            finally:
+                self._sending.release()
+
+    def _flush(self) -> None:
+        while self._outbox:
+            self._await_credit()
+            with Uninterrupted():
+                self._flush_batch()
+
+    def _flush_batch(self) -> None:
+        self._work = 0
+        trees = []
+        with contextlib.suppress(IndexError):  # A Reset may empty the outbox meanwhile.
+            for _ in range(min(len(self._outbox), _BATCH_MESSAGES)):
+                trees.append(self._outbox.popleft())
+        if self._verbose:
+            for tree in trees:
+                self._log("to", tree)
+        self._put(self._codec.encode((_BATCH, (trees,))), self._epoch)
+
+    def _put(self, frame: bytes, epoch: int) -> None:
+        if epoch != self._epoch or self._closed:
+            return  # Whoever sent this is about to hear that the worker, or the connection, is gone.
+        if self._greeted != epoch:
+            self._greeted, self._sent = epoch, 0
+            self._transmit(self._codec.encode(simplify(m.Hello((limits.VERSION,)))))
+        self._sent += len(frame)
+        self._transmit(frame)
+
+    def _has_credit(self) -> bool:
+        return self._sent - self._credited < self._window or self._greeted != self._epoch or bool(self._closed)
+
+    def _await_credit(self) -> None:
+        if not self._has_credit():
+            with self._credit:
+                self._credit.wait_for(self._has_credit)
+
+    # Asking
+
+    def ask(self, message: Any) -> Any:
+        """The node's answer. With None for a message, this only waits until all before it has run."""
+        return self.ask_all((message,))[0]
+
+    def ask_all(self, messages: Sequence[Any]) -> list[Any]:
+        futures = self.submit(messages)
+        with self._cancelling:
+            for future in futures:
+                future.exception()
+        return self._answers(futures)
+
+    async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
+        futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
+        await asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
+        return self._answers(futures)
+
+    def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:
+        futures = []
+        for message in messages:
+            request, future = self._expect()
+            try:
+                self.send(m.Call(request, message))
+            except BaseException:
+                self._pending.pop(request, None)
+                raise
+            futures.append(future)
+        self.flush()
+        return futures
+
+    def finish(self) -> None:
+        """Wait for the queued work if the channel is still open, and raise any failure not yet raised."""
+        if self._closed:
+            self._raise_failures()
+        else:
+            self.ask(None)
+
+    def settle(self, timeout: float) -> None:
+        """Give the queued work a limited time to run, without raising its failures."""
+        request, done = self._expect()
+        self.queue(simplify(m.Call(request)))
+        self.flush_if_free()
+        if not self._closed:
+            done.exception(timeout)
+
+    def _expect(self) -> tuple[int, Future[Any]]:
+        request = next(self._requests)
+        future = self._pending[request] = Future()
+        return request, future
+
+    def _answers(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        if self._failures:
+            self._raise_failures(*[error for future in futures if (error := future.exception())])
+        for future in futures:
+            if error := future.exception():
+                raise type(error)(*error.args)  # A fresh one, since other threads may be raising this too.
+        return [future.result() for future in futures]
+
+    def raise_trouble(self) -> None:
+        """Raise what went wrong earlier, if the user has yet to hear of it, or why the channel is closed."""
+        self._raise_failures()
+        if self._closed:
+            raise type(self._closed)(*self._closed.args)
+
+    def _raise_failures(self, *also: BaseException) -> None:
+        failures = self._take_failures()
+        if failures:
+            first = type(failures[0])(*failures[0].args)
+            for text in dict.fromkeys(map(str, (*failures, *also))):
+                if not text.startswith(str(first)):
+                    first.add_note(f"After that: {text}")
+            raise first
+
+    def _take_failures(self) -> list[SyftError]:
+        with self._credit:
+            failures, self._failures = self._failures, []
+            self._troubled = bool(self._closed)
+        return failures
+
+    def _cancel(self, interruption: KeyboardInterrupt) -> None:
+        """Stop the node's work, and wait the few seconds that this can take. A second Ctrl-C ends the wait."""
+        epoch = self._epoch
+        request, stopped = self._expect()
+        with Uninterrupted():
+            # These go at once, ahead of the outbox and whatever the credit.
+            self._put(self._codec.encode(simplify(m.Cancel())), epoch)
+            self._put(self._codec.encode(simplify(m.Call(request))), epoch)
+        with contextlib.suppress(TimeoutError):
+            if not self._closed:
+                stopped.exception(limits.CANCEL_FINISH_SECONDS + limits.CANCEL_KERNEL_SECONDS + 5)
+        if self._epoch != epoch:
+            for failure in self._take_failures():
+                interruption.add_note(str(failure))
+
+    # Receiving
+
+    def deliver(self, frame: bytes) -> None:
+        """Take a frame from the node. A SyftError from here means that the node cannot be understood."""
+        code, fields = tree = split(self._codec.decode(frame))
+        if code == Code.CHUNK:
+            self._chunks.add(fields)
+            return
+        self._reader.blobs = self._chunks.take()
+        try:
+            message = self._reader.value(tree)
+        except SyftError as error:
+            if code != Code.REPLY or not fields:
+                raise
+            message = m.Failure(
+                fields[0], error.code, f"node {self.node!r} sent an answer that cannot be used: {error}"
+            )
+        finally:
+            self._reader.blobs = []
+        if self._verbose:
+            self._log("from", tree)
+        match message:
+            case m.Reply(request, value):
+                self._settle(request, value, None)
+            case m.Failure(None, kind, text):
+                self._report(errors.from_code(kind, text))
+            case m.Failure(request, kind, text):
+                self._settle(request, None, errors.from_code(kind, text))
+            case m.Credit(processed):
+                with self._credit:
+                    self._credited = processed
+                    self._credit.notify_all()
+            case m.Reset(kind, text):
+                error = errors.from_code(kind, text)
+                self._report(error)
+                self._credited = 0
+                self._epoch += 1
+                self._abandon(error)
+            case m.Welcome():
+                pass
+            case _:
+                raise ProtocolError(f"node {self.node!r} sent a message that no client takes")
+
+    def close(self, reason: SyftError) -> None:
+        """Fail every call, now and later, for this reason."""
+        with self._credit:
+            self._closed = self._closed or reason
+            self._troubled = True
+        self._abandon(reason)
+
+    def _settle(self, request: Any, value: Any, error: SyftError | None) -> None:
+        if future := self._pending.pop(request, None):
+            with contextlib.suppress(InvalidStateError):  # An awaiting task was cancelled.
+                future.set_exception(error) if error else future.set_result(value)
+
+    def _report(self, error: SyftError) -> None:
+        with self._credit:
+            del self._failures[_FAILURES_KEPT:]  # The first few say what went wrong, and the last how it ended.
+            self._failures.append(error)
+            self._troubled = True
+
+    def _abandon(self, error: SyftError) -> None:
+        self._outbox.clear()
+        for request in list(self._pending):
+            self._settle(request, None, error)
+        with self._credit:
+            self._credit.notify_all()
+
+    def _log(self, direction: str, tree: Tree) -> None:
+        if self._verbose:
+            log.logger.info("%s %r: %s", direction, self.node, log.summary(tree))

@@ -1,0 +1,106 @@
+"""A node inside this process, behind the same codec and router as one across a network."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+
+from syftnode.client.base import BaseWorker
+from syftnode.ops import internals
+from syftnode.protocol.errors import DatasetError, no_such_dataset
+from syftnode.protocol.messages import DatasetRecord
+from syftnode.serde import deserialize, serialize
+from syftnode.serde.codecs import find_codec
+from syftnode.serde.tensors import labels, set_labels
+from syftnode.tensors import hook
+from syftnode.worker.devices import Device
+from syftnode.worker.session import Session
+from syftnode.worker.store import Store
+
+_UNNAMED = itertools.count(1)
+
+
+class TorchHook:
+    """Adds `send`, `get` and the other verbs to tensors and modules, as making any worker also does."""
+
+    def __init__(self, torch: Any = torch) -> None:
+        hook.install()
+
+    @property
+    def local_worker(self) -> "VirtualWorker":
+        return default_worker()
+
+
+class _Tables:
+    """Datasets that were given as tensors."""
+
+    def __init__(self, node: str, datasets: Mapping[str, Any]) -> None:
+        self._node = node
+        self._records = {name: self._record(name, given) for name, given in datasets.items()}
+
+    @staticmethod
+    def _record(name: str, given: Any) -> DatasetRecord:
+        data, targets = given if isinstance(given, tuple | list) else (given, None)
+        data, targets = (None if each is None else torch.as_tensor(each).detach().clone() for each in (data, targets))
+        if data is None or not data.dim() or (targets is not None and targets.shape[:1] != data.shape[:1]):
+            raise DatasetError(f"dataset {name!r} must be (data, targets), with one target for each row of data")
+        return DatasetRecord(name, data, targets)
+
+    def dataset_names(self) -> list[str]:
+        return list(self._records)
+
+    def open_dataset(self, name: str) -> DatasetRecord:
+        if name not in self._records:
+            raise no_such_dataset(self._node, name, self.dataset_names())
+        return self._records[name]
+
+
+def _own_copy(obj: Any) -> Any:
+    if not isinstance(obj, torch.Tensor):
+        return deserialize(serialize(obj))
+    copy = obj.detach().clone()
+    set_labels(copy, *labels(obj))
+    return copy
+
+
+class VirtualWorker(BaseWorker):
+    """For tests, teaching and simulation. It has no process of its own, so no memory quota and no shield from crashes.
+
+    `data` are tagged objects for `search` to find, and `datasets` maps names to `(data, targets)`.
+    """
+
+    def __init__(
+        self,
+        hook: TorchHook | None = None,
+        id: str | int | None = None,
+        data: Iterable[Any] = (),
+        verbose: bool = False,
+        *,
+        datasets: Mapping[str, Any] | None = None,
+        codec: str = "msgpack",
+        device: str = "cpu",
+    ) -> None:
+        if not isinstance(hook, TorchHook | None):
+            raise TypeError('the first argument is a TorchHook; name the worker with VirtualWorker(id="bob")')
+        name = f"worker-{next(_UNNAMED)}" if id is None else str(id)
+        wire = find_codec(codec)
+
+        def transmit(frame: bytes) -> None:
+            with internals.pristine():
+                session.receive(frame)
+
+        super().__init__(name, wire, transmit)
+        store = Store(name, _Tables(name, datasets or {}), map(_own_copy, data))
+        self._session = session = Session(store, wire, self.channel.deliver, Device(device))
+        self.verbose = verbose
+
+    def _disconnect(self) -> None:
+        self._session.close()
+
+
+@cache
+def default_worker() -> VirtualWorker:
+    """`sy.local_worker`: a VirtualWorker called "me" that is always at hand."""
+    return VirtualWorker(id="me")

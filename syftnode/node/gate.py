@@ -1,0 +1,115 @@
+"""Who gets a WebSocket: the checks on an HTTP request, before any frame is read."""
+
+import asyncio
+import ipaddress
+import socket
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+from websockets.http11 import Request
+
+from syftnode.node.settings import Settings
+from syftnode.node.state.users import GUEST, Keyring, User
+from syftnode.protocol.errors import VersionError
+from syftnode.protocol.links import is_loopback
+from syftnode.serde.codecs import SUBPROTOCOL_PREFIX, Codec, find_codec
+
+# Somebody who mistypes a link stays under this many failures a minute. Past it, each costs its sender a second.
+FAILURES_PER_MINUTE = 10
+_ADDRESSES_REMEMBERED = 10_000
+
+
+class Refusal(Exception):
+    def __init__(self, status: HTTPStatus, text: str) -> None:
+        self.status, self.text = status, text
+
+
+class Admission(NamedTuple):
+    user: User
+    token: str
+    codec: Codec
+
+
+class Gate:
+    def __init__(self, settings: Settings, keyring: Callable[[], Keyring]) -> None:
+        self._settings = settings
+        self._keyring = keyring
+        self._local = is_loopback(settings.host)
+        names = {*settings.names, *(() if self._local else (settings.host, socket.gethostname()))}
+        self._names = {name.lower() for name in names}
+        self._failures: dict[str, int] = {}
+        self._minute = 0
+
+    async def admit(self, request: Request, address: str) -> Admission:
+        host = self._check_host(request)
+        self._check_origin(request, host)
+        token = _token(request)
+        user = GUEST if self._settings.no_auth else (await asyncio.to_thread(self._keyring)).user(token)
+        if user is None:
+            await self._refuse_token(address)
+        assert user is not None
+        return Admission(user, token, _codec(request))
+
+    def _check_host(self, request: Request) -> str:
+        """A web page can point a name of its own at this machine, but cannot send this machine's name as Host."""
+        headers = request.headers.get_all("Host")
+        try:
+            (header,) = headers
+            name = urlsplit(f"//{header}").hostname or ""
+        except ValueError:
+            header = name = ""
+        if "@" in header or not (is_loopback(name) or name in self._names or (not self._local and _is_address(name))):
+            raise Refusal(HTTPStatus.FORBIDDEN, "this node does not go by that Host; its owner can add it with --name")
+        return header.lower()
+
+    def _check_origin(self, request: Request, host: str) -> None:
+        allowed = {f"http://{host}", f"https://{host}", *(each.lower().rstrip("/") for each in self._settings.origins)}
+        if any(origin.lower() not in allowed for origin in request.headers.get_all("Origin")):
+            raise Refusal(
+                HTTPStatus.FORBIDDEN, "pages from that Origin may not connect; the owner can add it with --allow-origin"
+            )
+
+    async def _refuse_token(self, address: str) -> None:
+        # A valid token always gets in: it cannot be guessed, and many users may share one proxy's address.
+        minute = int(time.monotonic() // 60)
+        if minute != self._minute or len(self._failures) > _ADDRESSES_REMEMBERED:
+            self._minute, self._failures = minute, {}
+        self._failures[address] = self._failures.get(address, 0) + 1
+        if self._failures[address] > FAILURES_PER_MINUTE:
+            await asyncio.sleep(1)
+            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, "too many failed logins; ask the node's owner for a new link")
+        raise Refusal(
+            HTTPStatus.UNAUTHORIZED, "the link's token is missing, wrong or revoked; ask the node's owner for a link"
+        )
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _token(request: Request) -> str:
+    for header in request.headers.get_all("Authorization"):
+        if header.lower().startswith("bearer "):
+            return header[7:].strip()
+    return parse_qs(request.path.partition("?")[2]).get("token", [""])[0]
+
+
+def _codec(request: Request) -> Codec:
+    offers = [
+        offer.strip() for header in request.headers.get_all("Sec-WebSocket-Protocol") for offer in header.split(",")
+    ]
+    problem = f"offer a subprotocol such as {SUBPROTOCOL_PREFIX}msgpack or {SUBPROTOCOL_PREFIX}json"
+    for offer in offers:
+        if offer.startswith(SUBPROTOCOL_PREFIX):
+            try:
+                return find_codec(offer.removeprefix(SUBPROTOCOL_PREFIX))
+            except VersionError as error:
+                problem = f"on the node, {error}"
+    raise Refusal(HTTPStatus.BAD_REQUEST, problem)

@@ -1,0 +1,49 @@
+"""Runs `syftnode serve` as a child process, for demos, examples and benchmarks."""
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from syftnode.protocol.errors import StateError
+
+_START_SECONDS = 120
+
+
+class LocalNode:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.process = process
+
+    @cached_property
+    def link(self) -> str:
+        """The owner's link. Reading it waits until the node is ready, so several nodes can start side by side."""
+        assert self.process.stdout is not None
+        printed, deadline = b"", time.monotonic() + _START_SECONDS
+        while not (found := re.search(rb"(wss?://\S+)\n", printed)):
+            ready, _, _ = select.select([self.process.stdout], [], [], max(0, deadline - time.monotonic()))
+            more = os.read(self.process.stdout.fileno(), 4096) if ready else b""
+            if not more:
+                raise StateError("the node did not start; its standard error says why")
+            printed += more
+        return found[1].decode()
+
+
+@contextlib.contextmanager
+def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[LocalNode]:
+    """`syftnode serve --port 0 ARGUMENTS...`, until the block ends. Keywords go to `subprocess.Popen`."""
+    command = [sys.executable, "-P", "-m", "syftnode", "serve", "--port", "0", *map(os.fspath, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, **popen) as process:
+        try:
+            yield LocalNode(process)
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()

@@ -1,0 +1,5 @@
+"""What a node remembers. The running node and the owner's commands share it through SQLite."""
+
+from syftnode.node.state.folder import State
+
+__all__ = ["State"]

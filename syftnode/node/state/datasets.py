@@ -1,0 +1,100 @@
+"""Hosted datasets. Each is copied into the state folder once, in a form that every worker can map."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from syftnode.node.readers import Table
+from syftnode.node.state import audit
+from syftnode.node.state.folder import State
+from syftnode.node.state.users import OWNER, check_name
+from syftnode.protocol.errors import DatasetError, StateError
+
+
+class Hosted(NamedTuple):
+    name: str
+    public: bool
+    transient: bool
+    digest: str
+    about: dict[str, Any]
+    file: str
+    mock_file: str | None
+
+
+def hosted(state: State) -> dict[str, Hosted]:
+    return {
+        name: Hosted(name, bool(public), bool(transient), digest, json.loads(about), file, mock_file)
+        for name, public, transient, digest, about, file, mock_file in state.rows(
+            "SELECT * FROM datasets ORDER BY name"
+        )
+    }
+
+
+def _arrays(table: Table) -> dict[str, np.ndarray]:
+    return {"data": table.data} if table.targets is None else {"data": table.data, "targets": table.targets}
+
+
+def _save(state: State, stack: contextlib.ExitStack, table: Table) -> str:
+    path = stack.enter_context(state.adding_file(".safetensors"))
+    with state.writing(path) as draft:
+        try:
+            save_file(_arrays(table), draft)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+    return path.name
+
+
+def add(
+    state: State,
+    name: str,
+    table: Table,
+    *,
+    public: bool,
+    transient: bool = False,
+    mock: Table | None = None,
+    description: str | None = None,
+    tags: Sequence[str] = (),
+) -> None:
+    check_name(name, "dataset")
+    arrays = _arrays(table)
+    if any(array.dtype == np.complex128 for array in arrays.values()):
+        raise DatasetError("complex128 cannot be hosted; save the array as complex64, or as real and imaginary parts")
+    shapes = {part: {"dtype": array.dtype.name, "shape": list(array.shape)} for part, array in arrays.items()}
+    contents = {"columns": list(table.columns), "classes": list(table.classes), "tensors": shapes}
+    digest = hashlib.sha256(json.dumps(contents).encode())
+    for array in arrays.values():
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    about = {**contents, "description": description, "tags": sorted(set(tags))}
+
+    def is_there_already() -> bool:
+        existing = hosted(state).get(name)
+        if existing and not (existing.transient and transient):
+            raise StateError(
+                f"there is a dataset called {name!r} already; `syftnode data remove` it, or choose another name"
+            )
+        return existing is not None and existing[1:5] == (public, True, digest.hexdigest(), about)
+
+    if is_there_already():
+        return
+    with contextlib.ExitStack() as stack:
+        files = _save(state, stack, table), mock and _save(state, stack, mock)
+        with state.transaction() as db:
+            is_there_already()
+            row = (name, public, transient, digest.hexdigest(), json.dumps(about), *files)
+            db.execute("INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            audit.record(state, OWNER.name, "add dataset", dataset=name, public=public, rows=len(table.data))
+    state.sweep()
+
+
+def remove(state: State, name: str) -> None:
+    with state.transaction() as db:
+        if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
+            raise StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
+        audit.record(state, OWNER.name, "remove dataset", dataset=name)
+    state.sweep()

@@ -1,0 +1,172 @@
+"""The state folder: one SQLite database, and files that appear whole or not at all.
+
+A file is written and synced before the transaction that names it, and removed after the one that forgets it. So after
+a crash the database never names a missing or partial file, and `sweep` removes any that it does not name.
+"""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from syftnode.protocol.errors import StateError, VersionError
+
+FORMAT_VERSION = 1
+_DATABASE = "node.db"
+_BUSY_SECONDS = 30
+
+
+class State:
+    """Any thread may use it."""
+
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path
+        self.files = path / "files"
+        self._lock = threading.RLock()
+        self._claim: int | None = None
+        with self._explaining():
+            if not (path / _DATABASE).exists():
+                self._create(create)
+            path.chmod(0o700)
+            self._db = sqlite3.connect(path / _DATABASE, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db.row_factory = sqlite3.Row
+            self._db.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")
+            if self._version() != FORMAT_VERSION:
+                self._migrate()
+            self.files.mkdir(0o700, exist_ok=True)
+
+    def _create(self, allowed: bool) -> None:
+        if not allowed:
+            raise StateError(f"{self.path} is not a node's state folder; give the --state that `serve` was given")
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        if any(entry.name not in ("lost+found", _DATABASE, "files") for entry in self.path.iterdir()):
+            raise StateError(f"{self.path} holds other files; give --state a new or empty folder")
+        (self.path / _DATABASE).touch(0o600)
+
+    def _version(self) -> int:
+        return self._db.execute("PRAGMA user_version").fetchone()[0]
+
+    def _migrate(self) -> None:
+        with self.transaction() as db:
+            if self._version() > FORMAT_VERSION:
+                raise VersionError(f"{self.path} was written by a later release of syftnode; upgrade to open it")
+            if self._version() == 0:
+                for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n\n"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise StateError(
+                f"the state folder cannot be used ({cause}), and nothing was changed; "
+                "its owner should check the disk's free space and the folder's permissions"
+            ) from error
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All that is written inside is stored for good when this ends, or none of it is."""
+        with self._lock, self._explaining():
+            if self._db.in_transaction:
+                yield self._db
+                return
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                yield self._db
+                self._db.commit()
+            finally:
+                self._db.rollback()
+
+    def rows(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
+        with self._lock, self._explaining():
+            return self._db.execute(query, parameters).fetchall()
+
+    def row(self, query: str, *parameters: Any) -> sqlite3.Row | None:
+        return next(iter(self.rows(query, *parameters)), None)
+
+    def setting(self, name: str) -> str | None:
+        row = self.row("SELECT value FROM settings WHERE name = ?", name)
+        return row[0] if row else None
+
+    def set(self, name: str, value: str) -> None:
+        if self.setting(name) != value:  # so that a node can start again on a full disk
+            with self.transaction() as db:
+                db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
+
+    @contextlib.contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Gives a draft to write, which then takes the place of `path`."""
+        draft = self.files / f"{secrets.token_hex(8)}.draft"
+        with self._explaining():
+            try:
+                draft.touch(0o600)
+                yield draft
+                draft.chmod(0o600)
+                _sync(draft)
+                draft.replace(path)
+                _sync(path.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def adding_file(self, suffix: str) -> Iterator[Path]:
+        """Gives a new path, which is kept from `sweep` until the block ends, and removed if the block fails."""
+        path = self.files / f"{secrets.token_hex(8)}{suffix}"
+        with self._locked(fcntl.LOCK_SH):
+            try:
+                yield path
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
+
+    def sweep(self) -> None:
+        """Remove the files that the database does not name, unless somebody is adding one just now."""
+        with contextlib.suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            named = {row[0] for row in self.rows("SELECT file FROM named_files")}
+            for path in self.files.iterdir():
+                if path.name not in named:
+                    path.unlink()
+
+    @contextlib.contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        descriptor = os.open(self.files, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, how)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def claim(self) -> bool:
+        """Become the folder's one running node, until this process ends or `close` is called. False if there is one."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._claim = descriptor
+        return True
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+        if self._claim is not None:
+            os.close(self._claim)
+            self._claim = None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

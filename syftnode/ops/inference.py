@@ -1,0 +1,90 @@
+"""What an operator's results will look like, worked out on meta tensors and remembered.
+
+An answer here is an assumption. It travels with the Operation, and the node holds the real result to it, so a wrong
+meta kernel can cause an error but never a wrong number.
+"""
+
+import enum
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from syftnode.ops import internals, traits
+from syftnode.ops.allowlist import Operator, at
+from syftnode.ops.layout import READ_ONLY, Layout
+
+# A large transformer's training step has a few hundred signatures; slicing batches adds one for each batch.
+CACHE_ENTRIES = 2**15
+
+_META = torch.device("meta")
+
+
+class Ask(enum.Enum):
+    """Why only the node can tell."""
+
+    EVERY_TIME = enum.auto()  # the shape depends on values, or the call looks wrong and the real error is the best one
+    ONCE = enum.auto()  # the meta kernel is known to differ from the real one
+
+
+class Prediction:
+    """A layout for each flat result. None stands for no tensor, or for an argument that comes back looking the same."""
+
+    __slots__ = ("layouts", "wire", "work")
+
+    def __init__(self, layouts: Sequence[Layout | None], inputs: Sequence[Layout], views: bool) -> None:
+        self.layouts = tuple(layouts)
+        self.wire = tuple(layout and layout.wire for layout in layouts) if any(layouts) else None
+        # A rough measure of the node's time, in elements touched.
+        self.work = 0 if views else sum(layout.numel for layout in (*inputs, *layouts) if layout)
+
+
+class Cache(dict[Hashable, Prediction | Ask]):
+    def remember(self, key: Hashable, answer: Prediction | Ask) -> None:
+        if len(self) >= CACHE_ENTRIES:
+            self.clear()  # What is still in use comes back within one step, and lookups need no bookkeeping.
+        self[key] = answer
+
+
+def _disagrees(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], inputs: Sequence[Layout]) -> bool:
+    return (
+        op.packet in traits.LEARNED
+        or (op.packet in traits.LEARNED_IF_STRIDED and not all(layout.is_row_major for layout in inputs))
+        or (op.packet in traits.LEARNED_IN_EVAL and not op.argument("training", args, kwargs))
+    )
+
+
+def changed(op: Operator, before: Layout, after: Layout) -> Layout | None:
+    """The layout to predict for an argument that `op` hands back."""
+    return after if op.relayouts or after.wire != before.wire else None
+
+
+def infer(
+    op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], layout_of: Callable[[torch.Tensor], Layout]
+) -> Prediction | Ask | None:
+    """None means that this call cannot be predicted, although another with the same signature might be."""
+    if op.needs_values:
+        return Ask.EVERY_TIME
+    if not op.relayouts and any(layout_of(tensor).flags & READ_ONLY for tensor in op.written(args, kwargs)):
+        return Ask.EVERY_TIME
+    inputs = [layout_of(leaf) for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if _disagrees(op, args, kwargs, inputs):
+        return Ask.ONCE
+
+    def to_meta(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return layout_of(value).empty(_META)
+        return _META if isinstance(value, torch.device) else value
+
+    try:
+        with internals.pristine():
+            meta_args, meta_kwargs = internals.tree_map(to_meta, (args, kwargs))
+            results = op.flatten(op.call(*meta_args, **meta_kwargs))
+        inherited = inputs[0].flags & READ_ONLY if op.views or op.relayouts else 0
+        layouts = [None if result is None else Layout.of(result, inherited) for result in results]
+    except Exception:
+        return None
+    for position, layout in enumerate(layouts):
+        if layout and (place := op.hands_back(position)):
+            layouts[position] = changed(op, layout_of(at(place, args, kwargs)), layout)
+    return Prediction(layouts, inputs, op.views)

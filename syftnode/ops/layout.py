@@ -1,0 +1,55 @@
+"""A tensor without its values: dtype, shape, strides and offset, and the lazy conjugate and negative bits."""
+
+import math
+from typing import Any
+
+import torch
+
+from syftnode.ops import internals
+from syftnode.protocol.errors import OperatorNotAllowedError, ProtocolError
+from syftnode.protocol.messages import WireLayout
+from syftnode.serde.memory import row_major
+from syftnode.serde.tensors import DENSE_DTYPES, DTYPE_NAMES
+
+CONJUGATE, NEGATIVE, READ_ONLY = 1, 2, 4
+
+
+class Layout:
+    __slots__ = ("dtype", "flags", "key", "numel", "offset", "shape", "strides", "wire")
+
+    def __init__(self, wire: WireLayout) -> None:
+        name, self.shape, self.strides, self.offset, self.flags = self.wire = wire
+        if name not in DENSE_DTYPES:
+            raise ProtocolError(f"{name[:40]!r} is not a dense dtype")
+        self.dtype = DENSE_DTYPES[name]
+        self.numel = math.prod(self.shape)
+        self.key = (name, self.shape, self.strides, self.flags)  # only a view's layout depends on its input's offset
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, flags: int = 0) -> "Layout":
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise OperatorNotAllowedError("only dense tensors can be held on a node, and this one would not be dense")
+        flags |= CONJUGATE * tensor.is_conj() | NEGATIVE * tensor.is_neg()
+        return cls((DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), flags))
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.strides == row_major(self.shape)
+
+    def empty(self, device: torch.device | str) -> torch.Tensor:
+        """A new tensor that is laid out this way."""
+        last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        memory = torch.empty(last + 1 if self.numel else 0, dtype=self.dtype, device=device)
+        return self.mark(memory.as_strided(self.shape, self.strides, self.offset).detach())
+
+    def wrapper(self, kind: type) -> Any:
+        """An instance of the tensor subclass `kind`, which looks like this and holds nothing."""
+        wrapper = internals.make_wrapper(kind, self.shape, self.strides, self.offset, None, self.dtype)
+        return self.mark(wrapper) if self.flags else wrapper
+
+    def mark(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.flags & CONJUGATE:
+            internals.set_conj(tensor, True)
+        if self.flags & NEGATIVE:
+            internals.set_neg(tensor, True)
+        return tensor

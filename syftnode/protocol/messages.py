@@ -1,0 +1,161 @@
+"""The messages, and the records that they carry. `docs/protocol.md` gives each one's meaning on the wire.
+
+They are named tuples: immutable, and several times quicker to build than frozen dataclasses.
+"""
+
+from typing import Any, NamedTuple
+
+Id = int | str
+
+# dtype, shape, strides, storage offset, flags
+WireLayout = tuple[str, tuple[int, ...], tuple[int, ...], int, int]
+
+
+class Ref(NamedTuple):
+    """Stands for the stored object with this id."""
+
+    id: Id
+
+
+class Operation(NamedTuple):
+    """The one instruction: run an allowlisted operator, and store its results under the given ids."""
+
+    name: str
+    args: tuple[Any, ...] = ()
+    results: tuple[Id | None, ...] = ()
+    kwargs: tuple[tuple[str, Any], ...] = ()
+    layouts: tuple[WireLayout | None, ...] | None = None  # what the sender assumes of each result
+    rng: bytes | int | None = None  # the generator's state, or a seed, for an operator that draws
+
+
+class ObjectMessage(NamedTuple):
+    id: Id
+    value: Any
+
+
+class ForceDelete(NamedTuple):
+    ids: tuple[Id, ...]
+
+
+class Label(NamedTuple):
+    """Add tags to a stored object, and replace its description if one is given."""
+
+    id: Id
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+
+
+class Recover(NamedTuple):
+    """Accept, as they are, the tensors that a failed in-place operation left behind."""
+
+
+class ObjectRequest(NamedTuple):
+    id: Id
+
+
+class GetShape(NamedTuple):
+    id: Id
+
+
+class IsNone(NamedTuple):
+    id: Id
+
+
+class Search(NamedTuple):
+    tags: tuple[str, ...] = ()
+
+
+class CountObjects(NamedTuple):
+    pass
+
+
+class ListDatasets(NamedTuple):
+    pass
+
+
+class OpenDataset(NamedTuple):
+    name: str
+
+
+class Held(NamedTuple):
+    """An object that the node has just stored, or found, for this client. The client deletes the id when done."""
+
+    id: Id
+    kind: int | None = None  # the object's type code
+    layout: WireLayout | None = None
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+
+
+class Outcome(NamedTuple):
+    """The answer to an Operation that was called: its flat results, and the generator's state after it."""
+
+    results: tuple[Any, ...] = ()
+    rng: bytes | int | None = None
+
+
+class DatasetRecord(NamedTuple):
+    name: str
+    data: Any
+    targets: Any = None
+    columns: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+
+class Hello(NamedTuple):
+    versions: tuple[int, ...]
+
+
+class Welcome(NamedTuple):
+    version: int
+    node: str
+    user: str
+    window: int
+
+
+class Batch(NamedTuple):
+    messages: tuple[Any, ...] = ()
+
+
+class Call(NamedTuple):
+    """Asks for an answer to `message`. With no message, the answer only shows that all before it has run."""
+
+    request: Id
+    message: Any = None
+
+
+class Reply(NamedTuple):
+    request: Id
+    value: Any = None
+
+
+class Failure(NamedTuple):
+    """The answer to a Call that failed or, with no request, the failure of a message that nobody waits for."""
+
+    request: Id | None
+    code: str
+    text: str
+
+
+class Chunk(NamedTuple):
+    """A piece of the `blob`th long run of bytes in the next message."""
+
+    blob: int
+    size: int
+    offset: int
+    data: bytes
+
+
+class Credit(NamedTuple):
+    processed: int
+
+
+class Cancel(NamedTuple):
+    pass
+
+
+class Reset(NamedTuple):
+    """The worker is gone. The node ignores the client until it says Hello again."""
+
+    code: str
+    text: str

@@ -1,0 +1,64 @@
+"""The two built-in ways to write a tree of primitives as bytes."""
+
+import base64
+import json
+import math
+from typing import Any, NoReturn
+
+import msgpack
+
+from syftnode.serde.registry import LARGEST_INT, SMALLEST_INT, Tree
+
+_SAFE_INTEGER = 2**53 - 1  # past this, JavaScript rounds
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise ValueError("not a primitive or an array")
+
+
+class Msgpack:
+    text = False
+
+    def encode(self, tree: Tree) -> bytes:
+        return msgpack.packb(tree)
+
+    def decode(self, frame: bytes) -> Tree:
+        # Trees hold no maps or extensions. Refusing them here also stops empty maps from swelling 73 times in memory.
+        return msgpack.unpackb(frame, use_list=False, object_hook=_refuse, ext_hook=_refuse, max_ext_len=0)
+
+
+class Json:
+    """Trees hold no maps, so a JSON object is free to stand for a primitive that JSON or JavaScript would change."""
+
+    text = True
+
+    def encode(self, tree: Tree) -> bytes:
+        return json.dumps(self._escape(tree), separators=(",", ":")).encode()
+
+    def decode(self, frame: bytes) -> Tree:
+        return json.loads(str(frame, "utf-8"), object_hook=self._unescape, parse_constant=_refuse, parse_int=_integer)
+
+    def _escape(self, tree: Tree) -> Any:
+        if isinstance(tree, tuple | list):
+            return [self._escape(item) for item in tree]
+        if isinstance(tree, bytes | memoryview):
+            return {"b": base64.b64encode(tree).decode()}
+        if type(tree) is float and (not math.isfinite(tree) or tree.is_integer()):
+            return {"f": json.dumps(tree)}
+        if type(tree) is int and abs(tree) > _SAFE_INTEGER:
+            return {"i": str(tree)}
+        return tree
+
+    @staticmethod
+    def _unescape(escape: dict[str, Any]) -> Tree:
+        ((kind, text),) = escape.items()
+        if type(text) is not str:
+            _refuse()
+        if kind == "b":
+            return base64.b64decode(text, validate=True)
+        return float(text) if kind == "f" else _integer(text) if kind == "i" else _refuse()
+
+
+def _integer(text: str) -> int:
+    number = int(text)
+    return number if SMALLEST_INT <= number <= LARGEST_INT else _refuse()

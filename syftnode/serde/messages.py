@@ -1,0 +1,62 @@
+"""The layout of every message."""
+
+from syftnode.protocol import messages as m
+from syftnode.protocol.codes import Code
+from syftnode.serde.fields import (
+    BYTES,
+    COUNT,
+    ID,
+    LAYOUT,
+    TEXT,
+    VALUE,
+    bare,
+    count,
+    many,
+    optional,
+    pair,
+    register_record,
+)
+
+RNG = optional(bare(lambda field: field if type(field) is bytes else count(field)))
+RESULTS = many(optional(ID))
+KEYWORDS = many(pair(TEXT, VALUE))
+LAYOUTS = optional(many(optional(LAYOUT)))
+
+register_record(Code.REF, m.Ref, ID, finish=lambda reader, ref: reader.resolve(ref.id))
+register_record(Code.OPERATION, m.Operation, TEXT, many(VALUE), RESULTS, KEYWORDS, LAYOUTS, RNG)
+register_record(Code.OBJECT_MESSAGE, m.ObjectMessage, ID, VALUE)
+register_record(Code.FORCE_DELETE, m.ForceDelete, many(ID))
+register_record(Code.LABEL, m.Label, ID, many(TEXT), optional(TEXT))
+register_record(Code.RECOVER, m.Recover)
+
+register_record(Code.OBJECT_REQUEST, m.ObjectRequest, ID)
+register_record(Code.GET_SHAPE, m.GetShape, ID)
+register_record(Code.IS_NONE, m.IsNone, ID)
+register_record(Code.SEARCH, m.Search, many(TEXT))
+register_record(Code.COUNT_OBJECTS, m.CountObjects)
+register_record(Code.LIST_DATASETS, m.ListDatasets)
+register_record(Code.OPEN_DATASET, m.OpenDataset, TEXT)
+
+register_record(
+    Code.HELD,
+    m.Held,
+    ID,
+    optional(COUNT),
+    optional(LAYOUT),
+    many(TEXT),
+    optional(TEXT),
+    finish=lambda reader, held: reader.hold(held),
+)
+register_record(Code.OUTCOME, m.Outcome, many(VALUE), RNG)
+register_record(Code.DATASET, m.DatasetRecord, TEXT, VALUE, VALUE, many(TEXT), many(TEXT))
+
+register_record(Code.HELLO, m.Hello, many(COUNT))
+register_record(Code.WELCOME, m.Welcome, COUNT, TEXT, TEXT, COUNT)
+register_record(Code.BATCH, m.Batch, many(VALUE))
+register_record(Code.CALL, m.Call, ID, VALUE)
+register_record(Code.REPLY, m.Reply, ID, VALUE)
+register_record(Code.FAILURE, m.Failure, optional(ID), TEXT, TEXT)
+register_record(Code.CHUNK, m.Chunk, COUNT, COUNT, COUNT, BYTES)
+register_record(Code.CREDIT, m.Credit, COUNT)
+register_record(Code.CANCEL, m.Cancel)
+register_record(Code.RESET, m.Reset, TEXT, TEXT)

@@ -1,0 +1,84 @@
+"""Adds syftnode's verbs to tensors and modules. Nothing of torch's is replaced."""
+
+import copy
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from syftnode.ops import internals
+from syftnode.protocol.errors import PlacementError
+from syftnode.tensors import modules
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.pointer.handle import Location, check_location
+from syftnode.tensors.pointer.multi import MultiPointerTensor
+from syftnode.tensors.pointer.objects import Labelled
+from syftnode.tensors.pointer.tensor import send_tensor
+
+
+def send(tensor: torch.Tensor, location: Location, *more: Location) -> torch.Tensor:
+    """A pointer to a copy on the node; for several nodes, a MultiPointerTensor."""
+    return MultiPointerTensor.spread(tensor, (location, *more)) if more else send_tensor(tensor, location)
+
+
+def send_module(module: nn.Module, location: Location) -> nn.Module:
+    """Put the module's parameters and buffers on the node, wherever they are now."""
+    modules.move_module(module, check_location(location))
+    return module
+
+
+def get_module(module: nn.Module) -> nn.Module:
+    """Bring the module's parameters and buffers home."""
+    modules.move_module(module, None)
+    return module
+
+
+def copy_module(module: nn.Module) -> nn.Module:
+    """An independent copy, in the same place."""
+    return copy.deepcopy(module)
+
+
+TENSOR_VERBS: dict[str, Any] = {
+    "send": send,
+    **{name: vars(Labelled)[name] for name in ("tag", "describe", "tags", "description")},
+}
+MODULE_VERBS: dict[str, Callable[..., Any]] = {
+    "send": send_module,
+    "move": send_module,
+    "get": get_module,
+    "copy": copy_module,
+}
+
+
+class _ModuleVerb:
+    """A method that gives way to a submodule, parameter or buffer of the same name."""
+
+    def __init__(self, name: str, method: Callable[..., Any]) -> None:
+        self._name, self._method = name, method
+
+    def __get__(self, module: nn.Module | None, owner: type) -> Any:
+        if module is not None:
+            try:
+                return nn.Module.__getattr__(module, self._name)
+            except AttributeError:
+                pass
+        return self._method.__get__(module, owner)
+
+
+def _check_data_assignment(target: torch.Tensor, value: torch.Tensor) -> None:
+    # torch would give the plain tensor the layer's null memory, and crash at its next use.
+    if isinstance(value, TensorLayer) and not isinstance(target, TensorLayer):
+        raise PlacementError(f"the .data of a plain tensor cannot be a {type(value).__name__}; get() its values first")
+
+
+@cache
+def install() -> None:
+    for name, verb in TENSOR_VERBS.items():
+        setattr(torch.Tensor, name, verb)
+    for name, method in MODULE_VERBS.items():
+        setattr(nn.Module, name, _ModuleVerb(name, method))
+    register_optimizer_step_pre_hook(modules.before_step)
+    internals.before_data_assignment(_check_data_assignment)

@@ -1,0 +1,9 @@
+"""Pointers: tensors and other objects whose values stay on a node."""
+
+from syftnode.tensors.pointer import wire
+from syftnode.tensors.pointer.multi import MultiPointerTensor
+from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
+from syftnode.tensors.pointer.tensor import PointerTensor
+from syftnode.tensors.pointer.travel import auto_send
+
+__all__ = ["MultiPointerTensor", "ObjectPointer", "ObjectWrapper", "PointerTensor", "auto_send", "wire"]

@@ -1,0 +1,299 @@
+"""Turns each operator on pointers into an Operation, and its results into pointers, without waiting for the node.
+
+`__torch_dispatch__` runs once for every operator of every step, so it reads the arguments in a single pass that gives
+both the key for the prediction and the tree for the wire. All that is unusual leaves through `_Detour`.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
+
+import torch
+
+from syftnode.ops import allowlist, inference, internals, traits
+from syftnode.ops.allowlist import Operator
+from syftnode.ops.inference import Ask, Prediction
+from syftnode.ops.layout import Layout
+from syftnode.ops.randomness import as_state, state_of
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import OperatorNotAllowedError, PlacementError
+from syftnode.protocol.messages import ObjectRequest, Operation, Ref
+from syftnode.serde import simplify
+from syftnode.serde.registry import Tree
+from syftnode.serde.tensors import compact, labels, set_labels
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.pointer import travel
+from syftnode.tensors.pointer.handle import Handle, Location, Pointer
+
+_OPERATION, _LIST = int(Code.OPERATION), int(Code.LIST)
+_PREDICTIONS = inference.Cache()
+_SMALL_INTS = range(-(2**63), 2**63)
+_LONG_LIST = 4096  # A longer one is measured before it is sent, and not kept in a key.
+_SMALL_CONSTANT = 1024  # elements; a larger constant travels as one element and a shape
+
+# Drawing this many numbers here, to keep the generator in step, takes about as long as waiting for a distant node.
+_LARGEST_REPLAY = 2**22
+
+_default_dtype = torch.get_default_dtype
+_describe = allowlist.describe
+
+
+class _Detour(Exception):
+    """The arguments are more than pointers on one node and plain values."""
+
+
+class RemoteTensor(Pointer, TensorLayer):
+    """The operators of a PointerTensor."""
+
+    contents = ("_handle",)
+
+    @classmethod
+    def from_handle(cls, handle: Handle) -> Self:
+        pointer = handle.layout.wrapper(cls)
+        pointer._handle = handle
+        return pointer
+
+    @classmethod
+    def put(cls, tensor: torch.Tensor, location: Location) -> Self:
+        """Send a plain tensor's values, tags and description."""
+        values = compact(tensor.detach())
+        set_labels(values, *labels(tensor))
+        dtype, shape, strides, _, _ = Layout.of(values).wire
+        return cls.from_handle(Handle.put(location, values, Layout((dtype, shape, strides, 0, 0))))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        op = _describe(func)
+        if op.name in _ANSWERED_HERE:
+            return _ANSWERED_HERE[op.name](*args)
+        if op.composite:
+            return internals.expand_composite(func, args, kwargs or {})
+        key: list[Hashable] = [op, _default_dtype()]
+        locations: list[Location] = []
+        try:
+            trees = _read(cls, op, args, key, locations)
+            keywords = None
+            if kwargs:
+                key += kwargs
+                keywords = tuple(zip(kwargs, _read(cls, op, kwargs.values(), key, locations), strict=True))
+        except _Detour:
+            return _detour(cls, op, args, kwargs or {})
+        location = locations[0]
+
+        signature = tuple(key)
+        prediction = _PREDICTIONS.get(signature)
+        if type(prediction) is not Prediction or op.random:
+            return _unhurried(cls, op, args, kwargs or {}, location, signature, trees, keywords)
+        return _post(cls, op, args, kwargs, location, prediction, trees, keywords, None)
+
+
+def _read(kind: type, op: Operator, values: Any, key: list[Hashable], locations: list[Location]) -> list[Tree]:
+    """The values' trees. Adds to `key` whatever about them can change a result's layout."""
+    trees = []
+    for value in values:
+        cls = type(value)
+        if cls is kind:
+            handle = value._handle
+            if not locations:
+                locations.append(handle.location)
+            elif handle.location is not locations[0]:
+                raise _Detour
+            key.append(handle.layout.wire if op.views or op.relayouts or op.has_out else handle.layout.key)
+            trees.append(handle.ref)
+        elif cls is int and value in _SMALL_INTS:
+            key.append(int if op.pointwise else value)
+            trees.append(value)
+        elif cls is float:
+            key.append(repr(value) if op.shaped_by_floats else float)
+            trees.append(value)
+        elif cls is bool or value is None:
+            key.append((cls, value))  # In a key, True would equal 1.
+            trees.append(value)
+        elif cls is list or cls is tuple or cls is torch.Size:
+            if len(value) > _LONG_LIST:
+                raise _Detour
+            items: list[Hashable] = []
+            trees.append((_LIST, _read(kind, op, value, items, locations)))
+            key.append(tuple(items))
+        elif isinstance(value, torch.Tensor) or (cls is torch.device and value.type != "cpu"):
+            raise _Detour
+        elif cls is torch.Generator:
+            key.append(cls)
+            trees.append(None)  # Its state travels instead.
+        else:
+            key.append(cls if cls is complex else value)
+            trees.append(simplify(value))
+    return trees
+
+
+def _post(
+    kind: Any,
+    op: Operator,
+    args: Sequence[Any],
+    kwargs: Any,
+    location: Location,
+    prediction: Prediction,
+    trees: list[Tree],
+    keywords: Tree,
+    rng: bytes | None,
+) -> Any:
+    channel = location.channel
+    if op.single and not op.writes and prediction.wire:
+        handle = Handle(location, next(channel.ids), prediction.layouts[0])
+        channel.post((_OPERATION, (op.name, trees, (handle.id,), keywords, prediction.wire, rng)), prediction.work)
+        pointer = handle.layout.wrapper(kind)
+        pointer._handle = handle
+        return pointer
+    handles = [layout and Handle(location, next(channel.ids), layout) for layout in prediction.layouts]
+    ids = prediction.wire and [handle and handle.id for handle in handles]
+    channel.post((_OPERATION, (op.name, trees, ids, keywords, prediction.wire, rng)), prediction.work)
+    return _results(kind, op, args, kwargs or {}, handles)
+
+
+def _results(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any], answers: Sequence[Any]) -> Any:
+    """The operator's return value, from a handle, a plain value or None for each flat result."""
+    results = []
+    for position, answer in enumerate(answers):
+        if place := op.hands_back(position):
+            target = allowlist.at(place, args, kwargs)
+            if answer and inference.changed(op, target._handle.layout, answer.layout):
+                answer.tags, answer.description = target.tags, target.description
+                target.adopt(kind.from_handle(answer))
+            results.append(target)
+        elif type(answer) is not Handle:
+            results.append(answer)
+        elif traits.FETCHED_RESULTS.get(op.packet) == position:
+            results.append(answer.location.channel.ask(ObjectRequest(answer.id)))
+        else:
+            results.append(kind.from_handle(answer))
+    return op.unflatten(results)
+
+
+def _unhurried(
+    kind: Any,
+    op: Operator,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    location: Location,
+    signature: Hashable,
+    trees: list[Tree],
+    keywords: Tree,
+) -> Any:
+    """An operator that is new, draws random numbers, or needs the node's answer."""
+    allowlist.find(op.name)
+    prediction = _PREDICTIONS.get(signature)
+    if prediction is None:
+        prediction = inference.infer(op, args, kwargs, _layout_of)
+        if prediction is not None:
+            _PREDICTIONS.remember(signature, prediction)
+    if prediction is Ask.ONCE:
+        prediction = location.learned.get(signature, prediction)
+
+    if isinstance(prediction, Prediction):
+        rng = state_of(_generator(op, args, kwargs)) if op.random else None
+        if not op.random or _replay_draws(op, args, kwargs):
+            return _post(kind, op, args, kwargs, location, prediction, trees, keywords, rng)
+
+    answers = _ask(op, args, kwargs, location)
+    if prediction is Ask.ONCE and not op.writes:
+        inputs = [_layout_of(pointer) for pointer in kind.among(args, kwargs)]
+        learned = Prediction([answer and answer.layout for answer in answers], inputs, op.views)
+        location.learned.remember(signature, learned)
+    return _results(kind, op, args, kwargs, answers)
+
+
+def _layout_of(pointer: Any) -> Layout:
+    return pointer._handle.layout
+
+
+def _generator(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator:
+    return op.argument("generator", args, kwargs) or torch.default_generator
+
+
+def _replay_draws(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Advance the local generator as the node's is about to be, if that can be done without the values."""
+    tensors = RemoteTensor.among(args, kwargs)
+    if op.packet not in traits.DRAW_BY_SHAPE or len(tensors) > 1 or tensors[0].numel() > _LARGEST_REPLAY:
+        return False
+    try:
+        with internals.pristine():
+            op.call(_layout_of(tensors[0]).empty("cpu"), *args[1:], **kwargs)
+    except Exception:
+        return False  # The node will say what is wrong.
+    return True
+
+
+def _ask(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], location: Location) -> Sequence[Any]:
+    def refer(value: Any) -> Any:
+        if isinstance(value, RemoteTensor):
+            return Ref(value._handle.id)
+        if isinstance(value, list | tuple):
+            return [refer(item) for item in value]
+        return None if isinstance(value, torch.Generator) else value
+
+    generator = _generator(op, args, kwargs) if op.random else None
+    keywords = tuple((name, refer(value)) for name, value in kwargs.items())
+    outcome = location.channel.ask(
+        Operation(op.name, tuple(refer(args)), kwargs=keywords, rng=generator and state_of(generator))
+    )
+    if generator:
+        generator.set_state(as_state(outcome.rng))
+    return outcome.results
+
+
+def _detour(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Bring every tensor to one node, or say why not, and dispatch again."""
+    leaves = internals.tree_leaves((args, kwargs))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if any(isinstance(tensor, TensorLayer) and type(tensor) is not kind for tensor in tensors):
+        return NotImplemented  # The other kind decides.
+    first, *others = (tensor.location for tensor in tensors if type(tensor) is kind)
+    for other in others:
+        if other is not first:
+            where = f"{first.id!r} and {other.id!r}" if first.id != other.id else f"two connections to {first.id!r}"
+            raise PlacementError(f"{op} needs its inputs on one node, but they are on {where}; move() one first")
+    for leaf in leaves:
+        if isinstance(leaf, torch.device) and leaf.type != "cpu":
+            raise OperatorNotAllowedError(
+                f"a pointer cannot be put on the device {str(leaf)!r}: node {first.id!r} computes on the device that "
+                "its owner chose; leave the device out"
+            )
+    if all(type(tensor) is kind for tensor in tensors):
+        allowlist.find(op.name)
+        return _results(kind, op, args, kwargs, _ask(op, args, kwargs, first))
+    if any(type(tensor) is not kind for tensor in op.written(args, kwargs)):
+        raise PlacementError(
+            f"{op} would write values from node {first.id!r} into a local tensor; "
+            "send the tensor (or its module) there with .send(node), or get() the pointer"
+        )
+
+    def bring(argument: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [bring(argument, item) for item in value]
+        if not isinstance(value, torch.Tensor) or type(value) is kind:
+            return value
+        with internals.pristine():
+            values = compact(value.detach())
+            if not travel.may_travel(op, argument, values):
+                raise PlacementError(
+                    f"{op} mixes a pointer on node {first.id!r} with a local tensor of shape {tuple(value.shape)}, "
+                    "which is never sent by accident; call .send(node) on it, or let a library's helper tensors "
+                    "travel inside `with sy.auto_send():`"
+                )
+            if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and travel.is_constant(values):
+                return kind.put(values.view(-1)[0], first).expand(values.shape).contiguous()
+            return kind.put(values, first)
+
+    brought = [bring(name, value) for name, value in zip(op.places, args, strict=False)]
+    return kind.__torch_dispatch__(op.overload, (), brought, {name: bring(name, v) for name, v in kwargs.items()})
+
+
+def _same_object(pointer: RemoteTensor) -> RemoteTensor:
+    return pointer.from_handle(pointer._handle)
+
+
+_ANSWERED_HERE: dict[str, Callable[..., Any]] = {
+    "detach": _same_object,
+    "alias": _same_object,
+    "is_same_size": lambda left, right: left.shape == right.shape,
+    "is_pinned": lambda *_: False,
+}

@@ -1,0 +1,124 @@
+"""What a pointer knows of its node, and its claim on one object there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, Self
+
+from syftnode.ops.inference import Cache
+from syftnode.ops.layout import Layout
+from syftnode.protocol.codes import Code
+from syftnode.protocol.messages import Held, Id, Label, ObjectMessage
+from syftnode.serde.registry import Tree
+from syftnode.serde.tensors import labels
+
+_REF, _DELETE = int(Code.REF), int(Code.FORCE_DELETE)
+
+
+class Channel(Protocol):
+    """An ordered stream of messages to a node. Any call but `queue` may raise the failure of an earlier message."""
+
+    ids: Iterator[int]
+    queue: Callable[[Tree], None]  # only appends, so a finalizer may call it
+
+    def post(self, tree: Tree, work: int) -> None: ...
+
+    def send(self, message: Any) -> list[object]: ...
+
+    def ask(self, message: Any) -> Any: ...
+
+    def ask_all(self, messages: Sequence[Any]) -> list[Any]: ...
+
+    async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]: ...
+
+
+class Location(Protocol):
+    id: str
+    session: str  # tells one connection from another with the same node
+    learned: Cache  # the predictions that this node had to be asked for
+
+    @property
+    def channel(self) -> Channel: ...
+
+
+class Handle:
+    """Keeps one id alive on a node. Its layout never changes, so pointers may share it."""
+
+    __slots__ = ("__weakref__", "description", "id", "keep", "kind", "layout", "location", "ref", "tags")
+
+    description: str | None
+    keep: list[object]  # the handles that the stored object points to
+    kind: int | None  # the stored object's type code
+    tags: frozenset[str]
+
+    def __init__(self, location: Location, object_id: Id, layout: Layout | None = None) -> None:
+        self.location = location
+        self.id = object_id
+        self.layout: Any = layout
+        self.ref = (_REF, (object_id,))
+
+    def __del__(self) -> None:
+        self.location.channel.queue((_DELETE, ((self.id,),)))
+
+    @classmethod
+    def of_held(cls, location: Location, held: Held) -> Self:
+        handle = cls(location, held.id, Layout(held.layout) if held.layout else None)
+        handle.kind, handle.tags, handle.description = held.kind, frozenset(held.tags), held.description
+        return handle
+
+    @classmethod
+    def put(cls, location: Location, value: Any, layout: Layout | None = None) -> Self:
+        """Store a value on the node."""
+        handle = cls(location, next(location.channel.ids), layout)
+        tags, handle.description = labels(value)
+        handle.tags = frozenset(tags)
+        handle.keep = location.channel.send(ObjectMessage(handle.id, value))
+        if tags:
+            location.channel.ask(None)  # Another connection may search for it as soon as this returns.
+        return handle
+
+
+class Pointer:
+    """What every pointer has, whatever it points to."""
+
+    _handle: Handle
+
+    @property
+    def location(self) -> Any:
+        return self._handle.location
+
+    @property
+    def id_at_location(self) -> Id:
+        return self._handle.id
+
+    @property
+    def tags(self) -> frozenset[str]:
+        return getattr(self._handle, "tags", frozenset())
+
+    @property
+    def description(self) -> str | None:
+        return getattr(self._handle, "description", None)
+
+    def tag(self, *tags: str) -> Self:
+        """Add tags on the node, where `search` finds them."""
+        self.location.channel.ask(Label(self._handle.id, tags))
+        self._handle.tags = self.tags | set(tags)
+        return self
+
+    def describe(self, description: str) -> Self:
+        self.location.channel.ask(Label(self._handle.id, (), description))
+        self._handle.description = description
+        return self
+
+    def _whereabouts(self) -> str:
+        tags = f", tags={sorted(self.tags)}" if self.tags else ""
+        description = f", description={self.description!r}" if self.description else ""
+        return f"on {self.location.id!r}, id={self._handle.id!r}{tags}{description}"
+
+
+# How to make a pointer to an object of each type code that has a pointer class of its own.
+POINTER_KINDS: dict[int, Callable[[Handle], Any]] = {}
+
+
+def check_location(location: Any) -> Location:
+    if not hasattr(location, "channel"):
+        raise TypeError(f"expected a node from sy.connect() or sy.VirtualWorker(), not a {type(location).__name__}")
+    return location

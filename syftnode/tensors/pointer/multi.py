@@ -1,0 +1,67 @@
+"""MultiPointerTensor: one tensor's worth of code, run on several nodes."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+
+from syftnode.ops.allowlist import Operator
+from syftnode.protocol.errors import PlacementError
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.pointer.handle import Location
+from syftnode.tensors.pointer.tensor import PointerTensor, send_tensor
+
+
+class MultiPointerTensor(TensorLayer):
+    """`.child` maps each node's id to a pointer there. Gradients stay on the nodes, in `.grad`."""
+
+    child: dict[str, PointerTensor]
+
+    def __new__(cls, children: Sequence[PointerTensor]) -> Self:
+        first = children[0]
+        if any((pointer.shape, pointer.dtype) != (first.shape, first.dtype) for pointer in children):
+            raise PlacementError("the nodes' tensors differ in shape or dtype; use each pointer in .child by itself")
+        multi = cls.like(first)
+        multi.child = {pointer.location.id: pointer.detach() for pointer in children}  # type: ignore[misc]
+        if len(multi.child) != len(children):
+            raise PlacementError("a MultiPointerTensor needs nodes with different ids")
+        return multi
+
+    @classmethod
+    def spread(cls, tensor: torch.Tensor, locations: Sequence[Location]) -> Self:
+        multi = cls([send_tensor(tensor.detach(), location) for location in locations])
+        return multi.requires_grad_(tensor.requires_grad)  # type: ignore[return-value]
+
+    @property
+    def locations(self) -> list[Any]:
+        return [pointer.location for pointer in self.child.values()]
+
+    @classmethod
+    def apply(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        first, *others = cls.among(args, kwargs)
+        if any(other.child.keys() != first.child.keys() for other in others):
+            raise PlacementError(f"{op} needs MultiPointerTensors that are on the same nodes")
+        by_node = []
+        for node in first.child:
+            node_args, node_kwargs = cls.unwrap(args, kwargs, lambda multi, node=node: multi.child[node])  # type: ignore[misc]
+            by_node.append(op.flatten(op.overload(*node_args, **node_kwargs)))
+        results: list[Any] = []
+        for answers in zip(*by_node, strict=True):
+            if isinstance(answers[0], PointerTensor):
+                results.append(list(answers))
+            elif not isinstance(answers[0], torch.Tensor) and all(answer == answers[0] for answer in answers):
+                results.append(answers[0])
+            else:
+                raise PlacementError(f"the nodes give different answers to {op}; get() returns each node's values")
+        return cls.rewrap(op, args, kwargs, results, cls)
+
+    def of_my_kind(self, other: torch.Tensor) -> Self:
+        return super().of_my_kind(other if isinstance(other, TensorLayer) else self.spread(other, self.locations))
+
+    def get(self, sum_results: bool = False) -> Any:
+        """Each node's values, in the order in which the nodes were given, or their sum."""
+        values = [pointer.get() for pointer in self.child.values()]
+        return sum(values[1:], values[0]) if sum_results else values
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"MultiPointerTensor > {list(self.child.values())!r}"

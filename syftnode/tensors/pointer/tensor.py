@@ -1,0 +1,156 @@
+"""PointerTensor: a tensor whose values are on a node, and the ways in which values come and go."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import OperationIndexError, PlacementError, ProtocolError
+from syftnode.protocol.messages import ObjectRequest
+from syftnode.serde.tensors import DTYPE_NAMES
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.pointer.dispatch import RemoteTensor
+from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
+from syftnode.tensors.pointer.transfer import keeps_grad, transfer
+
+
+class PointerTensor(RemoteTensor):
+    """Ordinary torch code runs on it. The object on the node goes when its last pointer does."""
+
+    def get(self) -> Any:
+        """A local copy, with a leaf's `.grad`. Gradients flow back through it, and this pointer stays valid."""
+        wanted = self._with_grad()
+        return self._arrive(wanted, self.location.channel.ask_all(_requests(wanted)))
+
+    async def aget(self) -> Any:
+        wanted = self._with_grad()
+        return self._arrive(wanted, await self.location.channel.ask_all_async(_requests(wanted)))
+
+    def move(self, location: Location) -> "PointerTensor":
+        """A pointer to a copy on another node. The values pass through this client."""
+        origin = self.location
+        if check_location(location) is origin:
+            return self
+        return transfer(self, lambda p: send_tensor(fetch([p])[0], location), lambda grad: bring_to(grad, origin))
+
+    def _with_grad(self) -> list["PointerTensor"]:
+        grad = self.grad if self.requires_grad and keeps_grad(self) else None
+        return [self, grad] if isinstance(grad, PointerTensor) and grad.location is self.location else [self]
+
+    def _arrive(self, wanted: Sequence["PointerTensor"], values: Sequence[Any]) -> Any:
+        value, *grad = map(_checked, wanted, values)
+        location = self.location
+        result = transfer(self, lambda _: value, lambda gradient: send_tensor(gradient, location))
+        if grad:
+            result.grad = grad[0]
+        return result
+
+    def _local_values(self) -> torch.Tensor:
+        values = fetch([self])[0]
+        return values._local_values() if isinstance(values, PointerTensor) else values
+
+    def tolist(self) -> Any:
+        return self._local_values().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """A copy. It is read-only, since a write to it could not reach the node."""
+        array = self._local_values().requires_grad_(self.requires_grad).numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def backward(self, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
+        # A local gradient could reach a leaf untouched, and become its `.grad`.
+        super().backward(gradient if gradient is None else self.of_my_kind(gradient), *args, **kwargs)
+
+    def of_my_kind(self, other: torch.Tensor) -> Self:
+        return super().of_my_kind(other if isinstance(other, TensorLayer) else send_tensor(other, self.location))
+
+    # torch checks integer indices itself, before any operator is dispatched.
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return super().__getitem__(index)
+        except IndexError as error:
+            raise self._bad_index(error) from None
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        try:
+            super().__setitem__(index, value)
+        except IndexError as error:
+            raise self._bad_index(error) from None
+
+    def _bad_index(self, error: IndexError) -> IndexError:
+        if isinstance(error, OperationIndexError):
+            return error
+        return OperationIndexError(f"indexing (aten.select) failed on node {self.location.id!r}: {error}")
+
+    def describe_layer(self) -> str:
+        grad = ", requires_grad=True" if self.requires_grad else ""
+        return f"PointerTensor(shape={tuple(self.shape)}, dtype={DTYPE_NAMES[self.dtype]}{grad}, {self._whereabouts()})"
+
+
+class ChainedPointer(PointerTensor):
+    """A pointer to a pointer. Its node holds only the address of `.child`, and this client carries the operators."""
+
+    contents = ("_handle", "child")  # type: ignore[assignment]
+
+    __torch_dispatch__ = vars(TensorLayer)["__torch_dispatch__"]
+
+    @classmethod
+    def around(cls, pointer: PointerTensor, location: Location) -> Self:
+        chained = cls.like(pointer)
+        chained.child = pointer.detach()
+        chained._handle = Handle.put(location, chained.child)
+        return chained
+
+    @classmethod
+    def apply(cls, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        first, *others = cls.among(args, kwargs)
+        if any(other.location is not first.location for other in others):
+            raise PlacementError(f"{op} needs its pointers to pointers on one node; get() or move() one first")
+        return super().apply(op, args, kwargs)
+
+    def with_child(self, child: Any) -> Self:
+        return self.around(child, self.location)
+
+    def of_my_kind(self, other: torch.Tensor) -> Self:
+        return other if type(other) is type(self) else self.with_child(self.child.of_my_kind(other))  # type: ignore[return-value]
+
+
+def _requests(pointers: Sequence[PointerTensor]) -> list[ObjectRequest]:
+    return [ObjectRequest(pointer._handle.id) for pointer in pointers]
+
+
+def _checked(pointer: PointerTensor, value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor) or value.shape != pointer.shape or value.dtype != pointer.dtype:
+        raise ProtocolError(f"node {pointer.location.id!r} answered with something other than the tensor asked for")
+    return value
+
+
+def fetch(pointers: Sequence[PointerTensor]) -> list[torch.Tensor]:
+    """The pointers' values, outside autograd, in one round trip for each node."""
+    values: dict[int, torch.Tensor] = {}
+    for location in {pointer.location for pointer in pointers}:
+        here = [pointer for pointer in pointers if pointer.location is location]
+        for pointer, value in zip(here, location.channel.ask_all(_requests(here)), strict=True):
+            values[id(pointer)] = _checked(pointer, value)
+    return [values[id(pointer)] for pointer in pointers]
+
+
+def send_tensor(tensor: torch.Tensor, location: Location) -> PointerTensor:
+    """A pointer to a copy of the tensor on the node. Sending a pointer gives a pointer to that pointer."""
+    check_location(location)
+    put = ChainedPointer.around if isinstance(tensor, PointerTensor) else PointerTensor.put
+    kind = ChainedPointer if isinstance(tensor, PointerTensor) else PointerTensor
+    return transfer(tensor, lambda sent: put(sent, location), lambda g: g.get() if isinstance(g, kind) else g)  # type: ignore[arg-type]
+
+
+def bring_to(tensor: torch.Tensor, location: Location) -> PointerTensor:
+    """The tensor on that node, wherever it is now."""
+    return tensor.move(location) if isinstance(tensor, PointerTensor) else send_tensor(tensor, location)
+
+
+POINTER_KINDS[Code.TENSOR] = POINTER_KINDS[Code.PARAMETER] = PointerTensor.from_handle

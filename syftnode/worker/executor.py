@@ -1,0 +1,209 @@
+"""Runs one connection's Operations as they arrive, straight from their trees.
+
+The client does not wait, so more work is usually queued behind an operator that fails. Its results become `Failed`, and
+what it should have written to is marked as spoiled. Whatever then reads either fails in turn, and all else carries on.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from syftnode.ops import allowlist, internals
+from syftnode.ops.allowlist import Operator
+from syftnode.ops.conform import conform, matches
+from syftnode.ops.randomness import drawing
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import OperationError, ProtocolError, ReadOnlyError, SyftError
+from syftnode.protocol.messages import Outcome
+from syftnode.serde import fields
+from syftnode.serde.memory import is_dense
+from syftnode.serde.messages import KEYWORDS, RNG
+from syftnode.serde.registry import Reader, Tree, array
+from syftnode.serde.tensors import DENSE_DTYPES, labels, set_labels
+from syftnode.worker.devices import Device
+from syftnode.worker.failures import explain, spoiled_by
+from syftnode.worker.store import Failed, Inherited, Namespace
+
+Tensor = torch.Tensor
+IDLE = -1
+_REF = int(Code.REF)
+_NO_FIELDS = (None,) * 6
+_OVERWRITES = frozenset({"copy_", "zero_", "fill_"})
+
+
+class _Lenient(Reader):
+    """Finds what it can of a failed operation's arguments."""
+
+    def __init__(self, objects: dict[Any, Any]) -> None:
+        super().__init__()
+        self._objects = objects
+
+    def resolve(self, object_id: Any) -> Any:
+        return self._objects.get(object_id)
+
+    def value(self, tree: Tree) -> Any:
+        with contextlib.suppress(Exception):
+            return super().value(tree)
+
+
+class Executor:
+    def __init__(self, namespace: Namespace, device: Device, running: Any) -> None:
+        """`running[0]` is kept as the number of the operator at work, where it can be read after a crash."""
+        self._namespace = namespace
+        self._store = namespace.store
+        self._device = device
+        self._running = running
+
+    def run(self, operation: Sequence[Tree], called: bool, refusal: SyftError | None) -> Outcome | None:
+        """Raises a SyftError, or `Inherited`. With a `refusal`, the operation fails for that reason without running."""
+        if len(operation) != 6:
+            if len(operation) > 6:
+                raise ProtocolError("an Operation has at most six fields; see docs/protocol.md")
+            operation = (*operation, *_NO_FIELDS)[:6]
+        try:
+            if refusal is not None:
+                raise Inherited(refusal)
+            return self._run(operation, called)
+        except Inherited as inherited:
+            self._leave_undone(operation, inherited.error, called)
+            raise
+        except Exception as cause:
+            name = operation[0][:80] if type(operation[0]) is str else "?"
+            error = explain(cause, f"aten.{name}", self._store.node)
+        finally:
+            self._running[0] = IDLE
+        self._leave_undone(operation, error, called)
+        raise type(error)(*error.args)
+
+    def _run(self, operation: Sequence[Tree], called: bool) -> Outcome | None:
+        name, trees, ids, keywords, layouts, rng = operation
+        namespace, store = self._namespace, self._store
+        objects = namespace.objects
+        op = allowlist.find(fields.exactly(str, name))
+        args = []
+        for tree in array(trees or ()):
+            if type(tree) is tuple and len(tree) == 2 and tree[0] == _REF and type(tree[1]) is tuple and tree[1]:
+                value = objects.get(tree[1][0])
+                args.append(value if type(value) is Tensor else namespace.value(tree))
+            else:
+                args.append(namespace.value(tree))
+        kwargs = dict(KEYWORDS.read(namespace, keywords)) if keywords else {}
+
+        if store.spoiled:
+            self._check_unspoiled(op, args, kwargs)
+        written = self._prepare_writes(op, args, kwargs, renamed=called or bool(ids)) if op.writes else ()
+
+        self._running[0] = op.number
+        if op.random:
+            call = self._device.call
+            result, rng = drawing(RNG.read(namespace, rng), self._device.device, lambda: call(op, args, kwargs))
+        else:
+            result, rng = self._device.call(op, args, kwargs), None
+        results = (result,) if op.single else op.flatten(result)
+        for result in results:
+            if type(result) is Tensor and (result.layout is not torch.strided or result.is_meta):
+                raise OperationError("only dense tensors with values can be held on a node")
+
+        if called and not ids:
+            store.charge(sum(result.nbytes for result in results if isinstance(result, Tensor)))
+            return Outcome(tuple(namespace.lend(r) if isinstance(r, Tensor) else r for r in results), rng)
+        if ids:
+            self._keep(op, results, array(ids), layouts, args, kwargs)
+        for tensor, shape in written:
+            if tensor.shape != shape and not any(r is tensor and i is not None for r, i in zip(results, ids or ())):  # noqa: B905
+                raise OperationError("it resized an argument unexpectedly; pass one that has the result's shape")
+        return Outcome((), rng) if called else None
+
+    def _keep(
+        self, op: Operator, results: Sequence[Any], ids: Tree, layouts: Tree, args: list[Any], kwargs: dict[str, Any]
+    ) -> None:
+        if len(ids) != len(results) or (layouts is not None and len(layouts) != len(ids)):
+            raise ProtocolError(f"it gives {len(results)} results, and needs an id (or nil) and any layout for each")
+        namespace = self._namespace
+        for position, object_id in enumerate(ids):
+            if object_id is None:
+                continue
+            result, layout = results[position], layouts and layouts[position]
+            if type(object_id) is not int:
+                fields.identifier(object_id)
+            if isinstance(result, Tensor):
+                if layout and not matches(result, layout):
+                    result = self._fit(op, position, result, layout, args, kwargs)
+                self._store.charge(result.nbytes)
+                namespace.objects[object_id] = result
+            elif layout:
+                # Some meta kernels promise gradients that were not asked for. Nothing normally touches them.
+                error = OperationError(f"{op} gave no tensor as its result {position} on node {self._store.node!r}")
+                namespace.objects[object_id] = Failed(error)
+            else:
+                namespace.put(object_id, result)
+
+    def _fit(
+        self, op: Operator, position: int, result: Tensor, layout: Tree, args: list[Any], kwargs: dict[str, Any]
+    ) -> Tensor:
+        dtype = DENSE_DTYPES.get(layout[0])
+        if result.dtype is torch.float32 and dtype is torch.float64 and not (op.writes or op.random or op.views):
+            # The client's default dtype is float64, which is what integers turn into there.
+            def widen(leaf: Any) -> Any:
+                return leaf.double() if isinstance(leaf, Tensor) and not leaf.is_floating_point() else leaf
+
+            if op.pointwise:
+                wide_args, wide_kwargs = internals.tree_map(widen, (args, kwargs))
+                result = op.flatten(self._device.call(op, wide_args, wide_kwargs))[position]
+        return conform(result, layout, shares_memory=op.views or op.hands_back(position) is not None)
+
+    def _prepare_writes(
+        self, op: Operator, args: list[Any], kwargs: dict[str, Any], renamed: bool
+    ) -> list[tuple[Tensor, torch.Size]]:
+        """Refuse writes to datasets, and return the tensors to be written with their shapes."""
+        if renamed or op.relayouts or op.has_out:
+            # An id's layout never changes, since other pointers may rely on it. The operator gets an alias to reshape.
+            for place in op.returned:
+                if place and isinstance(tensor := allowlist.at(place, args, kwargs), Tensor):
+                    alias = tensor.detach()
+                    set_labels(alias, *labels(tensor))
+                    if place[0] < len(args):
+                        args[place[0]] = alias
+                    else:
+                        kwargs[place[1]] = alias
+        written = op.written(args, kwargs)
+        read_only = self._store.read_only
+        if read_only and not op.relayouts and any(tensor.untyped_storage() in read_only for tensor in written):
+            raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+        return [(tensor, tensor.shape) for tensor in written]
+
+    def _check_unspoiled(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if (op.views and not op.composite) or op.relayouts:
+            return  # They read no value, and their results share the mark.
+        spoiled = self._store.spoiled
+        renewed = op.packet in _OVERWRITES and bool(args) and _fills_storage(args[0])
+        for leaf in internals.tree_leaves((args[1:] if renewed else args, kwargs)):
+            if isinstance(leaf, Tensor) and (error := spoiled.get(leaf.untyped_storage())):
+                raise Inherited(spoiled_by(error))
+        if renewed:
+            spoiled.pop(args[0].untyped_storage(), None)
+
+    def _leave_undone(self, operation: Sequence[Tree], error: SyftError, called: bool) -> None:
+        name, trees, ids, keywords = operation[:4]
+        objects = self._namespace.objects
+        # A caller hears of the failure at once, as it would from local torch, so nothing is built on it unknowingly.
+        if not called and type(name) is str and name in allowlist.NAMES:
+            op, reader = allowlist.find(name), _Lenient(objects)
+            with contextlib.suppress(SyftError, ValueError):
+                kwargs = dict(KEYWORDS.read(reader, keywords))
+                for tensor in () if op.relayouts else op.written(reader.values(trees or ()), kwargs):
+                    if tensor.untyped_storage() not in self._store.read_only:
+                        self._store.spoiled.setdefault(tensor.untyped_storage(), error)
+        for object_id in ids if type(ids) in (tuple, list) else ():
+            if type(object_id) in (int, str):
+                objects[object_id] = Failed(error)
+
+
+def _fills_storage(value: Any) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.nbytes == value.untyped_storage().nbytes()
+        and is_dense(value.shape, value.stride())
+    )

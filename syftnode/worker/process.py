@@ -1,0 +1,103 @@
+"""One user's worker process: a thread for each connection, so that one's long operator does not hold up the others."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from syftnode.protocol import limits
+from syftnode.serde.codecs import find_codec
+from syftnode.worker import ipc, quota
+from syftnode.worker.devices import Device
+from syftnode.worker.executor import IDLE
+from syftnode.worker.host import NodeHost
+from syftnode.worker.session import Session
+from syftnode.worker.store import RESERVE_BYTES, Store
+
+_POLL_SECONDS = 0.02
+_SPARE_THREADS = 8  # Stacks for more connections than this come out of the user's quota.
+
+
+class _Connection:
+    """Carries one session's frames, each after its length."""
+
+    def __init__(self, sock: socket.socket, make_session: Any) -> None:
+        self._socket = sock
+        self.session: Session = make_session(self._emit)
+        self.cancels = 0
+        self.ended = False
+
+    def _emit(self, frame: bytes) -> None:
+        header = ipc.LENGTH.pack(len(frame))
+        sent = self._socket.sendmsg([header, frame])
+        if sent < len(header) + len(frame):
+            self._socket.sendall((header + frame)[sent:])
+
+    def serve(self) -> None:
+        try:
+            with self._socket, self._socket.makefile("rb") as stream, contextlib.suppress(ConnectionError):
+                while len(header := stream.read(ipc.LENGTH.size)) == ipc.LENGTH.size:
+                    self.session.receive(stream.read(*ipc.LENGTH.unpack(header)))
+        except MemoryError:
+            os._exit(ipc.EXIT_OUT_OF_MEMORY)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        self.session.close()
+        self.ended = True
+
+    def cancel(self, number: int) -> None:
+        """Escalate until the session has reached its Cancel of this number, which is behind all the work to stop."""
+
+        def reached(seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while self.session.cancels_seen < number and not self.ended and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            return self.session.cancels_seen >= number or self.ended
+
+        if not reached(limits.CANCEL_FINISH_SECONDS):
+            self.session.skip_until = max(self.session.skip_until, number)
+            if not reached(limits.CANCEL_KERNEL_SECONDS) and self.session.running[0] != IDLE:
+                os._exit(ipc.EXIT_CANCELLED)
+
+
+def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryview) -> None:
+    """Serve until the node closes the control socket."""
+    control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
+    torch.seed()
+    quota.tune_allocator()
+    device = Device(settings["device"])
+    device.prepare(settings["memory"])
+    quota.limit_memory(settings["memory"] + RESERVE_BYTES, _SPARE_THREADS)
+    store = Store(settings["node"], NodeHost(services, device))
+    connections: dict[int, _Connection] = {}
+
+    def start(target: Any, *args: Any) -> None:
+        try:
+            threading.Thread(target=target, args=args, daemon=True).start()
+        except RuntimeError:  # There is no room for its stack.
+            raise MemoryError from None
+
+    with contextlib.suppress(EOFError):
+        while True:
+            (command, slot, *details), received = ipc.receive(control)
+            if command == "open":
+                codec, restarted = find_codec(details[0]), details[1]
+                connections[slot] = _Connection(
+                    socket.socket(fileno=received[0]),
+                    lambda emit: Session(store, codec, emit, device, running[slot : slot + 1], restarted),  # noqa: B023
+                )
+                start(connections[slot].serve)
+            elif command == "cancel":
+                connections[slot].cancels += 1
+                start(connections[slot].cancel, connections[slot].cancels)
+            else:
+                connections.pop(slot).session.skip_until = 2**62  # The client has gone, so drop what is queued.

@@ -1,0 +1,205 @@
+"""The router: one connection's frames in, its answers out. It knows nothing of sockets."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from syftnode.ops import internals
+from syftnode.protocol import limits
+from syftnode.protocol import messages as m
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import CancelledError, OperationError, ProtocolError, SyftError
+from syftnode.serde import fields, simplify
+from syftnode.serde.codecs import Codec
+from syftnode.serde.registry import Tree, Writer, array, split
+from syftnode.serde.stream import Assembler, chunk_frames
+from syftnode.serde.tensors import labels, set_labels
+from syftnode.worker.devices import Device
+from syftnode.worker.executor import IDLE, Executor
+from syftnode.worker.failures import explain, spoiled_by
+from syftnode.worker.store import Failed, Inherited, Namespace, Store
+
+_OPERATION, _DELETE, _CALL, _BATCH = int(Code.OPERATION), int(Code.FORCE_DELETE), int(Code.CALL), int(Code.BATCH)
+_CREDIT_STEP = limits.WINDOW_BYTES // 8
+
+
+class Session:
+    def __init__(
+        self,
+        store: Store,
+        codec: Codec,
+        emit: Callable[[bytes], None],
+        device: Device,
+        running: Any = None,
+        restarted: bool = False,
+    ) -> None:
+        self.running = [IDLE] if running is None else running
+        self.cancels_seen = 0
+        self.skip_until = 0  # Another thread raises this to have work skipped until that many Cancels were seen.
+        self._store = store
+        self._codec = codec
+        self._emit = emit
+        self._device = device
+        self._namespace = Namespace(store, restarted)
+        self._executor = Executor(self._namespace, device, self.running)
+        self._chunks = Assembler()
+        self._processed = self._credited = 0
+        self._commands: dict[int, Callable[[Any], Any]] = {
+            Code.LABEL: self._label,
+            Code.RECOVER: lambda _: store.spoiled.clear(),
+            Code.CANCEL: self._cancelled,
+        }
+        self._questions: dict[int, Callable[[Any], Any]] = {
+            Code.OBJECT_REQUEST: self._fetch,
+            Code.GET_SHAPE: self._shape,
+            Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
+            Code.SEARCH: self._search,
+            Code.COUNT_OBJECTS: lambda _: len(store.objects()),
+            Code.LIST_DATASETS: lambda _: store.host.dataset_names(),
+            Code.OPEN_DATASET: self._open_dataset,
+        }
+
+    def close(self) -> None:
+        self._namespace.close()
+
+    def receive(self, frame: bytes) -> None:
+        """Do all that the frame asks. Only a MemoryError or a failure to emit gets out."""
+        try:
+            code, body = split(self._codec.decode(frame))
+            if code == Code.CHUNK:
+                self._chunks.add(body)
+            else:
+                self._namespace.blobs = self._chunks.take()
+                for tree in _batched(body) if code == _BATCH else ((code, body),):
+                    self._route(tree)
+                self._namespace.blobs = []
+        except SyftError as error:
+            self._fail(None, error)
+        self._processed += len(frame)
+        if self._processed - self._credited >= _CREDIT_STEP:
+            self._credited = self._processed
+            self._emit(self._codec.encode(simplify(m.Credit(self._processed))))
+
+    def _route(self, tree: Tree) -> None:
+        request = None
+        try:
+            code, body = split(tree)
+            if code == _CALL:
+                if not 1 <= len(body) <= 2:
+                    raise ProtocolError("a Call has a request id and a message; see docs/protocol.md")
+                request = fields.identifier(body[0])
+                has_message = len(body) == 2 and body[1] is not None
+                self._reply(request, self._perform(*split(body[1]), called=True) if has_message else None)
+            else:
+                self._perform(code, body, called=False)
+        except Inherited as inherited:
+            if request is not None:
+                self._fail(request, inherited.error)
+        except SyftError as error:
+            self._fail(request, error)
+        except OSError:
+            raise
+        except Exception as error:
+            self._fail(request, explain(error, "a request", self._store.node))
+
+    def _perform(self, code: int, body: Sequence[Tree], called: bool) -> Any:
+        if code == _OPERATION:
+            return self._executor.run(body, called, self._refusal() if self.skip_until else None)
+        if code == _DELETE and len(body) == 1:
+            for object_id in array(body[0] or ()):
+                self._namespace.objects.pop(object_id if type(object_id) is int else fields.identifier(object_id), None)
+            return None
+        if code == Code.OBJECT_MESSAGE:
+            return self._put(body)
+        if code == _DELETE and not body:
+            return None
+        handler = self._commands.get(code) or (self._questions.get(code) if called else None)
+        if handler is None:
+            raise ProtocolError(
+                "that message has an answer, so it must be sent in a Call"
+                if code in self._questions
+                else f"type code {code} with these fields is not a message that a node takes; see docs/protocol.md"
+            )
+        return handler(self._namespace.value((code, body)))
+
+    def _refusal(self) -> SyftError | None:
+        if self.cancels_seen < self.skip_until:
+            return CancelledError(f"this work was interrupted before node {self._store.node!r} ran it")
+        return None
+
+    def _cancelled(self, _: m.Cancel) -> None:
+        self.cancels_seen += 1
+
+    def _reply(self, request: m.Id, value: Any) -> None:
+        writer = Writer(streaming=True)
+        frame = self._codec.encode(writer.value(m.Reply(request, value)))
+        for chunk in chunk_frames(self._codec, writer.blobs):
+            if refusal := self._refusal():
+                raise refusal
+            self._emit(chunk)
+        self._emit(frame)
+
+    def _fail(self, request: m.Id | None, error: SyftError) -> None:
+        self._emit(self._codec.encode(simplify(m.Failure(request, error.code, str(error)))))
+
+    def _put(self, body: Sequence[Tree]) -> None:
+        namespace = self._namespace
+        if not body:
+            raise ProtocolError("an ObjectMessage needs an id")
+        object_id = fields.identifier(body[0])
+        try:
+            arrived = sum(len(blob.view()) for blob in namespace.blobs if blob)
+            value = namespace.value((int(Code.OBJECT_MESSAGE), body)).value
+            if isinstance(value, torch.Tensor):
+                stored = self._device.place(value.detach()) if value.requires_grad or not self._device.is_cpu else value
+                set_labels(stored, *labels(value))
+                value, arrived = stored, stored.nbytes
+            self._store.charge(arrived or limits.INLINE_BYTES)
+        except Inherited as inherited:
+            namespace.objects[object_id] = Failed(inherited.error)
+            raise
+        except Exception as cause:
+            error = explain(cause, "storing an object", self._store.node)
+            namespace.objects[object_id] = Failed(error)
+            raise type(error)(*error.args) from None
+        namespace.put(object_id, value)
+
+    def _label(self, message: m.Label) -> None:
+        set_labels(self._namespace.entry(message.id), message.tags, message.description)
+
+    def _fetch(self, message: m.ObjectRequest) -> Any:
+        value = self._namespace.resolve(message.id)
+        if spoiled := self._store.spoiled:
+            for leaf in internals.tree_leaves(value):
+                if isinstance(leaf, torch.Tensor) and (error := spoiled.get(leaf.untyped_storage())):
+                    raise spoiled_by(error)
+        return value
+
+    def _shape(self, message: m.GetShape) -> torch.Size:
+        value = self._namespace.resolve(message.id)
+        if not isinstance(value, torch.Tensor):
+            raise OperationError(f"object {message.id!r} is not a tensor, so it has no shape")
+        return value.shape
+
+    def _search(self, message: m.Search) -> list[m.Held]:
+        wanted = set(message.tags)
+        tagged = [entry for entry in self._store.objects() if getattr(entry, "tags", None)]
+        return [self._namespace.lend(entry) for entry in tagged if wanted <= entry.tags]
+
+    def _open_dataset(self, message: m.OpenDataset) -> m.DatasetRecord:
+        dataset = self._store.host.open_dataset(message.name)
+
+        def lend(tensor: torch.Tensor | None) -> m.Held | None:
+            if tensor is None:
+                return None
+            self._store.read_only.add(tensor.untyped_storage())
+            return self._namespace.lend(tensor.detach())
+
+        return dataset._replace(data=lend(dataset.data), targets=lend(dataset.targets))
+
+
+def _batched(body: Sequence[Tree]) -> Sequence[Tree]:
+    if len(body) > 1:
+        raise ProtocolError("a Batch has one field, the array of its messages")
+    return array(body[0] or ()) if body else ()
