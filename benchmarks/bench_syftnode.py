@@ -3,10 +3,9 @@
 import contextlib
 import time
 
-from common import BULK_BYTES, CHAIN, SCALE, bulk, cnn, main, mlp, report, timed, trainer
-
 import psutil
 import torch
+from common import BULK_BYTES, CHAIN, SCALE, bulk, cnn, main, mlp, report, timed, trainer
 from delay import delayed
 
 import syftnode as sy

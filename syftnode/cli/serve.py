@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import uvloop
+
 from syftnode.cli.data import describe_table
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers import read_table
@@ -17,6 +19,7 @@ from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, datasets
 from syftnode.protocol.errors import StateError
+from syftnode.worker.allocator import keep_freed_memory
 
 
 def _settings(options: argparse.Namespace) -> Settings:
@@ -63,4 +66,5 @@ def serve(options: argparse.Namespace) -> None:
         fork_server = ForkServer(settings.device)  # It loads torch while the files are read.
         stack.callback(fork_server.stop)
         _host_datasets(state, options)
-        asyncio.run(_run(Node(settings, state, fork_server)))
+        keep_freed_memory()
+        uvloop.run(_run(Node(settings, state, fork_server)))

@@ -68,13 +68,14 @@ class BaseWorker:
     ) -> None:
         hook.install()
         self.id = node
+        self.identity: str | None = None
         self.session = secrets.token_urlsafe(9)
         self.learned = Cache()
         me = weakref.ref(self)  # A connection's thread holds the channel, and must not keep this alive.
 
         def hold(held: m.Held) -> Handle | None:
             worker = me()
-            return worker and Handle.of_held(worker, held)
+            return Handle.of_held(worker, held) if worker else None
 
         self.channel = Channel(node, codec, transmit, hold, window)
 

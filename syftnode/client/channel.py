@@ -7,6 +7,7 @@ send. Frames from the node come in through `deliver`, which never blocks and nev
 import asyncio
 import contextlib
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -58,6 +59,7 @@ class Channel:
         self._reader = _Answers(hold)
         self._chunks = Assembler()
         self._verbose = False
+        self._give_way: Callable[[], None] = lambda: None
 
         self._outbox: deque[Tree] = deque()
         self.queue: Callable[[Tree], None] = self._outbox.append
@@ -88,6 +90,11 @@ class Channel:
         if on:
             log.enable()
 
+    def share_cores(self) -> None:
+        """The node is on this machine. Linux queues a process that a socket wakes behind the one that wrote to it, so
+        the node would not pass a frame to its worker until this thread next waited."""
+        self._give_way = os.sched_yield
+
     # Sending
 
     def post(self, tree: Tree, work: int) -> None:
@@ -98,6 +105,7 @@ class Channel:
         self._work += work + _MESSAGE_WORK
         if self._work >= self._flush_at:
             self.flush()
+            self._give_way()
 
     def send(self, message: Any) -> list[object]:
         """Send a message of any size. Returns what must be kept alive for as long as the node holds its contents."""
@@ -294,11 +302,11 @@ class Channel:
                     self._credited = processed
                     self._credit.notify_all()
             case m.Reset(kind, text):
-                error = errors.from_code(kind, text)
-                self._report(error)
+                loss = errors.from_code(kind, text)
+                self._report(loss)
                 self._credited = 0
                 self._epoch += 1
-                self._abandon(error)
+                self._abandon(loss)
             case m.Welcome():
                 pass
             case _:

@@ -148,4 +148,6 @@ def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tupl
         if not isinstance(answer, Welcome) or answer.version != limits.VERSION:
             raise ProtocolError(f"{link.address} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
-    return websocket, answer
+    # A node can claim any identity, so over TLS it is the key that was just verified. Loopback has no such proof.
+    proven = websocket.certificate and pin_of(websocket.certificate)
+    return websocket, answer._replace(identity=proven or f"loopback:{answer.identity}")

@@ -13,7 +13,7 @@ from syftnode.client.channel import Channel
 from syftnode.client.dial import Authority, dial
 from syftnode.client.socket import Closed, WebSocket
 from syftnode.protocol.errors import NodeConnectionError, ProtocolError, SyftError
-from syftnode.protocol.links import Link
+from syftnode.protocol.links import Link, is_loopback
 from syftnode.serde.codecs import find_codec
 
 # How long an exiting program waits to learn whether its last operations failed.
@@ -59,8 +59,12 @@ class RemoteWorker(BaseWorker):
         self, link: str, *, codec: str = "msgpack", verbose: bool = False, timeout: float = 30, ca: Authority = None
     ) -> None:
         wire = find_codec(codec)
-        socket, welcome = dial(Link.parse(link), wire, timeout, ca)
+        address = Link.parse(link)
+        socket, welcome = dial(address, wire, timeout, ca)
         super().__init__(welcome.node, wire, lambda frame: socket.send(frame, wire.text), welcome.window)
+        if is_loopback(address.host):
+            self.channel.share_cores()
+        self.identity = welcome.identity
         self.user = welcome.user
         self.verbose = verbose
         self._socket = socket

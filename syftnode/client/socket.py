@@ -72,6 +72,7 @@ class WebSocket:
         self._fragments: list[bytes] = []
         self._silent_ticks = 0  # Counted, not timed, so that a laptop's sleep is not taken for the node's silence.
         self.response: Response | None = None
+        self.certificate = tls.certificate if tls else None
 
         # The kernel's own timeouts, since Python's would cost a poll before every read and write.
         sock.settimeout(None)

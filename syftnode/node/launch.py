@@ -37,7 +37,7 @@ class LocalNode:
 @contextlib.contextmanager
 def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[LocalNode]:
     """`syftnode serve --port 0 ARGUMENTS...`, until the block ends. Keywords go to `subprocess.Popen`."""
-    command = [sys.executable, "-P", "-m", "syftnode", "serve", "--port", "0", *map(os.fspath, arguments)]
+    command = [sys.executable, "-P", "-m", "syftnode", "serve", "--port", "0", *arguments]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, **popen) as process:
         try:
             yield LocalNode(process)

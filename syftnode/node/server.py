@@ -16,6 +16,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from syftnode.node import identity
+from syftnode.node.connection import Connection
 from syftnode.node.gate import Admission, Gate, Refusal
 from syftnode.node.processes import ForkServer
 from syftnode.node.relay import Relay
@@ -26,6 +27,7 @@ from syftnode.node.workers import Workers
 from syftnode.protocol import limits
 from syftnode.protocol.errors import StateError, SyftError
 from syftnode.protocol.links import Link, is_loopback
+from syftnode.protocol.messages import Welcome
 
 logger = logging.getLogger("syftnode.node")
 
@@ -50,6 +52,8 @@ class Node:
         check_settings(settings, any(not dataset.public for dataset in datasets.hosted(state).values()))
         self.id = users.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
         state.set("id", self.id)
+        self._identity = state.setting("identity") or secrets.token_hex(16)
+        state.set("identity", self._identity)
         self._settings = settings
         self._state = state
         self._fork_server = fork_server
@@ -83,7 +87,7 @@ class Node:
             select_subprotocol=lambda connection, _: self._admitted[connection].codec.subprotocol,  # type: ignore[arg-type, return-value]
             compression=None,
             max_size=limits.FRAME_BYTES,
-            max_queue=2,
+            create_connection=Connection,
             write_limit=limits.CHUNK_BYTES,
             open_timeout=limits.HANDSHAKE_SECONDS,
             ping_interval=settings.heartbeat,
@@ -94,7 +98,7 @@ class Node:
         )
         watching = asyncio.create_task(self._watch())
         try:
-            pin = certificate and identity.pin_of_file(certificate)
+            pin = identity.pin_of_file(certificate) if certificate else None
             bound = Link(bool(tls), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
             link = bound._replace(host=self._public_name(), pin=None if settings.cert else pin)
             self._state.set("bound", bound.url())
@@ -133,13 +137,15 @@ class Node:
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
 
     async def _handle(self, connection: ServerConnection) -> None:
+        assert isinstance(connection, Connection)
         admission = self._admitted.pop(connection)
         try:
             self._check_room(admission.user)  # Others may have got in during the handshake.
         except Refusal as refusal:
             await connection.close(CloseCode.TRY_AGAIN_LATER, refusal.text)
             return
-        relay = Relay(connection, admission.codec, admission.user, self.id, self._workers)
+        welcome = Welcome(limits.VERSION, self.id, admission.user.name, limits.WINDOW_BYTES, self._identity)
+        relay = Relay(connection, admission.codec, admission.user, welcome, self._workers)
         self._relays[relay] = admission
         try:
             theirs = [other for other in self._relays if other.user == relay.user]

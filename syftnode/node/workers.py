@@ -1,7 +1,6 @@
 """Each user's worker process, and the pipe that one connection has to it."""
 
 import asyncio
-import contextlib
 import socket
 import threading
 from collections import deque
@@ -33,36 +32,62 @@ class Worker:
             self.child.kill()  # It has ended, or is thousands of commands behind; the event loop waits for neither.
 
 
-class Pipe:
-    """One connection's frames to and from its user's worker."""
+class Pipe(asyncio.Protocol):
+    """One connection's frames to and from its user's worker, each after its length."""
 
-    def __init__(self, worker: Worker, slot: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.worker = worker
-        self.slot = slot
-        self._reader, self._writer = reader, writer
+    worker: Worker
+    slot: int
+
+    def __init__(self, on_frame: Callable[[memoryview], None], on_congestion: Callable[[bool], None]) -> None:
+        self._on_frame = on_frame
+        self._on_congestion = on_congestion
+        self._partial = bytearray()
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
         # A client that keeps to its credit never fills this, so its pings and its Cancel are always read.
-        writer.transport.set_write_buffer_limits(limits.WINDOW_BYTES + limits.FRAME_BYTES + limits.MIB)
+        transport.set_write_buffer_limits(limits.WINDOW_BYTES + limits.FRAME_BYTES + limits.MIB)
 
-    async def send(self, frame: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(ipc.LENGTH.pack(len(frame)) + frame)
-            with contextlib.suppress(ConnectionError):  # `receive` reports it.
-                await self._writer.drain()
+    def connection_lost(self, _: Exception | None) -> None:
+        self._on_congestion(False)
+        self.lost.set_result(None)
 
-    async def receive(self) -> bytes | None:
-        """The next frame, or None once the worker is of no more use."""
-        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-            (size,) = ipc.LENGTH.unpack(await self._reader.readexactly(ipc.LENGTH.size))
-            if size <= limits.FRAME_BYTES:
-                return await self._reader.readexactly(size)
-        return None
+    def data_received(self, data: bytes) -> None:
+        if self._partial:
+            self._partial += data
+        view, start = memoryview(self._partial or data), 0
+        while len(view) - start >= ipc.LENGTH.size:
+            (size,) = ipc.LENGTH.unpack_from(view, start)
+            end = start + ipc.LENGTH.size + size
+            if size > limits.FRAME_BYTES:
+                self._transport.abort()
+            if end > len(view):
+                break
+            self._on_frame(view[end - size : end])
+            start = end
+        if start or not self._partial:
+            self._partial = bytearray(view[start:])
+
+    def pause_writing(self) -> None:
+        self._on_congestion(True)
+
+    def resume_writing(self) -> None:
+        self._on_congestion(False)
+
+    def write(self, frame: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines((ipc.LENGTH.pack(len(frame)), frame))
+
+    def read(self, on: bool) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading() if on else self._transport.pause_reading()
 
     def cancel(self) -> None:
         self.worker.tell("cancel", self.slot)
 
     def close(self) -> None:
-        self.worker.tell("end", self.slot)
-        self._writer.transport.abort()
+        self._transport.abort()
 
 
 class Workers:
@@ -76,25 +101,25 @@ class Workers:
         self._workers: dict[User, Worker] = {}
         self._starting = asyncio.Lock()
 
-    async def attach(self, user: User, codec: str, restarted: bool) -> Pipe:
+    async def attach(self, user: User, pipe: Pipe, codec: str, restarted: bool) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             for end in (ours, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=limits.CHUNK_BYTES)
+            await asyncio.get_running_loop().create_unix_connection(lambda: pipe, sock=ours)
             try:
-                worker = await self._worker(user)
+                pipe.worker = worker = await self._worker(user)
             except BaseException:
-                writer.close()
+                pipe.close()
                 raise
-            pipe = Pipe(worker, worker.free_slots.popleft(), reader, writer)
+            pipe.slot = worker.free_slots.popleft()
             worker.pipes += 1
             worker.tell("open", pipe.slot, codec, restarted, descriptors=(theirs.fileno(),))
-        return pipe
 
     def detach(self, user: User, pipe: Pipe) -> None:
         """Drop the connection's objects. A worker with no connection left is ended, whatever it is running."""
         worker = pipe.worker
+        worker.tell("end", pipe.slot)
         pipe.close()
         worker.free_slots.append(pipe.slot)
         worker.pipes -= 1

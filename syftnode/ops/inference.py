@@ -12,7 +12,7 @@ import torch
 
 from syftnode.ops import internals, traits
 from syftnode.ops.allowlist import Operator, at
-from syftnode.ops.layout import READ_ONLY, Layout
+from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 
 # A large transformer's training step has a few hundred signatures; slicing batches adds one for each batch.
 CACHE_ENTRIES = 2**15
@@ -81,6 +81,7 @@ def infer(
             meta_args, meta_kwargs = internals.tree_map(to_meta, (args, kwargs))
             results = op.flatten(op.call(*meta_args, **meta_kwargs))
         inherited = inputs[0].flags & READ_ONLY if op.views or op.relayouts else 0
+        inherited |= PRIVATE * any(layout.flags & PRIVATE for layout in inputs)
         layouts = [None if result is None else Layout.of(result, inherited) for result in results]
     except Exception:
         return None

@@ -85,7 +85,7 @@ def exchange(old: torch.Tensor, new: torch.Tensor, stale_graph: Exception) -> No
         raise stale_graph
 
     hooks, post_hooks = old._backward_hooks, old._post_accumulate_grad_hooks
-    if old.requires_grad and old._use_count() > 1:
+    if old.requires_grad and old._use_count() > 1:  # type: ignore[attr-defined]
         torch.autograd.graph.get_gradient_edge(old).node.register_prehook(refuse)
     torch._C._swap_tensor_impl(old, new)
     old.__class__, new.__class__ = new.__class__, old.__class__

@@ -11,7 +11,8 @@ from syftnode.protocol.messages import WireLayout
 from syftnode.serde.memory import row_major
 from syftnode.serde.tensors import DENSE_DTYPES, DTYPE_NAMES
 
-CONJUGATE, NEGATIVE, READ_ONLY = 1, 2, 4
+# The last two only tell a client what the node will enforce in any case.
+CONJUGATE, NEGATIVE, READ_ONLY, PRIVATE = 1, 2, 4, 8
 
 
 class Layout:
@@ -30,7 +31,9 @@ class Layout:
         if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             raise OperatorNotAllowedError("only dense tensors can be held on a node, and this one would not be dense")
         flags |= CONJUGATE * tensor.is_conj() | NEGATIVE * tensor.is_neg()
-        return cls((DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), flags))
+        return cls(
+            (DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), flags)
+        )
 
     @property
     def is_row_major(self) -> bool:

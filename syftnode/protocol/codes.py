@@ -45,6 +45,7 @@ class Code(IntEnum):
     HELD = 78
     OUTCOME = 79
     DATASET = 80
+    REQUEST_STATE = 81
 
     HELLO = 90
     WELCOME = 91
@@ -61,3 +62,13 @@ class Code(IntEnum):
     LIST_DATASETS = 102
     OPEN_DATASET = 103
     RECOVER = 104
+    PUBLISH = 105
+    UNPUBLISH = 106
+    FILE_REQUEST = 107
+    LIST_REQUESTS = 108
+    GET_RESULT = 109
+    WITHDRAW = 110
+    HAS_PEER = 111
+    EXPECT = 112
+    SEND_TO_PEER = 113
+    CLAIM = 114

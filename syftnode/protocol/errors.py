@@ -89,6 +89,22 @@ class GetNotPermittedError(SyftError, code="get_not_permitted"):
     """The value may not leave its node."""
 
 
+class RequestDeniedError(GetNotPermittedError, code="denied"):
+    """The owner said no, or the request was withdrawn."""
+
+
+class RequestFailedError(SyftError, code="request_failed"):
+    """An approved program failed. Only the owner is told why."""
+
+
+class RequestTimeoutError(SyftError, TimeoutError):
+    """The wait for a result ended first. The request itself stands."""
+
+
+class PlanError(SyftError, code="plan"):
+    """A plan, protocol or promise cannot be built, is not valid, or does not fit its inputs."""
+
+
 class DatasetError(SyftError, ValueError, code="dataset"):
     """A file cannot be read as a dataset."""
 

@@ -77,6 +77,61 @@ class OpenDataset(NamedTuple):
     name: str
 
 
+class Publish(NamedTuple):
+    """Let every user's search find a copy of this object, under its tags."""
+
+    id: Id
+
+
+class Unpublish(NamedTuple):
+    tags: tuple[str, ...] = ()
+
+
+class FileRequest(NamedTuple):
+    """Ask the owner for the values of the tensors that `value` refers to."""
+
+    reason: str
+    value: Any
+
+
+class ListRequests(NamedTuple):
+    request: str | None = None  # None for all of this user's
+
+
+class GetResult(NamedTuple):
+    request: str
+
+
+class Withdraw(NamedTuple):
+    request: str
+
+
+class HasPeer(NamedTuple):
+    identity: str
+
+
+class Expect(NamedTuple):
+    """Ask for a ticket with which a peer can deliver one object for this user."""
+
+
+class SendToPeer(NamedTuple):
+    id: Id
+    identity: str
+    ticket: str
+
+
+class Claim(NamedTuple):
+    ticket: str
+
+
+class RequestState(NamedTuple):
+    id: str
+    status: str
+    reason: str
+    filed: str
+    note: str | None = None  # what the owner said in denying it
+
+
 class Held(NamedTuple):
     """An object that the node has just stored, or found, for this client. The client deletes the id when done."""
 
@@ -100,6 +155,9 @@ class DatasetRecord(NamedTuple):
     targets: Any = None
     columns: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+    mock: Any = None  # a DatasetRecord
 
 
 class Hello(NamedTuple):
@@ -111,6 +169,7 @@ class Welcome(NamedTuple):
     node: str
     user: str
     window: int
+    identity: str
 
 
 class Batch(NamedTuple):

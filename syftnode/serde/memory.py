@@ -15,13 +15,18 @@ if sys.byteorder != "little":
 _HUGE_PAGE = 2 * MIB
 
 
+def address(tensor: torch.Tensor) -> int:
+    """Where its first element is; 0 for a wrapper that has no memory."""
+    return tensor.const_data_ptr()  # type: ignore[attr-defined]
+
+
 class _Bytes:
     """Lends memory to numpy. `Tensor.numpy()` would do too, but it stops the storage from ever being resized."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         self.__array_interface__ = {
-            "data": (tensor.const_data_ptr(), False),
+            "data": (address(tensor), False),
             "shape": (tensor.nbytes,),
             "typestr": "|u1",
             "version": 3,

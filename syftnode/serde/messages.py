@@ -36,6 +36,19 @@ register_record(Code.SEARCH, m.Search, many(TEXT))
 register_record(Code.COUNT_OBJECTS, m.CountObjects)
 register_record(Code.LIST_DATASETS, m.ListDatasets)
 register_record(Code.OPEN_DATASET, m.OpenDataset, TEXT)
+register_record(Code.PUBLISH, m.Publish, ID)
+register_record(Code.UNPUBLISH, m.Unpublish, many(TEXT))
+
+register_record(Code.FILE_REQUEST, m.FileRequest, TEXT, VALUE)
+register_record(Code.LIST_REQUESTS, m.ListRequests, optional(TEXT))
+register_record(Code.GET_RESULT, m.GetResult, TEXT)
+register_record(Code.WITHDRAW, m.Withdraw, TEXT)
+register_record(Code.REQUEST_STATE, m.RequestState, TEXT, TEXT, TEXT, TEXT, optional(TEXT))
+
+register_record(Code.HAS_PEER, m.HasPeer, TEXT)
+register_record(Code.EXPECT, m.Expect)
+register_record(Code.SEND_TO_PEER, m.SendToPeer, ID, TEXT, TEXT)
+register_record(Code.CLAIM, m.Claim, TEXT)
 
 register_record(
     Code.HELD,
@@ -48,10 +61,12 @@ register_record(
     finish=lambda reader, held: reader.hold(held),
 )
 register_record(Code.OUTCOME, m.Outcome, many(VALUE), RNG)
-register_record(Code.DATASET, m.DatasetRecord, TEXT, VALUE, VALUE, many(TEXT), many(TEXT))
+register_record(
+    Code.DATASET, m.DatasetRecord, TEXT, VALUE, VALUE, many(TEXT), many(TEXT), optional(TEXT), many(TEXT), VALUE
+)
 
 register_record(Code.HELLO, m.Hello, many(COUNT))
-register_record(Code.WELCOME, m.Welcome, COUNT, TEXT, TEXT, COUNT)
+register_record(Code.WELCOME, m.Welcome, COUNT, TEXT, TEXT, COUNT, TEXT)
 register_record(Code.BATCH, m.Batch, many(VALUE))
 register_record(Code.CALL, m.Call, ID, VALUE)
 register_record(Code.REPLY, m.Reply, ID, VALUE)

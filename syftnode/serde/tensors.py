@@ -8,7 +8,7 @@ import torch
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError, SerializationError
 from syftnode.serde import fields
-from syftnode.serde.memory import bytes_of, is_dense, row_major
+from syftnode.serde.memory import address, bytes_of, is_dense, row_major
 from syftnode.serde.registry import Reader, Tree, Writer, register
 
 
@@ -41,7 +41,7 @@ def compact(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's own elements and no others, in one stretch of CPU memory. Copies only if it has to."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
         raise SerializationError("only dense tensors with values can be sent; use to_dense() or dequantize() first")
-    if type(tensor) is not torch.Tensor and tensor.numel() and not tensor.const_data_ptr():
+    if type(tensor) is not torch.Tensor and tensor.numel() and not address(tensor):
         raise SerializationError(f"a {type(tensor).__name__} has no values of its own to send; unwrap it first")
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()

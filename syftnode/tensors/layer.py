@@ -74,6 +74,7 @@ class TensorLayer(torch.Tensor):
     def adopt(self, other: Self) -> None:
         """Take on the other layer's shape and contents, keeping this one's identity and autograd history."""
         internals.tensor_data.__set__(self, other)
+        self.__class__ = type(other)
         self.__dict__.update({name: getattr(other, name) for name in other.contents})
 
     # Assigning to `.data` bypasses dispatch, so torch alone would change the shape and leave the old values.

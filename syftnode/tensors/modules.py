@@ -14,7 +14,8 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
-from syftnode.tensors.pointer.tensor import PointerTensor, fetch
+from syftnode.tensors.pointer.peers import are_peers
+from syftnode.tensors.pointer.tensor import PointerTensor, copy_to, fetch
 
 Convert = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 
@@ -32,11 +33,14 @@ def _place(tensor: torch.Tensor) -> Location | None:
 def relocate(tensors: Sequence[torch.Tensor], location: Location | None) -> list[torch.Tensor]:
     """The tensors on that node, or here for None. Those that are there already come back as they are."""
     away = [tensor for tensor in tensors if isinstance(tensor, PointerTensor) and tensor.location is not location]
+    if location is not None and away and all(are_peers(pointer.location, location) for pointer in away):
+        copies = {id(pointer): copy_to(pointer, location) for pointer in away}
+        return relocate([copies.get(id(tensor), tensor) for tensor in tensors], location)
     fetched = dict(zip(map(id, away), fetch(away), strict=True))
     local = [fetched.get(id(tensor), tensor) for tensor in tensors]
     if location is None:
         return local
-    return [tensor if _place(tensor) is location else PointerTensor.put(tensor, location) for tensor in local]
+    return [tensor if _place(tensor) is location else PointerTensor.from_local(tensor, location) for tensor in local]
 
 
 def convert_module(module: nn.Module, convert: Convert) -> None:
@@ -76,7 +80,7 @@ def move_module(module: nn.Module, location: Location | None) -> None:
 
 
 def before_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Runs before every optimizer's step. It catches state that was made or loaded while the parameter was elsewhere."""
+    """Runs before every optimizer's step, to catch state that was made or loaded while a parameter was elsewhere."""
     _OPTIMIZERS.add(optimizer)
     strayed = []
     for parameter, state in optimizer.state.items():

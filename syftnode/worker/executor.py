@@ -15,7 +15,7 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import OperationError, ProtocolError, ReadOnlyError, SyftError
+from syftnode.protocol.errors import OperationError, ProtocolError, SyftError
 from syftnode.protocol.messages import Outcome
 from syftnode.serde import fields
 from syftnode.serde.memory import is_dense
@@ -23,7 +23,7 @@ from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
 from syftnode.serde.tensors import DENSE_DTYPES, labels, set_labels
 from syftnode.worker.devices import Device
-from syftnode.worker.failures import explain, spoiled_by
+from syftnode.worker.failures import explain
 from syftnode.worker.store import Failed, Inherited, Namespace
 
 Tensor = torch.Tensor
@@ -81,14 +81,14 @@ class Executor:
         name, trees, ids, keywords, layouts, rng = operation
         namespace, store = self._namespace, self._store
         objects = namespace.objects
-        op = allowlist.find(fields.exactly(str, name))
+        op = allowlist.find(name if type(name) is str else fields.exactly(str, name))
         args = []
-        for tree in array(trees or ()):
+        for tree in trees if type(trees) is tuple else array(trees or ()):
             if type(tree) is tuple and len(tree) == 2 and tree[0] == _REF and type(tree[1]) is tuple and tree[1]:
                 value = objects.get(tree[1][0])
                 args.append(value if type(value) is Tensor else namespace.value(tree))
             else:
-                args.append(namespace.value(tree))
+                args.append(tree if type(tree) is int else namespace.value(tree))
         kwargs = dict(KEYWORDS.read(namespace, keywords)) if keywords else {}
 
         if store.spoiled:
@@ -101,7 +101,22 @@ class Executor:
             result, rng = drawing(RNG.read(namespace, rng), self._device.device, lambda: call(op, args, kwargs))
         else:
             result, rng = self._device.call(op, args, kwargs), None
-        results = (result,) if op.single else op.flatten(result)
+
+        # The usual case: one new tensor, just as the client assumed.
+        if op.single and not (called or written) and type(layouts) is tuple and type(ids) is tuple:
+            object_id = ids[0] if len(ids) == len(layouts) == 1 else None
+            if (
+                type(object_id) is int
+                and layouts[0]
+                and type(result) is Tensor
+                and not result.is_meta
+                and matches(result, layouts[0])
+            ):
+                store.charge(0 if op.views else result.nbytes)
+                objects[object_id] = result
+                return None
+
+        results = op.flatten(result)
         for result in results:
             if type(result) is Tensor and (result.layout is not torch.strided or result.is_meta):
                 raise OperationError("only dense tensors with values can be held on a node")
@@ -169,21 +184,17 @@ class Executor:
                     else:
                         kwargs[place[1]] = alias
         written = op.written(args, kwargs)
-        read_only = self._store.read_only
-        if read_only and not op.relayouts and any(tensor.untyped_storage() in read_only for tensor in written):
-            raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+        if not op.relayouts:
+            self._store.before_write(written)
         return [(tensor, tensor.shape) for tensor in written]
 
     def _check_unspoiled(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
         if (op.views and not op.composite) or op.relayouts:
             return  # They read no value, and their results share the mark.
-        spoiled = self._store.spoiled
         renewed = op.packet in _OVERWRITES and bool(args) and _fills_storage(args[0])
-        for leaf in internals.tree_leaves((args[1:] if renewed else args, kwargs)):
-            if isinstance(leaf, Tensor) and (error := spoiled.get(leaf.untyped_storage())):
-                raise Inherited(spoiled_by(error))
+        self._store.check_readable((args[1:] if renewed else args, kwargs))
         if renewed:
-            spoiled.pop(args[0].untyped_storage(), None)
+            self._store.spoiled.pop(args[0].untyped_storage(), None)
 
     def _leave_undone(self, operation: Sequence[Tree], error: SyftError, called: bool) -> None:
         name, trees, ids, keywords = operation[:4]
@@ -193,9 +204,7 @@ class Executor:
             op, reader = allowlist.find(name), _Lenient(objects)
             with contextlib.suppress(SyftError, ValueError):
                 kwargs = dict(KEYWORDS.read(reader, keywords))
-                for tensor in () if op.relayouts else op.written(reader.values(trees or ()), kwargs):
-                    if tensor.untyped_storage() not in self._store.read_only:
-                        self._store.spoiled.setdefault(tensor.untyped_storage(), error)
+                self._store.spoil(() if op.relayouts else op.written(reader.values(trees or ()), kwargs), error)
         for object_id in ids if type(ids) in (tuple, list) else ():
             if type(object_id) in (int, str):
                 objects[object_id] = Failed(error)

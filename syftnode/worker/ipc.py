@@ -30,16 +30,16 @@ def receive(sock: socket.socket) -> tuple[Any, list[int]]:
     except ConnectionError:
         raise EOFError from None
     try:
-        (size,) = LENGTH.unpack(header + _exactly(sock, LENGTH.size - len(header)))
+        (size,) = LENGTH.unpack(header + exactly(sock, LENGTH.size - len(header)))
         if size > limits.FRAME_BYTES:
             raise EOFError
-        return msgpack.unpackb(_exactly(sock, size), use_list=False), descriptors
+        return msgpack.unpackb(exactly(sock, size), use_list=False), descriptors
     except BaseException:
         close_all(descriptors)
         raise
 
 
-def _exactly(sock: socket.socket, size: int) -> bytes:
+def exactly(sock: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         more = sock.recv(size - len(data), socket.MSG_WAITALL)

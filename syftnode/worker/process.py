@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import socket
 import threading
 import time
@@ -14,7 +15,7 @@ import torch
 
 from syftnode.protocol import limits
 from syftnode.serde.codecs import find_codec
-from syftnode.worker import ipc, quota
+from syftnode.worker import allocator, ipc, quota
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
@@ -22,6 +23,7 @@ from syftnode.worker.session import Session
 from syftnode.worker.store import RESERVE_BYTES, Store
 
 _POLL_SECONDS = 0.02
+_LINGER_SECONDS = 0.001
 _SPARE_THREADS = 8  # Stacks for more connections than this come out of the user's quota.
 
 
@@ -33,6 +35,9 @@ class _Connection:
         self.session: Session = make_session(self._emit)
         self.cancels = 0
         self.ended = False
+        poller = select.poll()
+        poller.register(sock, select.POLLIN)
+        self._poll = poller.poll
 
     def _emit(self, frame: bytes) -> None:
         header = ipc.LENGTH.pack(len(frame))
@@ -42,9 +47,11 @@ class _Connection:
 
     def serve(self) -> None:
         try:
-            with self._socket, self._socket.makefile("rb") as stream, contextlib.suppress(ConnectionError):
-                while len(header := stream.read(ipc.LENGTH.size)) == ipc.LENGTH.size:
-                    self.session.receive(stream.read(*ipc.LENGTH.unpack(header)))
+            with self._socket, contextlib.suppress(ConnectionError, EOFError):
+                while True:
+                    self._linger()
+                    (size,) = ipc.LENGTH.unpack(ipc.exactly(self._socket, ipc.LENGTH.size))
+                    self.session.receive(ipc.exactly(self._socket, size))
         except MemoryError:
             os._exit(ipc.EXIT_OUT_OF_MEMORY)
         except BaseException:
@@ -52,6 +59,13 @@ class _Connection:
             os._exit(1)
         self.session.close()
         self.ended = True
+
+    def _linger(self) -> None:
+        """Stay awake briefly for the next frame. A worker that sleeps between the frames of one training step is woken
+        on its client's core, or on a cold one, and the two no longer overlap."""
+        deadline = time.perf_counter() + _LINGER_SECONDS
+        while not self._poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
 
     def cancel(self, number: int) -> None:
         """Escalate until the session has reached its Cancel of this number, which is behind all the work to stop."""
@@ -73,7 +87,7 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
     control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
     warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
     torch.seed()
-    quota.tune_allocator()
+    allocator.keep_freed_memory()
     device = Device(settings["device"])
     device.prepare(settings["memory"])
     quota.limit_memory(settings["memory"] + RESERVE_BYTES, _SPARE_THREADS)

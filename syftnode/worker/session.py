@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from syftnode.ops import internals
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -15,9 +14,10 @@ from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Tree, Writer, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import labels, set_labels
+from syftnode.worker import programs
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE, Executor
-from syftnode.worker.failures import explain, spoiled_by
+from syftnode.worker.failures import explain
 from syftnode.worker.store import Failed, Inherited, Namespace, Store
 
 _OPERATION, _DELETE, _CALL, _BATCH = int(Code.OPERATION), int(Code.FORCE_DELETE), int(Code.CALL), int(Code.BATCH)
@@ -43,6 +43,7 @@ class Session:
         self._device = device
         self._namespace = Namespace(store, restarted)
         self._executor = Executor(self._namespace, device, self.running)
+        self._programs = programs.handlers(self._namespace, device, self.running)
         self._chunks = Assembler()
         self._processed = self._credited = 0
         self._commands: dict[int, Callable[[Any], Any]] = {
@@ -71,8 +72,7 @@ class Session:
                 self._chunks.add(body)
             else:
                 self._namespace.blobs = self._chunks.take()
-                for tree in _batched(body) if code == _BATCH else ((code, body),):
-                    self._route(tree)
+                self._route_all(_batched(body) if code == _BATCH else ((code, body),))
                 self._namespace.blobs = []
         except SyftError as error:
             self._fail(None, error)
@@ -80,6 +80,25 @@ class Session:
         if self._processed - self._credited >= _CREDIT_STEP:
             self._credited = self._processed
             self._emit(self._codec.encode(simplify(m.Credit(self._processed))))
+
+    def _route_all(self, trees: Sequence[Tree]) -> None:
+        """Nearly every message is an Operation or the deletion of one id, so those two take a short cut."""
+        objects, run = self._namespace.objects, self._executor.run
+        for tree in trees:
+            if type(tree) is tuple and len(tree) == 2 and type(body := tree[1]) is tuple:
+                if tree[0] == _OPERATION and self.skip_until <= self.cancels_seen:
+                    try:
+                        run(body, False, None)
+                    except Inherited:
+                        pass
+                    except SyftError as error:
+                        self._fail(None, error)
+                    continue
+                ids = body[0] if tree[0] == _DELETE and len(body) == 1 else None
+                if type(ids) is tuple and len(ids) == 1 and type(ids[0]) is int:
+                    objects.pop(ids[0], None)
+                    continue
+            self._route(tree)
 
     def _route(self, tree: Tree) -> None:
         request = None
@@ -105,13 +124,15 @@ class Session:
 
     def _perform(self, code: int, body: Sequence[Tree], called: bool) -> Any:
         if code == _OPERATION:
-            return self._executor.run(body, called, self._refusal() if self.skip_until else None)
+            return self._executor.run(body, called, self._refusal())
         if code == _DELETE and len(body) == 1:
             for object_id in array(body[0] or ()):
                 self._namespace.objects.pop(object_id if type(object_id) is int else fields.identifier(object_id), None)
             return None
         if code == Code.OBJECT_MESSAGE:
             return self._put(body)
+        if code in self._programs:
+            return self._programs[code](body, called, self._refusal)
         if code == _DELETE and not body:
             return None
         handler = self._commands.get(code) or (self._questions.get(code) if called else None)
@@ -170,10 +191,7 @@ class Session:
 
     def _fetch(self, message: m.ObjectRequest) -> Any:
         value = self._namespace.resolve(message.id)
-        if spoiled := self._store.spoiled:
-            for leaf in internals.tree_leaves(value):
-                if isinstance(leaf, torch.Tensor) and (error := spoiled.get(leaf.untyped_storage())):
-                    raise spoiled_by(error)
+        self._store.check_readable(value)
         return value
 
     def _shape(self, message: m.GetShape) -> torch.Size:

@@ -7,12 +7,14 @@ from typing import Any, Protocol
 
 import torch
 
+from syftnode.ops import internals
 from syftnode.ops.layout import READ_ONLY, Layout
-from syftnode.protocol.errors import ObjectNotFoundError, SyftError, WorkerLostError
+from syftnode.protocol.errors import ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import DatasetRecord, Held, Id
 from syftnode.serde.registry import SIMPLIFIERS, Reader
 from syftnode.serde.tensors import labels
+from syftnode.worker.failures import spoiled_by
 
 # What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
 RESERVE_BYTES = 48 * MIB
@@ -70,6 +72,24 @@ class Store:
         for namespace in list(self.namespaces):
             found.update((id(obj), obj) for obj in list(namespace.objects.values()) if type(obj) is not Failed)
         return list(found.values())
+
+    def check_readable(self, value: Any) -> None:
+        """Raise `Inherited` unless every tensor in the value holds what its program assumes."""
+        if self.spoiled:
+            for leaf in internals.tree_leaves(value):
+                if isinstance(leaf, torch.Tensor) and (error := self.spoiled.get(leaf.untyped_storage())):
+                    raise Inherited(spoiled_by(error))
+
+    def before_write(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Must be called before anything changes a stored tensor's values."""
+        if self.read_only and any(tensor.untyped_storage() in self.read_only for tensor in tensors):
+            raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+
+    def spoil(self, tensors: Iterable[torch.Tensor], error: SyftError) -> None:
+        """Note that these were to be updated in place, and were not, while the client went on as if they had been."""
+        for tensor in tensors:
+            if tensor.untyped_storage() not in self.read_only:
+                self.spoiled.setdefault(tensor.untyped_storage(), error)
 
     def charge(self, size: int) -> None:
         """Fail as an allocation does if something of this size, just made, has eaten into the reserve."""

@@ -1,4 +1,4 @@
-"""The audit log. Each entry's hash covers the one before, so no entry can be changed or dropped from the middle unseen."""
+"""The audit log. Each entry's hash covers the one before, so none can be changed or cut from the middle unseen."""
 
 import datetime
 import hashlib

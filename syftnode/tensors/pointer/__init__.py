@@ -3,7 +3,17 @@
 from syftnode.tensors.pointer import wire
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
-from syftnode.tensors.pointer.tensor import PointerTensor
+from syftnode.tensors.pointer.requests import Request
+from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor
 from syftnode.tensors.pointer.travel import auto_send
 
-__all__ = ["MultiPointerTensor", "ObjectPointer", "ObjectWrapper", "PointerTensor", "auto_send", "wire"]
+__all__ = [
+    "MultiPointerTensor",
+    "ObjectPointer",
+    "ObjectWrapper",
+    "PointerTensor",
+    "PrivateTensor",
+    "Request",
+    "auto_send",
+    "wire",
+]

@@ -5,14 +5,14 @@ both the key for the prediction and the tree for the wire. All that is unusual l
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 
 from syftnode.ops import allowlist, inference, internals, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.inference import Ask, Prediction
-from syftnode.ops.layout import Layout
+from syftnode.ops.layout import PRIVATE, Layout
 from syftnode.ops.randomness import as_state, state_of
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperatorNotAllowedError, PlacementError
@@ -33,6 +33,10 @@ _SMALL_CONSTANT = 1024  # elements; a larger constant travels as one element and
 # Drawing this many numbers here, to keep the generator in step, takes about as long as waiting for a distant node.
 _LARGEST_REPLAY = 2**22
 
+# The two classes that point straight to a tensor on a node: one for public values, and one for private.
+_CLASS_BY_FLAGS: dict[int, type] = {}
+_DIRECT: set[type] = set()
+
 _default_dtype = torch.get_default_dtype
 _describe = allowlist.describe
 
@@ -46,14 +50,20 @@ class RemoteTensor(Pointer, TensorLayer):
 
     contents = ("_handle",)
 
-    @classmethod
-    def from_handle(cls, handle: Handle) -> Self:
-        pointer = handle.layout.wrapper(cls)
+    def __init_subclass__(cls, flags: int | None = None) -> None:
+        if flags is not None:
+            _CLASS_BY_FLAGS[flags] = cls
+            _DIRECT.add(cls)
+
+    @staticmethod
+    def from_handle(handle: Handle) -> Any:
+        layout = handle.layout
+        pointer = layout.wrapper(_CLASS_BY_FLAGS[layout.flags & PRIVATE])
         pointer._handle = handle
         return pointer
 
     @classmethod
-    def put(cls, tensor: torch.Tensor, location: Location) -> Self:
+    def from_local(cls, tensor: torch.Tensor, location: Location) -> Any:
         """Send a plain tensor's values, tags and description."""
         values = compact(tensor.detach())
         set_labels(values, *labels(tensor))
@@ -67,31 +77,31 @@ class RemoteTensor(Pointer, TensorLayer):
             return _ANSWERED_HERE[op.name](*args)
         if op.composite:
             return internals.expand_composite(func, args, kwargs or {})
-        key: list[Hashable] = [op, _default_dtype()]
+        key: list[Any] = [op, _default_dtype()]
         locations: list[Location] = []
         try:
-            trees = _read(cls, op, args, key, locations)
+            trees = _read(op, args, key, locations)
             keywords = None
             if kwargs:
                 key += kwargs
-                keywords = tuple(zip(kwargs, _read(cls, op, kwargs.values(), key, locations), strict=True))
+                keywords = tuple(zip(kwargs, _read(op, kwargs.values(), key, locations), strict=True))
         except _Detour:
-            return _detour(cls, op, args, kwargs or {})
+            return _detour(op, args, kwargs or {})
         location = locations[0]
 
         signature = tuple(key)
         prediction = _PREDICTIONS.get(signature)
         if type(prediction) is not Prediction or op.random:
-            return _unhurried(cls, op, args, kwargs or {}, location, signature, trees, keywords)
-        return _post(cls, op, args, kwargs, location, prediction, trees, keywords, None)
+            return _unhurried(op, args, kwargs or {}, location, signature, trees, keywords)
+        return _post(op, args, kwargs, location, prediction, trees, keywords, None)
 
 
-def _read(kind: type, op: Operator, values: Any, key: list[Hashable], locations: list[Location]) -> list[Tree]:
+def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) -> list[Tree]:
     """The values' trees. Adds to `key` whatever about them can change a result's layout."""
     trees = []
     for value in values:
         cls = type(value)
-        if cls is kind:
+        if cls in _DIRECT:
             handle = value._handle
             if not locations:
                 locations.append(handle.location)
@@ -111,8 +121,8 @@ def _read(kind: type, op: Operator, values: Any, key: list[Hashable], locations:
         elif cls is list or cls is tuple or cls is torch.Size:
             if len(value) > _LONG_LIST:
                 raise _Detour
-            items: list[Hashable] = []
-            trees.append((_LIST, _read(kind, op, value, items, locations)))
+            items: list[Any] = []
+            trees.append((_LIST, _read(op, value, items, locations)))
             key.append(tuple(items))
         elif isinstance(value, torch.Tensor) or (cls is torch.device and value.type != "cpu"):
             raise _Detour
@@ -126,7 +136,6 @@ def _read(kind: type, op: Operator, values: Any, key: list[Hashable], locations:
 
 
 def _post(
-    kind: Any,
     op: Operator,
     args: Sequence[Any],
     kwargs: Any,
@@ -140,16 +149,14 @@ def _post(
     if op.single and not op.writes and prediction.wire:
         handle = Handle(location, next(channel.ids), prediction.layouts[0])
         channel.post((_OPERATION, (op.name, trees, (handle.id,), keywords, prediction.wire, rng)), prediction.work)
-        pointer = handle.layout.wrapper(kind)
-        pointer._handle = handle
-        return pointer
+        return RemoteTensor.from_handle(handle)
     handles = [layout and Handle(location, next(channel.ids), layout) for layout in prediction.layouts]
     ids = prediction.wire and [handle and handle.id for handle in handles]
     channel.post((_OPERATION, (op.name, trees, ids, keywords, prediction.wire, rng)), prediction.work)
-    return _results(kind, op, args, kwargs or {}, handles)
+    return _results(op, args, kwargs or {}, handles)
 
 
-def _results(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any], answers: Sequence[Any]) -> Any:
+def _results(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], answers: Sequence[Any]) -> Any:
     """The operator's return value, from a handle, a plain value or None for each flat result."""
     results = []
     for position, answer in enumerate(answers):
@@ -157,19 +164,18 @@ def _results(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any
             target = allowlist.at(place, args, kwargs)
             if answer and inference.changed(op, target._handle.layout, answer.layout):
                 answer.tags, answer.description = target.tags, target.description
-                target.adopt(kind.from_handle(answer))
+                target.adopt(RemoteTensor.from_handle(answer))
             results.append(target)
         elif type(answer) is not Handle:
             results.append(answer)
         elif traits.FETCHED_RESULTS.get(op.packet) == position:
             results.append(answer.location.channel.ask(ObjectRequest(answer.id)))
         else:
-            results.append(kind.from_handle(answer))
+            results.append(RemoteTensor.from_handle(answer))
     return op.unflatten(results)
 
 
 def _unhurried(
-    kind: Any,
     op: Operator,
     args: Sequence[Any],
     kwargs: dict[str, Any],
@@ -191,14 +197,14 @@ def _unhurried(
     if isinstance(prediction, Prediction):
         rng = state_of(_generator(op, args, kwargs)) if op.random else None
         if not op.random or _replay_draws(op, args, kwargs):
-            return _post(kind, op, args, kwargs, location, prediction, trees, keywords, rng)
+            return _post(op, args, kwargs, location, prediction, trees, keywords, rng)
 
     answers = _ask(op, args, kwargs, location)
     if prediction is Ask.ONCE and not op.writes:
-        inputs = [_layout_of(pointer) for pointer in kind.among(args, kwargs)]
+        inputs = [_layout_of(pointer) for pointer in RemoteTensor.among(args, kwargs)]
         learned = Prediction([answer and answer.layout for answer in answers], inputs, op.views)
         location.learned.remember(signature, learned)
-    return _results(kind, op, args, kwargs, answers)
+    return _results(op, args, kwargs, answers)
 
 
 def _layout_of(pointer: Any) -> Layout:
@@ -233,20 +239,20 @@ def _ask(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], location: Lo
     generator = _generator(op, args, kwargs) if op.random else None
     keywords = tuple((name, refer(value)) for name, value in kwargs.items())
     outcome = location.channel.ask(
-        Operation(op.name, tuple(refer(args)), kwargs=keywords, rng=generator and state_of(generator))
+        Operation(op.name, tuple(refer(args)), kwargs=keywords, rng=state_of(generator) if generator else None)
     )
     if generator:
         generator.set_state(as_state(outcome.rng))
     return outcome.results
 
 
-def _detour(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Bring every tensor to one node, or say why not, and dispatch again."""
     leaves = internals.tree_leaves((args, kwargs))
-    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    if any(isinstance(tensor, TensorLayer) and type(tensor) is not kind for tensor in tensors):
+    tensors: list[Any] = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if any(isinstance(tensor, TensorLayer) and type(tensor) not in _DIRECT for tensor in tensors):
         return NotImplemented  # The other kind decides.
-    first, *others = (tensor.location for tensor in tensors if type(tensor) is kind)
+    first, *others = (tensor.location for tensor in tensors if type(tensor) in _DIRECT)
     for other in others:
         if other is not first:
             where = f"{first.id!r} and {other.id!r}" if first.id != other.id else f"two connections to {first.id!r}"
@@ -257,10 +263,10 @@ def _detour(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]
                 f"a pointer cannot be put on the device {str(leaf)!r}: node {first.id!r} computes on the device that "
                 "its owner chose; leave the device out"
             )
-    if all(type(tensor) is kind for tensor in tensors):
+    if all(type(tensor) in _DIRECT for tensor in tensors):
         allowlist.find(op.name)
-        return _results(kind, op, args, kwargs, _ask(op, args, kwargs, first))
-    if any(type(tensor) is not kind for tensor in op.written(args, kwargs)):
+        return _results(op, args, kwargs, _ask(op, args, kwargs, first))
+    if any(type(tensor) not in _DIRECT for tensor in op.written(args, kwargs)):
         raise PlacementError(
             f"{op} would write values from node {first.id!r} into a local tensor; "
             "send the tensor (or its module) there with .send(node), or get() the pointer"
@@ -269,7 +275,7 @@ def _detour(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]
     def bring(argument: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [bring(argument, item) for item in value]
-        if not isinstance(value, torch.Tensor) or type(value) is kind:
+        if not isinstance(value, torch.Tensor) or type(value) in _DIRECT:
             return value
         with internals.pristine():
             values = compact(value.detach())
@@ -280,11 +286,13 @@ def _detour(kind: Any, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]
                     "travel inside `with sy.auto_send():`"
                 )
             if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and travel.is_constant(values):
-                return kind.put(values.view(-1)[0], first).expand(values.shape).contiguous()
-            return kind.put(values, first)
+                return RemoteTensor.from_local(values.view(-1)[0], first).expand(values.shape).contiguous()
+            return RemoteTensor.from_local(values, first)
 
     brought = [bring(name, value) for name, value in zip(op.places, args, strict=False)]
-    return kind.__torch_dispatch__(op.overload, (), brought, {name: bring(name, v) for name, v in kwargs.items()})
+    return RemoteTensor.__torch_dispatch__(
+        op.overload, (), brought, {name: bring(name, v) for name, v in kwargs.items()}
+    )
 
 
 def _same_object(pointer: RemoteTensor) -> RemoteTensor:

@@ -32,6 +32,7 @@ class Channel(Protocol):
 
 class Location(Protocol):
     id: str
+    identity: str | None  # the same for every connection to one node; None if it cannot have peers
     session: str  # tells one connection from another with the same node
     learned: Cache  # the predictions that this node had to be asked for
 

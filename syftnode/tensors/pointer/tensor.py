@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 
+from syftnode.ops.layout import PRIVATE
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationIndexError, PlacementError, ProtocolError
 from syftnode.protocol.messages import ObjectRequest
@@ -12,10 +13,12 @@ from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.dispatch import RemoteTensor
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
+from syftnode.tensors.pointer.peers import copy_directly
+from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.transfer import keeps_grad, transfer
 
 
-class PointerTensor(RemoteTensor):
+class PointerTensor(RemoteTensor, flags=0):
     """Ordinary torch code runs on it. The object on the node goes when its last pointer does."""
 
     def get(self) -> Any:
@@ -28,11 +31,15 @@ class PointerTensor(RemoteTensor):
         return self._arrive(wanted, await self.location.channel.ask_all_async(_requests(wanted)))
 
     def move(self, location: Location) -> "PointerTensor":
-        """A pointer to a copy on another node. The values pass through this client."""
+        """A pointer to a copy on another node. Unless the two are peers, the values pass through this client."""
         origin = self.location
         if check_location(location) is origin:
             return self
-        return transfer(self, lambda p: send_tensor(fetch([p])[0], location), lambda grad: bring_to(grad, origin))
+        return transfer(self, lambda pointer: copy_to(pointer, location), lambda grad: bring_to(grad, origin))
+
+    def request(self, reason: str) -> Request:
+        """Ask the node's owner for this tensor's values."""
+        return file_request(self, reason)
 
     def _with_grad(self) -> list["PointerTensor"]:
         grad = self.grad if self.requires_grad and keeps_grad(self) else None
@@ -67,6 +74,8 @@ class PointerTensor(RemoteTensor):
         super().backward(gradient if gradient is None else self.of_my_kind(gradient), *args, **kwargs)
 
     def of_my_kind(self, other: torch.Tensor) -> Self:
+        if type(other) in (PointerTensor, PrivateTensor):
+            return other  # type: ignore[return-value]
         return super().of_my_kind(other if isinstance(other, TensorLayer) else send_tensor(other, self.location))
 
     # torch checks integer indices itself, before any operator is dispatched.
@@ -89,7 +98,12 @@ class PointerTensor(RemoteTensor):
 
     def describe_layer(self) -> str:
         grad = ", requires_grad=True" if self.requires_grad else ""
-        return f"PointerTensor(shape={tuple(self.shape)}, dtype={DTYPE_NAMES[self.dtype]}{grad}, {self._whereabouts()})"
+        name = "PrivateTensor" if isinstance(self, PrivateTensor) else "PointerTensor"
+        return f"{name}(shape={tuple(self.shape)}, dtype={DTYPE_NAMES[self.dtype]}{grad}, {self._whereabouts()})"
+
+
+class PrivateTensor(PointerTensor, flags=PRIVATE):
+    """A pointer to values that nobody has computed: the node records what is done to it, for `request` to file."""
 
 
 class ChainedPointer(PointerTensor):
@@ -117,7 +131,7 @@ class ChainedPointer(PointerTensor):
         return self.around(child, self.location)
 
     def of_my_kind(self, other: torch.Tensor) -> Self:
-        return other if type(other) is type(self) else self.with_child(self.child.of_my_kind(other))  # type: ignore[return-value]
+        return other if type(other) is type(self) else self.with_child(self.child.of_my_kind(other))
 
 
 def _requests(pointers: Sequence[PointerTensor]) -> list[ObjectRequest]:
@@ -143,9 +157,15 @@ def fetch(pointers: Sequence[PointerTensor]) -> list[torch.Tensor]:
 def send_tensor(tensor: torch.Tensor, location: Location) -> PointerTensor:
     """A pointer to a copy of the tensor on the node. Sending a pointer gives a pointer to that pointer."""
     check_location(location)
-    put = ChainedPointer.around if isinstance(tensor, PointerTensor) else PointerTensor.put
+    put = ChainedPointer.around if isinstance(tensor, PointerTensor) else PointerTensor.from_local
     kind = ChainedPointer if isinstance(tensor, PointerTensor) else PointerTensor
-    return transfer(tensor, lambda sent: put(sent, location), lambda g: g.get() if isinstance(g, kind) else g)  # type: ignore[arg-type]
+    return transfer(tensor, lambda sent: put(sent, location), lambda g: g.get() if isinstance(g, kind) else g)
+
+
+def copy_to(pointer: PointerTensor, location: Location) -> PointerTensor:
+    """A copy on another node, outside autograd."""
+    handle = None if isinstance(pointer, ChainedPointer) else copy_directly(pointer._handle, location)
+    return PointerTensor.from_handle(handle) if handle else send_tensor(fetch([pointer])[0], location)
 
 
 def bring_to(tensor: torch.Tensor, location: Location) -> PointerTensor:

@@ -15,7 +15,7 @@ from syftnode.serde.tensors import labels
 from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
-from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor
+from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor
 
 _EXPORTED: weakref.WeakValueDictionary[tuple[str, Id], Handle] = weakref.WeakValueDictionary()
 _MAYBE_LAYOUT, _MAYBE_TEXT, _TEXTS = optional(LAYOUT), optional(TEXT), many(TEXT)
@@ -87,7 +87,10 @@ def _detail_wrapper(reader: Reader, obj: Tree = None, tags: Tree = None, descrip
 
 
 register(
-    Code.POINTER, (PointerTensor, ChainedPointer, ObjectPointer, PointerRecord), _simplify_pointer, _detail_pointer
+    Code.POINTER,
+    (PointerTensor, PrivateTensor, ChainedPointer, ObjectPointer, PointerRecord),
+    _simplify_pointer,
+    _detail_pointer,
 )
 register(Code.MULTI_POINTER, (MultiPointerTensor, MultiPointerRecord), _simplify_multi, _detail_multi)
 register(Code.OBJECT_WRAPPER, ObjectWrapper, _simplify_wrapper, _detail_wrapper)

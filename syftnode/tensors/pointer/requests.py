@@ -1,0 +1,89 @@
+"""Requests for private values, as their requester sees them."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from syftnode.ops import internals
+from syftnode.protocol.errors import PlacementError, RequestTimeoutError
+from syftnode.protocol.messages import FileRequest, GetResult, ListRequests, Ref, RequestState, Withdraw
+from syftnode.tensors.pointer.handle import Location, Pointer
+
+_WAITING = {
+    "pending": "waiting for the owner's approval",
+    "approved": "approved, and waiting its turn",
+    "running": "running",
+}
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 1.0
+
+
+class Request:
+    """It stays on the node: find it again from any later connection as `node.requests[id]`."""
+
+    def __init__(self, location: Location, state: RequestState) -> None:
+        self.location = location
+        self.id = state.id
+        self.reason = state.reason
+        self.filed = state.filed
+        self._state = state
+
+    @property
+    def status(self) -> str:
+        """Asks the node: pending, approved, running, done, denied, withdrawn or failed."""
+        (self._state,) = self.location.channel.ask(ListRequests(self.id))
+        return self._state.status
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the values. Raises if the request is denied or fails, or after `timeout` seconds."""
+        start, pause = time.monotonic(), _FIRST_POLL_SECONDS
+        with _status_line() as show:
+            while (status := self.status) in _WAITING:
+                waited = time.monotonic() - start
+                if timeout is not None and waited >= timeout:
+                    raise RequestTimeoutError(
+                        f"request {self.id} is still {_WAITING[status]}; call result() again later"
+                    )
+                show(f"Request {self.id} on {self.location.id!r} is {_WAITING[status]} ({waited:.0f} s)")
+                time.sleep(pause if timeout is None else min(pause, timeout - waited))
+                pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+        return self.location.channel.ask(GetResult(self.id))
+
+    def withdraw(self) -> None:
+        """Take back a pending request, or have the node delete a result that you have fetched."""
+        self.location.channel.ask(Withdraw(self.id))
+
+    def __repr__(self) -> str:
+        return f"Request({self.id!r}, on {self.location.id!r}, last seen {self._state.status}, reason={self.reason!r})"
+
+
+@contextlib.contextmanager
+def _status_line() -> Iterator[Any]:
+    """One line that is rewritten in a terminal or a notebook. A log gets a line for each change of status."""
+    rewrites = sys.stderr.isatty() or "ipykernel" in sys.modules
+    shown = ""
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if rewrites:
+            print(f"\r{text:{len(shown)}}", end="", file=sys.stderr, flush=True)
+        elif text.rpartition("(")[0] != shown.rpartition("(")[0]:
+            print(text, file=sys.stderr, flush=True)
+        shown = text
+
+    try:
+        yield show
+    finally:
+        if rewrites and shown:
+            print(file=sys.stderr)
+
+
+def file_request(value: Any, reason: str) -> Request:
+    """Ask for a pointer's values, or for those of a list, tuple or dict of pointers on one node."""
+    locations = {leaf.location for leaf in internals.tree_leaves(value) if isinstance(leaf, Pointer)}
+    if len(locations) != 1:
+        raise PlacementError("a request is for pointers on one node; file one for each node")
+    (location,) = locations
+    wanted = internals.tree_map(lambda leaf: Ref(leaf.id_at_location) if isinstance(leaf, Pointer) else leaf, value)
+    return Request(location, location.channel.ask(FileRequest(reason, wanted)))

@@ -1,0 +1,17 @@
+"""The C allocator's habits, for a node's own processes. It does not import torch."""
+
+import ctypes
+
+from syftnode.protocol.limits import MIB
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large blocks back at once, so each frame and activation faults its pages in anew."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
+        mallopt(_M_TOP_PAD, 4 * MIB)
