@@ -46,7 +46,7 @@ def _padded(number: int, cells: list[str], width: int) -> list[str]:
     # Even an empty surplus cell is refused: a stray separator may have pushed the row's values into other columns.
     if len(cells) > width:
         raise DatasetError(
-            f"row {number} has {len(cells)} cells, but the table has {width} columns; remove the extra separator, "
-            "or put quotes around the value that holds it"
+            f"row {number} has {len(cells)} cells, but the table has {width} columns; remove the extra cell or "
+            "separator, or put quotes around the value that holds it"
         )
     return cells + [""] * (width - len(cells))

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from syftnode.node.readers.blocks import read_blocks
-from syftnode.node.readers.header import Header, find_header
+from syftnode.node.readers.header import Header, find_header, header_of
 from syftnode.node.readers.kinds import NUMBERS, Kind
 from syftnode.node.readers.labels import Classes
 from syftnode.node.readers.numeric import NumericColumn
@@ -17,7 +17,7 @@ from syftnode.protocol.errors import DatasetError
 
 
 def table_from_sheet(sheet: Sheet, target: str | None) -> Table:
-    header = find_header(islice(sheet.rows(), SAMPLE_ROWS))
+    header = find_header(islice(sheet.rows(), SAMPLE_ROWS)) if sheet.names is None else header_of(0, sheet.names)
     target_at = None if target is None else header.position(target)
     rows, surveys = _survey(sheet, header)
     numeric = _numeric_columns(sheet, surveys, rows, target_at)
@@ -76,7 +76,7 @@ def _check_unnamed(header: Header, surveys: list[Survey]) -> None:
         allowed = set(Kind) - (NUMBERS - {Kind.INTEGER}) if leading else {Kind.MISSING}
         if not survey.name and (unexpected := [row for kind, row in survey.first_row.items() if kind not in allowed]):
             raise DatasetError(
-                f"column {position + 1} has a value in row {min(unexpected)} but no name in row {header.row}; "
+                f"column {position + 1} has a value in row {min(unexpected)} but no name in {header.place}; "
                 "name it or remove it, and keep the header to one row"
             )
 

@@ -8,14 +8,21 @@ from pathlib import Path
 
 from syftnode.node.readers.cells import table_from_sheet
 from syftnode.node.readers.delimited import open_delimited
-from syftnode.node.readers.limits import GIB, MAX_BYTES
+from syftnode.node.readers.limits import MAX_BYTES
 from syftnode.node.readers.npz import read_npz
+from syftnode.node.readers.parquet import open_parquet
 from syftnode.node.readers.table import Table
+from syftnode.node.readers.tensor_file import read_safetensors
+from syftnode.node.readers.workbook import open_workbook
 from syftnode.protocol.errors import DatasetError, LimitError
+from syftnode.protocol.limits import GIB
 
 READERS: dict[str, Callable[[Path, str | None], Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), lambda path, target: table_from_sheet(open_delimited(path), target)),
+    ".xlsx": lambda path, target: table_from_sheet(open_workbook(path), target),
+    ".parquet": lambda path, target: table_from_sheet(open_parquet(path), target),
     ".npz": lambda path, _: read_npz(path),
+    ".safetensors": lambda path, _: read_safetensors(path),
 }
 
 
@@ -42,6 +49,7 @@ def _read(file: Path, target: str | None) -> Table:
         raise DatasetError(f"this kind of file is not supported; save it as one of {', '.join(READERS)}")
     if status.st_size > MAX_BYTES:
         raise LimitError(f"the file has {status.st_size:,} bytes, and the limit is {MAX_BYTES // GIB} GiB; split it")
+    file.open("rb").close()  # Some libraries report a file that may not be read as a damaged one.
     with _unchanged(file, status):
         return reader(file, target)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import multimode
 
@@ -22,6 +22,10 @@ class Header:
     row: int
     names: tuple[str, ...]
     """One for each cell of a row; empty for a column without a name."""
+
+    @property
+    def place(self) -> str:
+        return f"row {self.row}" if self.row else "the schema"
 
     def position(self, name: str) -> int:
         named = {fold(column): position for position, column in enumerate(self.names) if column}
@@ -51,10 +55,15 @@ def find_header(sample: Iterable[Row]) -> Header:
             f"there is no header: row {number} holds values, and no row above it names all {width} columns; "
             "add a header in which no name is a number, and put quotes around any value that holds the separator"
         )
-    names = ["" if PANDAS_UNNAMED.fullmatch(fold(cell)) else tidy(cell) for cell in cells]
-    _check_distinct(number, names)
-    trailing_separators = min(multimode(map(len, records))) - len(names)
-    return Header(number, (*names, *[""] * trailing_separators))
+    trailing_separators = min(multimode(map(len, records))) - len(cells)
+    return header_of(number, [*cells, *[""] * trailing_separators])
+
+
+def header_of(row: int, cells: Sequence[str]) -> Header:
+    """Row 0 stands for a schema."""
+    header = Header(row, tuple("" if PANDAS_UNNAMED.fullmatch(fold(cell)) else tidy(cell) for cell in cells))
+    _check_distinct(header)
+    return header
 
 
 def _within_limit(row: Row) -> Row:
@@ -69,12 +78,12 @@ def _extent(cells: list[str]) -> int:
     return next(width for width in range(len(cells), 0, -1) if cells[width - 1].strip())
 
 
-def _check_distinct(row: int, names: list[str]) -> None:
-    keys = list(map(fold, names))
+def _check_distinct(header: Header) -> None:
+    keys = list(map(fold, header.names))
     for key, count in Counter(filter(None, keys)).items():
         if count > 1:
             first = keys.index(key)
             raise DatasetError(
-                f"row {row} gives columns {first + 1} and {keys.index(key, first + 1) + 1} the same name, apart from "
-                "case and spaces; rename one, and keep the header to one row"
+                f"{header.place} gives columns {first + 1} and {keys.index(key, first + 1) + 1} the same name, "
+                "apart from case and spaces; rename one, and keep the header to one row"
             )

@@ -16,3 +16,10 @@ class Sheet:
     """Starts again from the top at each call, and skips blank rows."""
     decimal_mark: str | None
     """The mark that the format implies, if any. It settles 1.234 when no other number in the sheet does."""
+    names: tuple[str, ...] | None = None
+    """The columns' names, in a format that keeps them apart from its rows. Then the first row is a record."""
+
+
+def spell(number: str) -> str:
+    """A number that a file stores as such, written so that its decimal point cannot be taken to group thousands."""
+    return number + "0" if number[-4:-3] == "." and number[-3:].isdigit() else number

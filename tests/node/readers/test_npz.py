@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from syftnode.node.readers import npz, read_table
+from syftnode.node.readers import limits, read_table
 from syftnode.protocol.errors import DatasetError, LimitError
 
 
@@ -81,6 +81,6 @@ def test_a_header_cannot_claim_more_than_the_archive_holds(path):
 
 def test_the_limit_applies_to_the_unpacked_size(path, monkeypatch):
     np.savez_compressed(path, data=np.zeros(100_000))
-    monkeypatch.setattr(npz, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
     with pytest.raises(LimitError, match="unpack to 800,128 bytes"):
         read_table(path)
