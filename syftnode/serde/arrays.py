@@ -1,6 +1,7 @@
 """numpy arrays and scalars, as a dtype string, a shape and raw bytes."""
 
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from syftnode.serde import fields
 from syftnode.serde.registry import Reader, Tree, Writer, register
 
 # Numbers, fixed-width text and times. Object arrays hold addresses, and long doubles differ between machines.
-_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SU][1-9]\d{0,8}|[mM]8(\[\w{1,12}\])?)")
-_SCALARS = {kind for kind in np.sctypeDict.values() if kind not in (np.object_, np.void)}
+_DTYPE = re.compile(
+    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SU][1-9]\d{0,8}|[mM]8(\[([1-9]\d{0,8})?[a-zA-Z]{1,2}\])?)", re.ASCII
+)
+_SCALARS = set(np.sctypeDict.values()) - {np.object_, np.void, np.longdouble, np.clongdouble}
 
 
 def _simplify_array(writer: Writer, array: Any) -> tuple[Tree, ...]:
@@ -26,6 +29,9 @@ def _detail_array(reader: Reader, dtype: Tree, shape: Tree, data: Tree) -> Any:
     if not _DTYPE.fullmatch(dtype):
         raise ProtocolError("this numpy dtype is not supported; see docs/protocol.md")
     array = np.frombuffer(reader.data(data), dtype).reshape(fields.shape(shape))
+    # numpy does not check text, and fails internally on whatever then reads it.
+    if array.dtype.kind == "U" and array.reshape(-1).view(dtype[0] + "u4").max(initial=0) > sys.maxunicode:
+        raise ProtocolError("a numpy array of text holds something that is not a character")
     return array if array.flags.writeable else array.copy()
 
 

@@ -1,11 +1,13 @@
 """Codecs by name and by WebSocket subprotocol: a format, with or without compression."""
 
+import contextlib
+import logging
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Protocol
 
 from syftnode.protocol import limits
-from syftnode.protocol.errors import LimitError, ProtocolError, SyftError, VersionError
+from syftnode.protocol.errors import LimitError, ProtocolError, SerializationError, SyftError, VersionError
 from syftnode.serde.compression import COMPRESSIONS, Compression
 from syftnode.serde.formats import Json, Msgpack
 from syftnode.serde.registry import Tree
@@ -38,7 +40,13 @@ class Codec:
         self._limit = limit
 
     def encode(self, tree: Tree) -> bytes:
-        frame = self._checked(self._format.encode(tree))
+        try:
+            frame = self._checked(self._format.encode(tree))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise SerializationError(
+                f"the {self.name} codec cannot write this message ({type(error).__name__}); check that its ids and "
+                "sizes are valid text or 64-bit integers"
+            ) from error
         return self._checked(self._compression.compress(frame)) if self._compression else frame
 
     def decode(self, frame: bytes) -> Tree:
@@ -62,8 +70,22 @@ class Codec:
 
 @cache
 def _formats() -> dict[str, Format]:
-    installed = {point.name: point.load()() for point in entry_points(group="syftnode.codecs")}
-    return {**installed, "msgpack": Msgpack(), "json": Json()}
+    formats: dict[str, Format] = {"msgpack": Msgpack(), "json": Json()}
+    for point in entry_points(group="syftnode.codecs"):
+        try:
+            if point.name not in formats:
+                formats[point.name] = point.load()()
+        except Exception as error:  # One broken package must not take the other codecs with it.
+            logging.getLogger("syftnode").warning("The codec %r cannot be loaded: %r", point.name, error)
+    return formats
+
+
+def load_codecs() -> None:
+    """Import every installed codec and compression now, for a process that will not be able to open files later."""
+    _formats()
+    for compression in COMPRESSIONS.values():
+        with contextlib.suppress(ImportError):
+            compression()
 
 
 def find_codec(name: str, limit: int | None = limits.FRAME_BYTES) -> Codec:

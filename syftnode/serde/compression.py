@@ -44,10 +44,18 @@ class Zstd:
         return self._zstd.ZstdCompressor(level=1).compress(data)
 
     def decompress(self, data: bytes, limit: int | None) -> bytes:
-        # The library trusts a stated size over its own bound, and applies the bound to frames that state none.
-        if limit is not None and self._zstd.frame_content_size(data) > limit:
-            raise _too_large(limit)
-        return self._zstd.ZstdDecompressor().decompress(data, max_output_size=limit or 0, allow_extra_data=False)
+        decompressor, stated = self._zstd.ZstdDecompressor(), self._zstd.frame_content_size(data)
+        if limit is not None:
+            # A streaming compressor states no size, so its frame is measured first.
+            if stated > limit or (stated < 0 and len(decompressor.stream_reader(data).read(limit + 1)) > limit):
+                raise _too_large(limit)
+            if stated > 0:
+                return decompressor.decompress(data, allow_extra_data=False)
+        stream = decompressor.decompressobj()  # Unlike the call above, it does not allocate what the frame claims.
+        result = stream.decompress(data)
+        if not stream.eof or stream.unused_data:
+            raise ValueError("not exactly one zstd frame")
+        return result
 
 
 COMPRESSIONS: dict[str, type[Compression]] = {"lz4": Lz4, "zstd": Zstd}

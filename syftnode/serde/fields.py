@@ -90,7 +90,7 @@ COUNT = bare(count)
 BYTES = bare(lambda field: exactly(bytes, field))
 LAYOUT = bare(layout)
 TEXT = Field(Writer.text, lambda _, field: exactly(str, field))
-VALUE = Field(Writer.value, lambda reader, field: reader.value(field))
+VALUE = Field(lambda writer, value: writer.value(value), lambda reader, field: reader.value(field))
 
 
 def register_record(code: int, kind: Any, *fields: Field, finish: Callable[[Reader, Any], Any] | None = None) -> None:

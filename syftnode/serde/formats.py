@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 from typing import Any, NoReturn
 
 import msgpack
@@ -10,6 +11,8 @@ import msgpack
 from syftnode.serde.registry import LARGEST_INT, SMALLEST_INT, Tree
 
 _SAFE_INTEGER = 2**53 - 1  # past this, JavaScript rounds
+_INTEGER = re.compile(r"-?[0-9]+")
+_FLOAT = re.compile(r"NaN|-?(Infinity|[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
 
 
 def _refuse(*_: object) -> NoReturn:
@@ -33,10 +36,15 @@ class Json:
     text = True
 
     def encode(self, tree: Tree) -> bytes:
-        return json.dumps(self._escape(tree), separators=(",", ":")).encode()
+        return json.dumps(self._escape(tree), separators=(",", ":"), ensure_ascii=False).encode()
 
     def decode(self, frame: bytes) -> Tree:
-        return json.loads(str(frame, "utf-8"), object_hook=self._unescape, parse_constant=_refuse, parse_int=_integer)
+        text = str(frame, "utf-8")
+        tree = json.loads(text, object_hook=self._unescape, parse_constant=_refuse, parse_int=_integer)
+        if "\\ud" in text or "\\uD" in text:
+            # JSON can spell half of a surrogate pair, which is not text and fails wherever it is stored or sent on.
+            json.dumps(tree, ensure_ascii=False, default=len).encode()
+        return tree
 
     def _escape(self, tree: Tree) -> Any:
         if isinstance(tree, tuple | list):
@@ -56,7 +64,9 @@ class Json:
             _refuse()
         if kind == "b":
             return base64.b64decode(text, validate=True)
-        return float(text) if kind == "f" else _integer(text) if kind == "i" else _refuse()
+        if kind == "f" and _FLOAT.fullmatch(text):
+            return float(text)
+        return _integer(text) if kind == "i" and _INTEGER.fullmatch(text) else _refuse()
 
 
 def _integer(text: str) -> int:

@@ -81,9 +81,10 @@ class Writer:
         if self._depth >= limits.NESTING:
             raise _too_deep()
         self._depth += 1
-        fields = tuple(simplify(self, obj))
-        self._depth -= 1
-        return (code, fields)
+        try:
+            return (code, tuple(simplify(self, obj)))
+        finally:
+            self._depth -= 1
 
     def values(self, objects: Iterable[Any]) -> tuple[Tree, ...]:
         return tuple([self.value(obj) for obj in objects])

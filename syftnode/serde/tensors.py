@@ -49,6 +49,8 @@ def compact(tensor: torch.Tensor) -> torch.Tensor:
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_contiguous() or is_dense(tensor.shape, tensor.stride()):
         return tensor
+    if tensor.itemsize == 1:  # torch cannot copy some of these types, such as uint4, but as bytes
+        return tensor.detach().view(torch.uint8).clone().view(tensor.dtype)
     return tensor.detach().clone()
 
 
