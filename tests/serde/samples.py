@@ -1,0 +1,127 @@
+"""Samples of every registered type, and a strict comparison. To cover a new type, add a line to `samples`."""
+
+import struct
+import warnings
+from collections import OrderedDict
+
+import numpy as np
+import torch
+
+import syftnode as sy
+from syftnode.ops.layout import PRIVATE
+from syftnode.protocol import messages as m
+from syftnode.serde import registry
+from syftnode.serde.stream import Assembler, chunk_frames
+from syftnode.tensors.pointer.handle import Handle, Pointer
+from syftnode.tensors.pointer.wire import MultiPointerRecord, PointerRecord
+
+LAYOUT = ("float32", (2, 3), (3, 1), 0, 0)
+DTYPES = sorted({each for each in vars(torch).values() if isinstance(each, torch.dtype)}, key=str)
+RETURN_TYPES = [kind for kind in vars(torch.return_types).values() if hasattr(kind, "n_fields")]
+NUMPY_SCALARS = [*(np.dtype(char).type(1) for char in "?bBhHiIlLqQefdFD"), np.str_("é"), np.bytes_(b"a")]
+
+
+def samples(alice, bob):
+    return [
+        *(None, True, False, 0, -1, 2**53 + 1, -(2**63), 2**64 - 1, "", "größe 😀\0", b"", b"\xff"),
+        *(1.0, 0.1, -0.0, 5e-324, 1e300, float("nan"), float("-inf"), complex(-0.0, float("inf"))),
+        *(2**64, -(2**63) - 1, 7**2000, bytes(range(256)) * 4),
+        *([], [1, [2.0, (3,)]], (), (1, (2, 3)), {1, "1", (2,)}, frozenset({frozenset()}), ...),
+        *({}, {1: "a", "1": None, (1, 2): {}}, OrderedDict(b=1, a=2), range(1, 2**70, 3), slice(None, 2, -1)),
+        np.arange(300, dtype=">i4").reshape(3, 100).T[::2],
+        *(np.array(1.5), np.zeros((0, 2)), np.array(["a", "größe"]), np.array(["2024-01-05", "NaT"], "M8[D]")),
+        *(*NUMPY_SCALARS, np.datetime64("2024-01-05T10:00"), np.timedelta64(3, "25ms")),
+        *(*DTYPES, torch.device("cpu"), torch.device("cuda", 1), torch.Size(()), torch.Size((2, 0))),
+        *(torch.strided, torch.sparse_coo, torch.contiguous_format, torch.channels_last, torch.preserve_format),
+        *tensors_of_every_dtype(),
+        torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+        *(
+            torch.randn(1, 3).expand(40, 3),
+            torch.randn(3, dtype=torch.cfloat).conj(),
+            torch.randn(3).cfloat().conj().imag,
+        ),
+        with_grad(torch.randn(30, 2, requires_grad=True)).tag("#b", "#a").describe("größe"),
+        *(with_grad(torch.nn.Parameter(torch.randn(2))), torch.nn.Parameter(torch.arange(2), requires_grad=False)),
+        *(kind([torch.tensor(n) for n in range(kind.n_fields)]) for kind in RETURN_TYPES),
+        *(torch.ones(2).send(alice), torch.ones(2).send(alice).send(bob), torch.ones(2).send(alice, bob)),
+        *(alice.send({"a": 1}), sy.ObjectWrapper([1], ["#a"], "one"), sy.ObjectWrapper(None)),
+        *(PointerRecord("far", "s", 1, LAYOUT, PointerRecord("near", "t", "x")), private_pointer(alice)),
+        MultiPointerRecord([PointerRecord("far", "s", 1, LAYOUT)]),
+        *(message for object_id in (0, 2**64 - 1, "", "größe") for message in messages_about(object_id)),
+        *(m.Operation("abs"), m.Recover(), m.Search(("#a",)), m.CountObjects(), m.ListDatasets(), m.OpenDataset("a")),
+        *(m.Unpublish(("#a",)), m.FileRequest("why", [m.Ref(1)]), m.ListRequests(), m.ListRequests("r")),
+        *(m.GetResult("r"), m.Withdraw("r"), m.RequestState("r", "denied", "why", "today", "no")),
+        *(m.HasPeer("i"), m.Expect(), m.Claim("t"), m.Outcome((1.0, None), b"state")),
+        m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),
+        *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
+        *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
+    ]
+
+
+def messages_about(at):
+    return [
+        *(m.Ref(at), m.ObjectMessage(at, torch.ones(100)), m.ForceDelete((at, 1)), m.Label(at, ("#a",), "")),
+        m.Operation("max.dim", (m.Ref(at), 0), (at, None), (("keepdim", True),), (LAYOUT, None), 5),
+        *(m.ObjectRequest(at), m.GetShape(at), m.IsNone(at), m.Publish(at), m.SendToPeer(at, "i", "t")),
+        *(m.Held(at, 14, LAYOUT, ("#a",), "one"), m.Call(at, m.IsNone(at)), m.Reply(at, 0), m.Failure(at, "a", "b")),
+        PointerRecord("far", "s", at),
+    ]
+
+
+def tensors_of_every_dtype():
+    """Random bits, so NaNs of every kind too: whole, transposed, with gaps, 0-d and empty."""
+    with warnings.catch_warnings(action="ignore"):  # complex32 is experimental
+        for dtype in DTYPES:
+            if not str(dtype).startswith("torch.q"):
+                bits = torch.randint(2 if dtype is torch.bool else 256, (9, 8 * dtype.itemsize), dtype=torch.uint8)
+                whole = bits.view(dtype)
+                yield from (whole, whole.t(), whole[1::2, ::3], whole[1, 1], whole[:0])
+
+
+def with_grad(tensor):
+    tensor.grad = torch.randn_like(tensor)
+    return tensor
+
+
+def private_pointer(node):
+    return sy.PointerTensor.from_handle(Handle.of_held(node, m.Held("private", 14, (*LAYOUT[:4], PRIVATE))))
+
+
+def describe(obj):
+    """Plain data that is equal only for objects of the same types and the same bits. It never calls serde."""
+    kind = type(obj)
+    if isinstance(obj, Pointer):
+        return kind, obj.location, obj.id_at_location, describe(getattr(obj, "child", None))
+    if isinstance(obj, sy.MultiPointerTensor):
+        return kind, [(name, child.location, child.id_at_location) for name, child in obj.child.items()]
+    if isinstance(obj, torch.Tensor):
+        values = obj.detach().resolve_conj().resolve_neg()
+        if values.is_complex():
+            values = torch.view_as_real(values)
+        bits = values.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[values.itemsize]).tolist()
+        labels = set(getattr(obj, "tags", ())), getattr(obj, "description", None)
+        return kind, obj.dtype, obj.shape, bits, obj.requires_grad, describe(obj.grad), labels
+    if isinstance(obj, np.ndarray | np.generic):
+        return kind is np.ndarray, obj.dtype.str, obj.shape, obj.tobytes()
+    if isinstance(obj, float | complex):
+        return kind, [struct.pack("d", part) if part == part else "NaN" for part in (obj.real, obj.imag)]
+    if isinstance(obj, set | frozenset):
+        return kind, sorted(map(describe, obj), key=repr)
+    if isinstance(obj, dict | list | tuple):
+        return kind, [describe(item) for item in (obj.items() if isinstance(obj, dict) else obj)]
+    if isinstance(obj, range | slice):
+        return kind, describe((obj.start, obj.stop, obj.step))
+    if kind.__module__.startswith("syftnode"):
+        return kind, describe(sorted(vars(obj).items()))
+    return kind, obj
+
+
+def through_chunks(obj, codec):
+    """The object as the other end of a connection reads it, and the frames that carried it."""
+    writer, assembler, reader = registry.Writer(streaming=True), Assembler(), registry.Reader()
+    tree = writer.value(obj)
+    frames = [*chunk_frames(codec, writer.blobs), codec.encode(tree)]
+    for frame in frames[:-1]:
+        assembler.add(codec.decode(frame)[1])
+    reader.blobs = assembler.take()
+    return reader.value(codec.decode(frames[-1])), frames
