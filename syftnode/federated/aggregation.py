@@ -1,0 +1,67 @@
+"""One round at the coordinator, from the strategy's terms to the next state. It knows nothing of nodes or time."""
+
+import numpy as np
+
+from syftnode.federated.state import moved_buffer
+from syftnode.federated.strategies import Strategy
+from syftnode.federated.summation import WeightedMean
+from syftnode.federated.validation import MAX_COUNT, is_finite, update_template, validate_update
+from syftnode.training.errors import TrainingError, UpdateError
+from syftnode.training.secure import mean_from_sum
+from syftnode.training.updates import Layout, State, Update
+
+
+class Aggregation:
+    """Send `terms` to the sites with the state; then `add` each update and `finish`, or else `finish_secure`.
+
+    `population` is the number of sites in the run, chosen for this round or not. Until it finishes, the strategy's
+    memory is as it was, so a round that misses its quorum can be thrown away. `state` is never written to.
+    """
+
+    def __init__(self, strategy: Strategy, state: State, layout: Layout, population: int) -> None:
+        self._strategy, self._state, self._layout, self._population = strategy, state, layout, population
+        self._parameters = {name: state[name] for name in layout.parameters}
+        self.terms = strategy.terms(self._parameters)
+        self.template = update_template(state, layout, self.terms)
+        self.sites: set[str] = set()
+        self._mean = WeightedMean(self.template)
+        self._kept: dict[str, Update] = {}
+
+    def add(self, site: str, update: Update, *, max_count: int = MAX_COUNT) -> None:
+        """An UpdateError says why this update does not count; the round can go on without it."""
+        if site in self.sites:
+            raise UpdateError("it is the site's second in this round")
+        validate_update(update, self.template, max_count=max_count)
+        if self._strategy.needs_only_sum:
+            self._mean.add(update, self.terms.weight(update.count))
+        else:
+            self._kept[site] = update
+        self.sites.add(site)
+
+    def finish(self) -> State:
+        if not self.sites:
+            raise TrainingError("no site's update counted in this round")
+        if self._strategy.needs_only_sum:
+            return self._advance(self._mean.result(), len(self.sites))
+        updates = [self._kept[site] for site in sorted(self._kept)]
+        return self._advance(self._strategy.combine(updates, self._layout), len(updates))
+
+    def finish_secure(self, total: np.ndarray, weight: int, sites: int) -> State:
+        """From what `SumCoordinator.finish` gives, and the number of survivors. Only the mean can be validated."""
+        self._strategy.check_secure()
+        mean = mean_from_sum(self.template, total, weight)
+        validate_update(mean, self.template, max_count=sites * MAX_COUNT)
+        return self._advance(mean, sites)
+
+    def _advance(self, mean: Update, sites: int) -> State:
+        old = self._parameters
+        changes = {name: mean.changes[name].to(old[name].device) for name in old}
+        extras = {name: tensor.to(next(iter(old.values())).device) for name, tensor in mean.extras.items()}
+        stepped = self._strategy.step(old, Update(mean.count, changes, extras), sites / self._population)
+        if {name: new.shape for name, new in stepped.items()} != {name: old[name].shape for name in old}:
+            raise TrainingError(f"{type(self._strategy).__name__}.step must return each parameter, in its own shape")
+        state = self._state | {name: new.to(old[name].dtype) for name, new in stepped.items()}
+        for name in old:
+            if not is_finite(state[name]):
+                raise TrainingError(f"training diverged: {name!r} is no longer finite; lower the learning rate")
+        return state | {name: moved_buffer(name, state[name], mean.changes[name]) for name in self._layout.buffers}

@@ -1,0 +1,1 @@
+"""What runs at a site: local training, evaluation, and their differentially private forms."""

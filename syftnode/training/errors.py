@@ -1,0 +1,33 @@
+"""How training fails, and the checks on numbers that settings share."""
+
+import math
+from typing import Any
+
+from syftnode.protocol.errors import SyftError
+
+
+class TrainingError(SyftError, ValueError, code="training"):
+    """The settings, the model or the data do not allow this training or query."""
+
+
+class UpdateError(TrainingError, code="update"):
+    """A site's update is not valid, and does not count."""
+
+
+class BudgetError(SyftError, code="budget"):
+    """A release would spend more of a dataset's privacy budget than is left."""
+
+
+def check_whole(name: str, value: Any, low: int, high: int = 2**31) -> None:
+    if type(value) is not int or not low <= value <= high:
+        raise TrainingError(f"{name} must be a whole number from {low} to {high}")
+
+
+def is_number(value: Any) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else type(value) is int and abs(value) < 2**63
+
+
+def check_number(name: str, value: Any, low: float, high: float = math.inf) -> None:
+    if not is_number(value) or not low <= value <= high:
+        limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise TrainingError(f"{name} must be a finite number {limits}")

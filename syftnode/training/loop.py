@@ -1,0 +1,75 @@
+"""A site's training in one round, without differential privacy."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+
+from syftnode.training.descent import Descent, LocalResult, LocalSettings
+from syftnode.training.errors import TrainingError
+from syftnode.training.updates import Forward, Layout, LocalTerms, Loss, State
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's generator, which dropout draws from, and puts it back afterwards. All threads share it."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def count_rows(data: torch.Tensor, targets: torch.Tensor) -> int:
+    if data.dim() == 0 or data.shape[:1] != targets.shape[:1]:
+        raise TrainingError("the data and the targets must have one entry for each row")
+    return len(data)
+
+
+def train(
+    forward: Forward,
+    loss: Loss,
+    state: State,
+    layout: Layout,
+    data: torch.Tensor,
+    targets: torch.Tensor,
+    settings: LocalSettings,
+    *,
+    terms: LocalTerms | None = None,
+    site_control: State | None = None,
+    round_index: int = 0,
+    seed: int | None = None,
+) -> LocalResult:
+    """Train a copy of `state`. Neither it nor the data is changed, whatever `forward` writes to.
+
+    `seed` fixes the order of rows and dropout, and should differ by site and round. `round_index` counts from 0 and
+    places the schedule. An error from `forward` or `loss` passes through as it is, and may hold private values.
+    """
+    rows = count_rows(data, targets)
+    if rows == 0:
+        raise TrainingError("the dataset has no rows to train on")
+    descent = Descent(state, layout, settings, terms or LocalTerms(), site_control)
+    total, seen = torch.zeros((), dtype=torch.float64, device=data.device), 0
+
+    def backward(batch: torch.Tensor) -> torch.Tensor:
+        nonlocal seen
+        value = loss(forward(descent.state, data.index_select(0, batch)), targets.index_select(0, batch))
+        if value.numel() != 1 or not value.requires_grad:
+            raise TrainingError("the loss must be one number for a batch, which depends on the parameters")
+        value.backward()
+        total.add_(value.detach().reshape(()), alpha=len(batch))
+        seen += len(batch)
+        return value
+
+    end = max(rows - settings.batch_size + 1, 1) if settings.drop_last else rows
+    with seeded(secrets.randbits(63) if seed is None else seed, data.device):
+        for _ in descent.epochs(round_index):
+            order = (torch.randperm(rows) if settings.shuffle else torch.arange(rows)).to(data.device)
+            for start in range(0, end, settings.batch_size):
+                if descent.finished:
+                    break
+                descent.step(partial(backward, order[start : start + settings.batch_size]))
+    return descent.result(rows, total.item() / seen)

@@ -1,0 +1,57 @@
+"""Which operators may run on many rows at once, and which may not run in private training at all.
+
+`vmap` keeps rows apart only for sensible arguments. Its rule for `embedding`, for one, joins the rows' tables end to
+end, so an index that is too large reads the next row's. So a model is vectorized only if all its operators are listed
+here, and otherwise runs row by row. A plan has no branches, so one call shows all its operators.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from syftnode.training.errors import TrainingError
+
+_ROW_WISE = """
+    abs add clamp clamp_max clamp_min clip cos div erf exp expm1 log log1p maximum minimum mul neg pow reciprocal rsqrt
+    rsub sign sin sqrt square sub truediv radd rmul rpow rdiv rtruediv eq ge gt le lt ne where masked_fill tril triu
+    elu gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax mish relu relu6 selu sigmoid silu softmax
+    softplus tanh dropout dropout1d dropout2d feature_dropout amax amin logsumexp max mean min std sum var
+    addmm bmm einsum linear matmul mm conv1d conv2d conv3d convolution scaled_dot_product_attention
+    adaptive_avg_pool1d adaptive_avg_pool2d avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d
+    batch_norm group_norm layer_norm rms_norm pad constant_pad_nd
+    alias cat chunk clone contiguous detach expand flatten getitem narrow permute repeat reshape select slice split
+    split_with_sizes squeeze stack t transpose unbind unflatten unsafe_view unsqueeze view view_as
+    double float long to to_copy type_as arange full ones ones_like zeros zeros_like
+    get dim len numel size sym_size assert_tensor_metadata
+    binary_cross_entropy binary_cross_entropy_with_logits cross_entropy cross_entropy_loss huber_loss l1_loss mse_loss
+    nll_loss nll_loss_nd smooth_l1_loss
+"""
+ROW_WISE = frozenset(_ROW_WISE.split())
+
+_UNCHECKED = ("empty", "resize", "as_strided", "reshape_alias", "unsafe", "backward", "unpool")
+"""Parts of the names of operators that may read memory which is not their input's, and may hold an earlier row."""
+
+
+class OperatorSurvey(TorchFunctionMode):
+    """Watches one call of a model and its loss. `shared` are the tensors that are the same for every row."""
+
+    def __init__(self, shared: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self._shared = list(shared)
+        self.row_wise = True
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = func.__name__.partition(".")[0].strip("_")
+        if name == "embedding":
+            # With one table for all rows, each index is checked against it.
+            tables = [arg for arg in args[:2] if arg.is_floating_point()]
+            self.row_wise &= any(table is tensor for table in tables for tensor in self._shared)
+        elif name not in ROW_WISE:
+            if name == "set" or any(part in name for part in _UNCHECKED):
+                raise TrainingError(f"{name} can read memory that held another row, so write the model without it")
+            self.row_wise = False
+        return func(*args, **(kwargs or {}))

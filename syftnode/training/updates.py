@@ -1,0 +1,90 @@
+"""What a coordinator asks of a site in a round, and what the site sends back. All of it is plain data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from syftnode.training.errors import TrainingError, check_number
+
+State = dict[str, torch.Tensor]
+Forward = Callable[[State, torch.Tensor], torch.Tensor]
+"""A model as a function of its state and a batch. It may write to buffers, as batch normalisation does."""
+Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""The mean loss of a batch, from its outputs and targets."""
+
+STEPS = "steps"
+"""The extra in which a site that normalises its change reports what it divided by."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The entries of a state that change in training. Any other entry is frozen, and is in no update."""
+
+    parameters: tuple[str, ...]
+    buffers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class LocalTerms:
+    """What a strategy asks of the sites."""
+
+    proximal: float = 0.0
+    """FedProx's mu: the loss gains `mu / 2 * |w - w_global|^2`."""
+    control: State | None = None
+    """SCAFFOLD's c. Gradients gain `c - c_site`, and the extras hold the change in `c_site`, by parameter."""
+    normalize: bool = False
+    """FedNova: parameters' changes are divided by the effective number of steps, which is the extra `STEPS`."""
+    equal_weights: bool = False
+    """Each site weighs 1 in the mean, and not its number of rows."""
+
+    def __post_init__(self) -> None:
+        check_number("the proximal term's mu", self.proximal, 0)
+        if self.normalize and (self.control is not None or self.proximal):
+            raise TrainingError("step normalisation cannot be combined with control variates or a proximal term")
+
+    def weight(self, count: int) -> int:
+        return 1 if self.equal_weights else count
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """One site's work in a round, or the mean of several sites'."""
+
+    count: int
+    """The number of rows behind it."""
+    changes: State
+    """New minus old, for each parameter and buffer of the layout, in its `change_dtype`."""
+    extras: State = field(default_factory=dict)
+    """What the strategy's terms asked for besides."""
+
+    def tensors(self) -> list[torch.Tensor]:
+        """In the order that a sum takes them, which is the same at every site."""
+        return [group[name] for group in (self.changes, self.extras) for name in sorted(group)]
+
+    def with_tensors(self, count: int, tensors: list[torch.Tensor]) -> "Update":
+        """An update with these names and other values: the inverse of `tensors`."""
+        values = iter(tensors)
+        changes, extras = ({name: next(values) for name in sorted(group)} for group in (self.changes, self.extras))
+        return Update(count, changes, extras)
+
+
+def change_dtype(tensor: torch.Tensor, *, buffer: bool) -> torch.dtype:
+    """A buffer's change is in float64, which keeps counters exact and a variance that falls a long way accurate."""
+    if tensor.is_complex():
+        raise TrainingError("complex parameters and buffers cannot be federated; keep them as pairs of real numbers")
+    return torch.float64 if buffer or tensor.dtype == torch.float64 else torch.float32
+
+
+@torch.no_grad()
+def changes_between(old: State, new: State, layout: Layout) -> State:
+    changes = {}
+    for name in layout.parameters:
+        dtype = change_dtype(old[name], buffer=False)
+        changes[name] = new[name].to(dtype) - old[name].to(dtype)
+    for name in layout.buffers:
+        dtype = change_dtype(old[name], buffer=True)
+        # An attention mask holds infinities, whose difference is NaN though they have not changed.
+        same = torch.isclose(new[name].to(dtype), old[name].to(dtype), rtol=0, atol=0, equal_nan=True)
+        changes[name] = (new[name].to(dtype) - old[name].to(dtype)).masked_fill_(same, 0)
+    return changes
