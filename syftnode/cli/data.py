@@ -3,14 +3,53 @@
 import argparse
 
 from syftnode.cli import preview as previews
+from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.readers import Table
+from syftnode.node.mock import aligned
+from syftnode.node.readers import Table, read_table
+from syftnode.node.state import State, datasets
+from syftnode.protocol.errors import StateError
 
 
 def describe_table(name: str, table: Table, public: bool) -> str:
-    left_out = f" Left out: {', '.join(table.left_out)}." if table.left_out else ""
-    kind = "public" if public else "private"
-    return printable(f"Hosting {name} as {kind} data of shape {table.data.shape}.{left_out}")
+    text = f"Hosting {name} as {'public' if public else 'private'} data of shape {table.data.shape}."
+    if table.classes and not public:
+        text += f" Users will see its {len(table.classes)} class names."
+    return printable(f"{text} Left out: {', '.join(table.left_out)}." if table.left_out else text)
+
+
+def add(options: argparse.Namespace) -> None:
+    table = read_table(options.file, options.target)
+    mock = options.mock and aligned(read_table(options.mock, options.target), table)
+    state = State(options.state, create=True)
+    if not options.public and state.setting("no_auth") == "yes" and not state.claim():
+        raise StateError(
+            "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"
+        )
+    extras = {"mock": mock, "description": options.description, "tags": options.tags}
+    datasets.add(state, options.name, table, public=options.public, **extras)
+    print(describe_table(options.name, table, options.public))
+
+
+def list_datasets(options: argparse.Namespace) -> None:
+    rows = [
+        {
+            "name": dataset.name,
+            "public": dataset.public,
+            "rows": dataset.about["tensors"]["data"]["shape"][0],
+            "shape": dataset.about["tensors"]["data"]["shape"],
+            "mock": bool(dataset.mock_file),
+            **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
+            "description": dataset.about["description"] or "",
+        }
+        for dataset in datasets.hosted(State(options.state)).values()
+    ]
+    print_rows(rows, options.json, ("name", "public", "shape", "mock", "tags", "description"), "There are no datasets.")
+
+
+def remove(options: argparse.Namespace) -> None:
+    datasets.remove(State(options.state), options.name)
+    print(f"{options.name} is removed.")
 
 
 def preview(options: argparse.Namespace) -> None:

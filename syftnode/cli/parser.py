@@ -55,10 +55,13 @@ def _add_serve(commands: Any) -> None:
     add("--port", type=int, default=8765, help="default: %(default)s; 0 picks a free one")
     add("--state", type=Path, metavar="DIR", help="where to keep users and datasets (default: a temporary folder)")
     add("--device", default="cpu", help="where to compute, such as cuda (default: %(default)s)")
+    add("--data", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a private dataset")
     add("--public", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a public dataset")
     _add_target(serve)
     add("--no-auth", action="store_true", help="ask for no token; on loopback only, and with no private data")
     add("--memory", type=_size, metavar="SIZE", help="each user's quota, such as 8G (default: half the machine's)")
+    add("--disk", type=_size, metavar="SIZE", help="each user's room for requests and results (default: 10G)")
+    add("--job-seconds", type=_seconds, metavar="SECONDS", help="how long an approved job may run (default: 3600)")
     add("--lease", type=_seconds, metavar="SECONDS", help="how long a vanished client's objects stay (default: 900)")
     add("--heartbeat", type=_seconds, metavar="SECONDS", help="the time between pings (default: 20)")
     add("--name", dest="names", metavar="HOST", action="append", help="a name by which clients reach this machine")
@@ -70,9 +73,44 @@ def _add_serve(commands: Any) -> None:
 
 def _add_data(commands: Any) -> None:
     data = _group(commands, "data", "host datasets")
+    add = _command(data, "add", "data:add", "host a file as a private dataset", state=True)
+    add.add_argument("name", metavar="NAME")
+    add.add_argument("file", metavar="FILE")
+    _add_target(add)
+    add.add_argument("--public", action="store_true", help="let every invited user read it")
+    add.add_argument("--mock", metavar="FILE", help="made-up public rows with the same columns, to rehearse on")
+    add.add_argument("--description", metavar="TEXT")
+    add.add_argument("--tag", dest="tags", metavar="TAG", action="append", default=[], help="for users' searches")
+    _command(data, "list", "data:list_datasets", "list the datasets", state=True, listing=True)
+    _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
     preview.add_argument("file", metavar="FILE")
     _add_target(preview)
+
+
+def _add_requests(commands: Any) -> None:
+    requests = _group(commands, "requests", "decide what may leave")
+    _command(requests, "list", "requests:list_requests", "list the requests", state=True, listing=True)
+    show = _command(
+        requests, "show", "requests:show", "show what a request reads and releases", state=True, listing=True
+    )
+    show.add_argument("--preview", action="store_true", help="run it, and show the result to you alone")
+    show.add_argument("--full", action="store_true", help="show every line of a long program")
+    approve = _command(requests, "approve", "requests:approve", "run a request and release its result", state=True)
+    deny = _command(requests, "deny", "requests:deny", "refuse a request, or stop its job", state=True)
+    deny.add_argument("--note", metavar="TEXT", help="what to tell the requester")
+    for parser in (show, approve, deny):
+        parser.add_argument("id", metavar="ID")
+
+
+def _add_peers(commands: Any) -> None:
+    peer = _group(commands, "peer", "choose the nodes that this one may dial")
+    add = _command(peer, "add", "peers:add", "pin the node that an invitation leads to", state=True)
+    add.add_argument("link", metavar="LINK")
+    add.add_argument("--name", help="what to call it (default: its own id)")
+    add.add_argument("--ca", metavar="FILE", help="a private certificate authority that signed its certificate")
+    _command(peer, "list", "peers:list_peers", "list the peers", state=True, listing=True)
+    _command(peer, "remove", "peers:remove", "forget a peer", state=True).add_argument("name", metavar="NAME")
 
 
 def _add_people(commands: Any) -> None:
@@ -89,5 +127,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_serve(commands)
     _add_people(commands)
     _add_data(commands)
+    _add_requests(commands)
+    _add_peers(commands)
+    _command(commands, "audit", "audit:show", "check and print the audit log", state=True, listing=True)
     _command(commands, "health", "health:health", "exit with 0 if the node on a state folder answers", state=True)
     return parser

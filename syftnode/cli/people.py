@@ -3,7 +3,7 @@
 import argparse
 
 from syftnode.cli.output import print_rows
-from syftnode.node.state import State, users
+from syftnode.node.state import State, published, requests, users
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.links import Link
 
@@ -17,7 +17,12 @@ def invite(options: argparse.Namespace) -> None:
 
 
 def revoke(options: argparse.Namespace) -> None:
-    users.revoke(State(options.state), options.name)
+    state = State(options.state)
+    with state.transaction():
+        user = users.User(users.revoke(state, options.name), options.name)
+        requests.deny_all_of(state, user.number)
+        published.take_down(state, user, ())
+    state.sweep()
     print(f"{options.name} can no longer connect.")
 
 

@@ -29,7 +29,7 @@ def _settings(options: argparse.Namespace) -> Settings:
 
 def _host_datasets(state: State, options: argparse.Namespace) -> None:
     """Host what this command line names, and no longer what the last one did."""
-    given = [(name, file, True) for name, file in options.public]
+    given = [(name, file, True) for name, file in options.public] + [(name, file, False) for name, file in options.data]
     names = [name for name, _, _ in given]
     if len(set(names)) != len(names):
         raise StateError("two datasets have the same name; give each its own")
@@ -43,7 +43,8 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
     state.sweep()
 
 
-async def _run(node: Node) -> None:
+async def _run(settings: Settings, state: State, fork_server: ForkServer) -> None:
+    node = Node(settings, state, fork_server)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -54,7 +55,7 @@ async def _run(node: Node) -> None:
 
 def serve(options: argparse.Namespace) -> None:
     settings = _settings(options)
-    check_settings(settings, holds_private_data=False)
+    check_settings(settings, holds_private_data=bool(options.data))
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the node is up; it runs the clean-up below.
     with contextlib.ExitStack() as stack:
@@ -67,4 +68,4 @@ def serve(options: argparse.Namespace) -> None:
         stack.callback(fork_server.stop)
         _host_datasets(state, options)
         keep_freed_memory()
-        uvloop.run(_run(Node(settings, state, fork_server)))
+        uvloop.run(_run(settings, state, fork_server))

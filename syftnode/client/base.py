@@ -16,10 +16,12 @@ from syftnode.serde.codecs import Codec
 from syftnode.tensors import hook
 from syftnode.tensors.pointer.handle import Handle
 from syftnode.tensors.pointer.objects import ObjectPointer, pointer_to
+from syftnode.tensors.pointer.requests import Request, file_request
+from syftnode.tensors.pointer.tensor import PrivateTensor
 
 
 class Dataset:
-    """A dataset on a node. `.data` and `.targets` are read-only pointers."""
+    """A dataset on a node. `.data` and `.targets` are read-only pointers, and `.mock` is a public Dataset or None."""
 
     def __init__(self, record: m.DatasetRecord) -> None:
         self.name = record.name
@@ -27,10 +29,17 @@ class Dataset:
         self.targets = record.targets and pointer_to(record.targets)
         self.columns = list(record.columns)
         self.classes = list(record.classes)
+        self.description = record.description
+        self.tags = frozenset(record.tags)
+        self.mock = record.mock and Dataset(record.mock)
 
     @property
     def location(self) -> Any:
         return self.data.location
+
+    @property
+    def private(self) -> bool:
+        return isinstance(self.data, PrivateTensor)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -40,7 +49,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         classes = f", classes={self.classes}" if self.classes else ""
-        return f"Dataset({self.name!r}, on {self.location.id!r}, shape={tuple(self.data.shape)}{classes})"
+        kind = "private" if self.private else "public"
+        return f"Dataset({self.name!r}, {kind}, on {self.location.id!r}, shape={tuple(self.data.shape)}{classes})"
 
 
 class Datasets(Mapping[str, Dataset]):
@@ -58,6 +68,29 @@ class Datasets(Mapping[str, Dataset]):
 
     def __repr__(self) -> str:
         return f"Datasets({list(self)}, on {self._worker.id!r})"
+
+
+class Requests(Mapping[str, Request]):
+    """The user's requests by id, oldest first."""
+
+    def __init__(self, worker: "BaseWorker") -> None:
+        self._worker = worker
+
+    def __getitem__(self, request_id: str) -> Request:
+        return Request(self._worker, *self._worker.channel.ask(m.ListRequests(request_id)))
+
+    def __iter__(self) -> Iterator[str]:
+        return (state.id for state in self._worker.channel.ask(m.ListRequests()))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr({state.id: state.status for state in self._worker.channel.ask(m.ListRequests())})
+
+
+def _tags(given: Any) -> tuple[str, ...]:
+    return tuple(tag for each in given for tag in ([each] if isinstance(each, str) else each))
 
 
 class BaseWorker:
@@ -92,6 +125,14 @@ class BaseWorker:
     def datasets(self) -> Datasets:
         return Datasets(self)
 
+    @property
+    def requests(self) -> Requests:
+        return Requests(self)
+
+    def request(self, pointers: Any, reason: str) -> Request:
+        """Ask the owner for several tensors at once: a list, tuple or dict of pointers, which `result()` mirrors."""
+        return file_request(pointers, reason)
+
     def send(self, obj: Any) -> Any:
         """Put anything that can be serialized on the node, and return a pointer to it."""
         if isinstance(obj, torch.Tensor):
@@ -99,9 +140,13 @@ class BaseWorker:
         return obj.send(self) if hasattr(obj, "send") else ObjectPointer(Handle.put(self, obj))
 
     def search(self, *tags: str | list[str] | tuple[str, ...] | set[str]) -> list[Any]:
-        """Pointers to your objects that have all of these tags; with none, to all that have any."""
-        wanted = tuple(tag for each in tags for tag in ([each] if isinstance(each, str) else each))
-        return [pointer_to(handle) for handle in self.channel.ask(m.Search(wanted))]
+        """Your objects, then datasets, then published objects, with all these tags; given none, with any tag."""
+        found = self.channel.ask(m.Search(_tags(tags)))
+        return [Dataset(each) if isinstance(each, m.DatasetRecord) else pointer_to(each) for each in found]
+
+    def unpublish(self, *tags: str) -> int:
+        """Take down what you have published that has all these tags. Returns how many objects that was."""
+        return self.channel.ask(m.Unpublish(_tags(tags)))
 
     def objects_count(self) -> int:
         """How many objects the node holds for you, over all your connections."""

@@ -113,7 +113,7 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
             )
             websocket = WebSocket(sock, _secure(link, ca, sock) if link.secure else None, protocol)
             while websocket.response is None:
-                websocket.receive_until(deadline)
+                websocket.early = websocket.receive_until(deadline)
         except SyftError:
             raise
         except (OSError, ValueError, Closed, WebSocketException) as error:
@@ -125,16 +125,23 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
     return websocket
 
 
+def dial_for(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authority = None) -> WebSocket:
+    """An open WebSocket, or the node's refusal as an error."""
+    websocket = request(link, subprotocols, timeout, ca)
+    response = websocket.response
+    assert response is not None
+    if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+        websocket.close()
+        reason = bytes(response.body[:500]).decode(errors="replace").strip()
+        kind = _REFUSALS.get(response.status_code, NodeConnectionError)
+        raise kind(f"{link.address} refused the connection (HTTP {response.status_code}): {reason}")
+    return websocket
+
+
 def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tuple[WebSocket, Welcome]:
-    websocket = request(link, [codec.subprotocol], timeout, ca)
+    websocket = dial_for(link, [codec.subprotocol], timeout, ca)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(websocket.close)
-        response = websocket.response
-        assert response is not None
-        if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
-            reason = bytes(response.body[:500]).decode(errors="replace").strip()
-            kind = _REFUSALS.get(response.status_code, NodeConnectionError)
-            raise kind(f"{link.address} refused the connection (HTTP {response.status_code}): {reason}")
         deadline = time.monotonic() + timeout
         try:
             websocket.send(codec.encode(simplify(Hello((limits.VERSION,)))), codec.text)
@@ -148,6 +155,4 @@ def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tupl
         if not isinstance(answer, Welcome) or answer.version != limits.VERSION:
             raise ProtocolError(f"{link.address} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
-    # A node can claim any identity, so over TLS it is the key that was just verified. Loopback has no such proof.
-    proven = websocket.certificate and pin_of(websocket.certificate)
-    return websocket, answer._replace(identity=proven or f"loopback:{answer.identity}")
+    return websocket, answer._replace(identity=websocket.identity(answer.identity))

@@ -18,6 +18,7 @@ from websockets.http11 import Response
 from websockets.protocol import State
 
 from syftnode.protocol import limits
+from syftnode.protocol.links import pin_of
 
 # How long `receive` waits before it returns with nothing.
 TICK_SECONDS = 0.05
@@ -72,7 +73,7 @@ class WebSocket:
         self._fragments: list[bytes] = []
         self._silent_ticks = 0  # Counted, not timed, so that a laptop's sleep is not taken for the node's silence.
         self.response: Response | None = None
-        self.certificate = tls.certificate if tls else None
+        self.early: list[bytes] = []  # messages that came in the same read as the response
 
         # The kernel's own timeouts, since Python's would cost a poll before every read and write.
         sock.settimeout(None)
@@ -143,6 +144,10 @@ class WebSocket:
         """Whether the last `receive` waited a whole tick for nothing."""
         return self._silent_ticks > 0
 
+    def identity(self, claimed: str) -> str:
+        """Which node this is. A node can claim anything, so over TLS it is the key that was verified."""
+        return pin_of(self._tls.certificate) if self._tls and self._tls.certificate else f"loopback:{claimed}"
+
     def _assemble(self, event: object) -> bytes | None:
         if isinstance(event, Response):
             self.response = event
@@ -167,6 +172,8 @@ class WebSocket:
         self._write(wait=False)
 
     def receive_until(self, deadline: float) -> list[bytes]:
+        if self.early:
+            return [self.early.pop(0)]
         if time.monotonic() > deadline:
             raise TimeoutError("timed out")
         return self.receive()

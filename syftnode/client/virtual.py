@@ -1,7 +1,7 @@
 """A node inside this process, behind the same codec and router as one across a network."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 
 from syftnode.client.base import BaseWorker
 from syftnode.ops import internals
-from syftnode.protocol.errors import DatasetError, no_such_dataset
+from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, no_such_dataset
 from syftnode.protocol.messages import DatasetRecord
 from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
@@ -34,7 +34,7 @@ class TorchHook:
 
 
 class _Tables:
-    """Datasets that were given as tensors."""
+    """The node around a VirtualWorker: datasets that were given as tensors, and no other user."""
 
     def __init__(self, node: str, datasets: Mapping[str, Any]) -> None:
         self._node = node
@@ -48,13 +48,20 @@ class _Tables:
             raise DatasetError(f"dataset {name!r} must be (data, targets), with one target for each row of data")
         return DatasetRecord(name, data, targets)
 
-    def dataset_names(self) -> list[str]:
-        return list(self._records)
+    def dataset_tags(self) -> dict[str, tuple[str, ...]]:
+        return dict.fromkeys(self._records, ())
 
     def open_dataset(self, name: str) -> DatasetRecord:
         if name not in self._records:
-            raise no_such_dataset(self._node, name, self.dataset_names())
+            raise no_such_dataset(self._node, name, list(self._records))
         return self._records[name]
+
+    def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
+        if service in ("find_published", "list_requests") and not (service == "list_requests" and args[0]):
+            return (), []
+        if service in ("publish", "unpublish", "has_peer"):
+            return 0, []
+        raise ObjectNotFoundError(f"the VirtualWorker {self._node!r} has no owner, private data or peers")
 
 
 def _own_copy(obj: Any) -> Any:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from websockets.http11 import Request
 
+from syftnode.node import peering
 from syftnode.node.settings import Settings
 from syftnode.node.state.users import GUEST, Keyring, User
 from syftnode.protocol.errors import VersionError
@@ -30,7 +31,7 @@ class Refusal(Exception):
 class Admission(NamedTuple):
     user: User
     token: str
-    codec: Codec
+    codec: Codec | None  # None for a peer's delivery
 
 
 class Gate:
@@ -51,7 +52,7 @@ class Gate:
         if user is None:
             await self._refuse_token(address)
         assert user is not None
-        return Admission(user, token, _codec(request))
+        return Admission(user, token, None if request.path.partition("?")[0] == peering.PATH else _codec(request))
 
     def _check_host(self, request: Request) -> str:
         """A web page can point a name of its own at this machine, but cannot send this machine's name as Host."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import resource
 import secrets
@@ -14,10 +15,13 @@ from typing import Any
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
+from websockets.typing import Subprotocol
 
 from syftnode.node import identity
 from syftnode.node.connection import Connection
 from syftnode.node.gate import Admission, Gate, Refusal
+from syftnode.node.jobs import Jobs
+from syftnode.node.peering import Deliveries
 from syftnode.node.processes import ForkServer
 from syftnode.node.relay import Relay
 from syftnode.node.services import Services
@@ -28,6 +32,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import StateError, SyftError
 from syftnode.protocol.links import Link, is_loopback
 from syftnode.protocol.messages import Welcome
+from syftnode.worker import sandbox
 
 logger = logging.getLogger("syftnode.node")
 
@@ -46,10 +51,20 @@ def check_settings(settings: Settings, holds_private_data: bool) -> None:
         raise StateError("--no-auth is not allowed on a node that holds private data; invite users instead")
 
 
+def _check_sandbox(state: State) -> None:
+    if any(state.path.resolve().is_relative_to(path) for path in sandbox.readable_paths()):
+        raise StateError(f"workers can read {state.path}, since it is among installed code; choose another --state")
+    if not sandbox.version():
+        logger.warning("This system has no Landlock, so workers are not shut out of its files. See docs/security.md.")
+
+
 class Node:
     def __init__(self, settings: Settings, state: State, fork_server: ForkServer) -> None:
         """The caller has claimed the state folder."""
         check_settings(settings, any(not dataset.public for dataset in datasets.hosted(state).values()))
+        _check_sandbox(state)
+        state.set("no_auth", "yes" if settings.no_auth else "no")
+        state.set("job_limits", json.dumps({"memory": settings.memory, "seconds": settings.job_seconds}))
         self.id = users.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
         state.set("id", self.id)
         self._identity = state.setting("identity") or secrets.token_hex(16)
@@ -61,6 +76,8 @@ class Node:
         self._gate = Gate(settings, lambda: users.Keyring(state))
         worker_settings = {"node": self.id, "device": settings.device, "memory": settings.memory}
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
+        self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
+        self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
         self._relays: dict[Relay, Admission] = {}
 
@@ -84,7 +101,7 @@ class Node:
             backlog=1024,
             ssl=tls,
             process_request=self._check_request,
-            select_subprotocol=lambda connection, _: self._admitted[connection].codec.subprotocol,  # type: ignore[arg-type, return-value]
+            select_subprotocol=self._subprotocol,
             compression=None,
             max_size=limits.FRAME_BYTES,
             create_connection=Connection,
@@ -106,6 +123,7 @@ class Node:
             yield link._replace(token=None if settings.no_auth else self._token)
         finally:
             watching.cancel()
+            await self._jobs.stop()
             server.close(close_connections=False)
             await asyncio.gather(*(relay.end(CloseCode.GOING_AWAY, "the node is stopping") for relay in self._relays))
             with contextlib.suppress(TimeoutError):  # A socket that has yet to say anything is not worth waiting for.
@@ -127,6 +145,10 @@ class Node:
         self._admitted[connection] = admission
         return None
 
+    def _subprotocol(self, connection: ServerConnection, _: object) -> Subprotocol | None:
+        codec = self._admitted[connection].codec
+        return Subprotocol(codec.subprotocol) if codec else None
+
     def _check_room(self, user: users.User) -> None:
         connected = [relay for relay in self._relays if not relay.on_lease]
         if sum(relay.user == user for relay in connected) >= limits.CONNECTIONS_PER_USER:
@@ -139,6 +161,9 @@ class Node:
     async def _handle(self, connection: ServerConnection) -> None:
         assert isinstance(connection, Connection)
         admission = self._admitted.pop(connection)
+        if admission.codec is None:
+            await self._deliveries.receive(connection)
+            return
         try:
             self._check_room(admission.user)  # Others may have got in during the handshake.
         except Refusal as refusal:
@@ -160,7 +185,7 @@ class Node:
             self._relays.pop(relay, None)
 
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
-        Services(self._state, self.id, user).serve(sock)
+        Services(sock, user, self.id, self._state, self._jobs, self._deliveries, self._settings.disk).serve()
 
     async def _watch(self) -> None:
         """Act on what the owner's commands have written."""
@@ -168,6 +193,8 @@ class Node:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
                 await self._cut_revoked()
+                await self._jobs.start_approved()
+                self._deliveries.drop_stale()
             except SyftError as error:
                 logger.error("%s", error)
 

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from syftnode.protocol.limits import GIB
+
 
 def _half_the_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
@@ -17,6 +19,8 @@ class Settings:
     device: str = "cpu"
     no_auth: bool = False
     memory: int = field(default_factory=_half_the_memory)  # each user's quota, in bytes
+    disk: int = 10 * GIB  # for each user's requests, results and published objects
+    job_seconds: float = 3600
     lease: float = 900  # how long the objects of a vanished client are kept
     heartbeat: float = 20  # between pings, and for the answer to one
     names: tuple[str, ...] = ()  # what clients call this machine; the first goes in links

@@ -41,3 +41,14 @@ HANDSHAKE_SECONDS = 10.0
 # that is still running after the second period is stopped by ending the worker.
 CANCEL_FINISH_SECONDS = 1.0
 CANCEL_KERNEL_SECONDS = 2.0
+
+# Operations in one request. A small network's training step is 40 to 400 of them, so this is thousands of steps.
+REQUEST_OPERATIONS = 2_000_000
+
+# Tensors in one request's result. The largest models' state dicts have a few thousand.
+REQUEST_OUTPUTS = 20_000
+
+# For each user: requests that await an answer, the characters of a reason, and objects that are published.
+PENDING_REQUESTS = 100
+REASON_CHARACTERS = 4000
+PUBLISHED_OBJECTS = 1000

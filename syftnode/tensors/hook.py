@@ -16,6 +16,7 @@ from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import Labelled
+from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.tensor import send_tensor
 
 
@@ -36,6 +37,11 @@ def get_module(module: nn.Module) -> nn.Module:
     return module
 
 
+def request_module(module: nn.Module, reason: str) -> Request:
+    """Ask the node's owner for the module's values. The result is a state dict, for `load_state_dict`."""
+    return file_request(dict(module.state_dict()), reason)
+
+
 def copy_module(module: nn.Module) -> nn.Module:
     """An independent copy, in the same place."""
     return copy.deepcopy(module)
@@ -50,6 +56,7 @@ MODULE_VERBS: dict[str, Callable[..., Any]] = {
     "move": send_module,
     "get": get_module,
     "copy": copy_module,
+    "request": request_module,
 }
 
 

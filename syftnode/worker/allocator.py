@@ -4,7 +4,7 @@ import ctypes
 
 from syftnode.protocol.limits import MIB
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_PERTURB, _M_ARENA_MAX = -1, -2, -3, -6, -8
 
 
 def keep_freed_memory() -> None:
@@ -15,3 +15,10 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
         mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
         mallopt(_M_TOP_PAD, 4 * MIB)
+
+
+def clear_new_memory() -> None:
+    """From now on, have the allocator fill each block with zeros as it hands it out."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        mallopt(_M_PERTURB, 0xFF)  # New blocks get this byte's complement.

@@ -24,13 +24,13 @@ from syftnode.serde.registry import Reader, Tree, array
 from syftnode.serde.tensors import DENSE_DTYPES, labels, set_labels
 from syftnode.worker.devices import Device
 from syftnode.worker.failures import explain
-from syftnode.worker.store import Failed, Inherited, Namespace
+from syftnode.worker.private.recorder import Recorder
+from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace
 
 Tensor = torch.Tensor
 IDLE = -1
 _REF = int(Code.REF)
 _NO_FIELDS = (None,) * 6
-_OVERWRITES = frozenset({"copy_", "zero_", "fill_"})
 
 
 class _Lenient(Reader):
@@ -55,6 +55,7 @@ class Executor:
         self._store = namespace.store
         self._device = device
         self._running = running
+        self._recorder = Recorder(self._store, device)
 
     def run(self, operation: Sequence[Tree], called: bool, refusal: SyftError | None) -> Outcome | None:
         """Raises a SyftError, or `Inherited`. With a `refusal`, the operation fails for that reason without running."""
@@ -91,6 +92,8 @@ class Executor:
                 args.append(tree if type(tree) is int else namespace.value(tree))
         kwargs = dict(KEYWORDS.read(namespace, keywords)) if keywords else {}
 
+        if store.records and self._recorder.is_needed(args, kwargs):
+            return self._record(op, args, kwargs, operation, called)
         if store.spoiled:
             self._check_unspoiled(op, args, kwargs)
         written = self._prepare_writes(op, args, kwargs, renamed=called or bool(ids)) if op.writes else ()
@@ -131,6 +134,22 @@ class Executor:
                 raise OperationError("it resized an argument unexpectedly; pass one that has the result's shape")
         return Outcome((), rng) if called else None
 
+    def _record(
+        self, op: Operator, args: list[Any], kwargs: dict[str, Any], operation: Sequence[Tree], called: bool
+    ) -> Outcome | None:
+        _, _, ids, _, layouts, rng = operation
+        ids = [object_id if object_id is None else fields.identifier(object_id) for object_id in array(ids or ())]
+        layouts = array(layouts or (None,) * len(ids))
+        known = not called and all(layout or object_id is None for object_id, layout in zip(ids, layouts, strict=True))
+        self._running[0] = op.number
+        results, rng = self._recorder.record(
+            op, args, kwargs, layouts if known else None, RNG.read(self._namespace, rng)
+        )
+        if called and not ids:
+            return Outcome(tuple(r if r is None else self._namespace.lend(r) for r in results), rng)
+        self._keep(op, results, ids, None, args, kwargs)
+        return Outcome((), rng) if called else None
+
     def _keep(
         self, op: Operator, results: Sequence[Any], ids: Tree, layouts: Tree, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
@@ -146,7 +165,7 @@ class Executor:
             if isinstance(result, Tensor):
                 if layout and not matches(result, layout):
                     result = self._fit(op, position, result, layout, args, kwargs)
-                self._store.charge(result.nbytes)
+                self._store.charge(result.nbytes if type(result) is Tensor else 0)
                 namespace.objects[object_id] = result
             elif layout:
                 # Some meta kernels promise gradients that were not asked for. Nothing normally touches them.
@@ -191,8 +210,8 @@ class Executor:
     def _check_unspoiled(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
         if (op.views and not op.composite) or op.relayouts:
             return  # They read no value, and their results share the mark.
-        renewed = op.packet in _OVERWRITES and bool(args) and _fills_storage(args[0])
-        self._store.check_readable((args[1:] if renewed else args, kwargs))
+        renewed = op.packet in OVERWRITES and bool(args) and _fills_storage(args[0])
+        self._store.check_unspoiled((args[1:] if renewed else args, kwargs))
         if renewed:
             self._store.spoiled.pop(args[0].untyped_storage(), None)
 

@@ -8,7 +8,8 @@ _LONGEST_CAUSE = 1500
 _OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc", "Storage size calculation overflowed")
 _SPOILED = (
     "\nAs a result, an in-place update did not happen, and a tensor does not hold what your program assumes. "
-    "Overwrite it, or call recover() on the node to go on with such tensors as they are."
+    "Overwrite it, or call recover() on the node to go on with such tensors as they are. What was computed from it "
+    "meanwhile must be computed again; zero_grad() drops such gradients."
 )
 
 

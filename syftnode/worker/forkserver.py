@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 from syftnode.ops import allowlist
 from syftnode.protocol import limits
 from syftnode.protocol.errors import SyftError
+from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import load_providers
 from syftnode.worker import ipc, process
 from syftnode.worker.devices import Device
@@ -141,6 +142,7 @@ def main() -> None:
     descriptor, device = sys.argv[1:]
     node = socket.socket(fileno=int(descriptor))
     load_providers()
+    find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules
     with contextlib.suppress(BrokenPipeError):
         ipc.send(node, _device_problem(device))

@@ -5,11 +5,22 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
+from syftnode.ops.layout import Layout
 from syftnode.protocol import errors
 from syftnode.protocol.messages import DatasetRecord
+from syftnode.serde.memory import row_major
 from syftnode.worker import ipc
 from syftnode.worker.devices import Device
-from syftnode.worker.mapped import map_tensors
+from syftnode.worker.mapped import map_dataset
+from syftnode.worker.private.recorded import Recorded, Source, Value
+
+
+def layout_of(about: dict[str, Any]) -> Layout:
+    """The layout of a dataset's tensor, from what the node says of it."""
+    shape = tuple(about["shape"])
+    return Layout((about["dtype"], shape, row_major(shape), 0, 0))
 
 
 class NodeHost:
@@ -17,25 +28,36 @@ class NodeHost:
         self._services = services
         self._device = device
         self._lock = threading.Lock()
-        self._mapped: dict[str, tuple[str, dict[str, Any]]] = {}  # each dataset's version, and its tensors
+        self._opened: dict[str, tuple[str, DatasetRecord]] = {}  # each with its version
 
-    def call(self, service: str, *args: Any, descriptors: Sequence[int] = ()) -> tuple[Any, list[int]]:
+    def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
         with self._lock:
-            ipc.send(self._services, (service, *args), descriptors)
+            ipc.send(self._services, (service, sum(map(len, upload)), *args))
+            for piece in upload:
+                self._services.sendall(piece)
             (failure, answer), received = ipc.receive(self._services)
         if failure:
             raise errors.from_code(failure, answer)
         return answer, received
 
-    def dataset_names(self) -> list[str]:
-        return list(self.call("dataset_names")[0])
+    def dataset_tags(self) -> dict[str, tuple[str, ...]]:
+        return self.call("dataset_tags")[0]
 
     def open_dataset(self, name: str) -> DatasetRecord:
         about, descriptors = self.call("open_dataset", name)
-        version, tensors = self._mapped.get(name, (None, {}))
-        if version == about["version"]:
+        if name in self._opened and self._opened[name][0] == about["version"]:
             ipc.close_all(descriptors)
-        else:
-            tensors = self._device.place(map_tensors(descriptors[0]))
-            self._mapped[name] = about["version"], tensors
-        return DatasetRecord(name, tensors["data"], tensors.get("targets"), about["columns"], about["classes"])
+            return self._opened[name][1]
+
+        def record(tensors: dict[str, torch.Tensor], mock: DatasetRecord | None) -> DatasetRecord:
+            facts = (about[fact] for fact in ("columns", "classes", "description", "tags"))
+            return DatasetRecord(name, tensors["data"], tensors.get("targets"), *facts, mock=mock)  # type: ignore[misc]
+
+        mapped = [self._device.place(map_dataset(descriptor)) for descriptor in descriptors]
+        mock = record(mapped.pop(), None) if about["mock"] else None
+        unseen: dict[str, torch.Tensor] = {
+            part: Recorded.make(layout_of(facts), Value(Source(name, part, about["version"])))
+            for part, facts in about["tensors"].items()
+        }
+        self._opened[name] = about["version"], record(mapped[0] if mapped else unseen, mock)
+        return self._opened[name][1]

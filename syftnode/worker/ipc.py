@@ -19,8 +19,10 @@ EXIT_CANCELLED, EXIT_OUT_OF_MEMORY = 70, 71
 
 def send(sock: socket.socket, record: Any, descriptors: Sequence[int] = ()) -> None:
     body = msgpack.packb(record)
-    socket.send_fds(sock, [LENGTH.pack(len(body))], descriptors)
-    sock.sendall(body)
+    data = LENGTH.pack(len(body)) + body
+    sent = socket.send_fds(sock, [data], descriptors)
+    if sent < len(data):
+        sock.sendall(data[sent:])
 
 
 def receive(sock: socket.socket) -> tuple[Any, list[int]]:

@@ -1,14 +1,13 @@
-"""Maps a safetensors file from a descriptor. Every process shares the same pages, and none can write to them.
+"""Tensors from the files that a node lends its processes."""
 
-The safetensors library opens files by name, which a worker is not allowed to do.
-"""
-
-import json
 import math
-import mmap
-import os
+from typing import Any
 
 import torch
+
+from syftnode.serde.memory import allocate, bytes_of
+from syftnode.serde.registry import Reader, Tree
+from syftnode.worker import parcels
 
 _DTYPES = {
     "BOOL": torch.bool,
@@ -27,18 +26,40 @@ _DTYPES = {
 }
 
 
-def map_tensors(descriptor: int) -> dict[str, torch.Tensor]:
-    """Takes over the descriptor."""
-    try:
-        memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-    finally:
-        os.close(descriptor)
-    start = 8 + int.from_bytes(memory[:8], "little")
+def map_dataset(descriptor: int) -> dict[str, torch.Tensor]:
+    """Every process shares the same pages, and none can write to them. Takes over the descriptor."""
+    data, entries = parcels.map_file(descriptor)
+    entries.pop("__metadata__", None)
     tensors = {}
-    for name, entry in json.loads(memory[8:start]).items():
-        if name != "__metadata__":
-            dtype, shape = _DTYPES[entry["dtype"]], entry["shape"]
-            count, offset = math.prod(shape), start + entry["data_offsets"][0]
-            flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offset) if count else torch.empty(0)
-            tensors[name] = flat.to(dtype).view(shape)
+    for name, entry in entries.items():
+        dtype, shape = _DTYPES[entry["dtype"]], entry["shape"]
+        own = data[slice(*entry["data_offsets"])]
+        tensors[name] = (torch.frombuffer(own, dtype=dtype) if math.prod(shape) else torch.empty(0, dtype=dtype)).view(
+            shape
+        )
     return tensors
+
+
+class _Copied:
+    def __init__(self, mapped: memoryview) -> None:
+        self._mapped = mapped
+
+    def storage(self) -> Any:
+        buffer = allocate(len(self._mapped))
+        bytes_of(buffer)[:] = self._mapped
+        return buffer.untyped_storage()
+
+    def view(self) -> memoryview:
+        return self._mapped
+
+
+class ParcelReader(Reader):
+    """Reads a parcel that anybody may have written, so its references stand for nothing here."""
+
+    follows_pointers = False
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self.tree: Tree
+        self.tree, blobs = parcels.unpack(descriptor)
+        self.blobs = [_Copied(blob) for blob in blobs]

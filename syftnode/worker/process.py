@@ -15,10 +15,11 @@ import torch
 
 from syftnode.protocol import limits
 from syftnode.serde.codecs import find_codec
-from syftnode.worker import allocator, ipc, quota
+from syftnode.worker import allocator, ipc, quota, sandbox
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
+from syftnode.worker.private import job
 from syftnode.worker.session import Session
 from syftnode.worker.store import RESERVE_BYTES, Store
 
@@ -83,14 +84,21 @@ class _Connection:
 
 
 def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryview) -> None:
-    """Serve until the node closes the control socket."""
-    control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    """Confine this new process, and then be a job or a worker."""
     warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
     torch.seed()
     allocator.keep_freed_memory()
+    quota.volunteer_for_oom_killer()
     device = Device(settings["device"])
+    sandbox.enter(with_gpu=not device.is_cpu)
     device.prepare(settings["memory"])
     quota.limit_memory(settings["memory"] + RESERVE_BYTES, _SPARE_THREADS)
+    (job.main if "task" in settings else _serve)(settings, descriptors, device, running)
+
+
+def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
+    """Until the node closes the control socket."""
+    control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
     store = Store(settings["node"], NodeHost(services, device))
     connections: dict[int, _Connection] = {}
 

@@ -1,5 +1,6 @@
 """A process's memory quota, which the kernel enforces."""
 
+import contextlib
 import resource
 import sys
 import threading
@@ -25,4 +26,9 @@ def limit_memory(quota: int, threads: int) -> None:
     limit = used + quota + (threads + 2 * torch.get_num_threads()) * _STACK_BYTES
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not leave anybody's data in a file.
-    Path("/proc/self/oom_score_adj").write_text("800")  # If the machine runs short, this goes before the node does.
+
+
+def volunteer_for_oom_killer() -> None:
+    """If the machine runs short of memory, this process goes before the node does."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("800")

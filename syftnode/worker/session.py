@@ -11,14 +11,16 @@ from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import CancelledError, OperationError, ProtocolError, SyftError
 from syftnode.serde import fields, simplify
 from syftnode.serde.codecs import Codec
-from syftnode.serde.registry import Tree, Writer, array, split
+from syftnode.serde.registry import Tree, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
-from syftnode.serde.tensors import labels, set_labels
+from syftnode.serde.tensors import set_labels
 from syftnode.worker import programs
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE, Executor
 from syftnode.worker.failures import explain
-from syftnode.worker.store import Failed, Inherited, Namespace, Store
+from syftnode.worker.private.requests import Requests
+from syftnode.worker.sharing import Sharing
+from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
 
 _OPERATION, _DELETE, _CALL, _BATCH = int(Code.OPERATION), int(Code.FORCE_DELETE), int(Code.CALL), int(Code.BATCH)
 _CREDIT_STEP = limits.WINDOW_BYTES // 8
@@ -52,13 +54,12 @@ class Session:
             Code.CANCEL: self._cancelled,
         }
         self._questions: dict[int, Callable[[Any], Any]] = {
-            Code.OBJECT_REQUEST: self._fetch,
+            Code.OBJECT_REQUEST: lambda message: self._namespace.resolve(message.id),
             Code.GET_SHAPE: self._shape,
             Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
-            Code.SEARCH: self._search,
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
-            Code.LIST_DATASETS: lambda _: store.host.dataset_names(),
-            Code.OPEN_DATASET: self._open_dataset,
+            **Sharing(self._namespace, device).questions(),
+            **Requests(store, device).questions(),
         }
 
     def close(self) -> None:
@@ -153,7 +154,7 @@ class Session:
         self.cancels_seen += 1
 
     def _reply(self, request: m.Id, value: Any) -> None:
-        writer = Writer(streaming=True)
+        writer = Outgoing(self._store)
         frame = self._codec.encode(writer.value(m.Reply(request, value)))
         for chunk in chunk_frames(self._codec, writer.blobs):
             if refusal := self._refusal():
@@ -170,13 +171,7 @@ class Session:
             raise ProtocolError("an ObjectMessage needs an id")
         object_id = fields.identifier(body[0])
         try:
-            arrived = sum(len(blob.view()) for blob in namespace.blobs if blob)
-            value = namespace.value((int(Code.OBJECT_MESSAGE), body)).value
-            if isinstance(value, torch.Tensor):
-                stored = self._device.place(value.detach()) if value.requires_grad or not self._device.is_cpu else value
-                set_labels(stored, *labels(value))
-                value, arrived = stored, stored.nbytes
-            self._store.charge(arrived or limits.INLINE_BYTES)
+            value = self._store.admit(namespace.value((int(Code.OBJECT_MESSAGE), body)).value, self._device)
         except Inherited as inherited:
             namespace.objects[object_id] = Failed(inherited.error)
             raise
@@ -189,32 +184,11 @@ class Session:
     def _label(self, message: m.Label) -> None:
         set_labels(self._namespace.entry(message.id), message.tags, message.description)
 
-    def _fetch(self, message: m.ObjectRequest) -> Any:
-        value = self._namespace.resolve(message.id)
-        self._store.check_readable(value)
-        return value
-
     def _shape(self, message: m.GetShape) -> torch.Size:
         value = self._namespace.resolve(message.id)
         if not isinstance(value, torch.Tensor):
             raise OperationError(f"object {message.id!r} is not a tensor, so it has no shape")
         return value.shape
-
-    def _search(self, message: m.Search) -> list[m.Held]:
-        wanted = set(message.tags)
-        tagged = [entry for entry in self._store.objects() if getattr(entry, "tags", None)]
-        return [self._namespace.lend(entry) for entry in tagged if wanted <= entry.tags]
-
-    def _open_dataset(self, message: m.OpenDataset) -> m.DatasetRecord:
-        dataset = self._store.host.open_dataset(message.name)
-
-        def lend(tensor: torch.Tensor | None) -> m.Held | None:
-            if tensor is None:
-                return None
-            self._store.read_only.add(tensor.untyped_storage())
-            return self._namespace.lend(tensor.detach())
-
-        return dataset._replace(data=lend(dataset.data), targets=lend(dataset.targets))
 
 
 def _batched(body: Sequence[Tree]) -> Sequence[Tree]:

@@ -2,32 +2,40 @@
 
 import secrets
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
 
 from syftnode.ops import internals
-from syftnode.ops.layout import READ_ONLY, Layout
+from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 from syftnode.protocol.errors import ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import DatasetRecord, Held, Id
-from syftnode.serde.registry import SIMPLIFIERS, Reader
-from syftnode.serde.tensors import labels
+from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
+from syftnode.serde.tensors import labels, set_labels
+from syftnode.worker.devices import Device
 from syftnode.worker.failures import spoiled_by
+from syftnode.worker.private.recorded import Recorded, memory_of, not_permitted
 
 # What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
 RESERVE_BYTES = 48 * MIB
 _PROBE_BYTES = 4 * MIB
 _OBJECT_BYTES = 1024  # a generous figure for what any object costs beside its values
 
+# Operators that replace their first argument's values without reading them.
+OVERWRITES = frozenset({"copy_", "zero_", "fill_"})
+
 
 class Host(Protocol):
     """What a worker needs from the node around it."""
 
-    def dataset_names(self) -> list[str]: ...
+    def dataset_tags(self) -> dict[str, tuple[str, ...]]: ...
 
     def open_dataset(self, name: str) -> DatasetRecord: ...
+
+    def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
+        """One of the services in `node/services.py`: its answer, and any open files."""
 
 
 class Failed:
@@ -53,6 +61,10 @@ class Box:
         self.value = value
 
 
+def as_entry(value: Any) -> Any:
+    return value if hasattr(value, "__dict__") and not isinstance(value, dict | tuple) else Box(value)
+
+
 class Store:
     """What all the connections of one user share."""
 
@@ -61,9 +73,14 @@ class Store:
         self.host = host
         self.pinned = list(pinned)
         self.namespaces: set[Namespace] = set()
-        # Both go by storage, so that they hold for every view.
+        self.records = False  # whether this user has opened a private dataset
+        # All of these go by storage, so that they hold for every view.
         self.read_only: weakref.WeakSet[Any] = weakref.WeakSet()
         self.spoiled: weakref.WeakKeyDictionary[Any, SyftError] = weakref.WeakKeyDictionary()
+        # Storages that were public until private values were written to them. What they still hold is out of date.
+        self.overwritten: weakref.WeakKeyDictionary[Any, Recorded] = weakref.WeakKeyDictionary()
+        # The record's copies of public tensors, by layout, for as long as the storage is unchanged.
+        self.copies: weakref.WeakKeyDictionary[Any, dict[Any, Recorded]] = weakref.WeakKeyDictionary()
         self._unprobed = 0
 
     def objects(self) -> list[Any]:
@@ -73,23 +90,52 @@ class Store:
             found.update((id(obj), obj) for obj in list(namespace.objects.values()) if type(obj) is not Failed)
         return list(found.values())
 
+    def is_private(self, tensor: torch.Tensor) -> bool:
+        return type(tensor) is Recorded or (bool(self.overwritten) and tensor.untyped_storage() in self.overwritten)
+
     def check_readable(self, value: Any) -> None:
-        """Raise `Inherited` unless every tensor in the value holds what its program assumes."""
+        """Raise unless every tensor in the value has values, and they are what its program assumes."""
+        self.check_unspoiled(value)
+        if self.records and any(
+            isinstance(x, torch.Tensor) and self.is_private(x) for x in internals.tree_leaves(value)
+        ):
+            raise not_permitted()
+
+    def check_unspoiled(self, value: Any) -> None:
         if self.spoiled:
             for leaf in internals.tree_leaves(value):
-                if isinstance(leaf, torch.Tensor) and (error := self.spoiled.get(leaf.untyped_storage())):
+                if isinstance(leaf, torch.Tensor) and (error := self.spoiled.get(self._memory(leaf))):
                     raise Inherited(spoiled_by(error))
 
     def before_write(self, tensors: Iterable[torch.Tensor]) -> None:
         """Must be called before anything changes a stored tensor's values."""
-        if self.read_only and any(tensor.untyped_storage() in self.read_only for tensor in tensors):
-            raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+        if self.records or self.read_only:
+            for memory in map(memory_of, tensors):
+                if memory in self.read_only:
+                    raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+                self.copies.pop(memory, None)
 
     def spoil(self, tensors: Iterable[torch.Tensor], error: SyftError) -> None:
         """Note that these were to be updated in place, and were not, while the client went on as if they had been."""
         for tensor in tensors:
-            if tensor.untyped_storage() not in self.read_only:
-                self.spoiled.setdefault(tensor.untyped_storage(), error)
+            if (memory := self._memory(tensor)) not in self.read_only:
+                self.spoiled.setdefault(memory, error)
+
+    def _memory(self, tensor: torch.Tensor) -> Any:
+        memory = memory_of(tensor)
+        return self.overwritten[memory].memory if memory in self.overwritten else memory
+
+    def admit(self, value: Any, device: Device) -> Any:
+        """A value that has just arrived, as it is to be stored: a tensor is on the device, and outside autograd."""
+        if not isinstance(value, torch.Tensor) or type(value) is Recorded:
+            self.charge(_PROBE_BYTES)  # Its size is unknown, so look.
+            return value
+        stored = value
+        if value.requires_grad or type(value) is not torch.Tensor or not device.is_cpu:
+            stored = device.place(value.detach())
+            set_labels(stored, *labels(value))
+        self.charge(stored.nbytes)
+        return stored
 
     def charge(self, size: int) -> None:
         """Fail as an allocation does if something of this size, just made, has eaten into the reserve."""
@@ -119,7 +165,7 @@ class Namespace(Reader):
         self.objects.clear()
 
     def put(self, object_id: Id, value: Any) -> None:
-        self.objects[object_id] = value if hasattr(value, "__dict__") and not isinstance(value, dict) else Box(value)
+        self.objects[object_id] = as_entry(value)
 
     def entry(self, object_id: Id) -> Any:
         """The stored object, or the box around it."""
@@ -141,9 +187,10 @@ class Namespace(Reader):
         value = entry.value if type(entry) is Box else entry
         layout = None
         if isinstance(value, torch.Tensor):
-            layout = Layout.of(value, READ_ONLY * (value.untyped_storage() in self.store.read_only)).wire
+            flags = READ_ONLY * (memory_of(value) in self.store.read_only) | PRIVATE * self.store.is_private(value)
+            layout = Layout.of(value, flags).wire
         self.objects[object_id] = entry
-        kind = SIMPLIFIERS.get(type(value))
+        kind = SIMPLIFIERS.get(torch.Tensor if type(value) is Recorded else type(value))
         return Held(object_id, kind and kind[0], layout, *labels(entry))
 
     def _missing(self, object_id: Id) -> SyftError:
@@ -155,3 +202,16 @@ class Namespace(Reader):
         return ObjectNotFoundError(
             f"node {self.store.node!r} has no object {object_id!r}: it was deleted, or this connection never stored it"
         )
+
+
+class Outgoing(Writer):
+    """Simplifies what is about to leave the worker, and checks each tensor in it, however deep."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(streaming=True)
+        self._store = store
+
+    def value(self, obj: Any) -> Tree:
+        if isinstance(obj, torch.Tensor):
+            self._store.check_readable(obj)
+        return super().value(obj)

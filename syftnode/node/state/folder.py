@@ -134,7 +134,7 @@ class State:
             named = {row[0] for row in self.rows("SELECT file FROM named_files")}
             for path in self.files.iterdir():
                 if path.name not in named:
-                    path.unlink()
+                    path.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _locked(self, how: int) -> Iterator[None]:

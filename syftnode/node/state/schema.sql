@@ -32,4 +32,42 @@ CREATE TRIGGER audit_keeps_rows BEFORE DELETE ON audit BEGIN SELECT RAISE(ABORT,
 
 CREATE TRIGGER audit_keeps_text BEFORE UPDATE ON audit BEGIN SELECT RAISE(ABORT, 'the audit log is append-only'); END;
 
-CREATE VIEW named_files (file) AS SELECT file FROM datasets UNION SELECT mock_file FROM datasets
+CREATE TABLE requests (
+    id TEXT PRIMARY KEY,
+    user INTEGER NOT NULL,
+    user_name TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    filed TEXT NOT NULL,
+    status TEXT NOT NULL,
+    note TEXT,  -- from the owner to the requester
+    error TEXT,  -- for the owner alone
+    review TEXT NOT NULL,  -- JSON: what the owner is shown
+    digest TEXT NOT NULL,  -- SHA-256 of the program's file
+    program_file TEXT,  -- NULL once withdrawn
+    result_file TEXT,
+    size INTEGER NOT NULL,  -- of the program and its result, in bytes
+    collected INTEGER NOT NULL
+);
+
+CREATE INDEX requests_by_status ON requests (status);
+
+CREATE TABLE published (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    user INTEGER NOT NULL,
+    tags TEXT NOT NULL,  -- JSON, sorted
+    description TEXT,
+    file TEXT NOT NULL,
+    size INTEGER NOT NULL
+);
+
+CREATE TABLE peers (
+    name TEXT PRIMARY KEY,
+    identity TEXT NOT NULL UNIQUE,
+    link TEXT NOT NULL  -- with the token that the peer gave this node
+);
+
+CREATE VIEW disk_use (user, size) AS SELECT user, size FROM requests UNION ALL SELECT user, size FROM published;
+
+CREATE VIEW named_files (file) AS
+    SELECT file FROM datasets UNION SELECT mock_file FROM datasets UNION SELECT file FROM published
+    UNION SELECT program_file FROM requests UNION SELECT result_file FROM requests

@@ -45,7 +45,7 @@ def owner_token(state: State) -> str:
 
 def invite(state: State, name: str) -> str:
     """The user's token. For somebody who has one already, the new one replaces it."""
-    if check_name(name, "user").casefold() in (OWNER.name, GUEST.name):
+    if check_name(name, "user").casefold() in (OWNER.name, GUEST.name, "node"):
         raise StateError(f"the name {name!r} is reserved; choose another")
     token = _new_token()
     with state.transaction() as db:
@@ -58,11 +58,15 @@ def invite(state: State, name: str) -> str:
     return token
 
 
-def revoke(state: State, name: str) -> None:
+def revoke(state: State, name: str) -> int:
+    """Returns the number that the user had."""
     with state.transaction() as db:
-        if not db.execute("UPDATE users SET token_hash = NULL WHERE name = ? AND token_hash NOTNULL", (name,)).rowcount:
+        row = state.row("SELECT number FROM users WHERE name = ? AND token_hash NOTNULL", name)
+        if row is None:
             raise StateError(f"nobody called {name!r} is invited; `syftnode users` lists who is")
+        db.execute("UPDATE users SET token_hash = NULL WHERE number = ?", (row["number"],))
         audit.record(state, OWNER.name, "revoke", user=name)
+    return row["number"]
 
 
 def invited(state: State) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 from syftnode.ops.inference import Cache
 from syftnode.ops.layout import Layout
 from syftnode.protocol.codes import Code
-from syftnode.protocol.messages import Held, Id, Label, ObjectMessage
+from syftnode.protocol.messages import Held, Id, Label, ObjectMessage, Publish
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import labels
 
@@ -107,6 +107,11 @@ class Pointer:
     def describe(self, description: str) -> Self:
         self.location.channel.ask(Label(self._handle.id, (), description))
         self._handle.description = description
+        return self
+
+    def publish(self) -> Self:
+        """Share a copy, as it is now, with every user of the node, whose `search` finds it by its tags."""
+        self.location.channel.ask(Publish(self._handle.id))
         return self
 
     def _whereabouts(self) -> str:

@@ -2,7 +2,7 @@
 
 import weakref
 
-from syftnode.protocol.messages import Claim, Expect, SendToPeer
+from syftnode.protocol.messages import Claim, Expect, HasPeer, SendToPeer
 from syftnode.tensors.pointer.handle import Handle, Location
 
 # What each connection's node has said of other nodes. Asking again at every move would cost a round trip.
@@ -10,14 +10,22 @@ _KNOWN: weakref.WeakKeyDictionary[Location, dict[str, bool]] = weakref.WeakKeyDi
 
 
 def are_peers(origin: Location, destination: Location) -> bool:
-    return False
+    """Whether `origin` may dial `destination`."""
+    if origin.identity is None or destination.identity is None:
+        return False
+    known = _KNOWN.setdefault(origin, {})
+    if destination.identity not in known:
+        known[destination.identity] = origin.channel.ask(HasPeer(destination.identity))
+    return known[destination.identity]
 
 
 def copy_directly(handle: Handle, destination: Location) -> Handle | None:
     """A copy on the other node, or None if the client has to carry it."""
-    if not are_peers(handle.location, destination):
+    origin = handle.location
+    if destination.identity is None or not are_peers(origin, destination):
         return None
-    assert destination.identity is not None
     ticket = destination.channel.ask(Expect())
-    handle.location.channel.ask(SendToPeer(handle.id, destination.identity, ticket))
-    return destination.channel.ask(Claim(ticket))
+    if origin.channel.ask(SendToPeer(handle.id, destination.identity, ticket)):
+        return destination.channel.ask(Claim(ticket))
+    _KNOWN[origin][destination.identity] = False
+    return None

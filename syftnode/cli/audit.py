@@ -1,0 +1,19 @@
+"""`syftnode audit`."""
+
+import argparse
+import json
+
+from syftnode.cli.output import print_rows
+from syftnode.node.state import State, audit
+
+
+def show(options: argparse.Namespace) -> None:
+    entries = audit.entries(State(options.state))
+    rows = (
+        entries
+        if options.json
+        else [{**each, "details": json.dumps(each["details"], ensure_ascii=False)} for each in entries]
+    )
+    print_rows(rows, options.json, ("number", "time", "actor", "action", "details"), "The log is empty.")
+    if entries and not options.json:
+        print(f"\nThe chain is intact. Its last hash, to be noted somewhere else, is {entries[-1]['hash']}.")

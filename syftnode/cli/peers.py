@@ -1,0 +1,30 @@
+"""`syftnode peer`."""
+
+import argparse
+
+from syftnode.cli.output import print_rows
+from syftnode.client.dial import dial
+from syftnode.node.state import State, peers
+from syftnode.protocol import limits
+from syftnode.protocol.links import Link
+from syftnode.serde.codecs import find_codec
+
+
+def add(options: argparse.Namespace) -> None:
+    state, link = State(options.state), Link.parse(options.link)
+    socket, welcome = dial(link, find_codec("msgpack"), limits.HANDSHAKE_SECONDS, options.ca)
+    socket.say_goodbye()
+    socket.close()
+    name = options.name or welcome.node
+    # However the certificate was verified just now, it is this key that is trusted from here on.
+    peers.add(state, name, welcome.identity, link._replace(pin=welcome.identity if link.secure else None))
+    print(f"{name} is a peer: this node now sends tensors to it directly.")
+
+
+def list_peers(options: argparse.Namespace) -> None:
+    print_rows(peers.listed(State(options.state)), options.json, ("name", "address", "identity"), "There are no peers.")
+
+
+def remove(options: argparse.Namespace) -> None:
+    peers.remove(State(options.state), options.name)
+    print(f"{options.name} is no longer a peer.")

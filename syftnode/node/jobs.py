@@ -1,0 +1,152 @@
+"""Job processes: one reviews each request as it is filed, and one runs it once it is approved."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from syftnode.node.processes import ForkServer
+from syftnode.node.state import State, datasets, requests
+from syftnode.protocol import errors
+from syftnode.protocol.errors import LimitError, OperationError, StateError, SyftError
+from syftnode.worker import ipc, parcels
+
+logger = logging.getLogger("syftnode.node")
+
+# Approved jobs at one time: a short one need not wait for a long one, and together they fit two quotas.
+_AT_ONCE = 2
+
+
+class Jobs:
+    def __init__(self, state: State, fork_server: ForkServer, settings: dict[str, Any], seconds: float) -> None:
+        """`settings` has the node's name, its device, and the memory for a job."""
+        self._state = state
+        self._fork_server = fork_server
+        self._settings = settings
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[str, asyncio.Task[None]] = {}
+
+    async def _process(self, task: str, about: dict[str, Any], descriptors: Sequence[int]) -> Any:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                settings = {**self._settings, "task": task, "datasets": about}
+                child = await self._fork_server.fork(settings, [theirs.fileno(), *descriptors])
+            try:
+                async with asyncio.timeout(self._seconds):
+                    await _readable(ours)
+                ours.settimeout(5)
+                (failure, answer), _ = await asyncio.to_thread(ipc.receive, ours)
+            except TimeoutError:
+                raise LimitError(f"the job ran past its limit of {self._seconds:g} seconds (--job-seconds)") from None
+            except EOFError:
+                raise OperationError(f"the job's process {await asyncio.shield(child.ended)}") from None
+            finally:
+                child.kill()
+        if failure:
+            raise errors.from_code(failure, answer)
+        return answer
+
+    def _private(self) -> dict[str, Any]:
+        hosted = datasets.hosted(self._state).values()
+        return {each.name: {**each.about, "version": each.file} for each in hosted if not each.public}
+
+    def review(self, program: Path) -> dict[str, Any]:
+        """What the owner will be shown of a program. Call it from any thread but the event loop's."""
+        with program.open("rb") as file, open(os.devnull, "wb") as nothing:
+            reviewing = self._process("review", self._private(), [file.fileno(), nothing.fileno()])
+            return asyncio.run_coroutine_threadsafe(reviewing, self._loop).result()
+
+    async def perform(self, task: str, request: requests.Request, output: IO[bytes]) -> None:
+        """Have a job process "run", "preview" or "print" the request's program, and write to `output`."""
+        if request.program_file is None:
+            raise StateError(f"request {request.id} was withdrawn, and its program is gone")
+        with contextlib.ExitStack() as stack:
+
+            def opened(file: str) -> IO[bytes]:
+                return stack.enter_context((self._state.files / file).open("rb"))
+
+            program = opened(request.program_file)
+            if await asyncio.to_thread(requests.digest_of, program) != request.digest:
+                raise StateError(
+                    f"the program of request {request.id} was changed after it was filed, so it is not run"
+                )
+            private = await asyncio.to_thread(self._private)
+            about = {name: private[name] for name in request.review["datasets"] if name in private}
+            files = [] if task == "print" else [opened(each["version"]) for each in about.values()]
+            await self._process(task, about, [file.fileno() for file in (program, output, *files)])
+
+    async def start_approved(self) -> None:
+        """Also stops the jobs that the owner has denied since, and restarts those that a crash cut short."""
+        waiting = await asyncio.to_thread(requests.to_run, self._state)
+        for request_id, task in self._running.items():
+            if request_id not in waiting:
+                task.cancel()
+        for request_id in waiting:
+            if request_id not in self._running and len(self._running) < _AT_ONCE:
+                self._running[request_id] = asyncio.create_task(self._run(request_id))
+
+    async def stop(self) -> None:
+        """What is running now runs again at the next start."""
+        for task in self._running.values():
+            task.cancel()
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+    async def _run(self, request_id: str) -> None:
+        try:
+            request = await asyncio.to_thread(requests.begin, self._state, request_id)
+            try:
+                await self._produce(request)
+            except SyftError as error:
+                if isinstance(error.__cause__, OSError):
+                    raise
+                logger.warning("Request %s failed. See why with `syftnode requests show %s`.", request_id, request_id)
+                await asyncio.to_thread(requests.fail, self._state, request_id, str(error))
+        except (SyftError, OSError) as error:  # The disk is full, or worse. The approval stands.
+            logger.error("Request %s will be tried again: %s", request_id, error)
+            await asyncio.sleep(10)
+        finally:
+            del self._running[request_id]
+
+    async def _produce(self, request: requests.Request) -> None:
+        sizes = {str(output["id"]): output["bytes"] for output in request.review["outputs"]}
+        header = parcels.header(sizes)
+        with self._state.adding_file(".safetensors") as path:
+            with self._state.writing(path) as draft, draft.open("wb") as result:
+                # The job writes to a pipe, so that it can put nothing in the file but the bytes that were approved.
+                result.write(header)
+                reading, writing = os.pipe()
+                copying = asyncio.create_task(asyncio.to_thread(_copy, reading, result, sum(sizes.values())))
+                try:
+                    with os.fdopen(writing, "wb") as output:
+                        await self.perform("run", request, output)
+                finally:
+                    exact = await asyncio.shield(copying)
+                if not exact:
+                    raise OperationError("the job's result is not of the size that was approved")
+            await asyncio.to_thread(requests.finish, self._state, request.id, path)
+
+
+def _copy(descriptor: int, target: IO[bytes], size: int) -> bool:
+    """Whether the pipe held exactly that many bytes."""
+    with os.fdopen(descriptor, "rb") as source:
+        while size and (piece := source.read(min(size, 2**20))):
+            target.write(piece)
+            size -= len(piece)
+        target.flush()
+        os.fsync(target.fileno())
+        return not size and not source.read(1)
+
+
+async def _readable(sock: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sock.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sock.fileno())

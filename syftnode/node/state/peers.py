@@ -1,0 +1,35 @@
+"""The other nodes that this one may dial: those whose invitation its owner has added, and no others."""
+
+from typing import Any
+
+from syftnode.node.state import audit
+from syftnode.node.state.folder import State
+from syftnode.node.state.users import OWNER, check_name
+from syftnode.protocol.errors import StateError
+from syftnode.protocol.links import Link
+
+
+def add(state: State, name: str, identity: str, link: Link) -> None:
+    """Adding the same node again replaces its link."""
+    with state.transaction() as db:
+        if state.row("SELECT 1 FROM peers WHERE name = ? AND identity != ?", check_name(name, "peer"), identity):
+            raise StateError(f"another node is a peer under the name {name!r}; remove that one, or give --name")
+        db.execute("INSERT OR REPLACE INTO peers VALUES (?, ?, ?)", (name, identity, link.url()))
+        audit.record(state, OWNER.name, "add peer", peer=name, identity=identity, address=link.address)
+
+
+def remove(state: State, name: str) -> None:
+    with state.transaction() as db:
+        if not db.execute("DELETE FROM peers WHERE name = ?", (name,)).rowcount:
+            raise StateError(f"there is no peer called {name!r}; `syftnode peer list` shows them")
+        audit.record(state, OWNER.name, "remove peer", peer=name)
+
+
+def listed(state: State) -> list[dict[str, Any]]:
+    rows = state.rows("SELECT * FROM peers ORDER BY name")
+    return [{"name": name, "address": Link.parse(link).address, "identity": identity} for name, identity, link in rows]
+
+
+def link_to(state: State, identity: str) -> tuple[str, Link] | None:
+    row = state.row("SELECT name, link FROM peers WHERE identity = ?", identity)
+    return None if row is None else (row["name"], Link.parse(row["link"]))

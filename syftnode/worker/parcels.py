@@ -1,0 +1,62 @@
+"""A parcel is a safetensors file of byte strings: "tree" has one tree in msgpack, and "0", "1", ... its blobs.
+
+Programs, results, published objects and deliveries between peers are parcels. This does not import torch.
+"""
+
+import json
+import mmap
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from syftnode.protocol.errors import ProtocolError, VersionError
+from syftnode.serde.codecs import find_codec
+from syftnode.serde.registry import Tree
+
+FORMAT = "syftnode parcel 1"
+_CODEC = find_codec("msgpack", limit=None)
+
+
+def header(sizes: Mapping[str, int]) -> bytes:
+    entries: dict[str, Any] = {"__metadata__": {"format": FORMAT}}
+    start = 0
+    for name, size in sizes.items():
+        entries[name] = {"dtype": "U8", "shape": [size], "data_offsets": [start, start + size]}
+        start += size
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def pack(tree: Tree, blobs: Sequence[memoryview]) -> list[Any]:
+    """The pieces of the file, in order."""
+    parts = {"tree": _CODEC.encode(tree), **{str(number): blob for number, blob in enumerate(blobs)}}
+    return [header({name: len(part) for name, part in parts.items()}), *parts.values()]
+
+
+def map_file(descriptor: int) -> tuple[memoryview, dict[str, Any]]:
+    """A safetensors file's data, read-only, and its header. Takes over the descriptor.
+
+    The safetensors library opens files by name, which a worker is not allowed to do.
+    """
+    try:
+        whole = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+    finally:
+        os.close(descriptor)
+    start = 8 + int.from_bytes(whole[:8], "little")
+    return whole[start:], json.loads(bytes(whole[8:start]))
+
+
+def parts(descriptor: int) -> dict[str, memoryview]:
+    try:
+        data, entries = map_file(descriptor)
+        if entries.pop("__metadata__")["format"] != FORMAT:
+            raise VersionError("this was stored by a later release of syftnode; upgrade the node")
+        return {name: data[slice(*entry["data_offsets"])] for name, entry in entries.items()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ProtocolError("a stored or delivered object is damaged") from None
+
+
+def unpack(descriptor: int) -> tuple[Tree, list[memoryview]]:
+    named = parts(descriptor)
+    return _CODEC.decode(bytes(named.pop("tree", b""))), list(named.values())

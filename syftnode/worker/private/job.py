@@ -1,0 +1,112 @@
+"""A job process: it reviews one program, or runs one that the owner has approved. Only it ever reads private data."""
+
+import os
+import socket
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from syftnode.ops import allowlist
+from syftnode.ops.conform import conform, matches
+from syftnode.ops.layout import Layout
+from syftnode.protocol.errors import OperationError, SyftError
+from syftnode.serde.memory import bytes_of
+from syftnode.worker import allocator, ipc
+from syftnode.worker.devices import Device
+from syftnode.worker.executor import Executor
+from syftnode.worker.failures import explain
+from syftnode.worker.mapped import map_dataset
+from syftnode.worker.private.program import Program
+from syftnode.worker.private.review import Review, operations, refs
+from syftnode.worker.store import Inherited, Namespace, Store
+
+_PREVIEW_ELEMENTS = 1000
+
+
+class _Nothing:
+    """A job has no node to ask."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise OperationError("a job cannot use its node")
+
+
+def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any) -> list[Any]:
+    """The program's outputs, through the same executor as a user's own operations."""
+    store = Store("this node", _Nothing())
+    namespace = Namespace(store, restarted=False)
+    executor = Executor(namespace, device, running)
+    for number, source in program.sources.items():
+        namespace.put(number, datasets[source.dataset][source.part])
+        store.read_only.add(datasets[source.dataset][source.part].untyped_storage())
+    for number, constant in program.constants.items():
+        namespace.put(number, device.place(constant))
+
+    last_use: dict[Any, int] = {}
+    for position, operation in enumerate(operations(program)):
+        last_use.update(dict.fromkeys((*refs((operation.args, operation.kwargs)), *operation.results), position))
+    dying: dict[int, list[Any]] = {}
+    for number in last_use.keys() - program.outputs.keys():
+        dying.setdefault(last_use[number], []).append(number)
+
+    for position, fields in enumerate(program.operations):
+        try:
+            executor.run(fields, False, None)
+        except Inherited as inherited:
+            raise inherited.error from None
+        op = allowlist.find(fields[0])
+        for number in (fields[2] or ()) if len(fields) > 2 else ():
+            result = namespace.objects.get(number)
+            if isinstance(result, torch.Tensor):
+                if "empty" in op.packet:
+                    torch.empty(0, dtype=torch.uint8, device=result.device).set_(result.untyped_storage()).zero_()
+                elif (op.composite or not (op.views or op.relayouts)) and result.untyped_storage() in store.read_only:
+                    # The review counted this as a copy, so it must not be a way to the rest of the dataset.
+                    layout = Layout.of(result)
+                    copy = result.clone()
+                    namespace.put(number, copy if matches(copy, layout.wire) else conform(copy, layout.wire, False))
+        for number in dying.pop(position, ()):
+            namespace.objects.pop(number, None)
+    try:
+        return [namespace.resolve(number) for number in program.outputs]
+    except Inherited as inherited:
+        raise inherited.error from None
+
+
+def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> Any:
+    program_file, output_file, *dataset_files = descriptors
+    program = Program.read(program_file)
+    review = Review(program, settings["datasets"])
+    with os.fdopen(output_file, "wb") as output:
+        if settings["task"] == "review":
+            return review.summary()
+        if settings["task"] == "print":
+            output.writelines(line.encode("unicode_escape") + b"\n" for line in review.lines)
+            return None
+        del review
+        # Memory that an operator leaves unwritten must not show what an earlier one kept there.
+        allocator.clear_new_memory()
+        mapped = (device.place(map_dataset(descriptor)) for descriptor in dataset_files)
+        results = run(program, dict(zip(settings["datasets"], mapped, strict=True)), device, running)
+        if settings["task"] == "preview":
+            torch.set_printoptions(threshold=_PREVIEW_ELEMENTS, linewidth=110)
+            text = "".join(
+                f"{name!r}: {result}\n" for name, result in zip(program.outputs.values(), results, strict=True)
+            )
+            output.write(text.encode())
+        else:
+            for result in results:
+                output.write(bytes_of(result.cpu().resolve_conj().resolve_neg().contiguous()))
+    return None
+
+
+def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> None:
+    with socket.socket(fileno=descriptors[0]) as node:
+        try:
+            answer = None, _work(settings, descriptors[1:], device, running)
+        except SyftError as error:
+            answer = error.code, str(error)  # type: ignore[assignment]
+        except Exception as cause:
+            failure = explain(cause, "the program", settings["node"])
+            answer = failure.code, str(failure)  # type: ignore[assignment]
+        ipc.send(node, answer)

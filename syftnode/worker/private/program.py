@@ -1,0 +1,115 @@
+"""A request's program: the part of the record that some results need, as a list of Operations that stands alone."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, ProtocolError, VersionError
+from syftnode.protocol.messages import Operation, Ref
+from syftnode.serde import fields
+from syftnode.serde.registry import Tree, Writer, array
+from syftnode.worker import parcels
+from syftnode.worker.mapped import ParcelReader
+from syftnode.worker.private.recorded import Recorded, Source, Step, Value
+
+FORMAT_VERSION = 1
+
+
+class Program(NamedTuple):
+    """Ids are whole numbers, each defined once."""
+
+    sources: dict[int, Source]
+    constants: dict[int, torch.Tensor]  # the requester's own tensors, as they were when they were used
+    operations: Sequence[Tree]  # simplified Operations, with a layout for every result
+    outputs: dict[int, str]  # what would leave the node, each with a name
+    structure: Any  # what the requester asked for, with a Ref for each output
+
+    @classmethod
+    def read(cls, descriptor: int) -> "Program":
+        reader = ParcelReader(descriptor)
+        version, *rest = array(reader.tree)
+        if version != FORMAT_VERSION:
+            raise VersionError("this request was filed under a later release of syftnode; upgrade the node")
+        sources, constants, operations, outputs, structure = rest
+        program = cls(
+            {fields.count(number): Source(*fields.texts(source)) for number, source in sources},
+            {fields.count(number): reader.value(tree) for number, tree in constants},
+            array(operations),
+            {fields.count(number): fields.exactly(str, name) for number, name in outputs},
+            reader.value(structure),
+        )
+        if any(type(constant) is not torch.Tensor or constant.requires_grad for constant in program.constants.values()):
+            raise ProtocolError("a program's constants must be plain tensors")
+        return program
+
+
+def _values(items: Any) -> list[Value]:
+    found = []
+    for item in items:
+        if type(item) is Value:
+            found.append(item)
+        elif type(item) is list:
+            found += _values(item)
+    return found
+
+
+def _needed(wanted: Sequence[Recorded]) -> list[Step]:
+    """The steps that made these tensors or wrote to their memory, and so on back, in their first order."""
+    waiting: list[Any] = [each for tensor in wanted for each in (tensor.value.origin, tensor.memory.last_write)]
+    needed: set[Step] = set()
+    while waiting:
+        step = waiting.pop()
+        if type(step) is Step and step not in needed:
+            needed.add(step)
+            waiting += (*step.after, *(value.origin for value in _values((*step.args, *step.kwargs.values()))))
+            if len(needed) > limits.REQUEST_OPERATIONS:
+                raise LimitError(
+                    f"a request may have {limits.REQUEST_OPERATIONS:,} operations, and this needs more; "
+                    "use larger batches, or ask for an earlier result and go on from it"
+                )
+    return sorted(needed, key=lambda step: step.number)
+
+
+class Compiler:
+    """Gathers the outputs of one request, and then writes its program."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, int], int] = {}
+        self._inputs: list[tuple[int, Any]] = []
+        self._outputs: dict[int, tuple[str, Recorded]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._outputs)
+
+    def output(self, name: str, tensor: Recorded) -> Ref:
+        ref = self._refer(tensor.value)
+        self._outputs.setdefault(int(ref.id), (name, tensor))
+        return ref
+
+    def _refer(self, item: Any) -> Any:
+        if type(item) is not Value:
+            return [self._refer(each) for each in item] if type(item) is list else item
+        key = id(item.origin), item.position
+        if key not in self._numbers:
+            self._numbers[key] = len(self._numbers)
+            if type(item.origin) is not Step:
+                self._inputs.append((self._numbers[key], item.origin))
+        return Ref(self._numbers[key])
+
+    def _operation(self, step: Step) -> Operation:
+        args = tuple(self._refer(step.args))
+        kwargs = tuple((name, self._refer(value)) for name, value in step.kwargs.items())
+        results = tuple(layout and self._refer(Value(step, at)).id for at, layout in enumerate(step.layouts))
+        return Operation(step.name, args, results, kwargs, tuple(step.layouts), step.rng)
+
+    def pack(self, structure: Any, writer: Writer) -> list[Any]:
+        """The pieces of the program's parcel."""
+        steps = _needed([tensor for _, tensor in self._outputs.values()])
+        operations = [writer.value(self._operation(step))[1] for step in steps]
+        sources = [(number, tuple(origin)) for number, origin in self._inputs if type(origin) is Source]
+        constants = [(number, writer.value(origin)) for number, origin in self._inputs if type(origin) is not Source]
+        outputs = [(number, name) for number, (name, _) in self._outputs.items()]
+        tree = (FORMAT_VERSION, sources, constants, operations, outputs, writer.value(structure))
+        return parcels.pack(tree, writer.blobs)

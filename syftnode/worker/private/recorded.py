@@ -1,0 +1,88 @@
+"""What a user's worker has in place of private values: how they would be computed."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from syftnode.ops import internals
+from syftnode.ops.layout import PRIVATE, Layout
+from syftnode.protocol.errors import GetNotPermittedError
+from syftnode.protocol.messages import WireLayout
+
+
+class Source(NamedTuple):
+    """One tensor of a private dataset."""
+
+    dataset: str
+    part: str
+    version: str
+
+
+class Step:
+    """One recorded operator. `after` has the writes that its inputs' memory had had, and `number` gives the order."""
+
+    __slots__ = ("after", "args", "kwargs", "layouts", "name", "number", "rng")
+
+    def __init__(self, number: int, name: str, args: Any, kwargs: Any, rng: Any, after: tuple["Step", ...]) -> None:
+        self.number = number
+        self.name = name
+        self.args = args
+        self.kwargs = kwargs
+        self.rng = rng
+        self.after = after
+        self.layouts: list[WireLayout | None] = []
+
+
+class Value:
+    """A tensor in the record: a dataset's, a copy of a public one, or a result of a step."""
+
+    __slots__ = ("origin", "position")
+
+    def __init__(self, origin: Source | torch.Tensor | Step, position: int = 0) -> None:
+        self.origin = origin
+        self.position = position
+
+
+class Memory:
+    """Stands for the storage that a private tensor would share with its views."""
+
+    __slots__ = ("__weakref__", "last_write", "size")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.last_write: Step | None = None
+
+
+def not_permitted() -> GetNotPermittedError:
+    return GetNotPermittedError(
+        "this tensor derives from private data, so its values have not been computed and cannot leave the node; "
+        'ask the owner for them with .request("your reason").result(), or rehearse on the dataset\'s .mock'
+    )
+
+
+class Recorded(torch.Tensor):
+    """It has a shape and a dtype. Any code that tries to compute with it raises."""
+
+    value: Value
+    memory: Memory
+    assumed: Layout
+
+    __torch_function__ = internals.no_torch_function
+
+    @classmethod
+    def make(cls, layout: Layout, value: Value, memory: Memory | None = None) -> "Recorded":
+        dtype, shape, strides, offset, flags = layout.wire
+        recorded = layout.wrapper(cls)
+        recorded.assumed = Layout((dtype, shape, strides, offset, flags | PRIVATE))
+        recorded.value = value
+        recorded.memory = memory or Memory(layout.numel * layout.dtype.itemsize)
+        return recorded
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise not_permitted()
+
+
+def memory_of(tensor: torch.Tensor) -> Any:
+    """What the tensor shares with all its views."""
+    return tensor.memory if type(tensor) is Recorded else tensor.untyped_storage()

@@ -1,0 +1,100 @@
+"""A connection's requests: filing them with the node, and rebuilding their results."""
+
+import datetime
+import os
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from syftnode.ops import internals
+from syftnode.protocol import limits
+from syftnode.protocol import messages as m
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import LimitError, ProtocolError
+from syftnode.serde.memory import bytes_of
+from syftnode.serde.tensors import DENSE_DTYPES
+from syftnode.worker import parcels
+from syftnode.worker.devices import Device
+from syftnode.worker.private.program import Compiler, Program
+from syftnode.worker.private.recorder import Recorder
+from syftnode.worker.store import Outgoing, Store
+
+
+def _named(value: Any, name: str, replace: Callable[[str, torch.Tensor], Any]) -> Any:
+    """The value with each tensor replaced. A tensor's name is the way to it."""
+    if isinstance(value, torch.Tensor):
+        return replace(name or "result", value)
+    if isinstance(value, dict):
+        return type(value)((key, _named(item, f"{name}.{key}".lstrip("."), replace)) for key, item in value.items())
+    if isinstance(value, list | tuple) and not hasattr(value, "_replace"):
+        return type(value)([_named(item, f"{name or 'result'}[{index}]", replace) for index, item in enumerate(value)])
+    return value
+
+
+class Requests:
+    def __init__(self, store: Store, device: Device) -> None:
+        self._store = store
+        self._recorder = Recorder(store, device)
+        # A request for public values, as in a rehearsal on a mock, troubles no owner and ends with the connection.
+        self._rehearsals: dict[str, tuple[m.RequestState, Any]] = {}
+
+    def questions(self) -> dict[int, Callable[[Any], Any]]:
+        return {
+            Code.FILE_REQUEST: self._file,
+            Code.LIST_REQUESTS: self._list,
+            Code.GET_RESULT: self._result,
+            Code.WITHDRAW: self._withdraw,
+        }
+
+    def _file(self, message: m.FileRequest) -> m.RequestState:
+        if not message.reason.strip():
+            raise ProtocolError("a request needs a reason, for the owner to read")
+        if len(message.reason) > limits.REASON_CHARACTERS:
+            raise LimitError(f"a reason may have at most {limits.REASON_CHARACTERS} characters; shorten it")
+        self._store.check_unspoiled(message.value)
+        compiler = Compiler()
+
+        def replace(name: str, tensor: torch.Tensor) -> Any:
+            if self._store.is_private(tensor):
+                return compiler.output(name[:200], self._recorder.recorded(tensor))
+            return tensor.clone()
+
+        structure = _named(message.value, "", replace)
+        if compiler:
+            pieces = compiler.pack(structure, Outgoing(self._store))
+            return m.RequestState(*self._store.host.call("file_request", message.reason, upload=pieces)[0])
+        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        state = m.RequestState(f"public-{secrets.token_hex(4)}", "done", message.reason, now)
+        self._rehearsals[state.id] = state, structure
+        return state
+
+    def _list(self, message: m.ListRequests) -> list[m.RequestState]:
+        if message.request in self._rehearsals:
+            return [self._rehearsals[message.request][0]]
+        return [m.RequestState(*row) for row in self._store.host.call("list_requests", message.request)[0]]
+
+    def _withdraw(self, message: m.Withdraw) -> None:
+        if not self._rehearsals.pop(message.request, None):
+            self._store.host.call("withdraw", message.request)
+
+    def _result(self, message: m.GetResult) -> Any:
+        if message.request in self._rehearsals:
+            return self._rehearsals[message.request][1]
+        outputs, (program_file, result_file) = self._store.host.call("get_result", message.request)
+        try:
+            parts = parcels.parts(result_file)
+        except BaseException:
+            os.close(program_file)
+            raise
+        tensors = {}
+        for output, part in zip(outputs, parts.values(), strict=True):
+            tensor = tensors[output["id"]] = torch.empty(output["shape"], dtype=DENSE_DTYPES[output["dtype"]])
+            bytes_of(tensor)[:] = part
+        structure = Program.read(program_file).structure
+        return internals.tree_map(
+            lambda leaf: tensors[leaf.id] if type(leaf) is m.Ref else leaf,
+            structure,
+            is_leaf=lambda x: type(x) is m.Ref,
+        )
