@@ -1,8 +1,10 @@
 """The rows below the header, a block at a time, so that few cells are in memory at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from syftnode.node.readers.header import Header
 from syftnode.node.readers.sheet import Row, Sheet
@@ -13,14 +15,26 @@ BLOCK_CELLS = 30_000
 MIN_BLOCK_ROWS = 64
 
 
+Cells = Sequence[str] | np.ndarray
+"""A stretch of one column: its text or, from a format that stores them as such, finite integers or floats."""
+
+
 class Block(NamedTuple):
-    rows: tuple[int, ...]
-    columns: list[tuple[str, ...]]
+    rows: Sequence[int]
+    columns: list[Cells]
+
+    def row(self, index: int) -> Row:
+        """One row's text."""
+        return self.rows[index], ["" if isinstance(cells, np.ndarray) else cells[index] for cells in self.columns]
+
+
+def block_rows(width: int) -> int:
+    return max(MIN_BLOCK_ROWS, BLOCK_CELLS // width)
 
 
 def read_blocks(sheet: Sheet, header: Header) -> Iterator[Block]:
     rows = _body(sheet, header)
-    size = max(MIN_BLOCK_ROWS, BLOCK_CELLS // len(header.names))
+    size = block_rows(len(header.names))
     while batch := list(islice(rows, size)):
         numbers, cells = zip(*batch, strict=True)
         yield Block(numbers, list(zip(*cells, strict=True)))

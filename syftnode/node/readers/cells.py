@@ -1,15 +1,17 @@
 """Turn a Sheet into a Table, in two passes: one to learn what each column holds, and one to convert it."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from syftnode.node.readers.blocks import read_blocks
-from syftnode.node.readers.header import Header, find_header, header_of
+from syftnode.node.readers.blocks import Block, read_blocks
+from syftnode.node.readers.header import Header, find_header
 from syftnode.node.readers.kinds import NUMBERS, Kind
 from syftnode.node.readers.labels import Classes
 from syftnode.node.readers.numeric import NumericColumn
-from syftnode.node.readers.sheet import SAMPLE_ROWS, Sheet
+from syftnode.node.readers.sheet import SAMPLE_ROWS, Row, Sheet
 from syftnode.node.readers.survey import Survey
 from syftnode.node.readers.table import Table
 from syftnode.node.readers.totals import check_last_label, check_last_sum
@@ -17,10 +19,17 @@ from syftnode.protocol.errors import DatasetError
 
 
 def table_from_sheet(sheet: Sheet, target: str | None) -> Table:
-    header = find_header(islice(sheet.rows(), SAMPLE_ROWS)) if sheet.names is None else header_of(0, sheet.names)
+    header = find_header(islice(sheet.rows(), SAMPLE_ROWS))
+    return table_from_blocks(header, partial(read_blocks, sheet, header), sheet.decimal_mark, target)
+
+
+def table_from_blocks(
+    header: Header, blocks: Callable[[], Iterator[Block]], mark: str | None, target: str | None
+) -> Table:
+    """`blocks` starts again from the top at each call, and `mark` is the decimal mark that the format implies."""
     target_at = None if target is None else header.position(target)
-    rows, surveys = _survey(sheet, header)
-    numeric = _numeric_columns(sheet, surveys, rows, target_at)
+    rows, surveys = _survey(blocks(), header)
+    numeric = _numeric_columns(mark, surveys, rows, target_at)
     features = [at for at in numeric if at != target_at]
     if not features:
         raise DatasetError("no column of numbers is left to be the data; add one, or write its values as plain numbers")
@@ -30,7 +39,7 @@ def table_from_sheet(sheet: Sheet, target: str | None) -> Table:
 
     labels: list[str] = []
     spellings: dict[str, str] = {}  # lets equal labels share one string
-    for block in read_blocks(sheet, header):
+    for block in blocks():
         for at, column in numeric.items():
             column.add(block.columns[at])
         if labels_at is not None:
@@ -53,17 +62,19 @@ def table_from_sheet(sheet: Sheet, target: str | None) -> Table:
     )
 
 
-def _survey(sheet: Sheet, header: Header) -> tuple[np.ndarray, dict[int, Survey]]:
+def _survey(blocks: Iterator[Block], header: Header) -> tuple[np.ndarray, dict[int, Survey]]:
     """The number of each row, and a survey of each named column by its position."""
     surveys = [Survey(name) for name in header.names]
     rows = []
-    for block in read_blocks(sheet, header):
+    sample: list[Row] = []
+    for block in blocks:
         rows.append(np.array(block.rows))
+        sample += map(block.row, range(min(len(block.rows), SAMPLE_ROWS - len(sample))))
         for survey, cells in zip(surveys, block.columns, strict=True):
             survey.add(block.rows, cells)
     if not rows:
         raise DatasetError(f"there are no rows below the header in row {header.row}; put the header above the data")
-    check_last_label((block.rows[-1], [cells[-1] for cells in block.columns]), list(islice(sheet.rows(), SAMPLE_ROWS)))
+    check_last_label(block.row(-1), sample)
     _check_unnamed(header, surveys)
     return np.concatenate(rows), {at: survey for at, survey in enumerate(surveys) if survey.name}
 
@@ -82,10 +93,10 @@ def _check_unnamed(header: Header, surveys: list[Survey]) -> None:
 
 
 def _numeric_columns(
-    sheet: Sheet, surveys: dict[int, Survey], rows: np.ndarray, target_at: int | None
+    implied: str | None, surveys: dict[int, Survey], rows: np.ndarray, target_at: int | None
 ) -> dict[int, NumericColumn]:
     numeric = {at: survey for at, survey in surveys.items() if survey.is_numeric(is_target=at == target_at)}
     marks = {mark for survey in numeric.values() for mark in survey.marks_shown()}
-    if not marks and sheet.decimal_mark:
-        marks = {sheet.decimal_mark}
+    if not marks and implied:
+        marks = {implied}
     return {at: NumericColumn(survey, marks, rows) for at, survey in numeric.items()}

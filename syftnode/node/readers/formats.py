@@ -10,7 +10,7 @@ from syftnode.node.readers.cells import table_from_sheet
 from syftnode.node.readers.delimited import open_delimited
 from syftnode.node.readers.limits import MAX_BYTES
 from syftnode.node.readers.npz import read_npz
-from syftnode.node.readers.parquet import open_parquet
+from syftnode.node.readers.parquet import read_parquet
 from syftnode.node.readers.table import Table
 from syftnode.node.readers.tensor_file import read_safetensors
 from syftnode.node.readers.workbook import open_workbook
@@ -20,7 +20,7 @@ from syftnode.protocol.limits import GIB
 READERS: dict[str, Callable[[Path, str | None], Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), lambda path, target: table_from_sheet(open_delimited(path), target)),
     ".xlsx": lambda path, target: table_from_sheet(open_workbook(path), target),
-    ".parquet": lambda path, target: table_from_sheet(open_parquet(path), target),
+    ".parquet": read_parquet,
     ".npz": lambda path, _: read_npz(path),
     ".safetensors": lambda path, _: read_safetensors(path),
 }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from syftnode.node.readers.blocks import Cells
 from syftnode.node.readers.kinds import GROUPING, TO_ASCII, Kind, respell
 from syftnode.node.readers.survey import Survey, cell_error
 
@@ -28,9 +29,9 @@ class NumericColumn:
         self._values = np.empty(len(rows), np.int64 if set(survey.counts) == {Kind.INTEGER} else np.float64)
         self._filled = 0
 
-    def add(self, cells: Sequence[str]) -> None:
+    def add(self, cells: Cells) -> None:
         start, self._filled = self._filled, self._filled + len(cells)
-        self._values[start : self._filled] = self._parse(cells, start)
+        self._values[start : self._filled] = cells if isinstance(cells, np.ndarray) else self._parse(cells, start)
 
     def as_data(self) -> np.ndarray:
         values = self._values.astype(np.float64, copy=False)

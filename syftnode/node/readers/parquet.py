@@ -1,4 +1,4 @@
-"""Parquet files as a Sheet, through pyarrow. Rows are numbered from 1, and a null is a missing value."""
+"""Parquet files as tables, through pyarrow. Rows are numbered from 1, and a null is a missing value."""
 
 import re
 from collections.abc import Iterator
@@ -8,16 +8,21 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from syftnode.node.readers.blocks import BLOCK_CELLS, MIN_BLOCK_ROWS
+import numpy as np
+
+from syftnode.node.readers.blocks import Block, Cells, block_rows
+from syftnode.node.readers.cells import table_from_blocks
+from syftnode.node.readers.header import header_of
 from syftnode.node.readers.limits import MAX_COLUMNS, check_unpacked
-from syftnode.node.readers.sheet import Row, Sheet, spell
+from syftnode.node.readers.sheet import spell
+from syftnode.node.readers.table import Table
 from syftnode.protocol.errors import DatasetError, LimitError, SyftError
 
 # The columns in which pandas and Dask keep an index that has no name.
 INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")
 
 
-def open_parquet(path: Path) -> Sheet:
+def read_parquet(path: Path, target: str | None) -> Table:
     if find_spec("pyarrow") is None:
         raise DatasetError(
             "reading Parquet needs pyarrow; install syftnode with its [parquet] extra, or save it as CSV"
@@ -33,7 +38,8 @@ def open_parquet(path: Path) -> Sheet:
     kept = [position for position, name in enumerate(names) if not INDEX.fullmatch(name)]
     if not rows or not kept:
         raise DatasetError("the file is empty; it needs at least one row and one column")
-    return Sheet(partial(_rows, path, kept), decimal_mark=None, names=tuple(names[position] for position in kept))
+    header = header_of(0, [names[position] for position in kept])
+    return table_from_blocks(header, partial(_blocks, path, kept), None, target)
 
 
 @contextmanager
@@ -50,18 +56,18 @@ def _opened(path: Path) -> Iterator[Any]:
         raise DatasetError("the file is damaged, encrypted or not Parquet; export it again") from None
 
 
-def _rows(path: Path, kept: list[int]) -> Iterator[Row]:
-    number = 0
+def _blocks(path: Path, kept: list[int]) -> Iterator[Block]:
+    done = 0
     with _opened(path) as file:
-        for batch in file.iter_batches(max(MIN_BLOCK_ROWS, BLOCK_CELLS // len(kept)), use_threads=False):
-            for cells in zip(*(_cells(batch.column(position)) for position in kept), strict=True):
-                number += 1
-                yield number, list(cells)
-        if number != file.metadata.num_rows:
+        for batch in file.iter_batches(block_rows(len(kept)), use_threads=False):
+            if len(batch):
+                yield Block(range(done + 1, done + 1 + len(batch)), [_cells(batch.column(at)) for at in kept])
+            done += len(batch)
+        if done != file.metadata.num_rows or not done:
             raise ValueError("rows are missing")
 
 
-def _cells(column: Any) -> list[str]:
+def _cells(column: Any) -> Cells:
     import pyarrow
     from pyarrow import types
 
@@ -70,7 +76,9 @@ def _cells(column: Any) -> list[str]:
     kind = column.type
     if types.is_nested(kind) or types.is_duration(kind) or "binary" in str(kind) or "extension" in str(kind):
         return [""] * len(column)  # Neither a number nor a label: it is left out, and cannot be the target.
-    if types.is_floating(kind):
-        column = column.cast(pyarrow.float64())  # so that the digits give back the very same float32
+    if types.is_floating(kind) or types.is_integer(kind):
+        numbers = column.to_numpy(zero_copy_only=False)  # with NaN for null
+        if np.isfinite(numbers).all() and (numbers.dtype != np.uint64 or numbers.max() < 2**63):
+            return numbers
     cells = column.cast(pyarrow.large_string()).fill_null("").to_pylist()
-    return list(map(spell, cells)) if types.is_floating(kind) or types.is_decimal(kind) else cells
+    return list(map(spell, cells)) if types.is_decimal(kind) else cells

@@ -16,8 +16,6 @@ class Sheet:
     """Starts again from the top at each call, and skips blank rows."""
     decimal_mark: str | None
     """The mark that the format implies, if any. It settles 1.234 when no other number in the sheet does."""
-    names: tuple[str, ...] | None = None
-    """The columns' names, in a format that keeps them apart from its rows. Then the first row is a record."""
 
 
 def spell(number: str) -> str:

@@ -3,11 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from syftnode.node.readers.blocks import Cells
 from syftnode.node.readers.kinds import NUMBERS, Kind, kind_of, respell
 from syftnode.protocol.errors import DatasetError
 
 # Notes and codes hold the odd number. A column with more than this share is a numeric one that needs repair.
 NUMERIC_SHARE = 0.1
+
+# A stored float this large is a measurement, which would be written with an exponent, and not a record number.
+EXPONENTS_FROM = 1e16
 
 ONES = str.maketrans("23456789", "11111111")
 
@@ -47,7 +53,14 @@ class Survey:
         self.first_row: dict[Kind, int] = {}
         self.has_exponents = False
 
-    def add(self, rows: Sequence[int], cells: Sequence[str]) -> None:
+    def add(self, rows: Sequence[int], cells: Cells) -> None:
+        if isinstance(cells, np.ndarray):
+            # A stored float says nothing about decimal marks, and neither does one that is written like 15e-1.
+            kind = Kind.POWER if cells.dtype.kind == "f" else Kind.INTEGER
+            self.counts[kind] += len(cells)
+            self.first_row.setdefault(kind, rows[0])
+            self.has_exponents |= kind is Kind.POWER and float(np.abs(cells).max()) >= EXPONENTS_FROM
+            return
         shapes = respell(cells, _shape)
         for shape, count in Counter(shapes).items():
             kind = kind_of(shape)

@@ -148,6 +148,11 @@ def test_parquet_types(tmp_path):
     [
         (pa.table({"a": [1.0, None], "b": [1.0, None]}), "row 2, column 'a': the value is missing"),
         (pa.table({"a": [1.0, float("nan")]}), "row 2, column 'a': the value is missing"),
+        (pa.table({"a": [1] * 40_000 + [None]}), "row 40001, column 'a': the value is missing"),
+        (pa.table({"a": np.float16([1, np.inf])}), "row 2, column 'a': the value is infinite"),
+        (pa.table({"a": [1.0, 2.0**24 + 1]}), "row 2, column 'a': float32 would round"),
+        (pa.table({"a": np.uint64([1, 2**63])}), "row 2, column 'a': the whole number is too long"),
+        (pa.table({"a": [1, 2], "b": ["x", "Total"]}), "row 2, the last, is labelled as a summary"),
         (pa.table([[1], [2]], names=["a", "A"]), "the schema gives columns 1 and 2 the same name"),
         (pa.table({"a": pa.array([], pa.int8())}), "empty"),
     ],
