@@ -29,8 +29,8 @@ def update_template(state: State, layout: Layout, terms: LocalTerms) -> Update:
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    """One pass, and no temporary: the least and the greatest value are NaN if any is."""
-    return tensor.numel() == 0 or all(math.isfinite(end.item()) for end in torch.aminmax(tensor))
+    """A finite sum shows it in one quick pass. One that is not may merely have overflowed."""
+    return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
 
 
 def validate_update(update: Update, template: Update, *, max_count: int = MAX_COUNT) -> None:

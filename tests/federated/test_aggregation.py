@@ -80,6 +80,12 @@ def test_a_bad_update_is_refused_and_leaves_no_trace(update, cause):
     assert torch.equal(aggregation.finish()["w"], GOOD)
 
 
+def test_finite_values_whose_sum_overflows_are_valid():
+    aggregation = Aggregation(FedAvg(), {"w": GOOD}, Layout(("w",)), 1)
+    aggregation.add("a", Update(1, {"w": GOOD * 3e38}))
+    assert torch.equal(aggregation.finish()["w"], GOOD * 3e38)
+
+
 def test_negative_steps_are_refused():
     with pytest.raises(UpdateError, match="steps"):
         Aggregation(FedNova(), {"w": GOOD}, Layout(("w",)), 1).add(

@@ -64,8 +64,8 @@ class RowGradients:
                     loss(forward(copy, blank.clone()), blank_target.clone())
             except Exception as error:
                 raise TrainingError(
-                    f"private training runs the model and the loss on single rows, and on a row of zeros they fail: "
-                    f"{error}. If the model has batch normalisation, use GroupNorm or LayerNorm in its place"
+                    "private training needs a model and a loss that work on a single row (GroupNorm does where "
+                    f"BatchNorm does not), and on a row of zeros they fail: {error}"
                 ) from None
             self._vectorized = survey.row_wise
             try:

@@ -79,7 +79,7 @@ def train_privately(
     """As `loop.train`, but the result and any error may be released at the price of one round of the mechanism.
 
     The buffers' changes are zero, there is no loss, and no seed can make it repeat. `forward` and `loss` are not
-    trusted, but must keep nothing between calls: a plan's constants belong in `state`, which is copied for each call.
+    trusted, but must keep nothing between calls: all that they write to must be in `state`, which is copied for each.
     """
     rows = count_rows(data, targets)
     descent = Descent(state, layout, mechanism.settings, terms or LocalTerms(), site_control)
