@@ -39,6 +39,14 @@ class Mixing(nn.Linear):
         return super().forward(x + 100 * x.mean(0))
 
 
+class Interpreted(nn.Linear):
+    """Checks its input and calls aten, as a plan does."""
+
+    def forward(self, x):
+        assert (x.dim(), x.shape[1], x.dtype, x.is_contiguous()) == (2, 4, torch.float32, True)
+        return torch.ops.aten.linear.default(x, self.weight, self.bias)
+
+
 def convolutional(*middle):
     return nn.Sequential(
         nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 2, 2, padding=1), *middle, nn.Flatten(), nn.Linear(18, 3)
@@ -50,6 +58,7 @@ MODELS = {
     "wide": (lambda: nn.Sequential(nn.Linear(4, 2500), nn.Linear(2500, 3)), True),
     "convolution": (lambda: convolutional(nn.GroupNorm(1, 2)), True),
     "mixing": (lambda: Mixing(4, 3), True),
+    "interpreted": (lambda: Interpreted(4, 3), True),
     "batch norm": (lambda: convolutional(nn.BatchNorm2d(2)), False),
     "recurrent": (Recurrent, False),
 }
