@@ -16,18 +16,17 @@ from syftnode.ops.internals import OpOverload
 from syftnode.protocol.errors import OperatorNotAllowedError
 
 
-def _read_allowlist() -> dict[str, tuple[str, str]]:
-    allowed = {}
+def _read_allowlist() -> tuple[str, ...]:
+    allowed = []
     for line in files(__package__).joinpath("allowlist.txt").read_text().splitlines():
         if line and not line.startswith("#"):
             packet, overloads = line.split(":")
             for overload in overloads.split():
-                allowed[packet if overload == "default" else f"{packet}.{overload}"] = (packet, overload)
-    return allowed
+                allowed.append(packet if overload == "default" else f"{packet}.{overload}")
+    return tuple(allowed)
 
 
-_ALLOWED = _read_allowlist()
-NAMES = tuple(_ALLOWED)
+NAMES = _read_allowlist()
 _NUMBERS = {name: number for number, name in enumerate(NAMES)}
 
 Place = tuple[int, str]  # an argument's position and name
@@ -47,10 +46,11 @@ class Operator:
         self.places: dict[str, Place] = {each.name: (index, each.name) for index, each in enumerate(schema.arguments)}
 
         declared = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
-        self._written = [self.places[each.name] for each in declared]
+        self._written = [self.places[each.name] for each in declared if (packet, each.name) not in traits.ONLY_READ]
         self.writes = bool(declared) or packet in traits.UNDECLARED_WRITES
         self.relayouts = torch.Tag.inplace_view in tags  # changes its argument's shape or strides, and no value
-        self.has_out = any(each.is_out for each in declared)
+        self.outs = tuple(each.name for each in declared if each.is_out)
+        self.has_out = bool(self.outs)
         self.views = packet in traits.UNDECLARED_VIEWS or any(
             each.alias_info and not each.alias_info.is_write for each in schema.returns
         )
@@ -85,9 +85,9 @@ class Operator:
 
     def written_places(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Place]:
         if self.packet in traits.UNDECLARED_WRITES:
-            flag = traits.UNDECLARED_WRITES[self.packet]
+            names, flag = traits.UNDECLARED_WRITES[self.packet]
             if flag is None or self.argument(flag, args, kwargs):
-                return [*self._written, self.places["running_mean"], self.places["running_var"]]
+                return [*self._written, *(self.places[name] for name in names)]
         return self._written
 
     def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -141,7 +141,6 @@ def describe(overload: OpOverload) -> Operator:
 @cache
 def find(name: str) -> Operator:
     """The allowed operator of that name."""
-    if name not in _ALLOWED:
+    if name not in _NUMBERS:
         raise not_allowed(name)
-    packet, overload = _ALLOWED[name]
-    return describe(getattr(getattr(torch.ops.aten, packet), overload))
+    return describe(internals.overload_named(name))

@@ -47,9 +47,10 @@ class Cache(dict[Hashable, Prediction | Ask]):
 
 
 def _disagrees(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], inputs: Sequence[Layout]) -> bool:
-    return (
+    return bool(
         op.packet in traits.LEARNED
-        or (op.packet in traits.LEARNED_IF_STRIDED and not all(layout.is_row_major for layout in inputs))
+        or (traits.LEARNED_IF_PERMUTED & {op.packet, op.name} and any(layout.is_permuted for layout in inputs))
+        or (op.packet in traits.LEARNED_IF_NARROW and all(layout.dtype.itemsize <= 2 for layout in inputs))
         or (op.packet in traits.LEARNED_IN_EVAL and not op.argument("training", args, kwargs))
     )
 
@@ -88,4 +89,6 @@ def infer(
     for position, layout in enumerate(layouts):
         if layout and (place := op.hands_back(position)):
             layouts[position] = changed(op, layout_of(at(place, args, kwargs)), layout)
+    if op.has_out and (any(layouts) or not op.single or any(layout.is_permuted for layout in inputs)):
+        return Ask.EVERY_TIME  # A kernel that resizes its `out` chooses the strides, and some do so in any case.
     return Prediction(layouts, inputs, op.views)

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-__all__ = ["OpOverload", "tree_leaves", "tree_map"]
+__all__ = ["OpOverload", "tree_leaves", "tree_map", "tree_map_only"]
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 no_torch_function: Any = torch._C._disabled_torch_function_impl
+below_autograd: Any = torch._C._AutoDispatchBelowADInplaceOrView
 set_conj: Any = torch._C._set_conj
 set_neg: Any = torch._C._set_neg
 tensor_data: Any = vars(torch._C.TensorBase)["data"]  # the descriptor behind `tensor.data`
@@ -22,6 +23,12 @@ tensor_data: Any = vars(torch._C.TensorBase)["data"]  # the descriptor behind `t
 
 def schema(overload: OpOverload) -> Any:
     return overload._schema
+
+
+def overload_named(name: str) -> OpOverload:
+    """For names in this package's own tables. A peer's names go through the allowlist."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
 def kernel(overload: OpOverload) -> Any:
@@ -47,7 +54,18 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
-_LIBRARIES: list[torch.library.Library] = []
+def next_in_backward() -> list[Any]:
+    """The autograd nodes to which the one that is running hands its gradients."""
+    node = torch._C._current_autograd_node()
+    return [following for following, _ in node.next_functions if following is not None] if node else []
+
+
+_LIBRARY = torch.library.Library("aten", "IMPL")
+
+
+def intercept(overload: OpOverload, replacement: Callable[..., Any]) -> None:
+    """Have a call that involves a tensor subclass go to `replacement`, ahead of autocast and autograd."""
+    _LIBRARY.impl(overload, replacement, "PythonTLSSnapshot")
 
 
 def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) -> None:
@@ -58,8 +76,7 @@ def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) 
         check(target, value)
         return expand_composite(overload, (target, value), {})
 
-    _LIBRARIES.append(torch.library.Library("aten", "IMPL"))
-    _LIBRARIES[-1].impl(overload, compatible, "PythonTLSSnapshot")
+    intercept(overload, compatible)
 
 
 @contextlib.contextmanager

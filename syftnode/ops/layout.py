@@ -39,6 +39,12 @@ class Layout:
     def is_row_major(self) -> bool:
         return self.strides == row_major(self.shape)
 
+    @property
+    def is_permuted(self) -> bool:
+        """Whether its dimensions lie in memory in another order, as after a transpose or with channels last."""
+        steps = [stride for stride in self.strides if stride]
+        return steps != sorted(steps, reverse=True)
+
     def empty(self, device: torch.device | str) -> torch.Tensor:
         """A new tensor that is laid out this way."""
         last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))

@@ -1,4 +1,4 @@
-"""What torch's schemas and tags do not say about an operator. Each table holds names without overloads."""
+"""What torch's schemas and tags do not say about an operator. A name stands for all of its overloads."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -8,13 +8,24 @@ def _names(text: str) -> frozenset[str]:
 # Their results share memory with their first argument.
 UNDECLARED_VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
 
-# They update `running_mean` and `running_var`, unless the flag named here is false.
-UNDECLARED_WRITES: dict[str, str | None] = {
-    "native_batch_norm": "training",
-    "batch_norm": "training",
-    "instance_norm": "use_input_stats",
-    "batch_norm_update_stats": None,
+# The arguments that they write to, unless the flag named after those is false.
+_STATISTICS = ("running_mean", "running_var")
+UNDECLARED_WRITES: dict[str, tuple[tuple[str, ...], str | None]] = {
+    "native_batch_norm": (_STATISTICS, "training"),
+    "batch_norm": (_STATISTICS, "training"),
+    "instance_norm": (_STATISTICS, "use_input_stats"),
+    "batch_norm_update_stats": (_STATISTICS, None),
+    "mkldnn_rnn_layer_backward": (("workspace",), None),
 }
+
+# Arguments that their schemas mark as written to, and that they only read.
+ONLY_READ = frozenset({("_fused_adagrad_", "state_steps")})
+
+# A flag that torch keeps on the client, and that they set: it goes to the node, and its new value comes back.
+FETCHED_ARGUMENTS = {"_amp_foreach_non_finite_check_and_unscale_": "found_inf"}
+
+# They promote their arguments to one dtype, which their results do not show.
+COMPARISONS = _names("eq ne lt le gt ge isin searchsorted bucketize")
 
 # A float among their arguments can change a result's shape. For every other operator only its type matters.
 SHAPED_BY_FLOATS = _names("arange range")
@@ -29,12 +40,24 @@ SHAPED_BY_MASKS_ONLY = _names("index")
 LEARNED = _names(
     """
     _fft_c2c _fft_c2r _fft_r2c _linalg_svd linalg_eig _embedding_bag _embedding_bag_forward_only
-    mkldnn_rnn_layer mkldnn_rnn_layer_backward
+    mkldnn_rnn_layer mkldnn_rnn_layer_backward nonzero_static _native_batch_norm_legit_no_training _batch_norm_no_update
     """
 )
 
-# The same, but only when an input is not contiguous, as with the channels-last memory format.
-LEARNED_IF_STRIDED = _names("convolution convolution_backward")
+_BATCH_NORMS = _names("native_batch_norm _native_batch_norm_legit _batch_norm_with_update")
+
+# The same, but only when an input's dimensions are permuted, as with the channels-last memory format.
+LEARNED_IF_PERMUTED = _BATCH_NORMS | _names(
+    """
+    convolution convolution_backward reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d max_unpool2d
+    pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle log_sigmoid_forward binary_cross_entropy
+    nll_loss2d_forward copysign floor_divide heaviside ldexp logaddexp logaddexp2 logical_and logical_or logical_xor
+    xlogy special_xlog1py normal div.Tensor_mode pow.Scalar
+    """
+)
+
+# The same, but only when no input is wider than 16 bits: their statistics then keep that dtype on a CPU.
+LEARNED_IF_NARROW = _BATCH_NORMS | _names("native_layer_norm native_group_norm")
 
 # The same, but only when `training` is false.
 LEARNED_IN_EVAL = _names("native_batch_norm _native_batch_norm_legit")
@@ -49,6 +72,9 @@ DRAW_BY_SHAPE = _names(
     rand_like randn_like randint_like
     """
 )
+
+# Arguments that every device's kernel wants on the CPU.
+CPU_ARGUMENTS = _names("batch_sizes tensor_indices_or_sections scalars")
 
 # torch reads these results directly from memory, so they come home as plain tensors: the position among the results.
 FETCHED_RESULTS = {"_pack_padded_sequence": 1}

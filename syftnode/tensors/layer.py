@@ -13,6 +13,11 @@ from syftnode.ops.layout import Layout
 from syftnode.protocol.errors import PlacementError, SerializationError
 
 
+def views_a_normal_tensor(args: Sequence[Any]) -> bool:
+    """In inference mode, a view of a tensor from outside that mode has to be made outside it too."""
+    return torch.is_inference_mode_enabled() and not args[0].is_inference()
+
+
 class TensorLayer(torch.Tensor):
     child: Any = None
 
@@ -26,6 +31,9 @@ class TensorLayer(torch.Tensor):
         op = allowlist.describe(func)
         if op.composite:
             return internals.expand_composite(func, args, kwargs or {})
+        if op.views and views_a_normal_tensor(args):
+            with torch.inference_mode(False), internals.below_autograd():
+                return cls.apply(op, args, kwargs or {})
         return cls.apply(op, args, kwargs or {})
 
     @classmethod
@@ -112,5 +120,11 @@ class TensorLayer(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise SerializationError(f"a {type(self).__name__} cannot be pickled or saved; get() its values first")
 
-    def __dlpack__(self, *_: Any, **__: Any) -> NoReturn:
-        raise SerializationError(f"a {type(self).__name__} has no memory here to share; get() its values first")
+    def _no_memory(self, *_: Any, **__: Any) -> NoReturn:
+        raise SerializationError(f"a {type(self).__name__} has no memory here to use; get() its values first")
+
+    # torch would follow the layer's null address, and crash.
+    __dlpack__ = untyped_storage = share_memory_ = apply_ = map_ = map2_ = _no_memory
+
+    def is_shared(self) -> bool:
+        return False

@@ -13,6 +13,7 @@ from syftnode.ops import allowlist, inference, internals, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.inference import Ask, Prediction
 from syftnode.ops.layout import PRIVATE, Layout
+from syftnode.ops.promotion import integers_to_promote
 from syftnode.ops.randomness import as_state, state_of
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperatorNotAllowedError, PlacementError
@@ -20,9 +21,10 @@ from syftnode.protocol.messages import ObjectRequest, Operation, Ref
 from syftnode.serde import simplify
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import compact, labels, set_labels
-from syftnode.tensors.layer import TensorLayer
-from syftnode.tensors.pointer import travel
+from syftnode.tensors.layer import TensorLayer, views_a_normal_tensor
+from syftnode.tensors.pointer import composites, travel
 from syftnode.tensors.pointer.handle import Handle, Location, Pointer
+from syftnode.tensors.pointer.padded import PaddedBatch
 
 _OPERATION, _LIST = int(Code.OPERATION), int(Code.LIST)
 _PREDICTIONS = inference.Cache()
@@ -38,6 +40,7 @@ _CLASS_BY_FLAGS: dict[int, type] = {}
 _DIRECT: set[type] = set()
 
 _default_dtype = torch.get_default_dtype
+_in_inference_mode = torch.is_inference_mode_enabled
 _describe = allowlist.describe
 
 
@@ -73,10 +76,14 @@ class RemoteTensor(Pointer, TensorLayer):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         op = _describe(func)
-        if op.name in _ANSWERED_HERE:
-            return _ANSWERED_HERE[op.name](*args)
         if op.composite:
             return internals.expand_composite(func, args, kwargs or {})
+        if op.views:
+            if _in_inference_mode() and views_a_normal_tensor(args):
+                with torch.inference_mode(False), internals.below_autograd():
+                    return cls.__torch_dispatch__(func, types, args, kwargs)
+            if op.name in _SAME_OBJECT:
+                return cls.from_handle(args[0]._handle)
         key: list[Any] = [op, _default_dtype()]
         locations: list[Location] = []
         try:
@@ -86,6 +93,8 @@ class RemoteTensor(Pointer, TensorLayer):
                 key += kwargs
                 keywords = tuple(zip(kwargs, _read(op, kwargs.values(), key, locations), strict=True))
         except _Detour:
+            locations.clear()  # An error raised in here would carry this one as its context.
+        if not locations:
             return _detour(op, args, kwargs or {})
         location = locations[0]
 
@@ -185,7 +194,15 @@ def _unhurried(
     keywords: Tree,
 ) -> Any:
     """An operator that is new, draws random numbers, or needs the node's answer."""
+    if op.name in _ANSWERED_HERE:
+        return _ANSWERED_HERE[op.name](*args)
+    if op.has_out and not op.returned:  # Its `out` is a list.
+        return composites.into_out(op.overload, *args, **kwargs)
     allowlist.find(op.name)
+    if _default_dtype() is not torch.float32 and (integers := integers_to_promote(op, args, kwargs, _layout_of)):
+        cast = {id(pointer): pointer.to(_default_dtype()) for pointer in integers}
+        args, kwargs = internals.tree_map(lambda leaf: cast.get(id(leaf), leaf), (args, kwargs))
+        return RemoteTensor.__torch_dispatch__(op.overload, (), args, kwargs)
     prediction = _PREDICTIONS.get(signature)
     if prediction is None:
         prediction = inference.infer(op, args, kwargs, _layout_of)
@@ -200,7 +217,7 @@ def _unhurried(
             return _post(op, args, kwargs, location, prediction, trees, keywords, rng)
 
     answers = _ask(op, args, kwargs, location)
-    if prediction is Ask.ONCE and not op.writes:
+    if prediction is Ask.ONCE and not any(op.returned):
         inputs = [_layout_of(pointer) for pointer in RemoteTensor.among(args, kwargs)]
         learned = Prediction([answer and answer.layout for answer in answers], inputs, op.views)
         location.learned.remember(signature, learned)
@@ -248,6 +265,8 @@ def _ask(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], location: Lo
 
 def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Bring every tensor to one node, or say why not, and dispatch again."""
+    if op.name == "is_same_size":
+        return _ANSWERED_HERE[op.name](*args)
     leaves = internals.tree_leaves((args, kwargs))
     tensors: list[Any] = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
     if any(isinstance(tensor, TensorLayer) and type(tensor) not in _DIRECT for tensor in tensors):
@@ -266,42 +285,42 @@ def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if all(type(tensor) in _DIRECT for tensor in tensors):
         allowlist.find(op.name)
         return _results(op, args, kwargs, _ask(op, args, kwargs, first))
-    if any(type(tensor) not in _DIRECT for tensor in op.written(args, kwargs)):
+    if travel.sums_a_local_gradient(op):
+        with torch.no_grad():
+            return op.overload(*map(travel.at_home, args), **kwargs)
+    flag = op.argument(traits.FETCHED_ARGUMENTS.get(op.packet, ""), args, kwargs)
+    if any(type(tensor) not in _DIRECT and tensor is not flag for tensor in op.written(args, kwargs)):
         raise PlacementError(
             f"{op} would write values from node {first.id!r} into a local tensor; "
             "send the tensor (or its module) there with .send(node), or get() the pointer"
         )
-
-    def bring(argument: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [bring(argument, item) for item in value]
-        if not isinstance(value, torch.Tensor) or type(value) in _DIRECT:
-            return value
-        with internals.pristine():
-            values = compact(value.detach())
-            if not travel.may_travel(op, argument, values):
-                raise PlacementError(
-                    f"{op} mixes a pointer on node {first.id!r} with a local tensor of shape {tuple(value.shape)}, "
-                    "which is never sent by accident; call .send(node) on it, or let a library's helper tensors "
-                    "travel inside `with sy.auto_send():`"
-                )
-            if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and travel.is_constant(values):
-                return RemoteTensor.from_local(values.view(-1)[0], first).expand(values.shape).contiguous()
-            return RemoteTensor.from_local(values, first)
-
-    brought = [bring(name, value) for name, value in zip(op.places, args, strict=False)]
-    return RemoteTensor.__torch_dispatch__(
-        op.overload, (), brought, {name: bring(name, v) for name, v in kwargs.items()}
-    )
+    brought = [_bring(op, name, value, first) for name, value in zip(op.places, args, strict=False)]
+    keywords = {name: _bring(op, name, value, first) for name, value in kwargs.items()}
+    result = RemoteTensor.__torch_dispatch__(op.overload, (), brought, keywords)
+    if flag is not None and type(flag) not in _DIRECT:
+        flag.copy_(op.argument(traits.FETCHED_ARGUMENTS[op.packet], brought, keywords).get())
+    return result
 
 
-def _same_object(pointer: RemoteTensor) -> RemoteTensor:
-    return pointer.from_handle(pointer._handle)
+def _bring(op: Operator, argument: str, value: Any, location: Location) -> Any:
+    if isinstance(value, list | tuple):
+        return [_bring(op, argument, item, location) for item in value]
+    if not isinstance(value, torch.Tensor) or type(value) in _DIRECT:
+        return value
+    with internals.pristine():
+        values = compact(value.detach())
+        if not travel.may_travel(op, argument, values):
+            raise travel.stays(op, value, f"node {location.id!r}")
+        if value.requires_grad and not value.is_inference():
+            travel.fetch_its_gradient(value)
+        if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and travel.is_constant(values):
+            return RemoteTensor.from_local(values.view(-1)[0], location).expand(values.shape).contiguous()
+        return RemoteTensor.from_local(values, location)
 
 
+_SAME_OBJECT = frozenset({"detach", "alias"})
 _ANSWERED_HERE: dict[str, Callable[..., Any]] = {
-    "detach": _same_object,
-    "alias": _same_object,
+    "_nested_tensor_from_mask": PaddedBatch.of,
     "is_same_size": lambda left, right: left.shape == right.shape,
     "is_pinned": lambda *_: False,
 }

@@ -20,7 +20,10 @@ class ObjectPointer(Pointer):
 
     def move(self, location: Location) -> Self:
         """A pointer to a copy on another node. The object passes through this client."""
-        return type(self)(Handle.put(check_location(location), self.get()))
+        moved = type(self)(Handle.put(check_location(location), self.get()))
+        if self.tags - moved.tags:
+            moved.tag(*self.tags)
+        return moved if self.description in (None, moved.description) else moved.describe(self.description)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._whereabouts()})"

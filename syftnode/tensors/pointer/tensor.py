@@ -7,7 +7,7 @@ import torch
 
 from syftnode.ops.layout import PRIVATE
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import OperationIndexError, PlacementError, ProtocolError
+from syftnode.protocol.errors import OperationIndexError, PlacementError, ProtocolError, SerializationError
 from syftnode.protocol.messages import ObjectRequest
 from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.layer import TensorLayer
@@ -16,6 +16,7 @@ from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, che
 from syftnode.tensors.pointer.peers import copy_directly
 from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.transfer import keeps_grad, transfer
+from syftnode.tensors.pointer.travel import at_home
 
 
 class PointerTensor(RemoteTensor, flags=0):
@@ -57,14 +58,15 @@ class PointerTensor(RemoteTensor, flags=0):
         values = fetch([self])[0]
         return values._local_values() if isinstance(values, PointerTensor) else values
 
+    def _at_home(self) -> torch.Tensor:
+        """The values as a plain tensor, inside autograd."""
+        return at_home(self.get())
+
     def tolist(self) -> Any:
         return self._local_values().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
-        """A copy. It is read-only, since a write to it could not reach the node."""
-        array = self._local_values().requires_grad_(self.requires_grad).numpy(force=force)
-        array.flags.writeable = False
-        return array
+        return read_only_array(self._local_values().requires_grad_(self.requires_grad), force)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
@@ -90,6 +92,14 @@ class PointerTensor(RemoteTensor, flags=0):
             super().__setitem__(index, value)
         except IndexError as error:
             raise self._bad_index(error) from None
+
+    def __len__(self) -> int:
+        # To C code, a class with a `__getitem__` of its own is a sequence, so `torch.tensor([p, q])` ends up here.
+        if not self.dim():
+            raise SerializationError(
+                "a 0-d pointer has no len(); to gather several, use torch.stack, or item() on each"
+            )
+        return self.shape[0]
 
     def _bad_index(self, error: IndexError) -> IndexError:
         if isinstance(error, OperationIndexError):
@@ -132,6 +142,13 @@ class ChainedPointer(PointerTensor):
 
     def of_my_kind(self, other: torch.Tensor) -> Self:
         return other if type(other) is type(self) else self.with_child(self.child.of_my_kind(other))
+
+
+def read_only_array(fetched: torch.Tensor, force: bool) -> Any:
+    """A write to the array could not reach the node, so it is refused."""
+    array = fetched.numpy(force=force)
+    array.flags.writeable = False
+    return array
 
 
 def _requests(pointers: Sequence[PointerTensor]) -> list[ObjectRequest]:

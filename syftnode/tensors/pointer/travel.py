@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 
 from syftnode.ops import internals
 from syftnode.ops.allowlist import Operator
+from syftnode.protocol.errors import PlacementError
 from syftnode.serde.memory import bytes_of
 
 _AUTO_SEND = ContextVar("auto_send", default=False)
@@ -19,7 +21,9 @@ _ASSIGNMENTS = frozenset(
     copy_ index_put_ _index_put_impl_
     """.split()  # noqa: SIM905
 )
-_INDEX_ARGUMENTS = frozenset({"index", "indices", "mask", "lengths"})
+_INDEX_ARGUMENTS = frozenset({"index", "indices", "mask"})
+_SEQUENCE_ARGUMENTS = frozenset({"lengths", "input_lengths", "target_lengths", "offsets"})
+_COMES_HOME = "syftnode.comes_home"
 
 
 @contextlib.contextmanager
@@ -47,17 +51,53 @@ def _is_causal_mask(tensor: torch.Tensor) -> bool:
     return tensor.equal(torch.full_like(tensor, -torch.inf).triu(1))
 
 
+def _counts_up(tensor: torch.Tensor) -> bool:
+    """Packing sequences scatters 0, 1, 2, ... to invert their order."""
+    return tensor.dtype is torch.int64 and tensor.equal(torch.arange(tensor.numel(), device="cpu"))
+
+
 def may_travel(op: Operator, argument: str, tensor: torch.Tensor) -> bool:
-    is_index = (
-        argument in _INDEX_ARGUMENTS
-        and not (tensor.is_floating_point() or tensor.is_complex())
-        and "embedding" not in op.packet  # An embedding's indices are the user's tokens.
+    is_index = not (tensor.is_floating_point() or tensor.is_complex()) and (
+        # An embedding's indices are the user's tokens.
+        argument in _SEQUENCE_ARGUMENTS or (argument in _INDEX_ARGUMENTS and "embedding" not in op.packet)
     )
     return (
         is_index
+        or argument == "random_samples"  # Fractional pooling draws them itself.
+        or (op.name == "scatter_.src" and _counts_up(tensor))
         or _AUTO_SEND.get()
         or internals.in_backward()
         or op.packet in _ASSIGNMENTS
         or is_constant(tensor)
         or _is_causal_mask(tensor)
     )
+
+
+def stays(op: Operator, tensor: torch.Tensor, where: str) -> PlacementError:
+    return PlacementError(
+        f"{op} mixes a pointer on {where} with a local tensor of shape {tuple(tensor.shape)}, which is never sent by "
+        "accident; call .send(node) on it, or let a library's helper tensors travel inside `with sy.auto_send():`"
+    )
+
+
+def fetch_its_gradient(tensor: torch.Tensor) -> None:
+    """The tensor is about to travel, so its gradient will be a pointer. Left as one, that would go on through the local
+    part of the graph, and draw to the node all the data that the tensor was computed from."""
+    node, position = torch.autograd.graph.get_gradient_edge(tensor)[:2]
+    marked = node.metadata.setdefault(_COMES_HOME, set())  # type: ignore[attr-defined]
+
+    def fetch(grads: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*grads[:position], at_home(grads[position]), *grads[position + 1 :])
+
+    if position not in marked:
+        marked.add(position)
+        node.register_prehook(fetch)
+
+
+def at_home(gradient: Any) -> Any:
+    return gradient._at_home() if hasattr(gradient, "_at_home") else gradient
+
+
+def sums_a_local_gradient(op: Operator) -> bool:
+    """Whether autograd may be adding up the local and the remote gradients of a tensor that travelled."""
+    return op.name == "add.Tensor" and any(_COMES_HOME in node.metadata for node in internals.next_in_backward())

@@ -1,0 +1,29 @@
+import torch
+
+import syftnode as sy
+
+
+def test_a_sandbox_shares_the_table_among_six_workers(capsys):
+    names = {}
+    sy.create_sandbox(names)
+    workers = names["workers"]
+    assert [names[worker.id] for worker in workers] == workers
+    assert isinstance(names["hook"], sy.TorchHook)
+    assert "alice, bob" in capsys.readouterr().out
+    datasets = [worker.datasets["breast_cancer"] for worker in workers]
+    assert (len(workers), sum(map(len, datasets)), sum(each.targets.sum().item() for each in datasets)) == (6, 569, 212)
+    (data,) = names["bob"].search("#breast_cancer", "#data")
+    assert data.shape == (95, 30)
+    assert data.equal(names["bob"].datasets["breast_cancer"].data)
+
+
+def test_a_sandbox_can_be_empty_and_quiet(capsys):
+    names = {}
+    sy.create_sandbox(names, verbose=False, download_data=False)
+    assert (names["bob"].search(), list(names["bob"].datasets), capsys.readouterr().out) == ([], [], "")
+
+
+def test_the_local_worker_is_always_the_same():
+    assert sy.local_worker is sy.TorchHook(torch).local_worker
+    p = torch.ones(2).send(sy.local_worker)
+    assert (p.location.id, (p + p).tolist()) == ("me", [2, 2])
