@@ -22,6 +22,8 @@ class Code(IntEnum):
     PARAMETER = 13
     TENSOR = 14
     MULTI_POINTER = 19
+    PLAN = 21
+    PROTOCOL = 24
     POINTER = 25
     OBJECT_WRAPPER = 28
     OPERATION = 33
@@ -72,3 +74,9 @@ class Code(IntEnum):
     EXPECT = 112
     SEND_TO_PEER = 113
     CLAIM = 114
+
+    RUN_PLAN = 120
+    PLAN_OUTCOME = 121
+    PLAN_BACKWARD = 122
+    OPEN_PLAN = 123
+    OPENED_PLAN = 124

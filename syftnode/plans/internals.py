@@ -1,0 +1,32 @@
+"""The private torch APIs that running a plan needs."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
+
+
+class _Watcher(TorchDispatchMode):
+    def __init__(self, observer: Observer) -> None:
+        super().__init__()
+        self._observer = observer
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._observer(func, args, kwargs or {})
+        return func(*args, **kwargs or {})
+
+
+def watching(observer: Observer | None) -> contextlib.AbstractContextManager[Any]:
+    """Shows the observer the operators that torch really runs for composite ones."""
+    return _Watcher(observer) if observer else contextlib.nullcontext()
+
+
+def differentiate(outputs: Sequence[Any], gradients: Sequence[Any], leaves: Sequence[Any]) -> Sequence[Any]:
+    """`torch.autograd.grad`, keeping the graph, less its check of the gradients' shapes, which imports sympy."""
+    return torch.autograd.graph._engine_run_backward(
+        tuple(outputs), tuple(gradients), True, False, tuple(leaves), True, accumulate_grad=False
+    )

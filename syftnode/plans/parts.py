@@ -1,0 +1,50 @@
+"""What a program is made of.
+
+Its values have ids of their own. Inputs, then state, then constants are numbered from 0, and each Operation names its
+results. Other ids belong to a guard: there, 0 is the first free size, 1 the second, and so on.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from syftnode.protocol.messages import Id, Operation, Ref
+
+
+class Input(NamedTuple):
+    """A negative size is free: -1 is the first free size and -2 the second, wherever they appear."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+class Slot(NamedTuple):
+    """One tensor of the state. A tied weight has several names."""
+
+    names: tuple[str, ...]
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    parameter: bool
+    persistent: bool = True  # whether a state_dict has it
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+class Route(NamedTuple):
+    """The operations for one mode and one range of sizes. A call takes the first route that admits it."""
+
+    operations: tuple[Operation, ...]
+    output: Any  # Refs and plain values, in nested lists, tuples and dicts
+    training: bool | None = None  # None for both modes
+    guard: tuple[Operation, ...] = ()  # arithmetic on the free sizes, whose last result must be true
+
+
+def references(operation: Operation) -> Iterator[Id]:
+    """The ids that an operation reads."""
+    for value in (*operation.args, *(value for _, value in operation.kwargs)):
+        for item in value if type(value) is list else (value,):
+            if type(item) is Ref:
+                yield item.id

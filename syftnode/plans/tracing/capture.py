@@ -1,0 +1,226 @@
+"""One run of the user's code under torch.export, which leaves the user's tensors and modules as they were.
+
+Every real tensor that the code touches is swapped, call by call, for a stand-in that is an input of the trace. So state
+is known by identity, whether the code reaches it through a module, a closure or an argument.
+"""
+
+import builtins
+import contextlib
+import random
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from syftnode.ops import internals as eager
+from syftnode.plans import structure
+from syftnode.plans.parts import Input
+from syftnode.plans.tracing import internals
+from syftnode.protocol.errors import PlanError, SyftError
+
+Place = tuple[int, int]  # an input's position, and one of its dimensions
+
+_LOCK = threading.RLock()  # torch's tracer has global state
+_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_DATA: Any = eager.tensor_data
+_VALUE_DEPENDENT = (
+    "its Python code depends on a tensor's values (an `if`, a loop, int() or float()), so a trace would keep only one "
+    "case; use torch.where() or a mask, or .item() for a number to compute with"
+)
+
+
+class Subject:
+    """The code to trace, and the real tensors that it is known to use."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, root: nn.Module | None, has_modes: bool) -> None:
+        self.function, self.arguments, self.root, self.has_modes = function, arguments, root, has_modes
+        self.tensors: list[torch.Tensor] = []
+        self.symbolic_len = False
+
+
+class Capture(NamedTuple):
+    exported: Any  # its user inputs are the plan's inputs, then `Subject.tensors`
+    output: Any  # a template of its flat outputs
+
+
+class _StandIns(TorchFunctionMode):
+    def __init__(self, known: Sequence[torch.Tensor], fakes: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._fakes = dict(zip(map(id, known), fakes, strict=True))
+        self.used: set[int] = set()
+        self.unknown: list[torch.Tensor] = []
+
+    def swap(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or isinstance(value, internals.FakeTensor):
+            return value
+        if id(value) not in self._fakes:
+            self.unknown.append(value)
+            self._fakes[id(value)] = torch.empty(value.shape, dtype=value.dtype)  # This trace will be thrown away.
+        self.used.add(id(value))
+        return self._fakes[id(value)]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = eager.tree_map(self.swap, (args, kwargs or {}))
+        if func == _DATA.__get__:
+            return args[0].detach()
+        if func == _DATA.__set__ or func is torch.Tensor.register_hook:
+            raise PlanError("it assigns to a tensor's .data or hooks its gradient; use copy_() or ordinary operators")
+        return func(*args, **kwargs)
+
+
+class _Attributes:
+    """What the modules held before the run."""
+
+    def __init__(self) -> None:
+        self._before: dict[int, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
+        self._thread = threading.get_ident()
+
+    def note(self, module: nn.Module, _: Any = None) -> None:
+        if id(module) not in self._before and threading.get_ident() == self._thread:
+            self._before[id(module)] = [(table, dict(table)) for table in internals.module_tables(module)]
+
+    def keep_changes(self, stand_ins: _StandIns) -> None:
+        """Trace an assignment to a buffer as a write to it, and refuse any other change that a later call would see."""
+        for tables in self._before.values():
+            for kind, (table, before) in enumerate(tables):
+                for name, old in before.items():
+                    new = table.get(name)
+                    if new is old:
+                        continue
+                    is_tensor = isinstance(old, torch.Tensor)
+                    if kind == 0 and is_tensor and isinstance(new, torch.Tensor) and new.shape == old.shape:
+                        stand_ins.swap(old).copy_(stand_ins.swap(new).detach())
+                    elif kind < 2 or id(old) in stand_ins.used or (type(old) in (bool, int, float) and new != old):
+                        raise PlanError(
+                            f"it changes the attribute {name!r}, which a plan would hold fixed; "
+                            "keep that value in a buffer of a fixed shape"
+                        )
+
+    def restore(self) -> None:
+        for tables in self._before.values():
+            for table, before in tables:
+                table.clear()
+                table.update(before)
+
+
+class _Harness(nn.Module):
+    def __init__(self, run: Callable[[list[torch.Tensor]], list[Any]]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
+        return self.run(tensors)
+
+
+@contextlib.contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """Python turns what `__len__` gives into an int, which would fix the batch size."""
+    plain = builtins.len
+
+    def length(value: Any, /) -> Any:
+        return value.shape[0] if type(value) is internals.FakeTensor and value.dim() else plain(value)
+
+    builtins.len = length
+    try:
+        yield
+    finally:
+        builtins.len = plain
+
+
+def _python_randomness() -> Any:
+    _, keys, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), rest
+
+
+def _refuse_custom_backward(outputs: Sequence[Any]) -> None:
+    waiting = [output.grad_fn for output in outputs if isinstance(output, torch.Tensor)]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if name := internals.custom_backward(node):
+                raise PlanError(
+                    f"it uses {name}, whose backward is Python code and cannot travel; write it with ordinary "
+                    "operators, such as `x + (y - x).detach()` for the value of y with the gradient of x"
+                )
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+
+
+def _sample(dtype: torch.dtype, shape: Sequence[int], differentiable: bool) -> torch.Tensor:
+    """It is not a leaf, so that the code may write to it."""
+    sample = torch.empty(tuple(shape), dtype=dtype, device="cpu")
+    if differentiable and (dtype.is_floating_point or dtype.is_complex):
+        sample.copy_(torch.zeros((), dtype=dtype, device="cpu", requires_grad=True))
+    return sample
+
+
+def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place]) -> Capture:
+    """Trace for inputs of these shapes, of which the sizes at `free` may vary. Any failure is a PlanError."""
+    with (
+        _LOCK,
+        internals.quietly(),
+        warnings.catch_warnings(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        warnings.simplefilter("ignore")
+        # The first run finds the tensors that the code reaches by itself, and the second has stand-ins for them.
+        for _ in range(4):
+            unknown: list[torch.Tensor] = []
+            try:
+                result = _export(subject, inputs, free, unknown)
+            except Exception as error:
+                if not unknown:
+                    raise _explained(error) from error
+            if not unknown:
+                return result
+            subject.tensors += unknown
+    raise PlanError("it makes a new tensor from outside torch at every call; make that tensor once, beforehand")
+
+
+def _explained(error: Exception) -> PlanError:
+    if isinstance(error, SyftError):
+        return PlanError(str(error))
+    if isinstance(error, internals.GuardOnDataDependentSymNode):
+        return PlanError(_VALUE_DEPENDENT)
+    cause = str(error).strip().partition("\n")[0][:300]
+    return PlanError(f"running it raised {type(error).__name__}: {cause}; check the example's shapes and dtypes")
+
+
+def _export(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], unknown: list[torch.Tensor]) -> Capture:
+    templates = []
+
+    def run(fakes: list[torch.Tensor]) -> list[Any]:
+        args, kwargs = structure.put_together(subject.arguments, fakes)
+        stand_ins, attributes = _StandIns(subject.tensors, fakes[len(inputs) :]), _Attributes()
+        for module in subject.root.modules() if subject.root is not None else ():
+            attributes.note(module)
+        before = _python_randomness()
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: unknown.extend(stand_ins.unknown))
+            stack.callback(attributes.restore)
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(attributes.note))
+            with stand_ins, _symbolic_len() if subject.symbolic_len else contextlib.nullcontext():
+                result = subject.function(*args, **kwargs)
+            template, outputs = structure.take_apart(result, lambda leaf: isinstance(leaf, _SYMBOLIC))
+            outputs = [stand_ins.swap(output) for output in outputs]
+            attributes.keep_changes(stand_ins)
+        if _python_randomness() != before:
+            raise PlanError("it draws from Python's or numpy's generator, and would keep one draw; use torch.rand()")
+        _refuse_custom_backward(outputs)
+        templates.append(template)
+        return outputs
+
+    samples = [_sample(*each, True) for each in inputs]
+    samples += [_sample(tensor.dtype, tensor.shape, tensor.requires_grad) for tensor in subject.tensors]
+    dynamic: list[dict[int, Any]] = [{} for _ in samples]
+    for position, dimension in free:
+        dynamic[position][dimension] = torch.export.Dim.AUTO
+    exported = torch.export.export(_Harness(run), (samples,), dynamic_shapes=(dynamic,), strict=False)
+    return Capture(exported, templates[-1])

@@ -1,0 +1,58 @@
+"""What tracing needs of torch's private compiler APIs. It is apart from `ops.internals` because a node imports that."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+import torch.export._trace
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+__all__ = ["FakeTensor", "GuardOnDataDependentSymNode"]
+
+SET_GRAD = "wrap_with_set_grad_enabled"
+
+
+def expression(value: Any) -> Any:
+    """A size or number in a trace, as sympy has it."""
+    return value.node.expr if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else sympy.S(value)
+
+
+def assumptions(size: torch.SymInt) -> list[Any]:
+    """All that the trace which made this size assumed of any size, but for each being at least 2."""
+    environment = size.node.shape_env
+    return [environment.replace(guard.expr) for guard in environment.guards]
+
+
+def custom_backward(node: Any) -> str | None:
+    """The name of the autograd.Function that made this node of a backward graph, if one did."""
+    return node._forward_cls.__name__ if hasattr(node, "_forward_cls") else None
+
+
+def module_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """Where a module keeps its buffers, its parameters and its other attributes."""
+    tables = [module._buffers, module._parameters, vars(module)]
+    return tables if all(isinstance(table, dict) for table in tables) else []
+
+
+def script_operator(node: Any) -> tuple[Any, list[Any]]:
+    """The overload that a TorchScript node calls, and its schema's arguments."""
+    schema = torch._C.parse_schema(node.schema())
+    packet = getattr(torch.ops.aten, schema.name.removeprefix("aten::"))
+    return getattr(packet, schema.overload_name or "default"), schema.arguments
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """A trace that fails logs and prints its partial graph. Many are expected to fail, and the error says why."""
+    loggers = [logging.getLogger(name) for name in ("torch.fx.experimental.symbolic_shapes", FakeTensor.__module__)]
+    with contextlib.ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        vars(torch.export._trace)["print"] = lambda *_, **__: None
+        stack.callback(vars(torch.export._trace).pop, "print")
+        yield
