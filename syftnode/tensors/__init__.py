@@ -10,14 +10,21 @@ from syftnode.tensors.pointer import (
     Request,
     auto_send,
 )
+from syftnode.tensors.programs import Plan, PointerPlan, PointerProtocol, Promise, Protocol, func2plan
 
 __all__ = [
     "MultiPointerTensor",
     "ObjectPointer",
     "ObjectWrapper",
+    "Plan",
+    "PointerPlan",
+    "PointerProtocol",
     "PointerTensor",
     "PrivateTensor",
+    "Promise",
+    "Protocol",
     "Request",
     "TensorLayer",
     "auto_send",
+    "func2plan",
 ]

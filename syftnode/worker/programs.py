@@ -1,16 +1,249 @@
-"""The messages that run plans and keep promises on a node."""
+"""The messages that run plans on a node.
 
-from collections.abc import Callable, Sequence
-from typing import Any
+A run works on aliases of the stored tensors, so that none of those ever requires grad or changes its layout. What it
+stores in turn is row-major and shares no memory with anything, since the client's autograd assumes so.
+"""
 
-from syftnode.protocol.errors import SyftError
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from syftnode.ops.allowlist import Operator
+from syftnode.ops.conform import conform, matches
+from syftnode.ops.randomness import drawing
+from syftnode.plans import gradients
+from syftnode.plans.internals import differentiate
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, SyftError
+from syftnode.protocol.limits import MIB
+from syftnode.protocol.messages import Id
 from syftnode.serde.registry import Tree
+from syftnode.tensors.programs.forecast import packed
+from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan
+from syftnode.tensors.programs.plan import Plan
 from syftnode.worker.devices import Device
-from syftnode.worker.store import Namespace
+from syftnode.worker.executor import IDLE
+from syftnode.worker.failures import explain
+from syftnode.worker.store import Failed, Inherited, Namespace
+
+Tensor = torch.Tensor
+Refusal = Callable[[], SyftError | None]
 
 # A message's fields as they arrived; whether it came in a Call; and a function that gives the reason to stop, if any.
-Handler = Callable[[Sequence[Tree], bool, Callable[[], SyftError | None]], Any]
+Handler = Callable[[Sequence[Tree], bool, Refusal], Any]
+
+# A tape's size is unknown, and a charge this large makes the store look at what is left.
+_TAPE_BYTES = 4 * MIB
+
+
+class _Tape(NamedTuple):
+    """The node's autograd graph of one run. It has no type code, so it cannot be fetched."""
+
+    name: str
+    leaves: dict[int, Tensor]
+    outputs: list[Any]
+    steps: list[tuple[Any, int]]  # the graph's node for each operator that computed, with that operator's number
 
 
 def handlers(namespace: Namespace, device: Device, running: Any) -> dict[int, Handler]:
-    return {}
+    plans = _Plans(namespace, device, running)
+    return {Code.RUN_PLAN: plans.run, Code.PLAN_BACKWARD: plans.backward, Code.OPEN_PLAN: plans.open}
+
+
+class _Plans:
+    def __init__(self, namespace: Namespace, device: Device, running: Any) -> None:
+        self._namespace = namespace
+        self._store = namespace.store
+        self._device = device
+        self._running = running
+
+    def open(self, body: Sequence[Tree], called: bool, _: Refusal) -> OpenedPlan:
+        if not called:
+            raise ProtocolError("that message has an answer, so it must be sent in a Call")
+        record = self._plan(self._namespace.value((int(Code.OPEN_PLAN), body)).id).record()
+        return OpenedPlan(*record._replace(state=[self._namespace.lend(tensor) for tensor in record.state]))
+
+    def run(self, body: Sequence[Tree], called: bool, refusal: Refusal) -> PlanOutcome | None:
+        message: RunPlan = self._namespace.value((int(Code.RUN_PLAN), body))
+        where = ["a plan"]
+        undo = None if called else lambda error: self._spoil(message, error)
+        with self._reporting(where, (*message.results, message.tape), undo):
+            return self._run(message, called, refusal, where)
+
+    def backward(self, body: Sequence[Tree], called: bool, refusal: Refusal) -> None:
+        message: PlanBackward = self._namespace.value((int(Code.PLAN_BACKWARD), body))
+        where = ["a plan's backward pass"]
+        with self._reporting(where, [object_id for _, object_id in message.wanted], None):
+            self._backward(message, refusal, where)
+
+    @contextlib.contextmanager
+    def _reporting(
+        self, where: list[str], results: Sequence[Id | None], undo: Callable[[SyftError], None] | None
+    ) -> Iterator[None]:
+        """If the work fails, its results become `Failed`. `where` says, from the outside in, what was running."""
+        try:
+            yield
+        except Exception as cause:
+            inherited = isinstance(cause, Inherited)
+            error = (
+                cause.error if isinstance(cause, Inherited) else explain(cause, " of ".join(where[::-1]), self._node)
+            )
+            if undo:
+                undo(error)
+            self._namespace.objects.update((each, Failed(error)) for each in results if each is not None)
+            raise (Inherited(error) if inherited else type(error)(*error.args)) from None
+        finally:
+            self._running[0] = IDLE
+
+    @property
+    def _node(self) -> str:
+        return self._store.node
+
+    def _plan(self, object_id: Id) -> Plan:
+        plan = self._namespace.resolve(object_id)
+        if type(plan) is not Plan:
+            raise PlanError(f"object {object_id!r} is not a plan")
+        return plan
+
+    def _tensors(self, ids: Sequence[Id]) -> list[Tensor]:
+        values = [self._namespace.resolve(object_id) for object_id in ids]
+        self._store.check_readable(values)
+        for object_id, value in zip(ids, values, strict=True):
+            if type(value) is not Tensor:
+                raise PlanError(f"object {object_id!r} is not a plain tensor, and a plan on a node takes nothing else")
+        return values
+
+    def _run(self, message: RunPlan, called: bool, refusal: Refusal, where: list[str]) -> PlanOutcome | None:
+        _stop_if(refusal)
+        plan = self._plan(message.plan)
+        program, store, where[0] = plan.program, self._store, f"the plan {plan.name!r}"
+        inputs = self._tensors(message.inputs)
+        state = self._tensors(message.state) if message.state else plan.state_tensors()
+        if not message.state:
+            store.check_readable(state)
+        route = program.choose(inputs, state, plan.training if message.training is None else message.training)
+        aliases = [tensor.detach() for tensor in (*inputs, *state)]
+        store.before_write([aliases[position] for position in route.written])
+        store.read_only.update(constant.untyped_storage() for constant in program.constants)
+        if any(position >= len(aliases) for position in message.tracked):
+            raise ProtocolError("a tracked position must be that of an input or a state tensor")
+        leaves = {position: aliases[position].requires_grad_() for position in message.tracked}
+        steps: list[tuple[Any, int]] = []
+        running, run_operator, last = self._running, self._device.call, [""]
+
+        def call(op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
+            if error := refusal():
+                raise Inherited(error)
+            running[0], last[0] = op.number, op.name
+            if op.writes and not op.relayouts:
+                store.before_write(op.written(args, kwargs))
+            result = run_operator(op, args, kwargs)
+            if leaves and type(result) is Tensor and not op.views and result.grad_fn:
+                steps.append((result.grad_fn, op.number))
+            return result
+
+        def compute() -> list[Any]:
+            return program.run(route, aliases[: len(inputs)], aliases[len(inputs) :], call)
+
+        try:
+            with torch.set_grad_enabled(bool(leaves)):
+                outputs, rng = (
+                    drawing(message.rng, self._device.device, compute) if route.may_draw else (compute(), None)
+                )
+        except Exception:
+            where += [f"aten.{name}" for name in last if name]
+            raise
+        results = _owned(outputs, [*aliases, *program.constants])
+        store.charge(sum(result.nbytes for result in results if type(result) is Tensor))
+        if message.tape is not None:
+            store.charge(_TAPE_BYTES)
+            self._namespace.put(message.tape, _Tape(plan.name, leaves, outputs, steps))
+        if message.results or not called:
+            self._keep(results, message)
+            results = []
+        if not called:
+            return None
+        lent = [self._namespace.lend(each) if type(each) is Tensor else each for each in results]
+        return PlanOutcome(tuple(lent), tuple(gradients.sources(outputs, aliases)), rng)
+
+    def _keep(self, results: Sequence[Any], message: RunPlan) -> None:
+        layouts = message.layouts or (None,) * len(results)
+        if not len(message.results) == len(layouts) == len(results):
+            raise ProtocolError(f"it gives {len(results)} results, and needs an id (or nil) and any layout for each")
+        for object_id, result, layout in zip(message.results, results, layouts, strict=True):
+            if layout and type(result) is not Tensor:
+                raise OperationError("it gave no tensor where the client expected one")
+            if object_id is not None:
+                fits = not layout or matches(result, layout)
+                self._namespace.put(object_id, result if fits or not layout else conform(result, layout, False))
+
+    def _spoil(self, message: RunPlan, error: SyftError) -> None:
+        """Mark what the run may have been about to write to. The client has gone on as if it had."""
+        objects = self._namespace.objects
+        if type(plan := objects.get(message.plan)) is not Plan:
+            # Nothing says what it would have written to, and most plans that write at all write to their state.
+            targets = [objects.get(each) for each in message.state]
+        else:
+            state = [objects.get(each) for each in message.state] or plan.state_tensors()
+            given = [*map(objects.get, message.inputs), *state]
+            routes = plan.program.routes_for(plan.training if message.training is None else message.training)
+            targets = [given[position] for route in routes for position in route.written if position < len(given)]
+        self._store.spoil([target for target in targets if isinstance(target, Tensor)], error)
+
+    def _backward(self, message: PlanBackward, refusal: Refusal, where: list[str]) -> None:
+        _stop_if(refusal)
+        tape = self._namespace.resolve(message.tape)
+        if type(tape) is not _Tape:
+            raise PlanError(f"object {message.tape!r} is not the tape of a plan's run")
+        where[0] = f"the backward pass of the plan {tape.name!r}"
+        if len(message.gradients) != len(tape.outputs) or any(at not in tape.leaves for at, _ in message.wanted):
+            raise ProtocolError("it needs a gradient (or nil) for each result, and may want only tracked positions")
+        # Autograd counts the writes that happened. It cannot see one that failed, or that was only recorded.
+        self._store.check_readable(list(tape.leaves.values()))
+        pairs = [pair for pair in zip(tape.outputs, message.gradients, strict=True) if pair[1] is not None]
+        given = self._tensors([object_id for _, object_id in pairs if object_id is not None])
+        leaves = [tape.leaves[position] for position, _ in message.wanted]
+
+        def before(number: int, _: Any) -> None:
+            _stop_if(refusal)
+            self._running[0] = number
+
+        with contextlib.ExitStack() as stack:
+            for node, number in tape.steps:
+                stack.enter_context(node.register_prehook(functools.partial(before, number)))
+            found = _differentiate([output for output, _ in pairs], given, leaves)
+        results = _owned([torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)], given)
+        self._store.charge(sum(result.nbytes for result in results))
+        for (_, object_id), result in zip(message.wanted, results, strict=True):
+            self._namespace.put(object_id, result)
+
+
+def _differentiate(outputs: Sequence[Tensor], given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Sequence[Any]:
+    for output, gradient in zip(outputs, given, strict=True):
+        if type(output) is not Tensor or gradient.shape != output.shape:
+            raise PlanError("each gradient must have the shape of the result that it belongs to")
+    return differentiate(outputs, given, leaves)
+
+
+def _stop_if(refusal: Refusal) -> None:
+    if error := refusal():
+        raise Inherited(error)
+
+
+def _owned(values: Sequence[Any], others: Sequence[Tensor]) -> list[Any]:
+    """The values outside autograd, each row-major and in memory of its own."""
+    taken = {tensor.untyped_storage() for tensor in others}
+    results = []
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.layout is not torch.strided or value.is_meta:
+                raise OperationError("only dense tensors with values can be held on a node")
+            value, layout = value.detach(), packed(value.dtype, value.shape)
+            if value.untyped_storage() in taken or not matches(value, layout.wire):
+                value = layout.empty(value.device).copy_(value)
+            taken.add(value.untyped_storage())
+        results.append(value)
+    return results

@@ -1,0 +1,71 @@
+"""The messages that run a plan on a node. `docs/plans.md` gives each one's meaning on the wire.
+
+Positions count through a run's inputs and then its state.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from syftnode.plans.record import PlanRecord, read_plan, write_plan
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import ProtocolError
+from syftnode.protocol.messages import Id, WireLayout
+from syftnode.serde.fields import COUNT, ID, VALUE, bare, exactly, many, optional, pair, register_record
+from syftnode.serde.messages import LAYOUTS, RESULTS, RNG
+from syftnode.serde.registry import Reader, Tree, register
+from syftnode.tensors.pointer.handle import Handle
+from syftnode.tensors.pointer.tensor import PointerTensor
+
+
+class RunPlan(NamedTuple):
+    plan: Id
+    inputs: tuple[Id, ...] = ()
+    results: tuple[Id | None, ...] = ()
+    training: bool | None = None  # None for the mode in which the plan was sent
+    state: tuple[Id, ...] = ()  # empty for the plan's own
+    layouts: tuple[WireLayout | None, ...] | None = None
+    rng: bytes | int | None = None
+    tape: Id | None = None  # where to keep what PlanBackward needs
+    tracked: tuple[int, ...] = ()  # the positions that gradients will be wanted for
+
+
+class PlanOutcome(NamedTuple):
+    """The answer to a RunPlan that was called."""
+
+    results: tuple[Any, ...] = ()
+    sources: tuple[tuple[int, ...], ...] = ()  # for each result, the tracked positions that it depends on
+    rng: bytes | int | None = None
+
+
+class PlanBackward(NamedTuple):
+    tape: Id
+    gradients: tuple[Id | None, ...] = ()  # one for each of the run's results
+    wanted: tuple[tuple[int, Id], ...] = ()  # a position, and the id for its gradient
+
+
+class OpenPlan(NamedTuple):
+    id: Id
+
+
+class OpenedPlan(PlanRecord):
+    """The answer to OpenPlan: a plan whose state stays on the node."""
+
+
+def _as_pointer(value: Any) -> torch.Tensor:
+    if type(value) is not Handle or value.layout is None:
+        raise ProtocolError("the state of an opened plan must be tensors that the node holds")
+    return PointerTensor.from_handle(value)
+
+
+def _detail_opened(reader: Reader, *fields: Tree) -> OpenedPlan:
+    return OpenedPlan(*read_plan(reader, fields, _as_pointer))
+
+
+_FLAG = optional(bare(lambda field: exactly(bool, field)))
+
+register_record(Code.RUN_PLAN, RunPlan, ID, many(ID), RESULTS, _FLAG, many(ID), LAYOUTS, RNG, optional(ID), many(COUNT))
+register_record(Code.PLAN_OUTCOME, PlanOutcome, many(VALUE), many(many(COUNT)), RNG)
+register_record(Code.PLAN_BACKWARD, PlanBackward, ID, RESULTS, many(pair(COUNT, ID)))
+register_record(Code.OPEN_PLAN, OpenPlan, ID)
+register(Code.OPENED_PLAN, OpenedPlan, write_plan, _detail_opened)
