@@ -7,31 +7,18 @@ import torch
 
 from syftnode.serde.memory import allocate, bytes_of
 from syftnode.serde.registry import Reader, Tree
+from syftnode.serde.tensors import DTYPES
 from syftnode.worker import parcels
 
-_DTYPES = {
-    "BOOL": torch.bool,
-    "U8": torch.uint8,
-    "U16": torch.uint16,
-    "U32": torch.uint32,
-    "U64": torch.uint64,
-    "I8": torch.int8,
-    "I16": torch.int16,
-    "I32": torch.int32,
-    "I64": torch.int64,
-    "F16": torch.float16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-    "C64": torch.complex64,
-}
+_DTYPES = {stored: DTYPES[name] for name, stored in parcels.DTYPES.items()}
 
 
 def map_dataset(descriptor: int) -> dict[str, torch.Tensor]:
     """Every process shares the same pages, and none can write to them. Takes over the descriptor."""
     data, entries = parcels.map_file(descriptor)
-    entries.pop("__metadata__", None)
     tensors = {}
-    for name, entry in entries.items():
+    for name in entries.keys() & {"data", "targets"}:
+        entry = entries[name]
         dtype, shape = _DTYPES[entry["dtype"]], entry["shape"]
         own = data[slice(*entry["data_offsets"])]
         tensors[name] = (torch.frombuffer(own, dtype=dtype) if math.prod(shape) else torch.empty(0, dtype=dtype)).view(

@@ -16,15 +16,28 @@ from syftnode.serde.registry import Tree
 FORMAT = "syftnode parcel 1"
 _CODEC = find_codec("msgpack", limit=None)
 
+# torch aligns its own tensors like this, and its matrix kernels round differently on others.
+ALIGNMENT = 64
 
-def header(sizes: Mapping[str, int]) -> bytes:
+# safetensors' names for the dtypes that numpy and torch both have
+DTYPES = {
+    "bool": "BOOL",
+    **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    "complex64": "C64",
+}
+
+
+def header(sizes: Mapping[str, int], typed: Mapping[str, tuple[str, Sequence[int]]] | None = None) -> bytes:
+    """For parts of these sizes in bytes. Those in `typed` are tensors, of a safetensors dtype and a shape."""
     entries: dict[str, Any] = {"__metadata__": {"format": FORMAT}}
     start = 0
     for name, size in sizes.items():
-        entries[name] = {"dtype": "U8", "shape": [size], "data_offsets": [start, start + size]}
+        dtype, shape = (typed or {}).get(name, ("U8", [size]))
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, start + size]}
         start += size
     text = json.dumps(entries, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
     return len(text).to_bytes(8, "little") + text
 
 

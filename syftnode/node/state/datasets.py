@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from syftnode.node.readers import Table
 from syftnode.node.state import audit
 from syftnode.node.state.folder import State
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import DatasetError, StateError
+from syftnode.worker import parcels
 
 
 class Hosted(NamedTuple):
@@ -40,13 +39,19 @@ def _arrays(table: Table) -> dict[str, np.ndarray]:
     return {"data": table.data} if table.targets is None else {"data": table.data, "targets": table.targets}
 
 
+def _bytes(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
 def _save(state: State, stack: contextlib.ExitStack, table: Table) -> str:
+    arrays = _arrays(table)
+    parts = {"data": _bytes(table.data), "padding": memoryview(bytes(-table.data.nbytes % parcels.ALIGNMENT))}
+    if table.targets is not None:
+        parts["targets"] = _bytes(table.targets)
+    typed = {name: (parcels.DTYPES[array.dtype.name], array.shape) for name, array in arrays.items()}
     path = stack.enter_context(state.adding_file(".safetensors"))
-    with state.writing(path) as draft:
-        try:
-            save_file(_arrays(table), draft)
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+    with state.writing(path) as draft, draft.open("wb") as file:
+        file.writelines([parcels.header({name: len(part) for name, part in parts.items()}, typed), *parts.values()])
     return path.name
 
 
@@ -63,13 +68,16 @@ def add(
 ) -> None:
     check_name(name, "dataset")
     arrays = _arrays(table)
-    if any(array.dtype == np.complex128 for array in arrays.values()):
-        raise DatasetError("complex128 cannot be hosted; save the array as complex64, or as real and imaginary parts")
+    for array in arrays.values():
+        if array.dtype.name not in parcels.DTYPES:
+            raise DatasetError(
+                f"{array.dtype.name} cannot be hosted; save the array as one of {', '.join(parcels.DTYPES)}"
+            )
     shapes = {part: {"dtype": array.dtype.name, "shape": list(array.shape)} for part, array in arrays.items()}
     contents = {"columns": list(table.columns), "classes": list(table.classes), "tensors": shapes}
     digest = hashlib.sha256(json.dumps(contents).encode())
     for array in arrays.values():
-        digest.update(array.reshape(-1).view(np.uint8).data)
+        digest.update(_bytes(array))
     about = {**contents, "description": description, "tags": sorted(set(tags))}
 
     def is_there_already() -> bool:

@@ -92,6 +92,7 @@ class Recorder:
             layouts, rng_after = self._rehearse(op, args, kwargs, rng)
         else:
             layouts, rng_after = [each and Layout(fields.layout(each)) for each in assumed], None
+        handed_back = [place and allowlist.at(place, args, kwargs) for place in op.returned]
         with _LOCK:
             for tensor in () if op.relayouts else written:
                 self._make_private(tensor)
@@ -99,6 +100,8 @@ class Recorder:
             kwargs = dict(zip(kwargs, _replaced(kwargs.values(), self.recorded), strict=True))
             step = self._step(op, args, kwargs, rng)
             results = [self._result(op, args, kwargs, step, layout) for layout in layouts]
+        for result, original in zip(results, handed_back, strict=False):
+            set_labels(result, *labels(original))
         self._store.charge(len(rng) if isinstance(rng, bytes) else 0)
         return results, rng_after
 
@@ -130,8 +133,7 @@ class Recorder:
                     return tensor
                 made_up = Layout.of(tensor).empty(self._device.device)
                 whole = made_up.as_strided((made_up.untyped_storage().nbytes() // made_up.itemsize,), (1,), 0)
-                if not op.views or op.composite:
-                    whole.fill_(1 if tensor.is_floating_point() or tensor.is_complex() else integer)
+                whole.fill_(1 if tensor.is_floating_point() or tensor.is_complex() else integer)
                 return made_up
 
             trial = _replaced(args, stand_in), dict(zip(kwargs, _replaced(kwargs.values(), stand_in), strict=True))
@@ -167,7 +169,6 @@ class Recorder:
                 step.layouts.append(_plain(layout))
                 result = Recorded.make(layout, value, target.memory)
                 result.memory.size = max(result.memory.size, result.nbytes)
-            set_labels(result, *labels(target))
             return result
         step.layouts.append(_plain(layout) if layout else None)
         if layout is None:

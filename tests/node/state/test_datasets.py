@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 
 import syftnode as sy
@@ -45,6 +46,9 @@ def test_a_large_dataset_is_mapped_and_not_copied_for_each_user(tmp_path, megaby
     rows = megabytes * 1000
     np.savez(tmp_path / "big.npz", data=np.ones((rows, 250), np.float32))
     with site(tmp_path / "s", "--public", f"big={tmp_path / 'big.npz'}", "--memory", "50M") as node:
+        (stored,) = (node.state / "files").iterdir()
+        with safetensors.safe_open(stored, "numpy") as standard:
+            assert standard.get_slice("data").get_shape() == [rows, 250]
         with node.connect("a") as first, node.connect("b") as second:
             for worker in (first, second):
                 assert worker.datasets["big"].data.sum(0).get().eq(rows).all()
