@@ -1,6 +1,5 @@
 """Codecs by name and by WebSocket subprotocol: a format, with or without compression."""
 
-import contextlib
 import logging
 from functools import cache
 from importlib.metadata import entry_points
@@ -78,14 +77,6 @@ def _formats() -> dict[str, Format]:
         except Exception as error:  # One broken package must not take the other codecs with it.
             logging.getLogger("syftnode").warning("The codec %r cannot be loaded: %r", point.name, error)
     return formats
-
-
-def load_codecs() -> None:
-    """Import every installed codec and compression now, for a process that will not be able to open files later."""
-    _formats()
-    for compression in COMPRESSIONS.values():
-        with contextlib.suppress(ImportError):
-            compression()
 
 
 def find_codec(name: str, limit: int | None = limits.FRAME_BYTES) -> Codec:

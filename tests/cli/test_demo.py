@@ -72,7 +72,10 @@ def test_an_interruption_leaves_nothing_behind(tmp_path, send, number, after):
             _, errors = process.communicate(timeout=60)
         finally:
             process.terminate()
-    assert (process.returncode, len(started) >= 6, "Traceback" in errors) == (128 + number, True, False), errors
+    # Python ends by the signal itself if it came during an exec(), as in many imports. A shell shows the same status.
+    assert process.returncode in (128 + number, -number)
+    assert "Traceback" not in errors
+    assert len(started) >= 6
     assert not list(tmp_path.glob("syftnode*"))
     _, alive = psutil.wait_procs(started, timeout=5)
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)

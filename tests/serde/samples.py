@@ -14,6 +14,8 @@ from syftnode.serde import registry
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.wire import MultiPointerRecord, PointerRecord
+from syftnode.tensors.programs import messages as p
+from syftnode.tensors.programs.plan import _Sent
 
 LAYOUT = ("float32", (2, 3), (3, 1), 0, 0)
 DTYPES = sorted({each for each in vars(torch).values() if isinstance(each, torch.dtype)}, key=str)
@@ -55,6 +57,18 @@ def samples(alice, bob):
         m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
         *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
+        *plans(alice),
+    ]
+
+
+def plans(node):
+    plan = sy.Plan.from_module(torch.nn.Linear(3, 2), torch.ones(4, 3)).tag("#a").describe("one")
+    stateless = sy.func2plan(args_shape=[(-1, 2)])(lambda x: {"mean": x.sum() / x.shape[0]})
+    return [
+        *(plan, _Sent(*plan.record()), plan.send(node), p.OpenedPlan(*stateless.record())),
+        sy.Protocol([("a", stateless), ("b", plan), ("a", stateless)], ["#a"], "one"),
+        *(p.RunPlan(1, (2, "x"), (3, None), False, (4,), (LAYOUT, None), 5, 6, (0,)), p.OpenPlan("x")),
+        *(p.PlanOutcome((m.Held(1), 2), ((0, 1), ()), b"state"), p.PlanBackward(6, (7, None), ((0, "x"),))),
     ]
 
 
@@ -91,7 +105,10 @@ def describe(obj):
     """Plain data that is equal only for objects of the same types and the same bits. It never calls serde."""
     kind = type(obj)
     if isinstance(obj, Pointer):
+        kind = sy.ObjectPointer if kind is sy.PointerPlan else kind  # It travels as a plain address.
         return kind, obj.location, obj.id_at_location, describe(getattr(obj, "child", None))
+    if isinstance(obj, sy.Plan | _Sent):
+        return sy.Plan, describe(tuple(obj if kind is _Sent else obj.record()))
     if isinstance(obj, sy.MultiPointerTensor):
         return kind, [(name, child.location, child.id_at_location) for name, child in obj.child.items()]
     if isinstance(obj, torch.Tensor):

@@ -66,6 +66,5 @@ def test_an_unknown_codec(name):
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "zstandard", None)
-    codecs.load_codecs()
     with pytest.raises(sy.VersionError, match=r"\[zstd\] extra"):
         codecs.find_codec("msgpack+zstd")

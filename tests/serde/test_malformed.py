@@ -28,7 +28,7 @@ JUNK = [
 def mutations(tree):
     """The tree with each of its nodes in turn replaced by junk, and each of its arrays shortened and lengthened."""
     yield from JUNK
-    if isinstance(tree, tuple):
+    if isinstance(tree, tuple | list):
         yield from (tree[:-1], (*tree, None), (*tree, *tree[-1:]))
         for at, item in enumerate(tree[:12]):
             yield from ((*tree[:at], changed, *tree[at + 1 :]) for changed in mutations(item))

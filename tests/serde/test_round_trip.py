@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 
 def test_every_registered_type_has_a_sample(table):
-    assert set(registry.SIMPLIFIERS) - set(map(type, table)) == set(), "add one to tests/serde/samples.py"
+    users_plans = {kind for kind in registry.SIMPLIFIERS if issubclass(kind, sy.Plan)} - {sy.Plan}
+    assert set(registry.SIMPLIFIERS) - users_plans - set(map(type, table)) == set(), "add one to tests/serde/samples.py"
 
 
 def test_every_code_can_be_read(table):
@@ -43,7 +44,7 @@ def test_round_trip(table, codec, streamed, monkeypatch):
 
 
 def is_tree(tree):
-    return all(map(is_tree, tree)) if isinstance(tree, tuple) else type(tree) in PRIMITIVES
+    return all(map(is_tree, tree)) if isinstance(tree, tuple | list) else type(tree) in PRIMITIVES
 
 
 def test_the_value_rule(table):
