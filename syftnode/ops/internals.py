@@ -1,6 +1,8 @@
 """Every use of a private torch API, so that a new torch release has one file to be checked against."""
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 __all__ = ["OpOverload", "tree_leaves", "tree_map", "tree_map_only"]
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEY: Any = torch._C.DispatchKey
+_COMPOSITE = _KEY.CompositeImplicitAutograd
 
 make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 no_torch_function: Any = torch._C._disabled_torch_function_impl
@@ -79,15 +82,39 @@ def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) 
     intercept(overload, compatible)
 
 
+def never_compile(function: Any) -> Any:
+    """Keep `torch.compile` from tracing into the function and all that it calls, at no cost to a call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def _keys(*names: str) -> Any:
+    return functools.reduce(operator.or_, (torch._C.DispatchKeySet(getattr(_KEY, name)) for name in names))
+
+
+_NORMALLY_ON = _keys("BackendSelect", "ADInplaceOrView")
+_NORMALLY_OFF = _keys(*(name for name in _KEY.__members__ if name.startswith("Autocast")))
+_LAZY_BITS = _keys("Conjugate", "Negative", "ZeroTensor")
+
+
+def with_lazy_bits() -> Any:
+    """Inside `__torch_dispatch__`, torch ignores lazy conjugation, even of what a kernel conjugates for itself."""
+    on, off = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+    return torch._C._ForceDispatchKeyGuard(on, off - _LAZY_BITS)
+
+
 @contextlib.contextmanager
 def pristine() -> Iterator[None]:
-    """torch as a new thread finds it: none of the caller's autocast, inference mode, default device or modes."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch._C._DisableAutocast())
-        stack.enter_context(torch._C.DisableTorchFunction())
-        stack.enter_context(torch.inference_mode(False))
-        if torch._C._len_torch_dispatch_stack():
-            stack.enter_context(_disable_current_modes())
+    """torch as a new thread finds it: none of the caller's autocast, inference mode, default device or modes, and
+    none of the dispatch keys switched off that `__torch_dispatch__` runs without."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch.inference_mode(False),
+        _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext(),
+        torch._C._ForceDispatchKeyGuard(_NORMALLY_ON, _NORMALLY_OFF),
+    ):
         yield
 
 

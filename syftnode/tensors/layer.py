@@ -27,6 +27,7 @@ class TensorLayer(torch.Tensor):
     __torch_function__ = internals.no_torch_function
 
     @classmethod
+    @internals.never_compile
     def __torch_dispatch__(cls, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         op = allowlist.describe(func)
         if op.composite:
@@ -41,7 +42,8 @@ class TensorLayer(torch.Tensor):
         """Run the operator on the children, and wrap its results."""
         layers = cls.among(args, kwargs)
         inner_args, inner_kwargs = cls.unwrap(args, kwargs, lambda layer: layer.child)
-        results = op.flatten(op.overload(*inner_args, **inner_kwargs))
+        with internals.with_lazy_bits():
+            results = op.flatten(op.overload(*inner_args, **inner_kwargs))
         return cls.rewrap(op, args, kwargs, results, layers[0].with_child)
 
     @classmethod

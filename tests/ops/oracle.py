@@ -36,9 +36,9 @@ class Differs(Exception):
 
 
 def entries():
-    """The entries that run on the CPU, by name. Those that need sparse inputs are not dense."""
+    """The dense CPU entries, by name. `sparse.*` need sparse inputs, and `jiterator_*` compile CUDA code."""
     on_cpu = {op.full_name: op for op in op_db if op.supported_dtypes("cpu")}
-    return {name: op for name, op in on_cpu.items() if not name.startswith("sparse.")}
+    return {name: op for name, op in on_cpu.items() if not name.startswith(("sparse.", "jiterator_"))}
 
 
 class Side:
@@ -149,6 +149,18 @@ def gradients(op, sample, side):
     return seen | {"gradients": look(torch.autograd.grad(results, inputs, weights, allow_unused=True), traits=False)}
 
 
+def bad_input(op, sample, side):
+    try:
+        args, kwargs = side.arguments(sample)
+        look((op.op(*args, **kwargs), args, kwargs))
+    except Exception:
+        if side.node:
+            with contextlib.suppress(sy.SyftError):
+                side.node.synchronize()
+        return {"raises": True}
+    return {"raises": False}
+
+
 def relaid(sample, change):
     return sample.transform(lambda value: change(value) if isinstance(value, torch.Tensor) else value)
 
@@ -195,6 +207,10 @@ def cases(op, dtype, count, chooser):
                 yield "lazy conj and neg", plain, relaid(sample, lazily_negated)
         if main or dtype.is_complex:
             yield "aliasing", aliasing, sample
+    for error in op.error_inputs("cpu") if main and count and op.error_inputs_func else ():
+        sample = error.sample_input
+        if all(t.is_cpu and t.layout is torch.strided for t in tensors_in((sample.input, sample.args, sample.kwargs))):
+            yield "bad input, which must raise", bad_input, sample
     if op.supports_autograd and dtype in op.supported_backward_dtypes("cpu"):
         for sample in samples(requires_grad=True):
             yield "gradients", gradients, sample

@@ -17,7 +17,7 @@ DELICATE = """
     polar fft.hfftn linalg.eig linalg.inv linalg.matrix_rank.hermitian matmul sort msort tensor_split istft as_strided
     unbind_copy resize_ nonzero_static logaddexp nn.functional.one_hot nn.functional.layer_norm nn.functional.batch_norm
     nn.functional.embedding_bag nn.functional.fractional_max_pool2d nn.functional.pad.replicate nn.functional.ctc_loss
-    nn.functional.dropout
+    nn.functional.dropout linalg.lstsq
 """
 SAMPLE = random.Random(0).sample(sorted(entries()), 34)
 QUICK = (torch.float32, torch.complex64, torch.bfloat16, torch.int64)

@@ -317,3 +317,16 @@ def test_function_transforms(alice):
         return torch.func.vmap(torch.func.grad(cube))(x), torch.func.jvp(cube, (x,), (x.cos(),))
 
     as_local(alice, program)
+
+
+def test_a_kernel_that_conjugates_lazily_for_itself(alice):
+    def program(put):
+        matrix, target = put(torch.randn(5, 2, dtype=torch.cfloat)), put(torch.randn(5, 1, dtype=torch.cfloat))
+        return torch.linalg.lstsq(matrix, target, driver="gels").residuals
+
+    as_local(alice, program)
+
+
+def test_compiled_code_runs_eagerly_on_pointers(alice, recwarn):
+    as_local(alice, lambda put: torch.compile(lambda x: x.sin() + 1, backend="eager")(put(torch.ones(3))))
+    assert not [warning for warning in recwarn if "Dynamo" in str(warning.message)]

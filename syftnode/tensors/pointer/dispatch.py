@@ -74,6 +74,7 @@ class RemoteTensor(Pointer, TensorLayer):
         return cls.from_handle(Handle.put(location, values, Layout((dtype, shape, strides, 0, 0))))
 
     @classmethod
+    @internals.never_compile
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         op = _describe(func)
         if op.composite:
@@ -286,7 +287,7 @@ def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         allowlist.find(op.name)
         return _results(op, args, kwargs, _ask(op, args, kwargs, first))
     if travel.sums_a_local_gradient(op):
-        with torch.no_grad():
+        with internals.pristine(), torch.no_grad():
             return op.overload(*map(travel.at_home, args), **kwargs)
     flag = op.argument(traits.FETCHED_ARGUMENTS.get(op.packet, ""), args, kwargs)
     if any(type(tensor) not in _DIRECT and tensor is not flag for tensor in op.written(args, kwargs)):
