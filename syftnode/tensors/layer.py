@@ -28,7 +28,7 @@ class TensorLayer(torch.Tensor):
 
     @classmethod
     @internals.never_compile
-    def __torch_dispatch__(cls, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op = allowlist.describe(func)
         if op.composite:
             return internals.expand_composite(func, args, kwargs or {})
@@ -83,7 +83,8 @@ class TensorLayer(torch.Tensor):
 
     def adopt(self, other: Self) -> None:
         """Take on the other layer's shape and contents, keeping this one's identity and autograd history."""
-        internals.tensor_data.__set__(self, other)
+        with torch.inference_mode(self.is_inference()):  # It would otherwise become, or cease to be, such a tensor.
+            internals.tensor_data.__set__(self, self.like(other))
         self.__class__ = type(other)
         self.__dict__.update({name: getattr(other, name) for name in other.contents})
 

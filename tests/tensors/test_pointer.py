@@ -301,7 +301,8 @@ def test_views_and_writes_in_inference_mode(alice):
             p[0].add_(1)
             p.T.detach()[0] = 7
             seen = [p.chunk(2), p.reshape(-1), p.data, made[1], made.t_()]
-        return seen, made[0], p
+            p.unsqueeze_(0)
+        return seen, made[0], p.add_(1), p.is_inference(), made.is_inference()
 
     as_local(alice, program)
 

@@ -75,6 +75,30 @@ def _pack_backward(_: OpOverload, grad: Tensor, shape: list[int], batch_sizes: T
     return padded.transpose(0, 1) if batch_first else padded
 
 
+@_replaces(aten.pad_sequence.default)
+def _pad_sequence(
+    _: OpOverload, sequences: list[Tensor], batch_first: bool = False, padding: float = 0.0, side: str = "right"
+) -> Tensor:
+    if side not in ("left", "right"):
+        raise OperationError(f"padding_side is 'left' or 'right', not {side!r}")
+    longest, first = max(map(len, sequences)), sequences[0]
+    padded = []
+    for sequence in sequences:
+        parts = [sequence.to(first.dtype), first.new_full((longest - len(sequence), *first.shape[1:]), padding)]
+        padded.append(torch.cat(parts if side == "right" else parts[::-1]))
+    return torch.stack(padded, 0 if batch_first else 1)
+
+
+@_replaces(aten.vander.default)
+def _vander(_: OpOverload, points: Tensor, columns: int | None = None, increasing: bool = False) -> Tensor:
+    if points.dim() != 1 or (columns or 0) < 0:
+        raise OperationError("vander takes a one-dimensional tensor, and a number of columns that is not negative")
+    columns = len(points) if columns is None else columns
+    factors = points.to(torch.promote_types(points.dtype, torch.int64))[:, None].expand(-1, max(columns - 1, 0))
+    powers = torch.cat([factors.new_ones(len(points), min(columns, 1)), factors.cumprod(1)], 1)
+    return powers if increasing else powers.flip(1)
+
+
 @_replaces(aten.istft.default, aten.ctc_loss.IntList, aten.ctc_loss.Tensor)
 def _with_helpers(overload: OpOverload, *args: Any) -> Any:
     """What these make locally comes from their other arguments alone, so it may travel if those may."""
@@ -107,7 +131,9 @@ def into_out(overload: OpOverload, *args: Any, **kwargs: Any) -> Any:
         if result.requires_grad or not torch.can_cast(result.dtype, target.dtype):
             raise OperationError(f"{op} needs an `out` that can hold {result.dtype}, and takes no part in autograd")
         if target.shape != result.shape:
-            target.resize_(result.shape).as_strided_(result.shape, torch.empty_like(result).stride())
+            target.resize_(result.shape)
+            if op.composite:  # These choose strides as their plain forms do.
+                target.as_strided_(result.shape, torch.empty_like(result).stride())
         target.copy_(result)
     return op.unflatten(targets) if op.returned else None
 

@@ -75,7 +75,7 @@ class RemoteTensor(Pointer, TensorLayer):
 
     @classmethod
     @internals.never_compile
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op = _describe(func)
         if op.composite:
             return internals.expand_composite(func, args, kwargs or {})
@@ -197,7 +197,7 @@ def _unhurried(
     """An operator that is new, draws random numbers, or needs the node's answer."""
     if op.name in _ANSWERED_HERE:
         return _ANSWERED_HERE[op.name](*args)
-    if op.has_out and not op.returned:  # Its `out` is a list.
+    if op.has_out and op.number < 0:  # The allowlist leaves out those that torch generates from a plain form.
         return composites.into_out(op.overload, *args, **kwargs)
     allowlist.find(op.name)
     if _default_dtype() is not torch.float32 and (integers := integers_to_promote(op, args, kwargs, _layout_of)):
