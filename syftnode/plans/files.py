@@ -9,7 +9,7 @@ from pathlib import Path
 from syftnode.plans.record import PlanRecord, read_plan, write_plan
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import PlanError, SyftError, VersionError
-from syftnode.serde import find_codec
+from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import Reader, Writer, split
 
 VERSION = 1

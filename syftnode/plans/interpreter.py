@@ -93,7 +93,7 @@ class Runnable:
 
     def __init__(self, route: Route, variables: int) -> None:
         """`variables` counts the inputs and the state."""
-        self.training = route.training
+        self.training, self.inference = route.training, route.inference
         self.template, outputs = structure.take_apart(route.output, lambda leaf: type(leaf) is Ref)
         self.body = Steps(route.operations, [ref.id for ref in outputs])
         self.written = tuple(sorted(map(int, effects.written(route.operations).intersection(range(variables)))))

@@ -43,7 +43,15 @@ def write_code(writer: Writer, inputs: Sequence[Input], routes: Sequence[Route],
         [(DTYPE_NAMES[each.dtype], each.shape) for each in inputs],
         operations,
         [
-            trimmed((len(route.operations), writer.value(route.output), route.training, len(route.guard) or None))
+            trimmed(
+                (
+                    len(route.operations),
+                    writer.value(route.output),
+                    route.training,
+                    len(route.guard) or None,
+                    route.inference or None,
+                )
+            )
             for route in routes
         ],
         writer.value(arguments),
@@ -64,10 +72,11 @@ def read_code(inputs: Tree, operations: Tree, routes: Tree, arguments: Tree) -> 
 
     result, claimed = [], 0
     for route in routes:
-        length, output, training, guard_length = padded(route, 4)
+        length, output, training, guard_length, inference = padded(route, 5)
         guard, body = take(count(guard_length or 0)), take(count(length))
         claimed += length + (guard_length or 0)
-        result.append(Route(body, reader.value(output), None if training is None else exactly(bool, training), guard))
+        mode = None if training is None else exactly(bool, training)
+        result.append(Route(body, reader.value(output), mode, guard, exactly(bool, inference or False)))
     if claimed != len(operations):
         raise PlanError(f"the plan's routes have {claimed} operations in all, but its array has {len(operations)}")
     signature = [

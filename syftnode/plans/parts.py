@@ -40,6 +40,7 @@ class Route(NamedTuple):
     output: Any  # Refs and plain values, in nested lists, tuples and dicts
     training: bool | None = None  # None for both modes
     guard: tuple[Operation, ...] = ()  # arithmetic on the free sizes, whose last result must be true
+    inference: bool = False  # whether it is only for plain tensors with autograd off
 
 
 def references(operation: Operation) -> Iterator[Id]:

@@ -47,7 +47,9 @@ def misfit(inputs: Sequence[Input], position: int, value: Any) -> str:
 
 def no_route(inputs: Sequence[Input], routes: Sequence[Route], given: Sequence[Any], training: bool) -> str:
     mode = "training" if training else "eval"
-    conditions = [condition(route.guard) for route in routes if route.training in (None, training)]
+    conditions = [
+        condition(route.guard) for route in routes if route.training in (None, training) and not route.inference
+    ]
     if not conditions:
         return f"this plan's code could not be traced in {mode} mode; build it in that mode to see why"
     return (
@@ -105,7 +107,7 @@ def listing(
     names: dict[Id, str] = dict(enumerate(words))
     for route in routes:
         mode = {None: "", True: "training", False: "not training"}[route.training]
-        when = [part for part in (mode, condition(route.guard)) if part]
+        when = [part for part in (mode, "autograd is off" * route.inference, condition(route.guard)) if part]
         if when:
             lines.append(f"    if {' and '.join(f'({part})' for part in when) if len(when) > 1 else when[0]}:")
         indent = " " * (8 if when else 4)

@@ -11,7 +11,7 @@ from syftnode.plans import layout, printing, structure, validation
 from syftnode.plans.interpreter import Call, Runnable
 from syftnode.plans.parts import Input, Route, Slot
 from syftnode.protocol.errors import PlanError
-from syftnode.serde import find_codec
+from syftnode.serde.codecs import find_codec
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.registry import Writer
 
@@ -53,7 +53,7 @@ class Program:
         sizes = self._sizes(inputs)
         self.check_state(state)
         for route in self.routes_for(training):
-            if route.admits(sizes):
+            if (not route.inference or _is_inference([*inputs, *state])) and route.admits(sizes):
                 return route
         raise PlanError(printing.no_route(self.inputs, self.routes, inputs, training))
 
@@ -74,7 +74,7 @@ class Program:
         """The flat outputs of the route that `choose` gave for these tensors."""
         given = [*inputs, *state, *self.constants]
         for position, tensor in enumerate(inputs):
-            # The trace saw contiguous inputs, so it holds no `contiguous()` that these may need before a `view`.
+            # The trace saw contiguous inputs, and may rely on their strides.
             if not tensor.is_contiguous() and position not in route.written:
                 given[position] = tensor.contiguous()
         return route.body.run(given, call)
@@ -106,6 +106,14 @@ class Program:
 
     def __str__(self) -> str:
         return printing.listing("plan", self.inputs, self.state, self.constants, self.routes)
+
+
+def _is_inference(tensors: Sequence[Any]) -> bool:
+    return (
+        not torch.is_grad_enabled()
+        and not torch.is_autocast_enabled("cpu")
+        and all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
+    )
 
 
 def _fits(expected: Input, tensor: Any, sizes: list[Any]) -> bool:

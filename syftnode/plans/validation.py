@@ -14,7 +14,7 @@ from syftnode.protocol.messages import Id, Operation, Ref
 
 # Over all routes. A ResNet-152 has about 1,200 in its two modes, and an unrolled loop may have a few thousand.
 OPERATIONS = 100_000
-# Tracing makes at most 16 for each mode.
+# Tracing makes at most 16 for each mode, and for inference.
 ROUTES = 64
 # Inputs, state and constants together, and a route's outputs. A transformer of a hundred layers has about 1,500.
 TENSORS = 16_384
@@ -59,6 +59,7 @@ def check_program(
     given = len(inputs) + len(state) + constants
     names = [check_name(name) for slot in state for name in slot.names]
     within(len(inputs) + len(names) + constants, TENSORS, "inputs, state tensors and constants")
+    within(len({name[:at] for name in names for at, sign in enumerate(name) if sign == "."}), TENSORS, "modules")
     within(len(routes), ROUTES, "routes")
     within(sum(len(route.operations) + len(route.guard) for route in routes), OPERATIONS, "operations")
     within(max((len(each.shape) for each in inputs), default=0), limits.DIMENSIONS, "dimensions in an input")

@@ -124,7 +124,8 @@ class _Plans:
         state = self._tensors(message.state) if message.state else plan.state_tensors()
         if not message.state:
             store.check_readable(state)
-        route = program.choose(inputs, state, plan.training if message.training is None else message.training)
+        with torch.set_grad_enabled(bool(message.tracked)):
+            route = program.choose(inputs, state, plan.training if message.training is None else message.training)
         aliases = [tensor.detach() for tensor in (*inputs, *state)]
         store.before_write([aliases[position] for position in route.written])
         store.read_only.update(constant.untyped_storage() for constant in program.constants)

@@ -115,10 +115,32 @@ def test_a_hidden_state_has_its_batch_second():
     assert_close(plan(x, hidden), gru(x, hidden))
 
 
+def test_attention_has_one_batch_for_its_three_inputs():
+    attention = nn.MultiheadAttention(8, 2).eval()
+    plan = sy.Plan.from_module(attention, torch.ones(5, 2, 8), torch.ones(6, 2, 8), torch.ones(6, 2, 8))
+    for batch in (1, 3):
+        query, key = torch.randn(5, batch, 8), torch.randn(6, batch, 8)
+        assert_close(plan(query, key, key * 2), attention(query, key, key * 2))
+
+
+def test_batch_norm_that_averages_all_batches():
+    eager = nn.BatchNorm1d(3, momentum=None)
+    plan = sy.Plan.from_module(copy.deepcopy(eager), torch.ones(2, 3))
+    for x in torch.randn(3, 4, 3):
+        assert_close(plan(x), eager(x))
+    assert_close(plan.state_dict(), eager.state_dict())
+
+
 def test_a_strided_input():
     plan = plan_of(lambda x: x.contiguous().view(-1), torch.ones(2, 3))
     x = torch.randn(3, 4).T
     assert plan(x).equal(x.flatten())
+
+
+def test_state_in_another_memory_format():
+    conv = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    plan, x = plan_of(lambda x: conv(x).contiguous().view(len(x), -1), torch.ones(2, 3, 4, 4)), torch.randn(3, 3, 4, 4)
+    assert_close(plan(x), conv(x).flatten(1))
 
 
 def test_nested_arguments_and_results(alice):

@@ -11,7 +11,7 @@ from torch import nn
 from syftnode.plans import effects, structure, validation
 from syftnode.plans.parts import Input, Route, Slot, references
 from syftnode.plans.program import Program
-from syftnode.plans.tracing import guards, internals, lowering, routes, torchscript
+from syftnode.plans.tracing import guards, internals, lowering, routes, stock, torchscript
 from syftnode.plans.tracing.capture import Place, Subject, capture
 from syftnode.plans.tracing.lowering import Lowered
 from syftnode.plans.tracing.routes import Branch, Case, Sizes
@@ -21,6 +21,8 @@ from syftnode.protocol.messages import Id, Operation, Ref
 # Stands for a free size for which the example has none to trace with. It is unlikely to equal another size by chance.
 _SAMPLE_SIZES = (11, 12, 60)
 _GUESSES = 12
+
+Mode = tuple[bool | None, bool]  # a route's `training` and `inference`
 
 
 def build(
@@ -129,23 +131,40 @@ class _Builder:
         return partly_free or (lowered, list(example))
 
     def finish(self, lowered: Lowered, sample: Sequence[Input]) -> tuple[Program, list[torch.Tensor]]:
+        self._subject.ties = _ties(lowered, sample)
+        if self._subject.ties:
+            places = [(position, at) for position, each in enumerate(sample) for at in range(len(each.shape))]
+            lowered = self._trace(sample, [place for place in places if _is_free(lowered, place)])
         inputs, base = _signature(lowered, sample)
         free = [(position, at) for position, each in enumerate(inputs) for at, n in enumerate(each.shape) if n < 0]
 
         def trace(sizes: Sizes) -> Case:
             return routes.as_case(self._trace(routes.concrete(inputs, sizes), free), inputs)
 
+        def for_inference(root: nn.Module) -> list[Branch]:
+            """Eval mode again, if torch has a quicker way there when autograd is off."""
+            if root.training or not any(map(stock.is_fusable, root.modules())):
+                return []
+            self._subject.inference = True
+            try:
+                found = routes.explore(trace(base), inputs, base, trace)
+            except PlanError:
+                found = []
+            self._subject.inference = False
+            return [branch for branch in found if any(map(stock.is_fused, branch.case.lowered.operations))]
+
         root = self._subject.root
         branches = routes.explore(routes.as_case(lowered, inputs), inputs, base, trace)
         if not self._subject.has_modes or root is None:
-            return self._assemble(inputs, len(base), {None: branches})
-        modes: dict[bool | None, list[Branch]] = {root.training: branches}
+            return self._assemble(inputs, len(base), {(None, False): branches})
+        modes: dict[Mode, list[Branch]] = {(root.training, False): branches, (False, True): for_inference(root)}
         with _other_mode(root), contextlib.suppress(PlanError):
-            modes[root.training] = routes.explore(trace(base), inputs, base, trace)
+            modes[root.training, False] = routes.explore(trace(base), inputs, base, trace)
+            modes[False, True] += for_inference(root)
         return self._assemble(inputs, len(base), modes)
 
     def _assemble(
-        self, inputs: Sequence[Input], sizes: int, modes: dict[bool | None, list[Branch]]
+        self, inputs: Sequence[Input], sizes: int, modes: dict[Mode, list[Branch]]
     ) -> tuple[Program, list[torch.Tensor]]:
         traces = [branch.case.lowered for branches in modes.values() for branch in branches]
         written = {each for trace in traces for each in effects.written(trace.operations)}
@@ -173,10 +192,10 @@ class _Builder:
         ids: dict[Id, Any] = {name: Ref(position) for position, name in enumerate(names)}
 
         merged: dict[str, Route] = {}
-        for mode in sorted(modes, key=bool, reverse=True):
-            for case, clauses in modes[mode]:
+        for mode, inference in sorted(modes, key=lambda key: key[::-1], reverse=True):
+            for case, clauses in modes[mode, inference]:
                 operations, output = lowering.renamed(*_own_outputs(case.lowered, set(constants)), ids, len(names))
-                route = Route(operations, output, None, guards.operations(clauses, sizes))
+                route = Route(operations, output, None, guards.operations(clauses, sizes), inference)
                 merged[repr(route)] = route if repr(route) in merged else route._replace(training=mode)
         arguments = self._subject.arguments
         is_flat = not arguments[1] and all(type(each) is Ref for each in arguments[0])
@@ -202,6 +221,25 @@ def _guesses(example: Sequence[Input], second: bool) -> list[list[Place]]:
     ranked = itertools.islice(itertools.product(*options), validation.TENSORS)
     choices = sorted(ranked, key=lambda choice: sum(map(list.index, options, choice)))[:_GUESSES]
     return [[(position, at) for position, places in enumerate(choice) for at in places] for choice in choices]
+
+
+def _ties(lowered: Lowered, sample: Sequence[Input]) -> list[tuple[Place, Place]]:
+    """Equal sizes of two inputs that the code mixes without ever comparing them, as attention does with its batch."""
+    free = {
+        (position, at): size
+        for position, shape in enumerate(lowered.shapes)
+        for at, size in enumerate(shape)
+        if _is_free(lowered, (position, at))
+    }
+    mixed = [each.free_symbols for size in list(free.values())[:1] for each in internals.assumptions(size)]
+    return [
+        (left, right)
+        for left, right in itertools.combinations(free, 2)
+        if left[1] == right[1]
+        and sample[left[0]].shape[left[1]] == sample[right[0]].shape[right[1]]
+        and len(both := {internals.expression(free[left]), internals.expression(free[right])}) == 2
+        and any(both <= symbols for symbols in mixed)
+    ]
 
 
 def _signature(lowered: Lowered, sample: Sequence[Input]) -> tuple[list[Input], Sizes]:

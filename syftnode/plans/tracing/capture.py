@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from syftnode.ops import internals as eager
 from syftnode.plans import structure
 from syftnode.plans.parts import Input
-from syftnode.plans.tracing import internals
+from syftnode.plans.tracing import internals, stock
 from syftnode.protocol.errors import PlanError, SyftError
 
 Place = tuple[int, int]  # an input's position, and one of its dimensions
@@ -41,6 +41,8 @@ class Subject:
         self.function, self.arguments, self.root, self.has_modes = function, arguments, root, has_modes
         self.tensors: list[torch.Tensor] = []
         self.symbolic_len = False
+        self.inference = False  # whether the trace is for runs without autograd
+        self.ties: list[tuple[Place, Place]] = []  # sizes to take as equal
 
 
 class Capture(NamedTuple):
@@ -68,6 +70,9 @@ class _StandIns(TorchFunctionMode):
         args, kwargs = eager.tree_map(self.swap, (args, kwargs or {}))
         if func == _DATA.__get__:
             return args[0].detach()
+        if func is torch.Tensor.contiguous:
+            # The method leaves no trace when it has nothing to do, but it may have on another device or layout.
+            return torch.ops.aten.contiguous.default(*args, **kwargs)
         if func == _DATA.__set__ or func is torch.Tensor.register_hook:
             raise PlanError("it assigns to a tensor's .data or hooks its gradient; use copy_() or ordinary operators")
         return func(*args, **kwargs)
@@ -201,6 +206,10 @@ def _export(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], un
         stand_ins, attributes = _StandIns(subject.tensors, fakes[len(inputs) :]), _Attributes()
         for module in subject.root.modules() if subject.root is not None else ():
             attributes.note(module)
+            if forward := stock.replacement(module, subject.inference):
+                vars(module)["forward"] = forward
+        for (left, left_at), (right, right_at) in subject.ties:
+            internals.assume(fakes[left].shape[left_at] == fakes[right].shape[right_at])
         before = _python_randomness()
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: unknown.extend(stand_ins.unknown))

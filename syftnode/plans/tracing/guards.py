@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 
 from syftnode.plans import numbers
 from syftnode.protocol.errors import PlanError

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 import torch.export._trace
 from torch._subclasses.fake_tensor import FakeTensor
@@ -14,6 +14,9 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 __all__ = ["FakeTensor", "GuardOnDataDependentSymNode"]
 
 SET_GRAD = "wrap_with_set_grad_enabled"
+
+assume: Any = torch._check
+encoder_layer: Any = torch.ops.aten._transformer_encoder_layer_fwd.default
 
 
 def expression(value: Any) -> Any:
@@ -34,8 +37,12 @@ def custom_backward(node: Any) -> str | None:
 
 def module_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
     """Where a module keeps its buffers, its parameters and its other attributes."""
-    tables = [module._buffers, module._parameters, vars(module)]
+    tables: list[Any] = [module._buffers, module._parameters, vars(module)]
     return tables if all(isinstance(table, dict) for table in tables) else []
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def script_operator(node: Any) -> tuple[Any, list[Any]]:

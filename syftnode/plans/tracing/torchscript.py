@@ -44,6 +44,10 @@ _ALWAYS: dict[str, Callable[..., Any]] = {
     "len": lambda value: value.shape[0] if isinstance(value, torch.Tensor) else len(value),
     "dtype": lambda tensor: tensor.dtype,
     "device": lambda tensor: tensor.device,
+    "type": lambda device: device.type,
+    "requires_grad": lambda tensor: tensor.requires_grad,
+    "is_grad_enabled": torch.is_grad_enabled,
+    "is_autocast_enabled": lambda *_: False,
     "is_nested": lambda tensor: tensor.is_nested,
     "is_floating_point": lambda tensor: tensor.is_floating_point(),
     "Int": lambda value: torch.sym_int(_number(value)),
@@ -82,6 +86,8 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "sqrt": torch.sym_sqrt,
+    "all": all,
+    "any": any,
     "__and__": operator.and_,
     "__or__": operator.or_,
     "slice": lambda items, *bounds: items[slice(*bounds)],
@@ -159,7 +165,8 @@ def as_python(function: Any) -> Callable[..., Any]:
     is_module = isinstance(function, torch.jit.ScriptModule)
     graph = function.inlined_graph
     constants = _constants(graph, {})
-    formal = (function.forward if is_module else function).schema.arguments[is_module:]
+    method: Any = getattr(function, "forward", function)
+    formal = method.schema.arguments[is_module:]
 
     def run(*args: Any, **kwargs: Any) -> Any:
         rest = [kwargs.pop(each.name, each.default_value) for each in formal[len(args) :]]

@@ -18,8 +18,9 @@ from syftnode.serde.tensors import DTYPE_NAMES
 _META = torch.device("meta")
 _ENTRIES = 1024  # for each route; sequences of varying length need one for each length
 
-# Drawing this many numbers here, to keep the generator in step, takes about as long as waiting for a distant node.
-_LARGEST_REPLAY = 2**22
+# Drawing this many numbers here, to keep the generator in step, takes a millisecond or two. A run that draws more is
+# long in any case, and drawing them twice would add a third to it where client and node share cores.
+_LARGEST_REPLAY = 2**18
 
 
 class Draw(NamedTuple):

@@ -39,7 +39,7 @@ class Holder(nn.Module):
         super().__init__()
         self.name = name
         self._program: Program | None = None
-        self._places: list[tuple[dict[str, Any], str]] = []
+        self._places: list[tuple[list[str], bool]] = []
 
     @property
     def is_built(self) -> bool:
@@ -59,7 +59,16 @@ class Holder(nn.Module):
 
     def state_tensors(self) -> list[torch.Tensor]:
         """Each parameter and buffer once, in the order of `program.state`."""
-        return [table[key] for table, key in self._places]
+        tensors = []
+        try:
+            for path, is_parameter in self._places:
+                owner: Any = self
+                for step in path[:-1]:
+                    owner = owner._modules[step]
+                tensors.append((owner._parameters if is_parameter else owner._buffers)[path[-1]])
+        except (KeyError, AttributeError):
+            raise PlanError(f"the plan {self.name!r} has lost its {'.'.join(path)!r}; build it again") from None
+        return tensors
 
     def stepwise(self, *args: Any, **kwargs: Any) -> Any:
         """Run the plan from here, one operator at a time, on whatever kind of tensor it is given."""
@@ -90,11 +99,7 @@ class Holder(nn.Module):
             for slot, tensor in zip(program.state, state, strict=True):
                 for name in slot.names[names]:
                     hold(self, name, tensor, slot.parameter, slot.persistent)
-        places = [_place(self, slot.name) for slot in program.state]
-        self._places = [
-            (owner._parameters if slot.parameter else owner._buffers, key)
-            for slot, (owner, key) in zip(program.state, places, strict=True)
-        ]
+        self._places = [(slot.name.split("."), slot.parameter) for slot in program.state]
         self._program = program
 
     def _adopt(self, record: PlanRecord) -> None:

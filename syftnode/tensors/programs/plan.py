@@ -1,5 +1,6 @@
 """Plan: a function or module turned into data. PointerPlan: a plan on a node."""
 
+import asyncio
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -41,7 +42,7 @@ class Plan(Labelled, Holder):
         super().__init__(name or type(self).__name__)
         self._function: Callable[..., Any] | None = None
         self._state_names: list[str] | None = None  # for a function that takes its state as an argument
-        self._traced_modes: dict[bool, list[bool]] = {}  # for a subclass, what its modules' modes were in each trace
+        self._traced_modes: dict[bool, list[tuple[type, bool]]] = {}  # for a subclass, its modules in each mode
         set_labels(self, tuple(tags), description)
 
     def __init_subclass__(cls) -> None:
@@ -74,7 +75,7 @@ class Plan(Labelled, Holder):
             modules, modes = list(self.modules()), self._modes()
             self._traced_modes = {self.training: modes}
             self._traced_modes[self.train(not self.training).training] = self._modes()
-            for module, training in zip(modules, modes, strict=True):
+            for module, (_, training) in zip(modules, modes, strict=True):
                 module.training = training
         return self
 
@@ -92,13 +93,13 @@ class Plan(Labelled, Holder):
             raise PlanError(f"cannot build the plan {self.name!r}: {error}") from error.__cause__
         self._install(program, state)
 
-    def _modes(self) -> list[bool]:
-        return [module.training for module in self.modules()]
+    def _modes(self) -> list[tuple[type, bool]]:
+        return [(type(module), module.training) for module in self.modules()]
 
     def _check_modes(self) -> None:
         if self._traced_modes and self._traced_modes[self.training] != self._modes():
             raise PlanError(
-                f"a part of the plan {self.name!r} was added, or switched between train() and eval(), since the plan "
+                f"a part of the plan {self.name!r} was replaced, or switched to train() or eval(), since the plan "
                 "was built; call build() again"
             )
 
@@ -203,6 +204,9 @@ class PointerPlan(Pointer, Holder):
     def get(self) -> Plan:
         """A local copy, with the state as it is now. This pointer stays valid."""
         return Plan.from_record(_at_home(self.record()))
+
+    async def aget(self) -> Plan:
+        return await asyncio.to_thread(self.get)
 
     def move(self, location: Location) -> "PointerPlan":
         """A pointer to a copy on another node."""

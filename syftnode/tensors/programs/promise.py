@@ -47,7 +47,7 @@ class _Task:
     def __init__(self, work: Callable[[list[Any]], Sequence[Any]], inputs: Sequence["Promise"]) -> None:
         self.work = work
         self.inputs = [promise._stream for promise in inputs]
-        self.queues = [deque(promise._values) for promise in inputs]
+        self.queues = [deque(promise._waiting) for promise in inputs]
         self.outputs: list[weakref.ref[_Stream]] = []
         for position, stream in enumerate(self.inputs):
             stream.readers.append((weakref.ref(self), position))
@@ -70,7 +70,7 @@ def _deliver(first: Sequence[tuple[_Stream, Any]]) -> None:
     while waiting:
         stream, value = waiting.popleft()
         if (promise := stream.promise()) is not None:
-            promise._values.append(value)
+            promise._waiting.append(value)
         stream.readers = [reader for reader in stream.readers if reader[0]()]
         for ref, position in stream.readers:
             if task := ref():
@@ -103,7 +103,7 @@ class Promise(TensorLayer):
 
     location: Any  # its node, or None
     _stream: _Stream
-    _values: deque[Any]  # those that `value` has not taken
+    _waiting: deque[Any]  # those that `value` has not taken
     _keepable: bool
 
     FloatTensor, DoubleTensor = _maker(torch.float32), _maker(torch.float64)
@@ -118,7 +118,7 @@ class Promise(TensorLayer):
         if not isinstance(shape, tuple | list) or not all(type(size) is int and size >= 0 for size in shape):
             raise PlanError("a promise's shape is a tuple of sizes, such as (2, 3)")
         promise = packed(dtype, shape).wrapper(cls)
-        promise.location, promise._values, promise._keepable = location, deque(), maker is None
+        promise.location, promise._waiting, promise._keepable = location, deque(), maker is None
         promise._stream = _Stream(promise, maker)
         return promise
 
@@ -140,16 +140,16 @@ class Promise(TensorLayer):
     def value(self) -> Any:
         """Take the oldest value that has not been taken: a pointer, if the promise is on a node."""
         with _LOCK:
-            if not self._values:
+            if not self._waiting:
                 raise PlanError("this promise has no value yet; keep() each promise that it depends on first")
-            value = self._values.popleft()
+            value = self._waiting.popleft()
         if type(value) is _Broken:
             raise value.error
         return value
 
     def is_kept(self) -> bool:
         """Whether `value` has something to take."""
-        return bool(self._values)
+        return bool(self._waiting)
 
     def send(self, location: Location) -> "Promise":
         """A promise on that node. It gets each value of this one, and can also be kept directly."""
@@ -167,7 +167,7 @@ class Promise(TensorLayer):
 
     def __repr__(self) -> str:  # type: ignore[override]
         where = f", on {self.location.id!r}" if self.location else ""
-        return f"Promise({printing.tensor_type(self.dtype, self.shape)}{where}, {len(self._values)} waiting)"
+        return f"Promise({printing.tensor_type(self.dtype, self.shape)}{where}, {len(self._waiting)} waiting)"
 
     def __format__(self, spec: str) -> str:
         return format(repr(self), spec)

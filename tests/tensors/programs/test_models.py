@@ -72,4 +72,4 @@ def test_the_state_has_the_modules_names_in_order(name):
     assert list(arrived.state_dict()) == list(module.state_dict())
     assert [name for name, _ in arrived.named_parameters()] == [name for name, _ in module.named_parameters()]
     assert arrived.digest == plan.digest
-    assert len(plan.program.routes) <= 4
+    assert len(plan.program.routes) <= 3

@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 
 import syftnode as sy
 from syftnode.protocol.codes import Code
-from syftnode.protocol.messages import Ref
+from syftnode.protocol.messages import ObjectRequest, Ref
 from syftnode.tensors.programs.messages import RunPlan
 from tests.plans.models import cnn
 
@@ -88,6 +89,21 @@ def test_nothing_outlives_its_pointers(built):
         del remote, x, loss
         gc.collect()
         assert node.objects_count() == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"activation": "gelu", "norm_first": True}])
+def test_without_autograd_an_encoder_layer_is_one_kernel_as_in_eager_torch(options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter)
+    plan = sy.Plan.from_module(layer, torch.ones(2, 5, 8)).eval()
+    with sy.VirtualWorker() as node, torch.no_grad(), torch.profiler.profile() as profile:
+        for batch in (1, 3):
+            x = torch.randn(batch, 5, 8)
+            expected = layer.eval()(x)
+            assert plan(x).equal(expected)
+            assert plan.send(node)(x.send(node)).get().equal(expected)
+    assert sum(event.name == "aten::_transformer_encoder_layer_fwd" for event in profile.events()) == 6
 
 
 class TwoHeads(nn.Module):
@@ -204,11 +220,37 @@ def test_a_node_checks_runs_and_differentiates_without_the_compiler(built, tmp_p
     script = """
 import sys, torch, syftnode as sy
 from syftnode.tensors.programs.messages import PlanBackward, RunPlan
+from syftnode.protocol.messages import ObjectMessage
 node = sy.VirtualWorker()
-plan, x, grad = sy.Plan.load(sys.argv[1]).send(node), torch.ones(2, 1, 8, 8).send(node), torch.ones(2, 3).send(node)
-outcome = node.channel.ask(RunPlan(plan.id_at_location, (x.id_at_location,), tape="tape", tracked=(1,)))
-node.channel.ask(PlanBackward("tape", (grad.id_at_location,), ((1, "gradient"),)))
-print(outcome.sources, [name for name in ("sympy", "torch._dynamo", "torch._export") if name in sys.modules])
+for name, value in {"plan": sy.Plan.load(sys.argv[1]), "x": torch.ones(2, 1, 8, 8), "grad": torch.ones(2, 3)}.items():
+    node.channel.ask(ObjectMessage(name, value))
+outcome = node.channel.ask(RunPlan("plan", ("x",), tape="tape", tracked=(1,)))
+node.channel.ask(PlanBackward("tape", ("grad",), ((1, "gradient"),)))
+print(outcome.sources, [name for name in ("sympy", "torch._dynamo", "syftnode.plans.tracing") if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "cnn.plan"], capture_output=True, text=True)
     assert done.stdout.strip() == "((1,),) []", done.stderr
+
+
+def test_on_private_data_it_runs_operator_by_operator(tmp_path):
+    data = torch.randn(6, 3)
+    np.savez(tmp_path / "rows.npz", data=data.numpy(), targets=np.zeros(6, dtype=np.int64))
+    module = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
+    plan = sy.Plan.from_module(module, data).tag("#model")
+    state = ("--state", str(tmp_path / "state"))
+    with sy.launch_node("--data", f"rows={tmp_path / 'rows.npz'}", *state) as server, sy.connect(server.link) as node:
+        sent, rows = plan.send(node), node.datasets["rows"].data
+        with pytest.raises(sy.GetNotPermittedError):
+            node.channel.ask(RunPlan(sent.id_at_location, (rows.id_at_location,)))
+        (found,) = node.search("#model")
+        output = found(rows)
+        output.sin().sum().backward()
+        gradient = next(found.parameters()).grad
+        assert type(output) is type(gradient) is sy.PrivateTensor
+        for fetch in (output.get, found.get, sent.get, lambda: node.channel.ask(ObjectRequest(sent.id_at_location))):
+            with pytest.raises(sy.GetNotPermittedError):
+                fetch()
+        request = gradient.request("one step")
+        subprocess.run([sys.executable, "-m", "syftnode", "requests", "approve", request.id, *state], check=True)
+        module(data).sin().sum().backward()
+        assert_close(request.result(timeout=60), module[0].weight.grad)
