@@ -3,13 +3,38 @@
 from typing import Any
 
 import syftnode.serde as serde
-from syftnode.client.base import BaseWorker, Dataset
+from syftnode.client.base import BaseWorker
+from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
 from syftnode.client.sandbox import create_sandbox
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
+from syftnode.federated.averaging import federated_avg
+from syftnode.federated.config import TrainConfig
+from syftnode.federated.datasets import BaseDataset, FederatedDataLoader, FederatedDataset
+from syftnode.federated.fitting import fit
+from syftnode.federated.history import Round, Run
+from syftnode.federated.scoring import Evaluation, evaluate
+from syftnode.federated.simulation import simulate
+from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
+from syftnode.federated.strategies import (
+    FedAdagrad,
+    FedAdam,
+    FedAvg,
+    FedAvgM,
+    FedBuff,
+    FedNova,
+    FedProx,
+    FedYogi,
+    Krum,
+    Median,
+    Scaffold,
+    Strategy,
+    TrimmedMean,
+)
 from syftnode.node.launch import launch_node
 from syftnode.protocol.errors import (
     AuthenticationError,
+    BudgetError,
     CancelledError,
     CertificateError,
     DatasetError,
@@ -31,6 +56,8 @@ from syftnode.protocol.errors import (
     SerializationError,
     StateError,
     SyftError,
+    TrainingError,
+    UpdateError,
     VersionError,
     WorkerLostError,
 )
@@ -50,16 +77,33 @@ from syftnode.tensors import (
     auto_send,
     func2plan,
 )
+from syftnode.training.job import DP
 
 __all__ = [
+    "DP",
     "AuthenticationError",
+    "BaseDataset",
     "BaseWorker",
+    "BudgetError",
     "CancelledError",
     "CertificateError",
     "Dataset",
     "DatasetError",
+    "Evaluation",
+    "FedAdagrad",
+    "FedAdam",
+    "FedAvg",
+    "FedAvgM",
+    "FedBuff",
+    "FedNova",
+    "FedProx",
+    "FedYogi",
+    "FederatedDataLoader",
+    "FederatedDataset",
     "GetNotPermittedError",
+    "Krum",
     "LimitError",
+    "Median",
     "MultiPointerTensor",
     "NodeConnectionError",
     "ObjectNotFoundError",
@@ -85,11 +129,19 @@ __all__ = [
     "RequestDeniedError",
     "RequestFailedError",
     "RequestTimeoutError",
+    "Round",
+    "Run",
+    "Scaffold",
     "SerializationError",
     "StateError",
+    "Strategy",
     "SyftError",
     "TensorLayer",
     "TorchHook",
+    "TrainConfig",
+    "TrainingError",
+    "TrimmedMean",
+    "UpdateError",
     "VersionError",
     "VirtualWorker",
     "WorkerLostError",
@@ -97,10 +149,17 @@ __all__ = [
     "auto_send",
     "connect",
     "create_sandbox",
+    "evaluate",
+    "federated_avg",
+    "fit",
     "func2plan",
     "launch_node",
     "local_worker",
     "serde",
+    "simulate",
+    "split_by_label",
+    "split_dirichlet",
+    "split_iid",
 ]
 
 local_worker: VirtualWorker

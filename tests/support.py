@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import threading
 import time
 
 import numpy as np
@@ -12,6 +13,7 @@ from websockets.sync.client import connect as open_websocket
 
 import syftnode as sy
 from syftnode.cli import main
+from syftnode.node.state import State, requests
 from syftnode.protocol import messages as m
 
 
@@ -33,9 +35,15 @@ class Site:
     """A running node with a state folder, as its owner sees it."""
 
     def __init__(self, node, state):
-        self.process, self.link, self.state = node.process, node.link, state
+        self._node, self.process, self.state = node, node.process, state
+
+    @property
+    def link(self):
+        """Reading it waits until the node is ready, so several can start side by side."""
+        return self._node.link
 
     def run(self, *arguments):
+        assert self.link
         return cli(*arguments, "--state", self.state)
 
     def connect(self, user, **options):
@@ -60,6 +68,31 @@ class Site:
 def site(state, *arguments, **popen):
     with sy.launch_node("--state", state, *arguments, **popen) as node:
         yield Site(node, state)
+
+
+@contextlib.contextmanager
+def approving(sites, decide=lambda site, request: ("approve",)):
+    """Plays the sites' owners, who answer each pending request. Gives the list of what they saw."""
+    seen, stop = [], threading.Event()
+
+    def watch():
+        while not stop.wait(0.1):
+            for each in sites:
+                state = State(each.state)
+                for request in requests.everything(state):
+                    if request.status == "pending" and (verdict := decide(each, request)):
+                        seen.append(request)
+                        with contextlib.suppress(sy.StateError):  # It has just been withdrawn.
+                            getattr(requests, verdict[0])(state, request.id, *verdict[1:])
+                state.close()
+
+    owners = threading.Thread(target=watch)
+    owners.start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        owners.join()
 
 
 def write_table(path, data, labels=None):

@@ -1,13 +1,15 @@
 """`syftnode data`."""
 
 import argparse
+from typing import Any
 
 from syftnode.cli import preview as previews
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
 from syftnode.node.mock import aligned
 from syftnode.node.readers import Table, read_table
-from syftnode.node.state import State, datasets
+from syftnode.node.state import State, budgets, datasets
+from syftnode.node.state.datasets import Policy
 from syftnode.protocol.errors import StateError
 
 
@@ -16,6 +18,17 @@ def describe_table(name: str, table: Table, public: bool) -> str:
     if table.classes and not public:
         text += f" Users will see its {len(table.classes)} class names."
     return printable(f"{text} Left out: {', '.join(table.left_out)}." if table.left_out else text)
+
+
+def _policy_changes(options: argparse.Namespace) -> dict[str, Any]:
+    require = options.require and tuple(sorted(set(options.require) - {"nothing"}))
+    changes = {"epsilon": options.epsilon, "delta": options.delta, "require": require}
+    return {name: value for name, value in changes.items() if value is not None}
+
+
+def set_policy(options: argparse.Namespace) -> None:
+    datasets.set_policy(State(options.state), options.name, **_policy_changes(options))
+    print(f"The rules for {options.name} are changed.")
 
 
 def add(options: argparse.Namespace) -> None:
@@ -27,11 +40,12 @@ def add(options: argparse.Namespace) -> None:
             "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"
         )
     extras = {"mock": mock, "description": options.description, "tags": options.tags}
-    datasets.add(state, options.name, table, public=options.public, **extras)
+    datasets.add(state, options.name, table, public=options.public, policy=Policy(**_policy_changes(options)), **extras)
     print(describe_table(options.name, table, options.public))
 
 
 def list_datasets(options: argparse.Namespace) -> None:
+    state = State(options.state)
     rows = [
         {
             "name": dataset.name,
@@ -40,11 +54,19 @@ def list_datasets(options: argparse.Namespace) -> None:
             "shape": dataset.about["tensors"]["data"]["shape"],
             "mock": bool(dataset.mock_file),
             **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
+            "epsilon": dataset.policy.epsilon,
+            "epsilon_left": (left := budgets.remaining(state, dataset)) and left.epsilon,
+            "require": list(dataset.policy.require),
             "description": dataset.about["description"] or "",
         }
-        for dataset in datasets.hosted(State(options.state)).values()
+        for dataset in datasets.hosted(state).values()
     ]
-    print_rows(rows, options.json, ("name", "public", "shape", "mock", "tags", "description"), "There are no datasets.")
+    print_rows(
+        rows,
+        options.json,
+        ("name", "public", "shape", "mock", "epsilon_left", "require", "tags", "description"),
+        "There are no datasets.",
+    )
 
 
 def remove(options: argparse.Namespace) -> None:

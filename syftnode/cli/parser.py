@@ -81,6 +81,13 @@ def _add_data(commands: Any) -> None:
     add.add_argument("--mock", metavar="FILE", help="made-up public rows with the same columns, to rehearse on")
     add.add_argument("--description", metavar="TEXT")
     add.add_argument("--tag", dest="tags", metavar="TAG", action="append", default=[], help="for users' searches")
+    change = _command(data, "set", "data:set_policy", "change a dataset's budget or requirements", state=True)
+    change.add_argument("name", metavar="NAME")
+    for parser in (add, change):
+        parser.add_argument("--epsilon", type=float, metavar="E", help="the privacy budget, spent without approval")
+        parser.add_argument("--delta", type=float, metavar="D", help="the budget's delta (default: 1e-4)")
+        rule = "what every training job must use; give it twice for both"
+        parser.add_argument("--require", action="append", choices=("dp", "secure", "nothing"), help=rule)
     _command(data, "list", "data:list_datasets", "list the datasets", state=True, listing=True)
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
@@ -129,6 +136,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(commands)
     _add_requests(commands)
     _add_peers(commands)
+    _command(commands, "identity", "peers:identity", "print the key that this node signs with", state=True)
     _command(commands, "audit", "audit:show", "check and print the audit log", state=True, listing=True)
     _command(commands, "health", "health:health", "exit with 0 if the node on a state folder answers", state=True)
     return parser

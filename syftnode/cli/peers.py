@@ -4,6 +4,7 @@ import argparse
 
 from syftnode.cli.output import print_rows
 from syftnode.client.dial import dial
+from syftnode.node.signing import Signer
 from syftnode.node.state import State, peers
 from syftnode.protocol import limits
 from syftnode.protocol.links import Link
@@ -17,12 +18,17 @@ def add(options: argparse.Namespace) -> None:
     socket.close()
     name = options.name or welcome.node
     # However the certificate was verified just now, it is this key that is trusted from here on.
-    peers.add(state, name, welcome.identity, link._replace(pin=welcome.identity if link.secure else None))
+    proven = socket.identity(welcome.identity)
+    peers.add(state, name, proven, welcome.identity, link._replace(pin=proven if link.secure else None))
     print(f"{name} is a peer: this node now sends tensors to it directly.")
 
 
 def list_peers(options: argparse.Namespace) -> None:
     print_rows(peers.listed(State(options.state)), options.json, ("name", "address", "identity"), "There are no peers.")
+
+
+def identity(options: argparse.Namespace) -> None:
+    print(Signer(State(options.state)).public.hex())
 
 
 def remove(options: argparse.Namespace) -> None:

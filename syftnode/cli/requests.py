@@ -13,15 +13,19 @@ from syftnode.cli.terminal import printable
 from syftnode.node.jobs import Jobs
 from syftnode.node.processes import ForkServer
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, audit, requests
+from syftnode.node.state import State, audit, peers, requests
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import OWNER
+from syftnode.protocol.errors import StateError
 
 _OUTPUTS_SHOWN = 20
 
 
 def _as_json(request: Request) -> dict[str, Any]:
-    facts = {name: getattr(request, name) for name in ("id", "status", "reason", "filed", "note", "error", "digest")}
+    facts = {
+        name: getattr(request, name)
+        for name in ("id", "status", "reason", "filed", "note", "error", "digest", "rounds_used")
+    }
     return {**facts, "user": request.user_name, **request.review}
 
 
@@ -40,17 +44,59 @@ def _reading(name: str, dataset: dict[str, Any]) -> str:
     return f"{name}: {dataset['rows_read']:,} of {dataset['rows']:,} rows; columns: {', '.join(columns) or 'none'}"
 
 
-def _sections(request: Request) -> dict[str, list[str]]:
+def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
+    """`known` has the name of each peer, by the key that it signs with."""
+    job = request.review["job"]
+    if not job["trains"]:
+        return {"Job": [f"one evaluation, with the loss {job['loss']}"]}
+    sites = [
+        f"{name}: "
+        + (
+            "this node"
+            if name == job["site"]
+            else f"your peer {known[key]}"
+            if key in known
+            else f"UNVERIFIED key {key}"
+        )
+        for name, key in job["participants"].items()
+    ]
+    if job["threshold"] and any("UNVERIFIED" in line for line in sites):
+        sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
+        sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
+    dp = job["dp"]
+    return {
+        "Job": [
+            f"{job['rounds']} rounds of training, of which {request.rounds_used} have run, with the loss {job['loss']}",
+            ", ".join(f"{name}={value}" for name, value in job["settings"].items() if value not in (None, {})),
+        ],
+        "Sites": sites,
+        "Secure": [f"only sums over at least {job['threshold']} sites are opened" if job["threshold"] else "no"],
+        "Privacy": [
+            f"epsilon {dp['epsilon']:.4g} and delta {dp['delta']:g} in all (clip {dp['clip']:g}, noise {dp['noise']:.3g})"
+            if dp
+            else "no noise",
+            *(
+                [f"This rests on operators that were not vetted for it: {', '.join(job['unvetted'])}"]
+                if dp and job["unvetted"]
+                else []
+            ),
+        ],
+    }
+
+
+def _sections(request: Request, state: State) -> dict[str, list[str]]:
     review = request.review
     outputs = [f"{each['name']}: {each['dtype']}, shape {each['shape']}" for each in review["outputs"]]
+    size = f"{review['bytes']:,} bytes {'at most, in each round' if request.is_job else 'in all'}"
     if len(outputs) > _OUTPUTS_SHOWN:
         outputs[_OUTPUTS_SHOWN:] = [f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists"]
     return {
         "Request": [f"{request.id}, {request.status}"],
         "From": [f"{request.user_name}, at {request.filed}"],
         "Reason": [request.reason],
+        **(_job_sections(request, peers.by_signer(state)) if request.is_job else {}),
         "Reads": [_reading(name, dataset) for name, dataset in review["datasets"].items()],
-        "Releases": [*outputs, f"{review['bytes']:,} bytes in all"],
+        "Releases": [*outputs, size],
         "WARNING": review["warnings"],
         "Your note": [request.note] if request.note else [],
         "Failure": [request.error] if request.error else [],
@@ -85,12 +131,14 @@ def show(options: argparse.Namespace) -> None:
         program = _job_output(state, "print", request)
     preview = None
     if options.preview:
+        if request.is_job:
+            raise StateError("a job's results depend on what its requester sends in each round, so it has no preview")
         audit.record(state, OWNER.name, "preview request", request=request.id)
         preview = _job_output(state, "preview", request)
     if options.json:
         print(json.dumps({**_as_json(request), "program": program, "preview": preview}, indent=2))
         return
-    for title, lines in _sections(request).items():
+    for title, lines in _sections(request, state).items():
         for position, line in enumerate(lines):
             print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
     abridged = " (abridged; --full shows all)" if request.review["abridged"] and not options.full else ""
@@ -102,7 +150,7 @@ def show(options: argparse.Namespace) -> None:
 
 def approve(options: argparse.Namespace) -> None:
     requests.approve(State(options.state), options.id)
-    print(f"Request {options.id} is approved. The node runs it now, or when it next starts.")
+    print(f"Request {options.id} is approved.")
 
 
 def deny(options: argparse.Namespace) -> None:

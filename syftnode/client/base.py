@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from syftnode.client.channel import Channel
+from syftnode.client.datasets import Dataset, Datasets
 from syftnode.ops.inference import Cache
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
@@ -17,57 +18,6 @@ from syftnode.tensors import hook
 from syftnode.tensors.pointer.handle import Handle
 from syftnode.tensors.pointer.objects import ObjectPointer, pointer_to
 from syftnode.tensors.pointer.requests import Request, file_request
-from syftnode.tensors.pointer.tensor import PrivateTensor
-
-
-class Dataset:
-    """A dataset on a node. `.data` and `.targets` are read-only pointers, and `.mock` is a public Dataset or None."""
-
-    def __init__(self, record: m.DatasetRecord) -> None:
-        self.name = record.name
-        self.data = pointer_to(record.data)
-        self.targets = record.targets and pointer_to(record.targets)
-        self.columns = list(record.columns)
-        self.classes = list(record.classes)
-        self.description = record.description
-        self.tags = frozenset(record.tags)
-        self.mock = record.mock and Dataset(record.mock)
-
-    @property
-    def location(self) -> Any:
-        return self.data.location
-
-    @property
-    def private(self) -> bool:
-        return isinstance(self.data, PrivateTensor)
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.data[index] if self.targets is None else (self.data[index], self.targets[index])
-
-    def __repr__(self) -> str:
-        classes = f", classes={self.classes}" if self.classes else ""
-        kind = "private" if self.private else "public"
-        return f"Dataset({self.name!r}, {kind}, on {self.location.id!r}, shape={tuple(self.data.shape)}{classes})"
-
-
-class Datasets(Mapping[str, Dataset]):
-    def __init__(self, worker: "BaseWorker") -> None:
-        self._worker = worker
-
-    def __getitem__(self, name: str) -> Dataset:
-        return Dataset(self._worker.channel.ask(m.OpenDataset(name)))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._worker.channel.ask(m.ListDatasets()))
-
-    def __len__(self) -> int:
-        return len(self._worker.channel.ask(m.ListDatasets()))
-
-    def __repr__(self) -> str:
-        return f"Datasets({list(self)}, on {self._worker.id!r})"
 
 
 class Requests(Mapping[str, Request]):

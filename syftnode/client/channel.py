@@ -254,13 +254,16 @@ class Channel:
             self._troubled = bool(self._closed)
         return failures
 
+    def cancel(self) -> None:
+        """Have the node stop what it was sent. This goes at once, ahead of the outbox and whatever the credit."""
+        self._put(self._codec.encode(simplify(m.Cancel())), self._epoch)
+
     def _cancel(self, interruption: KeyboardInterrupt) -> None:
         """Stop the node's work, and wait the few seconds that this can take. A second Ctrl-C ends the wait."""
         epoch = self._epoch
         request, stopped = self._expect()
         with Uninterrupted():
-            # These go at once, ahead of the outbox and whatever the credit.
-            self._put(self._codec.encode(simplify(m.Cancel())), epoch)
+            self.cancel()
             self._put(self._codec.encode(simplify(m.Call(request))), epoch)
         with contextlib.suppress(TimeoutError):
             if not self._closed:

@@ -155,4 +155,4 @@ def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tupl
         if not isinstance(answer, Welcome) or answer.version != limits.VERSION:
             raise ProtocolError(f"{link.address} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
-    return websocket, answer._replace(identity=websocket.identity(answer.identity))
+    return websocket, answer

@@ -64,7 +64,7 @@ class RemoteWorker(BaseWorker):
         super().__init__(welcome.node, wire, lambda frame: socket.send(frame, wire.text), welcome.window)
         if is_loopback(address.host):
             self.channel.share_cores()
-        self.identity = welcome.identity
+        self.identity = socket.identity(welcome.identity)
         self.user = welcome.user
         self.verbose = verbose
         self._socket = socket

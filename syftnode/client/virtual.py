@@ -1,6 +1,7 @@
 """A node inside this process, behind the same codec and router as one across a network."""
 
 import itertools
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -38,6 +39,7 @@ class _Tables:
 
     def __init__(self, node: str, datasets: Mapping[str, Any]) -> None:
         self._node = node
+        self._secret = secrets.token_bytes(32)
         self._records = {name: self._record(name, given) for name, given in datasets.items()}
 
     @staticmethod
@@ -59,6 +61,8 @@ class _Tables:
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
         if service in ("find_published", "list_requests") and not (service == "list_requests" and args[0]):
             return (), []
+        if service in ("secret", "budget"):
+            return self._secret if service == "secret" else None, []
         if service in ("publish", "unpublish", "has_peer"):
             return 0, []
         raise ObjectNotFoundError(f"the VirtualWorker {self._node!r} has no owner, private data or peers")

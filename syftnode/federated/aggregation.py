@@ -6,7 +6,7 @@ from syftnode.federated.state import moved_buffer
 from syftnode.federated.strategies import Strategy
 from syftnode.federated.summation import WeightedMean
 from syftnode.federated.validation import MAX_COUNT, is_finite, update_template, validate_update
-from syftnode.training.errors import TrainingError, UpdateError
+from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.secure import mean_from_sum
 from syftnode.training.updates import Layout, State, Update
 

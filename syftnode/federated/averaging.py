@@ -9,9 +9,8 @@ import torch
 from torch import nn
 
 from syftnode.federated.state import load_state, model_state
-from syftnode.protocol.errors import PlacementError
+from syftnode.protocol.errors import PlacementError, TrainingError
 from syftnode.tensors import PointerTensor
-from syftnode.training.errors import TrainingError
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, PlacementError
 from syftnode.tensors import PointerTensor
 from syftnode.tensors.modules import relocate
-from syftnode.training.errors import check_whole
+from syftnode.training.checks import check_whole
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 Transform = Callable[[torch.Tensor], torch.Tensor]

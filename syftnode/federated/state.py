@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import torch
 from torch import nn
 
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.updates import Layout, State
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from syftnode.crypto.stream import BLOCK, blocks
-from syftnode.training.errors import TrainingError, UpdateError
+from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.updates import Update
 
 _WIDTH = 36

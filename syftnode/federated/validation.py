@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from syftnode.training.errors import UpdateError
+from syftnode.protocol.errors import UpdateError
 from syftnode.training.updates import STEPS, Layout, LocalTerms, State, Update, change_dtype
 
 MAX_COUNT = 2**32

@@ -5,11 +5,11 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from syftnode.node.processes import ForkServer
+from syftnode.node.processes import Child, ForkServer
 from syftnode.node.state import State, datasets, requests
 from syftnode.protocol import errors
 from syftnode.protocol.errors import LimitError, OperationError, StateError, SyftError
@@ -27,45 +27,44 @@ class Jobs:
         self._state = state
         self._fork_server = fork_server
         self._settings = settings
-        self._seconds = seconds
+        self.seconds = seconds
         self._loop = asyncio.get_running_loop()
         self._running: dict[str, asyncio.Task[None]] = {}
 
-    async def _process(self, task: str, about: dict[str, Any], descriptors: Sequence[int]) -> Any:
+    async def start(self, settings: dict[str, Any], descriptors: Sequence[int]) -> tuple[Child, socket.socket]:
+        """A job process, and the socket on which it answers. `settings` names its task."""
         ours, theirs = socket.socketpair()
-        with ours:
-            with theirs:
-                settings = {**self._settings, "task": task, "datasets": about}
-                child = await self._fork_server.fork(settings, [theirs.fileno(), *descriptors])
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            child = await self._fork_server.fork({**self._settings, **settings}, [theirs.fileno(), *descriptors])
+            on_failure.pop_all()
+        return child, ours
+
+    async def process(self, settings: dict[str, Any], descriptors: Sequence[int]) -> Any:
+        """The answer of a job process that has one thing to do."""
+        child, sock = await self.start(settings, descriptors)
+        with sock:
             try:
-                async with asyncio.timeout(self._seconds):
-                    await _readable(ours)
-                ours.settimeout(5)
-                (failure, answer), _ = await asyncio.to_thread(ipc.receive, ours)
-            except TimeoutError:
-                raise LimitError(f"the job ran past its limit of {self._seconds:g} seconds (--job-seconds)") from None
-            except EOFError:
-                raise OperationError(f"the job's process {await asyncio.shield(child.ended)}") from None
+                return await answer_from(child, sock, self.seconds)
             finally:
                 child.kill()
-        if failure:
-            raise errors.from_code(failure, answer)
-        return answer
 
     def _private(self) -> dict[str, Any]:
         hosted = datasets.hosted(self._state).values()
         return {each.name: {**each.about, "version": each.file} for each in hosted if not each.public}
 
-    def review(self, program: Path) -> dict[str, Any]:
+    def review(self, program: Path, is_job: bool) -> dict[str, Any]:
         """What the owner will be shown of a program. Call it from any thread but the event loop's."""
         with program.open("rb") as file, open(os.devnull, "wb") as nothing:
-            reviewing = self._process("review", self._private(), [file.fileno(), nothing.fileno()])
+            settings = {"task": "review", "is_job": is_job, "datasets": self._private()}
+            reviewing = self.process(settings, [nothing.fileno(), file.fileno()])
             return asyncio.run_coroutine_threadsafe(reviewing, self._loop).result()
 
-    async def perform(self, task: str, request: requests.Request, output: IO[bytes]) -> None:
-        """Have a job process "run", "preview" or "print" the request's program, and write to `output`."""
+    @contextlib.asynccontextmanager
+    async def files_of(self, request: requests.Request) -> AsyncIterator[tuple[dict[str, Any], list[int]]]:
+        """What is known of the request's datasets, and descriptors of its program and then of those."""
         if request.program_file is None:
-            raise StateError(f"request {request.id} was withdrawn, and its program is gone")
+            raise StateError(f"request {request.id} is {request.status}, and its program is gone")
         with contextlib.ExitStack() as stack:
 
             def opened(file: str) -> IO[bytes]:
@@ -77,9 +76,16 @@ class Jobs:
                     f"the program of request {request.id} was changed after it was filed, so it is not run"
                 )
             private = await asyncio.to_thread(self._private)
-            about = {name: private[name] for name in request.review["datasets"] if name in private}
-            files = [] if task == "print" else [opened(each["version"]) for each in about.values()]
-            await self._process(task, about, [file.fileno() for file in (program, output, *files)])
+            readings = request.review["datasets"].items()
+            about = {
+                name: private[name] for name, was in readings if private.get(name, {}).get("version") == was["version"]
+            }
+            yield about, [file.fileno() for file in (program, *(opened(each["version"]) for each in about.values()))]
+
+    async def perform(self, task: str, request: requests.Request, output: IO[bytes]) -> None:
+        """Have a job process "run", "preview" or "print" the request's program, and write to `output`."""
+        async with self.files_of(request) as (about, files):
+            await self.process({"task": task, "is_job": request.is_job, "datasets": about}, [output.fileno(), *files])
 
     async def start_approved(self) -> None:
         """Also stops the jobs that the owner has denied since, and restarts those that a crash cut short."""
@@ -143,7 +149,25 @@ def _copy(descriptor: int, target: IO[bytes], size: int) -> bool:
         return not size and not source.read(1)
 
 
-async def _readable(sock: socket.socket) -> None:
+async def answer_from(child: Child, sock: socket.socket, seconds: float, asides: Sequence[str] = ()) -> Any:
+    """A job process's next record: an error's code and text, which is raised, or None or an aside, and a value."""
+    try:
+        async with asyncio.timeout(seconds):
+            await readable(sock)
+        sock.settimeout(5)
+        (failure, answer), received = await asyncio.to_thread(ipc.receive, sock)
+    except TimeoutError:
+        raise LimitError(f"the job ran past its limit of {seconds:g} seconds (--job-seconds)") from None
+    except EOFError:
+        child.kill()
+        raise OperationError(f"the job's process {await asyncio.shield(child.ended)}") from None
+    ipc.close_all(received)
+    if failure and failure not in asides:
+        raise errors.from_code(failure, answer)
+    return answer
+
+
+async def readable(sock: socket.socket) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sock.fileno(), ready.set)
     try:

@@ -24,9 +24,11 @@ from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
 from syftnode.node.processes import ForkServer
 from syftnode.node.relay import Relay
-from syftnode.node.services import Services
+from syftnode.node.services import Facilities, Services
 from syftnode.node.settings import Settings
+from syftnode.node.signing import Signer
 from syftnode.node.state import State, datasets, users
+from syftnode.node.trainers import Trainers
 from syftnode.node.workers import Workers
 from syftnode.protocol import limits
 from syftnode.protocol.errors import StateError, SyftError
@@ -67,8 +69,8 @@ class Node:
         state.set("job_limits", json.dumps({"memory": settings.memory, "seconds": settings.job_seconds}))
         self.id = users.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
         state.set("id", self.id)
-        self._identity = state.setting("identity") or secrets.token_hex(16)
-        state.set("identity", self._identity)
+        signer = Signer(state)
+        self._identity = signer.public.hex()
         self._settings = settings
         self._state = state
         self._fork_server = fork_server
@@ -78,6 +80,10 @@ class Node:
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
         self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
+        self._trainers = Trainers(state, self._jobs, signer)
+        self._facilities = Facilities(
+            self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk
+        )
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
         self._relays: dict[Relay, Admission] = {}
 
@@ -185,7 +191,7 @@ class Node:
             self._relays.pop(relay, None)
 
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
-        Services(sock, user, self.id, self._state, self._jobs, self._deliveries, self._settings.disk).serve()
+        Services(sock, user, self._facilities).serve()
 
     async def _watch(self) -> None:
         """Act on what the owner's commands have written."""
@@ -194,6 +200,7 @@ class Node:
             try:
                 await self._cut_revoked()
                 await self._jobs.start_approved()
+                await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
             except SyftError as error:
                 logger.error("%s", error)

@@ -1,18 +1,22 @@
 """What a worker may ask of its node. A worker runs a user's operators, so it is given nothing that the user is not."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import socket
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from syftnode.node import peering
 from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
-from syftnode.node.state import State, audit, datasets, peers, published, requests
+from syftnode.node.signing import Signer
+from syftnode.node.state import State, audit, budgets, datasets, peers, published, requests, training
 from syftnode.node.state.users import GUEST, User
+from syftnode.node.trainers import Trainers
 from syftnode.protocol import limits
 from syftnode.protocol.errors import (
     LimitError,
@@ -22,34 +26,51 @@ from syftnode.protocol.errors import (
     SyftError,
     no_such_dataset,
 )
+from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import ipc
 
 logger = logging.getLogger("syftnode.node")
 
-_FREEING = ("withdraw", "publish", "unpublish")  # the services that can leave a file unused
+_FREEING = ("withdraw", "publish", "unpublish", "close_job")  # the services that can leave a file unused
+
+
+class Facilities(NamedTuple):
+    """The parts of a node that its services use."""
+
+    node: str
+    state: State
+    jobs: Jobs
+    trainers: Trainers
+    deliveries: Deliveries
+    signer: Signer
+    disk: int  # for each user, in bytes
 
 
 class Services:
     """For one worker. A question is a service's name, the size of the upload that follows it, and its arguments."""
 
-    def __init__(
-        self, sock: socket.socket, user: User, node: str, state: State, jobs: Jobs, deliveries: Deliveries, disk: int
-    ) -> None:
+    def __init__(self, sock: socket.socket, user: User, facilities: Facilities) -> None:
         self._socket = sock
         self._user = user
-        self._node = node
+        self._node, state, self._jobs, self._trainers, deliveries, signer, self._disk = facilities
         self._state = state
-        self._jobs = jobs
-        self._disk = disk
         self._unread = 0
         self._lent: list[int] = []
         self._services: dict[str, Callable[..., Any]] = {
             "dataset_tags": lambda: {name: dataset.about["tags"] for name, dataset in self._datasets().items()},
             "open_dataset": self._open_dataset,
-            "file_request": self._file_request,
+            "file_request": lambda why: requests.as_requester_sees(state, user, self._file(why, is_job=False))[0],
             "list_requests": lambda request: requests.as_requester_sees(state, user, request),
             "get_result": self._get_result,
             "withdraw": lambda request: requests.withdraw(state, user, request),
+            "file_job": lambda why: self._job_state(self._file(why, is_job=True)),
+            "job_state": self._job_state,
+            "job_step": self._job_step,
+            "close_job": self._close_job,
+            "signer": lambda: signer.public,
+            "secret": lambda: signer.derive(f"public data {user.number}"),
+            "query": self._query,
+            "budget": self._budget,
             "publish": self._publish,
             "unpublish": lambda tags: published.take_down(state, user, tags),
             "find_published": lambda tags: published.find(state, tags),
@@ -124,25 +145,63 @@ class Services:
         hosted = datasets.hosted(self._state)
         return {name: dataset for name, dataset in hosted.items() if dataset.public or self._user != GUEST}
 
-    def _open_dataset(self, name: str) -> dict[str, Any]:
+    def _dataset(self, name: str) -> datasets.Hosted:
         hosted = self._datasets()
         if name not in hosted:
             raise no_such_dataset(self._node, name, list(hosted))
-        dataset = hosted[name]
+        return hosted[name]
+
+    def _open_dataset(self, name: str) -> dict[str, Any]:
+        dataset = self._dataset(name)
         for file in filter(None, (dataset.file if dataset.public else None, dataset.mock_file)):
             self._lend(file)
         return {**dataset.about, "version": dataset.file, "mock": bool(dataset.mock_file)}
 
-    def _file_request(self, reason: str) -> Any:
+    def _file(self, reason: str, is_job: bool) -> str:
         if self._user == GUEST or type(reason) is not str or len(reason) > limits.REASON_CHARACTERS:
-            raise ProtocolError("a request needs an invited user and a reason")
+            raise ProtocolError(
+                f"a request needs an invited user, and a reason of up to {limits.REASON_CHARACTERS} characters"
+            )
         requests.check_room(self._state, self._user)
         with self._stored_upload() as program:
-            review = self._jobs.review(program)
-            self._check_disk(program.stat().st_size + review["bytes"])
-            request = requests.file(self._state, self._user, reason, program, review)
+            review = self._jobs.review(program, is_job)
+            if is_job:
+                request = training.file(self._state, self._user, reason, program, review)
+            else:
+                size = program.stat().st_size + review["bytes"]
+                self._check_disk(size)
+                request = requests.file(self._state, self._user, reason, program, review, size)
         logger.info("%s filed request %s. See it with `syftnode requests show %s`.", self._user.name, request, request)
-        return requests.as_requester_sees(self._state, self._user, request)[0]
+        return request
+
+    def _job_state(self, job: str) -> Any:
+        return training.as_requester_sees(training.get(self._state, self._user, job))
+
+    def _job_step(self, job: str, step: str) -> None:
+        """The answer comes later, on a socket that is lent now."""
+        training.check_active(training.get(self._state, self._user, job))
+        self._check_disk(self._unread)
+        with contextlib.ExitStack() as on_failure:
+            given, digest = on_failure.enter_context(tempfile.TemporaryFile(dir=self._state.files)), hashlib.sha256()
+            for piece in self._upload():
+                digest.update(piece)
+                given.write(piece)
+            given.flush()
+            self._lent.append(self._trainers.step(self._user, job, str(step), given, digest.hexdigest()))
+            on_failure.pop_all()
+
+    def _close_job(self, job: str, final: bool) -> None:
+        training.get(self._state, self._user, job)
+        self._trainers.release(job)
+        if final:
+            training.close(self._state, self._user, job)
+
+    def _query(self, name: str, epsilon: float, query: Any) -> None:
+        self._lent.append(self._trainers.query(self._user, self._dataset(name), Cost(epsilon), query))
+
+    def _budget(self, name: str) -> float | None:
+        left = budgets.remaining(self._state, self._dataset(name))
+        return left.epsilon if left else None
 
     def _get_result(self, request: str) -> Any:
         outputs, *files = requests.collect(self._state, self._user, request)

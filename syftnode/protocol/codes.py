@@ -80,3 +80,11 @@ class Code(IntEnum):
     PLAN_BACKWARD = 122
     OPEN_PLAN = 123
     OPENED_PLAN = 124
+
+    GET_SIGNER = 140
+    OPEN_JOB = 141
+    JOB_STATE = 142
+    JOB_STEP = 143
+    CLOSE_JOB = 144
+    QUERY = 145
+    GET_BUDGET = 146

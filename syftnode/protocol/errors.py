@@ -105,6 +105,18 @@ class PlanError(SyftError, code="plan"):
     """A plan, protocol or promise cannot be built, is not valid, or does not fit its inputs."""
 
 
+class TrainingError(SyftError, ValueError, code="training"):
+    """The settings, the model or the data do not allow this training or query."""
+
+
+class UpdateError(TrainingError, code="update"):
+    """A site's update is not valid, and does not count."""
+
+
+class BudgetError(SyftError, code="budget"):
+    """A release would spend more of a dataset's privacy budget than is left."""
+
+
 class DatasetError(SyftError, ValueError, code="dataset"):
     """A file cannot be read as a dataset."""
 

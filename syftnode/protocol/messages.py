@@ -132,6 +132,52 @@ class RequestState(NamedTuple):
     note: str | None = None  # what the owner said in denying it
 
 
+class GetSigner(NamedTuple):
+    """Ask for the key with which the node signs in jobs on this dataset."""
+
+    dataset: str
+
+
+class OpenJob(NamedTuple):
+    """File a training or evaluation job or, given a job's id, ask how it stands."""
+
+    job: Any
+    reason: str = ""
+
+
+class JobState(NamedTuple):
+    id: str
+    status: str
+    rounds_left: int
+    epsilon: float | None = None  # what all its rounds cost
+    note: str | None = None  # what the owner said in denying it
+
+
+class JobStep(NamedTuple):
+    job: str
+    step: str
+    given: Any = None
+
+
+class CloseJob(NamedTuple):
+    """Free what the node holds for a job. If it is `final`, the job's approval ends too."""
+
+    job: str
+    final: bool = True
+
+
+class Query(NamedTuple):
+    """Ask for a noised count, mean or histogram."""
+
+    dataset: str
+    query: Any
+    on_mock: bool = False
+
+
+class GetBudget(NamedTuple):
+    dataset: str
+
+
 class Held(NamedTuple):
     """An object that the node has just stored, or found, for this client. The client deletes the id when done."""
 

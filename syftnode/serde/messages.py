@@ -11,6 +11,7 @@ from syftnode.serde.fields import (
     VALUE,
     bare,
     count,
+    exactly,
     many,
     optional,
     pair,
@@ -18,6 +19,7 @@ from syftnode.serde.fields import (
 )
 
 RNG = optional(bare(lambda field: field if type(field) is bytes else count(field)))
+FLAG = bare(lambda field: exactly(bool, field))
 RESULTS = many(optional(ID))
 KEYWORDS = many(pair(TEXT, VALUE))
 LAYOUTS = optional(many(optional(LAYOUT)))
@@ -44,6 +46,14 @@ register_record(Code.LIST_REQUESTS, m.ListRequests, optional(TEXT))
 register_record(Code.GET_RESULT, m.GetResult, TEXT)
 register_record(Code.WITHDRAW, m.Withdraw, TEXT)
 register_record(Code.REQUEST_STATE, m.RequestState, TEXT, TEXT, TEXT, TEXT, optional(TEXT))
+
+register_record(Code.GET_SIGNER, m.GetSigner, TEXT)
+register_record(Code.OPEN_JOB, m.OpenJob, VALUE, TEXT)
+register_record(Code.JOB_STATE, m.JobState, TEXT, TEXT, COUNT, VALUE, optional(TEXT))
+register_record(Code.JOB_STEP, m.JobStep, TEXT, TEXT, VALUE)
+register_record(Code.CLOSE_JOB, m.CloseJob, TEXT, FLAG)
+register_record(Code.QUERY, m.Query, TEXT, VALUE, FLAG)
+register_record(Code.GET_BUDGET, m.GetBudget, TEXT)
 
 register_record(Code.HAS_PEER, m.HasPeer, TEXT)
 register_record(Code.EXPECT, m.Expect)

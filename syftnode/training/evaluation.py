@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from syftnode.training.errors import TrainingError, check_whole
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_whole
 from syftnode.training.loop import count_rows
 from syftnode.training.updates import Forward, Loss, State
 

@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
-from syftnode.training.errors import TrainingError
 from syftnode.training.updates import Forward, Layout, LocalTerms, Loss, State
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import optim
 from torch.nn import functional
 
-from syftnode.training.errors import TrainingError, check_number, check_whole, is_number
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_number, check_whole, is_number
 from syftnode.training.updates import Loss
 
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from syftnode.training.errors import TrainingError, check_number
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_number
 
 State = dict[str, torch.Tensor]
 Forward = Callable[[State, torch.Tensor], torch.Tensor]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from syftnode.training.errors import TrainingError, check_whole
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_whole
 
 
 @dataclass(frozen=True)

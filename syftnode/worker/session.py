@@ -21,6 +21,7 @@ from syftnode.worker.failures import explain
 from syftnode.worker.private.requests import Requests
 from syftnode.worker.sharing import Sharing
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
+from syftnode.worker.training import Training
 
 _OPERATION, _DELETE, _CALL, _BATCH = int(Code.OPERATION), int(Code.FORCE_DELETE), int(Code.CALL), int(Code.BATCH)
 _CREDIT_STEP = limits.WINDOW_BYTES // 8
@@ -60,6 +61,7 @@ class Session:
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
             **Sharing(self._namespace, device).questions(),
             **Requests(store, device).questions(),
+            **Training(store, device, self._refusal).questions(),
         }
 
     def close(self) -> None:

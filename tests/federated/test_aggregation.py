@@ -12,7 +12,7 @@ from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.state import model_state, moved_buffer
 from syftnode.federated.strategies import FedAvg, FedNova
 from syftnode.federated.summation import WeightedMean
-from syftnode.training.errors import TrainingError, UpdateError
+from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.updates import STEPS, Layout, Update
 
 

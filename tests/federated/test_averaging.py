@@ -5,8 +5,7 @@ import torch
 from torch import nn
 
 from syftnode.federated.averaging import federated_avg
-from syftnode.protocol.errors import PlacementError
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import PlacementError, TrainingError
 from tests.training.models import network
 
 

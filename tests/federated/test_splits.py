@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 
 TARGETS = torch.arange(10_000) % 10 * 3
 

@@ -9,8 +9,8 @@ from torch.nn.functional import cross_entropy
 
 from syftnode.federated import strategies as st
 from syftnode.federated.aggregation import Aggregation
+from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.errors import TrainingError, UpdateError
 from syftnode.training.loop import train
 from syftnode.training.secure import to_arrays, vector_length
 from syftnode.training.updates import Layout, Update

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.evaluation import Metrics, evaluate
 from syftnode.training.optimizers import named_loss
 from tests.training.models import as_function, network, table

@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.optim import lr_scheduler
 
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.errors import TrainingError
 from syftnode.training.loop import train
 from syftnode.training.optimizers import OPTIMIZERS, make_schedule, named_loss
 from syftnode.training.updates import STEPS, LocalTerms

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import torch
 
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.updates import Layout, LocalTerms, State, Update
 
 

@@ -13,7 +13,16 @@ from syftnode.node.state import audit
 from syftnode.node.state.folder import State
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import DatasetError, StateError
+from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import parcels
+
+
+class Policy(NamedTuple):
+    """What may be released of a private dataset without approval, and what its training jobs must use."""
+
+    epsilon: float | None = None
+    delta: float = 1e-4  # ten runs at the usual 1e-5
+    require: tuple[str, ...] = ()  # of "dp" and "secure"
 
 
 class Hosted(NamedTuple):
@@ -24,15 +33,20 @@ class Hosted(NamedTuple):
     about: dict[str, Any]
     file: str
     mock_file: str | None
+    policy: Policy
 
 
 def hosted(state: State) -> dict[str, Hosted]:
-    return {
-        name: Hosted(name, bool(public), bool(transient), digest, json.loads(about), file, mock_file)
-        for name, public, transient, digest, about, file, mock_file in state.rows(
-            "SELECT * FROM datasets ORDER BY name"
-        )
-    }
+    def read(row: Any) -> Hosted:
+        policy = json.loads(row["policy"])
+        flags = {flag: bool(row[flag]) for flag in ("public", "transient")}
+        parsed = {
+            "about": json.loads(row["about"]),
+            "policy": Policy(**{**policy, "require": tuple(policy["require"])}),
+        }
+        return Hosted(**{**row, **flags, **parsed})
+
+    return {row["name"]: read(row) for row in state.rows("SELECT * FROM datasets ORDER BY name")}
 
 
 def _arrays(table: Table) -> dict[str, np.ndarray]:
@@ -65,6 +79,7 @@ def add(
     mock: Table | None = None,
     description: str | None = None,
     tags: Sequence[str] = (),
+    policy: Policy | None = None,
 ) -> None:
     check_name(name, "dataset")
     arrays = _arrays(table)
@@ -94,15 +109,52 @@ def add(
         files = _save(state, stack, table), mock and _save(state, stack, mock)
         with state.transaction() as db:
             is_there_already()
-            row = (name, public, transient, digest.hexdigest(), json.dumps(about), *files)
-            db.execute("INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            audit.record(state, OWNER.name, "add dataset", dataset=name, public=public, rows=len(table.data))
+            row = (
+                name,
+                public,
+                transient,
+                digest.hexdigest(),
+                json.dumps(about),
+                *files,
+                _stored(policy or Policy(), public),
+            )
+            db.execute("INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            audit.record(
+                state,
+                OWNER.name,
+                "add dataset",
+                dataset=name,
+                public=public,
+                rows=len(table.data),
+                **(policy or Policy())._asdict(),
+            )
     state.sweep()
+
+
+def set_policy(state: State, name: str, **changes: Any) -> None:
+    with state.transaction() as db:
+        dataset = hosted(state).get(name)
+        if dataset is None:
+            raise _unknown(name)
+        policy = dataset.policy._replace(**changes)
+        db.execute("UPDATE datasets SET policy = ? WHERE name = ?", (_stored(policy, dataset.public), name))
+        audit.record(state, OWNER.name, "set policy", dataset=name, **policy._asdict())
+
+
+def _stored(policy: Policy, public: bool) -> str:
+    if public and policy != Policy():
+        raise StateError("a public dataset can be read whole, so a budget or a requirement would protect nothing")
+    Cost(policy.epsilon or 0, policy.delta)
+    return json.dumps(policy._asdict())
+
+
+def _unknown(name: str) -> StateError:
+    return StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
 
 
 def remove(state: State, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
-            raise StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
+            raise _unknown(name)
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
     state.sweep()

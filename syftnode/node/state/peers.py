@@ -9,12 +9,12 @@ from syftnode.protocol.errors import StateError
 from syftnode.protocol.links import Link
 
 
-def add(state: State, name: str, identity: str, link: Link) -> None:
+def add(state: State, name: str, identity: str, signer: str, link: Link) -> None:
     """Adding the same node again replaces its link."""
     with state.transaction() as db:
         if state.row("SELECT 1 FROM peers WHERE name = ? AND identity != ?", check_name(name, "peer"), identity):
             raise StateError(f"another node is a peer under the name {name!r}; remove that one, or give --name")
-        db.execute("INSERT OR REPLACE INTO peers VALUES (?, ?, ?)", (name, identity, link.url()))
+        db.execute("INSERT OR REPLACE INTO peers VALUES (?, ?, ?, ?)", (name, identity, signer, link.url()))
         audit.record(state, OWNER.name, "add peer", peer=name, identity=identity, address=link.address)
 
 
@@ -26,8 +26,12 @@ def remove(state: State, name: str) -> None:
 
 
 def listed(state: State) -> list[dict[str, Any]]:
-    rows = state.rows("SELECT * FROM peers ORDER BY name")
+    rows = state.rows("SELECT name, identity, link FROM peers ORDER BY name")
     return [{"name": name, "address": Link.parse(link).address, "identity": identity} for name, identity, link in rows]
+
+
+def by_signer(state: State) -> dict[str, str]:
+    return dict(map(tuple, state.rows("SELECT signer, name FROM peers")))
 
 
 def link_to(state: State, identity: str) -> tuple[str, Link] | None:

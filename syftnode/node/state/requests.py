@@ -23,7 +23,7 @@ from syftnode.protocol.errors import (
     StateError,
 )
 
-_OPEN = ("pending", "approved", "running")
+_OPEN = ("pending", "approved", "running", "active")
 _NODE = "node"
 
 
@@ -44,6 +44,14 @@ class Request(NamedTuple):
     result_file: str | None
     size: int
     collected: bool
+    rounds_used: int
+    last_round: str | None
+    by_budget: bool
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it is for rounds of training or an evaluation, which `training.py` describes."""
+        return "job" in self.review
 
 
 def digest_of(file: IO[bytes]) -> str:
@@ -67,7 +75,7 @@ def get(state: State, request_id: str, user: User | None = None) -> Request:
     return _request(row)
 
 
-def _change(state: State, request_id: str, actor: str, action: str, **columns: Any) -> None:
+def change(state: State, request_id: str, actor: str, action: str, **columns: Any) -> None:
     with state.transaction() as db:
         assignments = ", ".join(f"{column} = ?" for column in columns)
         db.execute(f"UPDATE requests SET {assignments} WHERE id = ?", (*columns.values(), request_id))
@@ -91,17 +99,16 @@ def check_room(state: State, user: User) -> None:
         raise LimitError(f"{pending} of your requests await the owner, which is the limit; wait, or withdraw() some")
 
 
-def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any]) -> str:
+def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any], size: int) -> str:
+    """`size` is the disk that it takes, with any result."""
     request_id = secrets.token_hex(5)
     with program.open("rb") as opened:
         digest = digest_of(opened)
     row = (request_id, user.number, user.name, reason, audit.now(), json.dumps(review), digest, program.name)
     with state.transaction() as db:
         check_room(state, user)
-        db.execute(
-            "INSERT INTO requests VALUES (?, ?, ?, ?, ?, 'pending', NULL, NULL, ?, ?, ?, NULL, ?, 0)",
-            (*row, program.stat().st_size + review["bytes"]),
-        )
+        columns = "id, user, user_name, reason, filed, review, digest, program_file, size, status"
+        db.execute(f"INSERT INTO requests ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending')", (*row, size))
         facts = {"datasets": list(review["datasets"]), "bytes": review["bytes"], "program": digest}
         audit.record(state, user.name, "file request", request=request_id, reason=reason, **facts)
     return request_id
@@ -111,12 +118,14 @@ def withdraw(state: State, user: User, request_id: str) -> None:
     with state.transaction():
         if get(state, request_id, user).status != "withdrawn":
             gone = {"program_file": None, "result_file": None, "size": 0}
-            _change(state, request_id, user.name, "withdraw request", status="withdrawn", **gone)
+            change(state, request_id, user.name, "withdraw request", status="withdrawn", **gone)
 
 
 def collect(state: State, user: User, request_id: str) -> tuple[Any, str, str]:
     """The outputs' description, the program's file and the result's. The first collection is logged beforehand."""
     request = get(state, request_id, user)
+    if request.is_job:
+        raise GetNotPermittedError(f"request {request.id} is a training job, whose results go to fit() or evaluate()")
     if request.status == "denied":
         said = f": {request.note!r}" if request.note else ""
         raise RequestDeniedError(f"the owner denied request {request.id}{said}; talk to them, or ask for less")
@@ -130,7 +139,7 @@ def collect(state: State, user: User, request_id: str) -> tuple[Any, str, str]:
     if request.status != "done" or not request.program_file or not request.result_file:
         raise GetNotPermittedError(f"request {request.id} is {request.status}, so it has no result; wait with result()")
     if not request.collected:
-        _change(state, request_id, user.name, "collect result", collected=True)
+        change(state, request_id, user.name, "collect result", collected=True)
     return request.review["outputs"], request.program_file, request.result_file
 
 
@@ -139,10 +148,10 @@ def collect(state: State, user: User, request_id: str) -> tuple[Any, str, str]:
 
 def approve(state: State, request_id: str) -> None:
     with state.transaction():
-        status = get(state, request_id).status
-        if status != "pending":
-            raise StateError(f"request {request_id} is {status}, and only a pending one can be approved")
-        _change(state, request_id, OWNER.name, "approve request", status="approved")
+        request = get(state, request_id)
+        if request.status != "pending":
+            raise StateError(f"request {request_id} is {request.status}, and only a pending one can be approved")
+        change(state, request_id, OWNER.name, "approve request", status="active" if request.is_job else "approved")
 
 
 def deny(state: State, request_id: str, note: str | None) -> None:
@@ -150,7 +159,7 @@ def deny(state: State, request_id: str, note: str | None) -> None:
         status = get(state, request_id).status
         if status not in _OPEN:
             raise StateError(f"request {request_id} is {status}, so it can no longer be denied")
-        _change(state, request_id, OWNER.name, "deny request", status="denied", note=note)
+        change(state, request_id, OWNER.name, "deny request", status="denied", note=note)
 
 
 def deny_all_of(state: State, user_number: int) -> None:
@@ -172,7 +181,7 @@ def _if_still_wanted(state: State, request_id: str, action: str, **columns: Any)
         request = get(state, request_id)
         if request.status not in ("approved", "running"):
             raise RequestDeniedError(f"request {request_id} was {request.status} meanwhile")
-        _change(state, request_id, _NODE, action, **columns)
+        change(state, request_id, _NODE, action, **columns)
     return request
 
 

@@ -16,8 +16,11 @@ CREATE TABLE datasets (
     digest TEXT NOT NULL,  -- of the values, columns and classes
     about TEXT NOT NULL,  -- JSON: description, tags, columns, classes, and each tensor's dtype and shape
     file TEXT NOT NULL,  -- safetensors: data, targets
-    mock_file TEXT
+    mock_file TEXT,
+    policy TEXT NOT NULL  -- JSON: epsilon, delta, require
 );
+
+CREATE TABLE charges (digest TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL);
 
 CREATE TABLE audit (
     number INTEGER PRIMARY KEY,
@@ -46,7 +49,10 @@ CREATE TABLE requests (
     program_file TEXT,  -- NULL once withdrawn
     result_file TEXT,
     size INTEGER NOT NULL,  -- of the program and its result, in bytes
-    collected INTEGER NOT NULL
+    collected INTEGER NOT NULL DEFAULT 0,
+    rounds_used INTEGER NOT NULL DEFAULT 0,  -- this and the rest are for training jobs
+    last_round TEXT,  -- SHA-256 of what the requester sent for it
+    by_budget INTEGER NOT NULL DEFAULT 0  -- it became active without an approval
 );
 
 CREATE INDEX requests_by_status ON requests (status);
@@ -62,7 +68,8 @@ CREATE TABLE published (
 
 CREATE TABLE peers (
     name TEXT PRIMARY KEY,
-    identity TEXT NOT NULL UNIQUE,
+    identity TEXT NOT NULL UNIQUE,  -- its TLS key's pin, or on loopback what it claims
+    signer TEXT NOT NULL,  -- the Ed25519 key that it signs with, in hex
     link TEXT NOT NULL  -- with the token that the peer gave this node
 );
 

@@ -38,7 +38,7 @@ class Request:
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the values. Raises if the request is denied or fails, or after `timeout` seconds."""
         start, pause = time.monotonic(), _FIRST_POLL_SECONDS
-        with _status_line() as show:
+        with status_line() as show:
             while (status := self.status) in _WAITING:
                 waited = time.monotonic() - start
                 if timeout is not None and waited >= timeout:
@@ -59,7 +59,7 @@ class Request:
 
 
 @contextlib.contextmanager
-def _status_line() -> Iterator[Any]:
+def status_line() -> Iterator[Any]:
     """One line that is rewritten in a terminal or a notebook. A log gets a line for each change of status."""
     rewrites = sys.stderr.isatty() or "ipykernel" in sys.modules
     shown = ""

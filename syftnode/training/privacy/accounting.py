@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from types import ModuleType
 
-from syftnode.training.errors import BudgetError, TrainingError, check_number, check_whole
+from syftnode.protocol.errors import BudgetError, TrainingError
+from syftnode.training.checks import check_number, check_whole
 
 MIN_NOISE, MAX_NOISE = 0.1, 1e4
 """Noise multipliers. Below the first, one step costs an epsilon in the tens."""
@@ -22,7 +23,7 @@ def dp_library(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise TrainingError(f"differential privacy needs {error.name}; run: pip install 'syftnode[dp]'") from None
+        raise TrainingError(f"differential privacy needs {error.name}; install syftnode with its [dp] extra") from None
 
 
 def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 import torch
 
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.loop import seeded
 from syftnode.training.privacy.operators import OperatorSurvey
 from syftnode.training.updates import Forward, Loss, State

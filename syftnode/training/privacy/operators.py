@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from syftnode.training.errors import TrainingError
+from syftnode.protocol.errors import TrainingError
 
 _ROW_WISE = """
     abs add clamp clamp_max clamp_min clip cos div erf exp expm1 log log1p maximum minimum mul neg pow reciprocal rsqrt
@@ -55,3 +55,15 @@ class OperatorSurvey(TorchFunctionMode):
                 raise TrainingError(f"{name} can read memory that held another row, so write the model without it")
             self.row_wise = False
         return func(*args, **(kwargs or {}))
+
+
+_CHECKED = frozenset(
+    "embedding gather index index_select flip roll cumsum one_hot instance_norm prelu floordiv mod".split()  # noqa: SIM905
+)
+"""These are not vectorized, but check their arguments, and so read nothing but their inputs."""
+
+
+def unvetted(operators: Iterable[str]) -> list[str]:
+    """Those of a plan's operators that could be made to read beyond their own row. A job with any needs approval."""
+    names = {operator.partition(".")[0].strip("_") for operator in operators}
+    return sorted(names - ROW_WISE - _CHECKED)

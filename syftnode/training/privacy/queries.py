@@ -6,14 +6,16 @@ length.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 
-from syftnode.training.errors import TrainingError, check_number, check_whole, is_number
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_number, check_whole, is_number
 from syftnode.training.privacy.accounting import MAX_EPSILON, MIN_EPSILON, dp_library
 
 MAX_BINS = 10_000
@@ -106,3 +108,32 @@ class Histogram(_Query):
     def run(self, column: torch.Tensor) -> list[int]:
         counts, _ = np.histogram(_values(column), np.array(self.edges, np.float64))
         return [max(0, count) for count in _noised(counts.tolist(), 1, self.epsilon)]
+
+
+def read_query(asked: Any, tensors: Mapping[str, Any]) -> tuple[Count | Mean | Histogram, int | None]:
+    """A query as it travels, checked against the shapes of a dataset's "data" and "targets".
+
+    It is a dict of `kind`, `epsilon`, `column` (a number, or None for the targets) and the kind's own fields.
+    """
+    try:
+        fields = dict(asked)
+        kind, column = fields.pop("kind"), fields.pop("column", None)
+        query = {"count": Count, "mean": Mean, "histogram": Histogram}[kind](**fields)
+    except TrainingError:
+        raise
+    except (TypeError, ValueError, LookupError):
+        raise TrainingError("the query is malformed; see docs/federated.md") from None
+    if kind != "count":
+        tensor = tensors.get("targets" if column is None else "data")
+        if tensor is None or tensor.is_complex() or tensor.dim() != (1 if column is None else 2):
+            raise TrainingError("a query needs a column with one real number for each row")
+        if column is not None:
+            check_whole("the column's number", column, 0, tensor.shape[1] - 1)
+    return query, column
+
+
+def answer_query(asked: Any, tensors: Mapping[str, Any]) -> Any:
+    query, column = read_query(asked, tensors)
+    if isinstance(query, Count):
+        return query.run(tensors["data"])
+    return query.run(tensors["targets"] if column is None else tensors["data"][:, column])

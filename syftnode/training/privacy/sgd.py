@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import check_number, check_whole
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
-from syftnode.training.errors import TrainingError, check_number, check_whole
 from syftnode.training.loop import count_rows
 from syftnode.training.privacy.accounting import MAX_NOISE, MIN_NOISE, noise_for, spent_epsilon
 from syftnode.training.privacy.clipping import RowGradients

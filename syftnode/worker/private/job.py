@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import torch
 
@@ -17,6 +17,7 @@ from syftnode.worker.devices import Device
 from syftnode.worker.executor import Executor
 from syftnode.worker.failures import explain
 from syftnode.worker.mapped import map_dataset
+from syftnode.worker.private import trainer
 from syftnode.worker.private.program import Program
 from syftnode.worker.private.review import Review, operations, refs
 from syftnode.worker.store import Inherited, Namespace, Store
@@ -73,16 +74,26 @@ def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: 
         raise inherited.error from None
 
 
+def _print(lines: Sequence[str], output: IO[bytes]) -> Any:
+    output.writelines(line.encode("unicode_escape") + b"\n" for line in lines)
+
+
 def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> Any:
-    program_file, output_file, *dataset_files = descriptors
-    program = Program.read(program_file)
-    review = Review(program, settings["datasets"])
+    if settings["task"] == "query":
+        return trainer.query(settings, descriptors[0])
+    output_file, program_file, *dataset_files = descriptors
     with os.fdopen(output_file, "wb") as output:
+        if settings["is_job"]:
+            job = trainer.read_job(program_file, settings["datasets"])
+            if settings["task"] == "review":
+                return trainer.review(job, settings["datasets"][job.dataset])
+            return _print(trainer.listing(job), output)
+        program = Program.read(program_file)
+        review = Review(program, settings["datasets"])
         if settings["task"] == "review":
             return review.summary()
         if settings["task"] == "print":
-            output.writelines(line.encode("unicode_escape") + b"\n" for line in review.lines)
-            return None
+            return _print(review.lines, output)
         del review
         # Memory that an operator leaves unwritten must not show what an earlier one kept there.
         allocator.clear_new_memory()
@@ -103,6 +114,8 @@ def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, 
 def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> None:
     with socket.socket(fileno=descriptors[0]) as node:
         try:
+            if settings["task"] == "train":
+                return trainer.serve(node, settings, descriptors[1:], device)
             answer = None, _work(settings, descriptors[1:], device, running)
         except SyftError as error:
             answer = error.code, str(error)  # type: ignore[assignment]

@@ -36,6 +36,16 @@ def refs(value: Any) -> list[Any]:
     return [leaf.id for leaf in leaves if type(leaf) is Ref]
 
 
+def abridged(whole: list[str]) -> dict[str, Any]:
+    """As much of a listing as is kept with a request, and whether that is less than all."""
+    lines = whole
+    if len(lines) > _SHOWN_FIRST + _SHOWN_LAST:
+        skipped = f"... {len(lines) - _SHOWN_FIRST - _SHOWN_LAST:,} more lines ..."
+        lines = [*lines[:_SHOWN_FIRST], skipped, *lines[-_SHOWN_LAST:]]
+    lines = [line if len(line) <= _LINE_CHARACTERS else line[:_LINE_CHARACTERS] + " ..." for line in lines]
+    return {"program": lines, "abridged": lines != whole}
+
+
 def _kind(layout: Layout) -> str:
     return f"{layout.wire[0]}{list(layout.shape)}"
 
@@ -132,7 +142,7 @@ class Review:
         call = f"{op.name}({', '.join(shown)})"
         self.lines.append(f"{names} = {call}  # {kinds}" if defined else call)
 
-    def _note_sharing(self, number: int, used: list[int], is_view: bool, may_share: bool) -> None:
+    def _note_sharing(self, number: Any, used: list[int], is_view: bool, may_share: bool) -> None:
         if used and is_view and used[0] in self._windows:
             self._windows[number] = self._windows[used[0]]
         elif used and may_share:
@@ -163,18 +173,13 @@ class Review:
             for layout in [self._layouts[number]]
         ]
         datasets = {name: self._reading(name) for name, _ in self._footprints}
-        lines = [line if len(line) <= _LINE_CHARACTERS else line[:_LINE_CHARACTERS] + " ..." for line in self.lines]
-        if len(lines) > _SHOWN_FIRST + _SHOWN_LAST:
-            skipped = f"... {len(lines) - _SHOWN_FIRST - _SHOWN_LAST:,} more lines ..."
-            lines = [*lines[:_SHOWN_FIRST], skipped, *lines[-_SHOWN_LAST:]]
         return {
             "datasets": datasets,
             "outputs": outputs,
             "bytes": sum(output["bytes"] for output in outputs),
             "warnings": [warning for name in datasets for warning in self._warnings(name, datasets[name], outputs)],
             "operators": dict(self._counts.most_common()),
-            "program": lines,
-            "abridged": lines != self.lines,
+            **abridged(self.lines),
         }
 
     def _reading(self, name: str) -> dict[str, Any]:

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
+from syftnode.protocol.errors import BudgetError, TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.errors import BudgetError, TrainingError
 from syftnode.training.privacy.accounting import Cost, check_affordable, noise_for, remaining, spent_epsilon
 from syftnode.training.privacy.sgd import Mechanism
 

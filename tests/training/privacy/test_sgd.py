@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, embedding
 
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.errors import TrainingError
 from syftnode.training.privacy.clipping import RowGradients
 from syftnode.training.privacy.noise import gaussian, poisson_sample
 from syftnode.training.privacy.sgd import Mechanism, train_privately

@@ -1,21 +1,9 @@
-"""How training fails, and the checks on numbers that settings share."""
+"""The checks on numbers that training's settings share."""
 
 import math
 from typing import Any
 
-from syftnode.protocol.errors import SyftError
-
-
-class TrainingError(SyftError, ValueError, code="training"):
-    """The settings, the model or the data do not allow this training or query."""
-
-
-class UpdateError(TrainingError, code="update"):
-    """A site's update is not valid, and does not count."""
-
-
-class BudgetError(SyftError, code="budget"):
-    """A release would spend more of a dataset's privacy budget than is left."""
+from syftnode.protocol.errors import TrainingError
 
 
 def check_whole(name: str, value: Any, low: int, high: int = 2**31) -> None:

@@ -1,0 +1,88 @@
+"""Two published Fashion-MNIST results. Each takes tens of minutes: `python reproduce.py [niid] [dp]`."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import syftnode as sy
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from fashion_mnist import DEBIAN_FOLDER, load
+
+SEED = 0
+
+
+def scaled(images):
+    return images.unsqueeze(1).float() / 255
+
+
+@torch.no_grad()
+def accuracy(model, images, labels):
+    right = sum(
+        (model(scaled(x)).argmax(1) == y).sum() for x, y in zip(images.split(500), labels.split(500), strict=True)
+    )
+    return right.item() / len(labels)
+
+
+def niid(train, test):
+    """NIID-Bench: ten sites whose classes are dealt by Dirichlet(0.5), under FedAvg."""
+    model = nn.Sequential(
+        *(layer for a, b in ((1, 6), (6, 16)) for layer in (nn.Conv2d(a, b, 5), nn.ReLU(), nn.MaxPool2d(2))),
+        *(nn.Flatten(), nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+    )
+    config = sy.TrainConfig(
+        optimizer_args={"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-5}, batch_size=64, epochs=10
+    )
+    run = sy.simulate(
+        model, scaled(train[0]), train[1], config, rounds=50, sites=10, split="dirichlet", alpha=0.5, seed=SEED,
+        callbacks=[lambda _, model: {"accuracy": accuracy(model, *test)}],
+    )  # fmt: skip
+    best = max(run.rounds, key=lambda each: each.metrics["accuracy"])
+    return {"accuracy": best.metrics["accuracy"], "round": best.number, "published": 0.8809}
+
+
+def dp(train, test):
+    """Tramer and Boneh's tanh CNN, on a real node that holds the images as private data with a budget."""
+    model = nn.Sequential(
+        *(
+            nn.Conv2d(1, 16, 8, 2, 2),
+            nn.Tanh(),
+            nn.MaxPool2d(2, 1),
+            nn.Conv2d(16, 32, 4, 2),
+            nn.Tanh(),
+            nn.MaxPool2d(2, 1),
+        ),
+        *(nn.Flatten(), nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
+    )
+    config = sy.TrainConfig(optimizer_args={"lr": 4, "momentum": 0.9}, batch_size=2048, epochs=40, transform=scaled)
+    with tempfile.TemporaryDirectory() as folder:
+        file, state = Path(folder, "images.npz"), Path(folder, "state")
+        np.savez(file, data=train[0], targets=train[1])
+        add = [sys.executable, "-m", "syftnode", "data", "add", "images", file, "--epsilon", "3", "--state", state]
+        subprocess.run(add, check=True, stdout=sys.stderr)
+        with sy.launch_node("--state", state, "--job-seconds", "36000") as node, sy.connect(node.link) as site:
+            run = sy.fit(model, [site], "images", config, rounds=1, dp=sy.DP(3, 1e-5, clip=0.1, noise_multiplier=2.15))
+    return {"accuracy": accuracy(model, *test), "epsilon": run.epsilon[site.id], "published": 0.860}
+
+
+if __name__ == "__main__":
+    experiments = {"niid": niid, "dp": dp}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="niid|dp")
+    parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="the folder with the four IDX files")
+    options = parser.parse_args()
+    for name in options.names or experiments:
+        torch.manual_seed(SEED)
+        start = time.monotonic()
+        result = experiments[name](load(options.data, "train"), load(options.data, "t10k"))
+        print(
+            json.dumps({"experiment": name, **result, "minutes": round((time.monotonic() - start) / 60, 1)}), flush=True
+        )

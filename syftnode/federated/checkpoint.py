@@ -1,0 +1,80 @@
+"""All that a run needs in order to go on: one safetensors file, replaced whole after each round."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from syftnode.federated.history import Round
+from syftnode.protocol.errors import TrainingError, VersionError
+from syftnode.training.updates import State
+
+FORMAT_VERSION = 1
+_KEY = "syftnode checkpoint"
+_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs")
+
+
+@dataclass
+class Progress:
+    fingerprint: str
+    """Of the model, the settings, the strategy and the sites. Another run's checkpoint is refused."""
+    seed: int
+    state: State
+    """The parameters and buffers that train."""
+    memory: State = field(default_factory=dict)
+    """The strategy's."""
+    sealed: dict[str, bytes] = field(default_factory=dict)
+    """By site, what it has asked the coordinator to keep."""
+    rounds: list[Round] = field(default_factory=list)
+    # The jobs that the sites have open: the name and the rounds that they share, their hash, and each site's id.
+    run: str = ""
+    job_rounds: int = 0
+    agreement: str = ""
+    jobs: dict[str, str] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        sealed = {site: torch.from_numpy(np.frombuffer(data, np.uint8).copy()) for site, data in self.sealed.items()}
+        groups = {"state": self.state, "memory": self.memory, "sealed": sealed}
+        tensors = {
+            f"{group}/{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for group, entries in groups.items()
+            for name, tensor in entries.items()
+        }
+        facts = {name: getattr(self, name) for name in _FACTS} | {"rounds": [asdict(each) for each in self.rounds]}
+        draft = path.with_name(f".{path.name}.draft")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            save_file(tensors, draft, {_KEY: str(FORMAT_VERSION), "progress": json.dumps(facts)})
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except (OSError, SafetensorError) as error:
+            raise TrainingError(
+                f"the checkpoint {path} could not be written ({error}); any earlier one is whole"
+            ) from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                if int(metadata[_KEY]) > FORMAT_VERSION:
+                    raise VersionError(f"{path} was written by a later release of syftnode; upgrade to resume it")
+                groups: dict[str, State] = {"state": {}, "memory": {}, "sealed": {}}
+                for key in file.keys():  # noqa: SIM118
+                    group, _, name = key.partition("/")
+                    groups[group][name] = file.get_tensor(key).clone()
+            facts = json.loads(metadata["progress"])
+            sealed = {site: tensor.numpy().tobytes() for site, tensor in groups["sealed"].items()}
+            rounds = [Round(**each) for each in facts.pop("rounds")]
+            return cls(state=groups["state"], memory=groups["memory"], sealed=sealed, rounds=rounds, **facts)
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
+            raise TrainingError(f"{path} is not a checkpoint of sy.fit ({error}); give another file name") from error

@@ -1,0 +1,277 @@
+"""`sy.fit`: federated training in one call."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from tqdm.auto import tqdm
+
+from syftnode.crypto.secure_sum import safe_threshold
+from syftnode.federated.alignment import Alignment
+from syftnode.federated.checkpoint import Progress
+from syftnode.federated.config import TrainConfig
+from syftnode.federated.crew import Crew
+from syftnode.federated.history import Round, Run
+from syftnode.federated.links import NodeLink, SiteLink
+from syftnode.federated.preparation import REMEMBERED, TRAINED_WITH, Sites, build_plans
+from syftnode.federated.rounds import Rounds
+from syftnode.federated.state import load_state, model_state
+from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
+from syftnode.protocol.errors import SyftError, TrainingError
+from syftnode.protocol.messages import JobState
+from syftnode.training.checks import check_number, check_whole
+from syftnode.training.job import DP, MAX_ROUNDS, Job, digest_tensors
+from syftnode.training.updates import State
+
+Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `fit` and `simulate`."""
+
+    rounds: int = 10
+    strategy: Strategy | None = None
+    """FedAvg by default."""
+    secure: bool = False
+    dp: DP | None = None
+    sample: int | float | None = None
+    """How many sites, or what share of them, each round chooses. By default all."""
+    min_nodes: int | None = None
+    """The fewest chosen sites that must count in a round. By default all must."""
+    round_timeout: float | None = None
+    """The seconds that a site has for its training, and again for each later step of the round."""
+    approval_timeout: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    """A file that is written after each round. If it exists, the run goes on from it."""
+    seed: int | None = None
+    callbacks: Sequence[Callback] = ()
+    """Each is called with the round and the model. It may return metrics for the history, or False to stop."""
+    progress: bool = True
+    reason: str = "Federated training"
+    """For the owners of private data to read."""
+    columns: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_whole("rounds", self.rounds, 1, MAX_ROUNDS)
+        for name in ("round_timeout", "approval_timeout"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 0)
+        if self.seed is not None:
+            check_whole("seed", self.seed, -(2**63), 2**64)
+        if not isinstance(self.strategy, Strategy | None) or not isinstance(self.dp, DP | None):
+            raise TrainingError("strategy is an object such as sy.FedAvg(), and dp one such as sy.DP(epsilon=3)")
+
+    def chosen(self, sites: int) -> int:
+        """How many sites a round chooses."""
+        sample = self.sample
+        if isinstance(sample, float):
+            check_number("sample, as a share,", sample, 1e-9, 1)
+            sample = math.ceil(round(sample * sites, 6))
+        check_whole("sample", sites if sample is None else sample, 1, sites)
+        if self.min_nodes is not None:
+            check_whole("min_nodes", self.min_nodes, 1, sample or sites)
+        return sample or sites
+
+
+class _Fit:
+    def __init__(self, model: nn.Module, sites: Sites, dataset: str, config: TrainConfig, options: Options) -> None:
+        self._model, self._sites, self._options = model, sites, options
+        self._strategy = strategy = options.strategy or FedAvg()
+        self._path = None if options.checkpoint is None else Path(options.checkpoint)
+        self._chosen = options.chosen(len(sites.names))
+        self._turns = (
+            strategy.buffer_size if isinstance(strategy, FedBuff) else 1
+        )  # the most that a site takes in a round
+        self._alignment: Alignment = sites.align(model, options.columns, options.classes)
+        first = sites.links[0].name
+        plans = build_plans(model, config.loss, config.transform, sites.descriptions[first], self._alignment)
+        if options.dp and any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in model.modules()):
+            raise TrainingError(
+                "batch normalisation mixes rows, so it cannot be private; use nn.GroupNorm or LayerNorm"
+            )
+        state, layout = model_state(model, config.frozen)
+        live = {name: state[name].cpu().clone() for name in (*layout.parameters, *layout.buffers)}
+        strategy.memory = {}
+        self._template = Job(
+            dataset,
+            plans.model,
+            plans.loss,
+            plans.transform,
+            layout,
+            config.settings(),
+            trains=True,
+            rounds=1,
+            run="",
+            participants={name: description.signer for name, description in sites.descriptions.items()},
+            site=first,
+            view=self._alignment.views[first],
+            threshold=self._threshold() if options.secure else None,
+            dp=options.dp,
+            control=strategy.terms({name: live[name] for name in layout.parameters}).control is not None,
+        )
+        TRAINED_WITH[model] = config
+        self._progress = self._resume(live)
+        strategy.memory = self._progress.memory
+        self.run = Run(self._progress.rounds, self._alignment.columns, self._alignment.classes)
+
+    def _threshold(self) -> int:
+        self._strategy.check_secure()
+        chosen = min(self._chosen, len(self._sites.links))
+        if chosen < 2:
+            raise TrainingError("secure aggregation hides a site among others, so a round needs at least two")
+        return max(self._options.min_nodes or chosen, safe_threshold(chosen))
+
+    def _resume(self, live: State) -> Progress:
+        options, strategy = self._options, self._strategy
+        facts = [
+            self._template.recipe if self._path else "",
+            repr(strategy) if dataclasses.is_dataclass(strategy) else type(strategy).__qualname__,
+            sorted(self._sites.names),
+            [self._alignment.columns, self._alignment.classes],
+            [options.secure, options.sample, options.seed, options.dp and options.rounds],
+        ]
+        fingerprint = digest_tensors((), json.dumps(facts))
+        if self._path is None or not self._path.exists():
+            return Progress(fingerprint, secrets.randbits(63) if options.seed is None else options.seed, live)
+        progress = Progress.load(self._path)
+        if progress.fingerprint != fingerprint or len(progress.rounds) > options.rounds:
+            raise TrainingError(
+                f"{self._path} is from a run with another model, configuration, strategy, seed or sites, or with more "
+                "rounds; delete it, or give another file name"
+            )
+        self._publish(progress.state)
+        return progress
+
+    def _publish(self, state: State) -> None:
+        load_state(self._model, state)
+        setattr(self._model, REMEMBERED, (self._alignment.columns, self._alignment.classes))
+
+    def _save(self) -> None:
+        if self._path:
+            self._progress.memory = self._strategy.memory
+            self._progress.save(self._path)
+
+    def _earlier_jobs(self) -> dict[str, JobState] | None:
+        """The private sites' jobs from before a resumption, if they are all still open and for the same thing."""
+        progress = self._progress
+        if (
+            not progress.jobs
+            or replace(self._template, run=progress.run, rounds=progress.job_rounds).agreement != progress.agreement
+        ):
+            return None
+        links = [link for link in self._sites.links if link.name in progress.jobs]
+        found = {
+            link.name: state
+            for link, state in self._sites.crew.ask(links, lambda link: link.open(progress.jobs[link.name], ""), 60)
+        }
+        usable = all(
+            not isinstance(state, SyftError) and state.status in ("pending", "active") for state in found.values()
+        )
+        return found if usable else None
+
+    def _open(self) -> tuple[Job, int]:
+        """The job that the sites have agreed to, and how many rounds it has room for."""
+        progress, options = self._progress, self._options
+        wanted, earlier = options.rounds - len(progress.rounds), self._earlier_jobs()
+        left = min((state.rounds_left for state in earlier.values()), default=0) if earlier else 0
+        # A round that was cut short may be asked for again, but not under DP, where it has been paid for and is lost.
+        if not earlier or not (
+            options.dp or (left + 1 >= wanted * self._turns and progress.job_rounds >= wanted * self._turns)
+        ):
+            if options.dp and progress.rounds and progress.jobs:
+                raise TrainingError("this run's privacy budget was spent on jobs that have ended; start a new run")
+            earlier, progress.run, progress.job_rounds = None, secrets.token_hex(8), wanted * self._turns
+        job = replace(self._template, run=progress.run, rounds=progress.job_rounds)
+        states = self._sites.open(job, self._alignment, options.reason, progress.jobs if earlier else {})
+        progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith("public-")}
+        progress.agreement = job.agreement if self._path else ""
+        self._save()
+        self._sites.await_approval(states, options.approval_timeout)
+        self.run.epsilon = {name: state.epsilon for name, state in states.items() if state.epsilon is not None}
+        return job, min(wanted, left) if earlier and options.dp else wanted
+
+    def _rounds(self, job: Job) -> Iterator[Round]:
+        options = self._options
+        sample = None if options.sample is None else self._chosen
+        rounds = Rounds(
+            self._sites, job, self._strategy, self._progress, sample, options.min_nodes, options.round_timeout
+        )
+        if isinstance(self._strategy, FedBuff):
+            yield from rounds.play_buffered(len(self.run.rounds))
+        while True:
+            yield rounds.play(len(self.run.rounds))
+
+    def train(self) -> None:
+        options, run = self._options, self.run
+        if len(run.rounds) == options.rounds:
+            return
+        job, count = self._open()
+        bar = tqdm(
+            total=options.rounds, initial=len(run.rounds), unit="round", desc="fit", disable=not options.progress
+        )
+        with bar, contextlib.closing(self._rounds(job)) as rounds:  # type: ignore[type-var]
+            for _ in range(count):
+                start = time.perf_counter()
+                record = next(rounds)
+                record.seconds = time.perf_counter() - start
+                self._publish(self._progress.state)
+                run.rounds.append(record)
+                try:
+                    said = [callback(record, self._model) for callback in options.callbacks]
+                    for metrics in said:
+                        record.metrics |= (
+                            {str(k): float(v) for k, v in metrics.items()} if isinstance(metrics, Mapping) else {}
+                        )
+                finally:
+                    self._save()
+                bar.set_postfix(
+                    {**({} if record.loss is None else {"loss": record.loss}), **record.metrics}, refresh=False
+                )
+                bar.update()
+                if any(each is False for each in said):
+                    break
+
+
+def fit_sites(
+    model: nn.Module, links: Sequence[SiteLink], crew: Crew, dataset: str, config: TrainConfig | None, options: Options
+) -> Run:
+    options.chosen(len(links) or 1)
+    sites = Sites(links, crew, options.min_nodes, options.round_timeout and max(options.round_timeout, 5))
+    fitting, finished = _Fit(model, sites, dataset, config or TrainConfig(), options), False
+    try:
+        fitting.train()
+        finished = len(fitting.run.rounds) == options.rounds
+    except SyftError as error:
+        error.run = fitting.run  # type: ignore[attr-defined]
+        raise
+    finally:
+        # With a checkpoint, an unfinished run keeps its approvals for when it is resumed.
+        sites.close(links, final=finished or options.checkpoint is None)
+    return fitting.run
+
+
+def fit(
+    model: nn.Module,
+    nodes: Sequence[Any],
+    dataset: str,
+    config: TrainConfig | None = None,
+    rounds: int = 10,
+    **options: Any,
+) -> Run:
+    """Train `model`, in place, on the dataset of that name at every node. `Options` lists the keywords.
+
+    If it raises, the model is as the last whole round left it, and the error's `run` has the history.
+    """
+    links = [NodeLink(node, dataset) for node in nodes]
+    return fit_sites(model, links, Crew(at_once=None), dataset, config, Options(rounds, **options))

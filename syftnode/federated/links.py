@@ -1,0 +1,73 @@
+"""How a coordinator reaches a site: the interface that its rounds use, and the one for a real node."""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from syftnode.client.base import BaseWorker
+from syftnode.federated.alignment import Schema
+from syftnode.protocol import messages as m
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.job import Job
+
+
+class Description(NamedTuple):
+    schema: Schema
+    rows: int
+    dtypes: tuple[torch.dtype, torch.dtype]  # of the data and the targets
+    signer: bytes
+
+    @classmethod
+    def of(cls, data: torch.Tensor, targets: torch.Tensor, signer: bytes, columns: Any = (), classes: Any = ()) -> Any:
+        schema = Schema(tuple(data.shape[1:]), tuple(columns), tuple(classes), tuple(targets.shape[1:]))
+        return cls(schema, len(data), (data.dtype, targets.dtype), signer)
+
+
+class SiteLink(Protocol):
+    name: str
+
+    def describe(self) -> Description: ...
+
+    def open(self, job: Job | str, reason: str) -> m.JobState:
+        """File a job, or take up the one with this id. Later steps are for that job."""
+
+    def step(self, step: str, given: Any) -> Any: ...
+
+    def cancel(self) -> None:
+        """Stop the step under way. Another thread calls it."""
+
+    def close(self, final: bool) -> None: ...
+
+
+class NodeLink:
+    def __init__(self, node: BaseWorker, dataset: str) -> None:
+        if not isinstance(node, BaseWorker):
+            raise TypeError(f"expected nodes from sy.connect() or sy.VirtualWorker(), not a {type(node).__name__}")
+        self.name = node.id
+        self._node, self._dataset = node, dataset
+        self._job: str | None = None
+
+    def describe(self) -> Description:
+        found = self._node.datasets[self._dataset]
+        if found.targets is None:
+            raise TrainingError(
+                f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
+            )
+        signer = self._node.channel.ask(m.GetSigner(self._dataset))
+        return Description.of(found.data, found.targets, signer, found.columns, found.classes)
+
+    def open(self, job: Job | str, reason: str) -> m.JobState:
+        state = self._node.channel.ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
+        self._job = state.id
+        return state
+
+    def step(self, step: str, given: Any) -> Any:
+        assert self._job is not None
+        return self._node.channel.ask(m.JobStep(self._job, step, given))
+
+    def cancel(self) -> None:
+        self._node.channel.cancel()
+
+    def close(self, final: bool) -> None:
+        if self._job is not None:
+            self._node.channel.ask(m.CloseJob(self._job, final))

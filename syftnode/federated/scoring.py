@@ -1,0 +1,109 @@
+"""`sy.evaluate`: a model's loss, accuracy and confusion matrix at each site and over all."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from syftnode.federated.alignment import Alignment
+from syftnode.federated.config import TrainConfig
+from syftnode.federated.crew import Crew
+from syftnode.federated.links import NodeLink
+from syftnode.federated.preparation import REMEMBERED, TRAINED_WITH, Sites, build_plans
+from syftnode.protocol.errors import DatasetError, ProtocolError
+from syftnode.training.checks import is_number
+from syftnode.training.descent import LocalSettings
+from syftnode.training.evaluation import Metrics
+from syftnode.training.job import Job
+from syftnode.training.updates import Layout
+
+_BATCH_ROWS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Metrics):
+    """The metrics over all rows, and each site's own."""
+
+    sites: dict[str, Metrics] | None = None
+    classes: tuple[str, ...] = ()
+    """What the confusion matrix's rows and columns stand for, if the sites name them."""
+
+    def __repr__(self) -> str:
+        def line(name: str, metrics: Metrics) -> str:
+            accuracy = "" if metrics.accuracy is None else f", accuracy {metrics.accuracy:.4f}"
+            return f"{name}: {metrics.rows} rows, loss {metrics.loss:.4g}{accuracy}"
+
+        return "\n".join([line("overall", self), *(line(f"  {n!r}", each) for n, each in (self.sites or {}).items())])
+
+
+def _metrics(answer: Any, rows: int) -> Metrics:
+    try:
+        metrics = Metrics(**answer)
+    except TypeError:
+        metrics = Metrics(-1, 0)
+    is_sound = metrics.accuracy is None or (is_number(metrics.accuracy) and 0 <= metrics.accuracy <= 1)
+    counts = metrics.confusion
+    is_sound &= counts is None or (isinstance(counts, torch.Tensor) and counts.dim() == 2 and int(counts.min()) >= 0)
+    if metrics.rows != rows or not isinstance(metrics.loss, float) or not is_sound:
+        raise ProtocolError("its metrics are malformed")
+    return metrics
+
+
+def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, classes: bool) -> None:
+    """A model that does not remember its training could otherwise be scored with columns or classes mixed up."""
+    if not columns and any(view.columns for view in alignment.views.values()):
+        raise DatasetError("the sites order their columns differently; pass the model's order as columns=[...]")
+    if not classes and alignment.classes and len(alignment.classes) != (width or 2):
+        raise DatasetError(
+            f"the model scores {width or 2} classes, and these sites have {len(alignment.classes)}; "
+            "say which is which with classes=[...]"
+        )
+
+
+def evaluate(
+    model: nn.Module,
+    nodes: Sequence[Any],
+    dataset: str,
+    config: TrainConfig | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    approval_timeout: float | None = None,
+    reason: str = "Evaluation of a model",
+) -> Evaluation:
+    """`config` gives the loss and the transform; by default they are those that `fit` last trained this model with.
+
+    On private data the metrics are a release, so each owner has to approve.
+    """
+    remembered = getattr(model, REMEMBERED, None)
+    config = config or TRAINED_WITH.get(model) or TrainConfig()
+    links = [NodeLink(node, dataset) for node in nodes]
+    sites = Sites(links, Crew(at_once=None), None, None)
+    alignment, first = sites.align(model, columns, classes), links[0].name
+    plans = build_plans(model, config.loss, config.transform, sites.descriptions[first], alignment)
+    _check_unambiguous(alignment, plans.width, bool(columns or remembered), bool(classes or remembered))
+    job = Job(
+        dataset,
+        plans.model,
+        plans.loss,
+        plans.transform,
+        Layout(()),
+        LocalSettings(batch_size=_BATCH_ROWS),
+        trains=False,
+        rounds=1,
+        run=secrets.token_hex(8),
+        participants={name: description.signer for name, description in sites.descriptions.items()},
+        site=first,
+        view=alignment.views[first],
+        cutoff=plans.cutoff,
+    )
+    try:
+        sites.await_approval(sites.open(job, alignment, reason, {}), approval_timeout)
+        rows = {name: description.rows for name, description in sites.descriptions.items()}
+        by_site = dict(sites.each(lambda link: _metrics(link.step("evaluate", None), rows[link.name]), None))
+    finally:
+        sites.close(links, final=True)
+    return Evaluation(**vars(Metrics.overall(by_site.values())), sites=by_site, classes=alignment.classes)

@@ -1,0 +1,148 @@
+"""`sy.simulate`: the same rounds as `sy.fit`, over one dataset dealt out to simulated sites."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from syftnode import serde
+from syftnode.federated.config import TrainConfig
+from syftnode.federated.crew import Crew
+from syftnode.federated.fitting import Options, fit_sites
+from syftnode.federated.history import Run
+from syftnode.federated.links import Description
+from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
+from syftnode.protocol.errors import SyftError, TrainingError
+from syftnode.protocol.messages import JobState
+from syftnode.training.descent import LocalResult
+from syftnode.training.job import Job
+from syftnode.training.loop import count_rows
+from syftnode.training.site import Keys, Rows, Site, Trainer
+from syftnode.worker.failures import explain
+
+
+class _Simulated:
+    """It holds only its rows' numbers, and an update only until that is collected."""
+
+    def __init__(self, name: str, data: torch.Tensor, targets: torch.Tensor, rows: torch.Tensor) -> None:
+        self.name = name
+        self._data, self._targets, self._rows = data, targets, rows
+        self._keys = Keys.from_secret(name.encode())  # A simulated site has nothing to hide from its own process.
+        self._site: Site | None = None
+
+    def rows(self) -> Rows:
+        return Rows(self._data[self._rows], self._targets[self._rows], 0)
+
+    def describe(self) -> Description:
+        return Description.of(self._data, self._targets, self._keys.public)._replace(rows=len(self._rows))
+
+    def trainer(self, job: Job) -> Any:
+        return Trainer(job, self.rows)
+
+    def open(self, job: Job | str, reason: str) -> JobState:
+        assert isinstance(job, Job)  # Only jobs on private data are taken up again by their ids.
+        self._site = Site(job, self._keys, self.trainer(job))
+        cost = job.dp and job.dp.mechanism(job.settings, len(self._rows), job.rounds)[1]
+        return JobState(f"public-{job.run}", "active", job.rounds, cost.epsilon if cost else None)
+
+    def step(self, step: str, given: Any) -> Any:
+        assert self._site is not None
+        try:
+            return self._site.answer(step, given)
+        except SyftError:
+            raise
+        except Exception as cause:
+            raise explain(cause, "training", self.name) from cause
+
+    def cancel(self) -> None:
+        pass
+
+    def close(self, final: bool) -> None:
+        self._site = None
+
+
+@lru_cache(maxsize=2)
+def _job(packed: bytes) -> Job:
+    return Job.from_value(serde.deserialize(packed))
+
+
+class _Order:
+    """A round's arguments, in an object that Dask does not look into."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    def carry_out(self, job: bytes, rows: Rows) -> LocalResult:
+        return Trainer(_job(job), lambda: rows).train(*self._given)
+
+
+class _Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._jobs: dict[str, Any] = {}
+
+    def put(self, value: Any) -> Any:
+        return self.client.scatter([value], hash=False)[0]
+
+    def job(self, job: Job) -> Any:
+        """The sites' jobs differ only in their names, so one copy serves all."""
+        if job.run not in self._jobs:
+            self._jobs[job.run] = self.put(serde.serialize(job.to_value()))
+        return self._jobs[job.run]
+
+
+class _OnDask(_Simulated):
+    """Its rows live on the cluster, and its training runs there."""
+
+    def __init__(self, cluster: _Cluster, *site: Any) -> None:
+        super().__init__(*site)
+        self._cluster = cluster
+
+    def trainer(self, job: Job) -> Any:
+        self._held = self._cluster.job(job), self._cluster.put(self.rows())
+        return self
+
+    def train(self, *given: Any) -> LocalResult:
+        order = self._cluster.put(_Order(given))
+        return self._cluster.client.submit(_Order.carry_out, order, *self._held, pure=False).result()
+
+
+def simulate(
+    model: nn.Module,
+    data: Any,
+    targets: Any,
+    config: TrainConfig | None = None,
+    rounds: int = 10,
+    *,
+    sites: int = 10,
+    split: str | Sequence[torch.Tensor] = "iid",
+    alpha: float = 0.5,
+    labels_per_site: int = 2,
+    dask: Any = None,
+    **options: Any,
+) -> Run:
+    """Train `model`, in place, as `sy.fit` would if the rows were spread over so many sites.
+
+    `split` is "iid", "dirichlet" (with `alpha`), "label" (with `labels_per_site`), or each site's row numbers. The
+    sites train in this process, in turn, or on the cluster of the `distributed.Client` given as `dask`.
+    """
+    chosen = Options(rounds, **options)
+    data, targets = torch.as_tensor(data), torch.as_tensor(targets)
+    rows = count_rows(data, targets)
+    if isinstance(split, str) and chosen.checkpoint and chosen.seed is None:
+        raise TrainingError("a simulation with a checkpoint needs a seed, so that a resumed run has the same sites")
+    splits: dict[str, Callable[[], list[torch.Tensor]]] = {
+        "iid": lambda: split_iid(rows, sites, seed=chosen.seed),
+        "dirichlet": lambda: split_dirichlet(targets, sites, alpha, seed=chosen.seed),
+        "label": lambda: split_by_label(targets, sites, labels_per_site, seed=chosen.seed),
+    }
+    if isinstance(split, str) and split not in splits:
+        raise TrainingError(f"split is one of {', '.join(splits)}, or a list of each site's row numbers")
+    parts = splits[split]() if isinstance(split, str) else [torch.as_tensor(part) for part in split]
+    kind: Any = _Simulated if dask is None else partial(_OnDask, _Cluster(dask))
+    digits = len(str(len(parts) - 1))
+    links = [kind(f"site-{number:0{digits}}", data, targets, part) for number, part in enumerate(parts)]
+    at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
+    return fit_sites(model, links, Crew(at_once), "simulation", config, chosen)

@@ -1,0 +1,21 @@
+"""The node's signing identity, and the other secrets that derive from the one in its state folder."""
+
+import hmac
+import secrets
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from syftnode.node.state import State
+
+
+class Signer:
+    def __init__(self, state: State) -> None:
+        secret = state.setting("secret") or secrets.token_hex(32)
+        state.set("secret", secret)
+        self._secret = bytes.fromhex(secret)
+        key = Ed25519PrivateKey.from_private_bytes(self.derive("identity"))
+        self.public = key.public_key().public_bytes_raw()
+        self.sign = key.sign
+
+    def derive(self, purpose: str) -> bytes:
+        return hmac.digest(self._secret, purpose.encode(), "sha256")

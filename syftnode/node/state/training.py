@@ -1,0 +1,107 @@
+"""Training and evaluation jobs on private data. Each is a request that, once approved, allows so many rounds.
+
+pending -> active -> done. The owner can deny it, and its requester withdraw it, at any time.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from syftnode.node.state import audit, budgets, datasets, requests
+from syftnode.node.state.datasets import Hosted
+from syftnode.node.state.folder import State
+from syftnode.node.state.requests import Request
+from syftnode.node.state.users import User
+from syftnode.protocol.errors import GetNotPermittedError, ObjectNotFoundError, RequestDeniedError
+from syftnode.training.privacy.accounting import Cost
+
+
+def dataset_of(state: State, review: dict[str, Any]) -> Hosted:
+    """The job's dataset, if it is still the same one and its owner's present rules allow the job."""
+    ((name, reading),) = review["datasets"].items()
+    dataset, job = datasets.hosted(state).get(name), review["job"]
+    if dataset is None or dataset.file != reading["version"]:
+        raise ObjectNotFoundError(f"the dataset {name!r} has changed or gone; start the run again")
+    for rule, is_met, needed in (
+        ("dp", job["dp"], "differential privacy; pass dp=sy.DP(...)"),
+        ("secure", job["threshold"], "secure aggregation; pass secure=True"),
+    ):
+        if job["trains"] and rule in dataset.policy.require and not is_met:
+            raise GetNotPermittedError(f"the owner of {name!r} requires {needed}")
+    return dataset
+
+
+def _cost(review: dict[str, Any], dataset: Hosted) -> Cost | None:
+    dp = review["job"]["dp"]
+    return Cost(dp["epsilon"], dp["delta"]) if dp and dataset.policy.epsilon is not None else None
+
+
+def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any]) -> str:
+    """A job that the budget pays for needs no approval, if all its operators are known to keep to one row."""
+    with state.transaction():
+        dataset = dataset_of(state, review)
+        cost = _cost(review, dataset)
+        if cost:
+            budgets.check(state, dataset, cost)
+        job_id = requests.file(state, user, reason, program, review, program.stat().st_size)
+        if cost and not review["job"]["unvetted"]:
+            requests.change(state, job_id, "node", "allow within budget", status="active", by_budget=True)
+    return job_id
+
+
+def get(state: State, user: User, job_id: str) -> Request:
+    request = requests.get(state, job_id, user)
+    if not request.is_job:
+        raise ObjectNotFoundError(f"request {job_id} is not a training job")
+    return request
+
+
+def as_requester_sees(request: Request) -> tuple[Any, ...]:
+    job = request.review["job"]
+    return (
+        request.id,
+        request.status,
+        job["rounds"] - request.rounds_used,
+        job["dp"] and job["dp"]["epsilon"],
+        request.note,
+    )
+
+
+def check_active(request: Request) -> None:
+    if request.status != "active":
+        said = f": {request.note!r}" if request.note else ""
+        kind = GetNotPermittedError if request.status in ("pending", "done") else RequestDeniedError
+        raise kind(f"job {request.id} is {request.status}{said}, and only an active one runs")
+
+
+def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
+    """Count a release, and pay for it, before it is computed.
+
+    The round that was last begun may be asked for again, as after a crash: without noise it gives the same answer.
+    """
+    with state.transaction():
+        request = get(state, user, job_id)
+        check_active(request)
+        dataset, job = dataset_of(state, request.review), request.review["job"]
+        if digest == request.last_round and not job["dp"]:
+            audit.record(state, user.name, "repeat round", request=job_id)
+            return
+        if request.rounds_used >= job["rounds"]:
+            raise GetNotPermittedError(
+                f"job {job_id} has had the {job['rounds']} rounds that were approved; file another"
+            )
+        dp = job["dp"]
+        if not request.rounds_used and (request.by_budget or _cost(request.review, dataset)):
+            budgets.charge(state, user, dataset, Cost(dp["epsilon"], dp["delta"]), f"job {job_id}")
+        requests.change(state, job_id, user.name, "begin round", rounds_used=request.rounds_used + 1, last_round=digest)
+
+
+def close(state: State, user: User, job_id: str) -> None:
+    """What was approved and not used is given up, and the plan's file with it."""
+    with state.transaction():
+        status = {"pending": "withdrawn", "active": "done"}.get(get(state, user, job_id).status)
+        if status:
+            requests.change(state, job_id, user.name, "close job", status=status, program_file=None, size=0)
+
+
+def active(state: State) -> set[str]:
+    return {row[0] for row in state.rows("SELECT id FROM requests WHERE status = 'active'")}

@@ -1,0 +1,170 @@
+"""The job processes that train on private data. The node counts every round before its process sees it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from typing import IO, Any
+
+from syftnode.node.jobs import Jobs, answer_from, readable
+from syftnode.node.processes import Child
+from syftnode.node.signing import Signer
+from syftnode.node.state import State, budgets, requests, training
+from syftnode.node.state.datasets import Hosted
+from syftnode.node.state.requests import Request
+from syftnode.node.state.users import User
+from syftnode.protocol.errors import LimitError, RequestFailedError, StateError, SyftError, TrainingError
+from syftnode.training.privacy.accounting import Cost
+from syftnode.worker import ipc
+
+logger = logging.getLogger("syftnode.node")
+
+_COUNTED = ("round", "evaluate")  # Every other step only hands over what one of these computed.
+_IDLE_SECONDS = 900  # A site holds nothing between rounds, so its process can go and come back.
+_AT_ONCE_PER_USER = 4
+
+Answer = tuple[Any, list[int]]
+
+
+class _Process:
+    def __init__(self, user: User) -> None:
+        self.user = user
+        self.lock = asyncio.Lock()
+        self.used = time.monotonic()
+        self.running: tuple[Child, socket.socket] | None = None
+
+    def stop(self) -> None:
+        if self.running:
+            self.running[0].kill()
+            if not self.lock.locked():
+                self.running[1].close()
+        self.running = None
+
+
+class Trainers:
+    def __init__(self, state: State, jobs: Jobs, signer: Signer) -> None:
+        self._state = state
+        self._jobs = jobs
+        self._signer = signer
+        self._loop = asyncio.get_running_loop()
+        self._processes: dict[str, _Process] = {}
+        self._busy: dict[User, int] = {}
+
+    # These three are called from a worker's services thread.
+
+    def step(self, user: User, job_id: str, step: str, given: IO[bytes], digest: str) -> int:
+        """Takes over `given`. Returns a socket on which the answer will come."""
+        return self._later(user, lambda: self._step(user, job_id, step, given, digest), given)
+
+    def query(self, user: User, dataset: Hosted, cost: Cost, query: Any) -> int:
+        return self._later(user, lambda: self._query(user, dataset, cost, query), contextlib.nullcontext())
+
+    def release(self, job_id: str) -> None:
+        self._loop.call_soon_threadsafe(self._stop, job_id)
+
+    def _later(self, user: User, work: Callable[[], Awaitable[Answer]], holding: Any) -> int:
+        ours, theirs = socket.socketpair()
+
+        async def answer() -> None:
+            self._busy[user] = self._busy.get(user, 0) + 1
+            try:
+                if self._busy[user] > _AT_ONCE_PER_USER:
+                    raise LimitError(
+                        f"you may have {_AT_ONCE_PER_USER} rounds or queries under way at once; wait for one"
+                    )
+                value, descriptors = await work()
+                outcome = None, value
+            except SyftError as error:
+                outcome, descriptors = (error.code, str(error)), []  # type: ignore[assignment]
+            except OSError as error:
+                outcome, descriptors = (StateError.code, f"the node cannot use its disk ({error.strerror})"), []  # type: ignore[assignment]
+            finally:
+                self._busy[user] -= 1
+            with contextlib.suppress(OSError):
+                ours.setblocking(False)
+                ipc.send(ours, outcome, descriptors)
+            ipc.close_all(descriptors)
+
+        async def until_hung_up() -> None:
+            with ours, holding:
+                answering, hung_up = asyncio.create_task(answer()), asyncio.create_task(readable(ours))
+                await asyncio.wait((answering, hung_up), return_when=asyncio.FIRST_COMPLETED)
+                for task in (answering, hung_up):
+                    task.cancel()
+                for outcome in await asyncio.gather(answering, hung_up, return_exceptions=True):
+                    if isinstance(outcome, Exception):
+                        logger.error("A step for %s failed.", user.name, exc_info=outcome)
+
+        asyncio.run_coroutine_threadsafe(until_hung_up(), self._loop)
+        return theirs.detach()
+
+    async def _query(self, user: User, dataset: Hosted, cost: Cost, query: Any) -> Answer:
+        await asyncio.to_thread(budgets.charge, self._state, user, dataset, cost, "a query")
+        with (self._state.files / dataset.file).open("rb") as file:
+            settings = {"task": "query", "query": query, "charged": cost.epsilon}
+            return await self._jobs.process(settings, [file.fileno()]), []
+
+    async def _step(self, user: User, job_id: str, step: str, given: IO[bytes], digest: str) -> Answer:
+        request = await asyncio.to_thread(training.get, self._state, user, job_id)
+        training.check_active(request)
+        process = self._processes.setdefault(job_id, _Process(user))
+        async with process.lock:
+            if step in _COUNTED:
+                await asyncio.to_thread(training.begin_round, self._state, user, job_id, digest)
+            elif process.running is None:
+                raise TrainingError("this site has no round under way; start one first")
+            running = process.running = process.running or await self._start(request, user)
+            with tempfile.TemporaryFile(dir=self._state.files) as output:
+                try:
+                    await self._converse(*running, step, [given.fileno(), output.fileno()])
+                except BaseException as error:
+                    process.stop()
+                    running[1].close()
+                    if not isinstance(error, SyftError):
+                        raise
+                    training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
+                    await asyncio.to_thread(
+                        requests.change, self._state, job_id, "node", "fail round", error=str(error)
+                    )
+                    raise RequestFailedError(
+                        f"the step {step[:20]!r} of job {job_id} failed. The cause could reveal private values, so "
+                        "only the owner sees it; rehearse on the dataset's .mock, or ask them"
+                    ) from None
+                process.used = time.monotonic()
+                training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
+                return None, [os.dup(output.fileno())]
+
+    async def _start(self, request: Request, user: User) -> tuple[Child, socket.socket]:
+        idle = [name for name, each in self._processes.items() if each.user == user and not each.lock.locked()]
+        for name in idle[: max(0, len(idle) + 1 - _AT_ONCE_PER_USER)]:
+            self._stop(name)
+        (version,) = (reading["version"] for reading in request.review["datasets"].values())
+        sealing = self._signer.derive(f"sealing {user.number} {version}")
+        async with self._jobs.files_of(request) as (about, files):
+            settings = {"task": "train", "datasets": about, "signer": self._signer.public, "sealing": sealing}
+            return await self._jobs.start(settings, files)
+
+    async def _converse(self, child: Child, sock: socket.socket, step: str, descriptors: list[int]) -> None:
+        with contextlib.suppress(OSError):  # If it has ended, the wait for its answer says how.
+            ipc.send(sock, step, descriptors)
+        while (statement := await answer_from(child, sock, self._jobs.seconds, asides=("sign",))) is not None:
+            with contextlib.suppress(OSError):
+                ipc.send(sock, self._signer.sign(statement))
+
+    def _stop(self, job_id: str) -> None:
+        if process := self._processes.pop(job_id, None):
+            process.stop()
+
+    async def stop_unwanted(self) -> None:
+        """Those that their owner has stopped, and those that have long been idle."""
+        if self._processes:
+            known, oldest = list(self._processes), time.monotonic() - _IDLE_SECONDS
+            active = await asyncio.to_thread(training.active, self._state)
+            for job_id in known:
+                process = self._processes.get(job_id)
+                if process and (job_id not in active or (process.used < oldest and not process.lock.locked())):
+                    self._stop(job_id)

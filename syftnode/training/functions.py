@@ -1,0 +1,64 @@
+"""A job's plans as the plain functions that the training loops take."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from syftnode.plans import structure
+from syftnode.plans.interpreter import Call
+from syftnode.protocol.errors import TrainingError
+from syftnode.tensors.programs import Plan
+from syftnode.training.job import Job, plan_state
+from syftnode.training.optimizers import named_loss
+from syftnode.training.updates import State
+
+Tensor = torch.Tensor
+
+
+def _as_declared(plan: Plan, position: int, tensor: Tensor, integers_too: bool) -> Tensor:
+    """Numbers in the precision that the plan was built for. Integer data stays so, as it may be token numbers."""
+    wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else tensor.dtype
+    converts = wanted.is_floating_point and (tensor.is_floating_point() or (integers_too and not tensor.is_complex()))
+    return tensor.to(wanted) if converts else tensor
+
+
+class Functions:
+    """`check` is called before each batch, and may raise to stop the work. `call` runs an operator off the CPU."""
+
+    def __init__(self, job: Job, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
+        self._job, self._call, self._check = job, call, check
+        self._names = [slot.name for slot in job.model.program.state]
+        self._fixed = {
+            role: [tensor.to(device) for tensor in plan_state(plan).values()]
+            for role, plan in job.plans.items()
+            if role != "model"
+        }
+
+    def _run(self, plan: Plan, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
+        program = plan.program
+        route = program.choose(inputs, state, self._job.trains)
+        return structure.put_together(route.template, program.run(route, inputs, state, self._call))
+
+    def _run_fixed(self, role: str, *inputs: Tensor) -> Any:
+        # On copies, so that nothing can be kept from one batch for the next.
+        return self._run(self._job.plans[role], [tensor.clone() for tensor in self._fixed[role]], inputs)
+
+    def forward(self, state: State, batch: Tensor) -> Tensor:
+        self._check()
+        model, transform = self._job.model, self._job.transform
+        if transform is not None:
+            batch = self._run_fixed("transform", _as_declared(transform, 0, batch, integers_too=False))
+        output = self._run(model, [state[name] for name in self._names], [_as_declared(model, 0, batch, False)])
+        if not isinstance(output, Tensor):
+            raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
+        return output
+
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        loss = self._job.loss
+        if isinstance(loss, str):
+            return named_loss(loss)(output, targets)
+        declared = loss.program.inputs
+        if len(declared) == 2 and len(declared[1].shape) == output.dim() and targets.numel() == output.numel():
+            targets = targets.reshape(output.shape)  # (N,) against (N, 1) would otherwise broadcast to (N, N).
+        return self._run_fixed("loss", output, _as_declared(loss, 1, targets, integers_too=True))

@@ -1,0 +1,222 @@
+"""A site's side of a job: it answers a coordinator's steps, and holds nothing from one round to the next.
+
+    round     train on the state given; answers with the loss or, under secure aggregation, the site's round keys
+    collect   the update, without secure aggregation
+    share, mask, confirm, reveal      the further steps of secure aggregation
+    evaluate  the metrics, for a job that does not train
+
+The same class serves in a user's worker for public data, in a job process for private data, and in a simulation.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from syftnode import serde
+from syftnode.crypto.secure_sum import SecureSumError, SumSite, SumTerms
+from syftnode.ops.randomness import drawing
+from syftnode.plans.interpreter import Call
+from syftnode.protocol.errors import TrainingError
+from syftnode.training import evaluation, loop, secure
+from syftnode.training.checks import check_whole
+from syftnode.training.descent import LocalResult
+from syftnode.training.functions import Functions
+from syftnode.training.job import Job, digest_tensors, plan_state
+from syftnode.training.privacy.sgd import Mechanism, train_privately
+from syftnode.training.updates import LocalTerms, State, Update
+
+CPU = torch.device("cpu")
+_NONCE_BYTES = 12
+
+
+class Keys(NamedTuple):
+    public: bytes
+    sign: Callable[[bytes], bytes]
+    sealing: bytes  # for what the coordinator keeps on the site's behalf
+
+    @classmethod
+    def from_secret(cls, secret: bytes) -> "Keys":
+        key = Ed25519PrivateKey.from_private_bytes(hashlib.sha256(b"signing" + secret).digest())
+        return cls(key.public_key().public_bytes_raw(), key.sign, hashlib.sha256(b"sealing" + secret).digest())
+
+
+class Rows(NamedTuple):
+    data: torch.Tensor
+    targets: torch.Tensor
+    classes: int  # how many the dataset names
+
+
+def verifier(participants: Mapping[str, bytes]) -> Callable[[str, bytes, bytes], bool]:
+    def verify(site: str, statement: bytes, signature: bytes) -> bool:
+        try:
+            Ed25519PublicKey.from_public_bytes(participants[site]).verify(signature, statement)
+        except (InvalidSignature, KeyError, ValueError):
+            return False
+        return True
+
+    return verify
+
+
+def sum_terms(job: Job, index: int, state: State, terms: LocalTerms, sites: Any, threshold: int, size: int) -> SumTerms:
+    """Bound to the job and to the very model that was sent, so a coordinator cannot give each site another one."""
+    given = [*(state[name] for name in sorted(state)), *(v for _, v in sorted((terms.control or {}).items()))]
+    facts = f"{job.agreement} {float(terms.proximal)} {terms.normalize} {terms.equal_weights}"
+    return SumTerms(digest_tensors(given, facts), index, sites, threshold, size + 1)  # The last value is the loss.
+
+
+class Trainer:
+    """The part that computes."""
+
+    def __init__(
+        self,
+        job: Job,
+        rows: Callable[[], Rows],
+        device: torch.device = CPU,
+        call: Call | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._job, self._rows, self._device = job, rows, device
+        self.functions = Functions(job, device, call, check)
+        self._mechanisms: dict[int, Mechanism] = {}
+
+    def _prepare(self, live: State) -> tuple[State, torch.Tensor, torch.Tensor]:
+        state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._job.model) | live).items()}
+        return state, *self._job.view.apply(*self._rows())
+
+    def train(self, live: State, terms: LocalTerms, control: State | None, index: int, seed: int) -> LocalResult:
+        job, (state, data, targets) = self._job, self._prepare(live)
+        given = self.functions.forward, self.functions.loss, state, job.layout, data, targets
+        options: dict[str, Any] = {"terms": terms, "site_control": control, "round_index": index}
+        if job.dp and len(data) not in self._mechanisms:
+            self._mechanisms[len(data)] = job.dp.mechanism(job.settings, len(data), job.rounds)[0]
+
+        def run() -> LocalResult:
+            with torch.enable_grad():
+                if job.dp:
+                    return train_privately(*given, self._mechanisms[len(data)], **options)
+                return loop.train(*given, job.settings, seed=seed, **options)
+
+        return drawing(None, self._device, run)[0]  # No other thread may draw meanwhile.
+
+    def evaluate(self) -> evaluation.Metrics:
+        given = self.functions.forward, self.functions.loss, *self._prepare({})
+        options: dict[str, Any] = {"batch_size": self._job.settings.batch_size, "threshold": self._job.cutoff}
+        return drawing(0, self._device, lambda: evaluation.evaluate(*given, **options))[0]
+
+
+class Site:
+    def __init__(self, job: Job, keys: Keys, trainer: Any) -> None:
+        """`trainer` is a Trainer, or stands for one elsewhere."""
+        if job.participants[job.site] != keys.public:
+            raise TrainingError("the job gives this site a key that is not its own; start the run again")
+        self._job, self._keys, self._trainer = job, keys, trainer
+        self._result: LocalResult | None = None
+        self._weight = 0
+        self._sum: SumSite | None = None
+
+    def answer(self, step: str, given: Any) -> Any:
+        """`given` is whatever the coordinator sent."""
+        job = self._job
+        steps: dict[str, Callable[[Any], Any]]
+        if not job.trains:
+            steps = {"evaluate": lambda _: asdict(self._trainer.evaluate())}
+        elif job.threshold is None:
+            steps = {"round": self._round, "collect": self._collect}
+        else:
+            steps = {"round": self._round, "mask": self._mask}
+            if self._sum is not None:
+                steps |= {"share": self._sum.share, "confirm": self._sum.confirm, "reveal": self._sum.reveal}
+        if step not in steps:
+            raise TrainingError(f"this job has no step {step[:20]!r} now")
+        try:
+            return steps[step](given)
+        except SecureSumError as error:
+            raise TrainingError(f"secure aggregation failed: {error}") from None
+
+    def _read_round(self, given: Any) -> tuple[State, LocalTerms, int, int]:
+        job = self._job
+        try:
+            state, terms, index, seed = (
+                dict(given["state"]),
+                LocalTerms(**given["terms"]),
+                given["index"],
+                given["seed"],
+            )
+        except (TypeError, ValueError, LookupError) as error:
+            raise TrainingError("the round is malformed; see docs/federated.md") from error
+        check_whole("the round's index", index, 0)
+        check_whole("the round's seed", seed, 0, 2**63 - 1)
+        start = plan_state(job.model)
+        if state.keys() != {*job.layout.parameters, *job.layout.buffers} or not all(
+            type(tensor) is torch.Tensor and (tensor.shape, tensor.dtype) == (start[name].shape, start[name].dtype)
+            for name, tensor in state.items()
+        ):
+            raise TrainingError("the round's state is not that of the job's model, less what is frozen")
+        if (terms.control is not None) != job.control:
+            raise TrainingError("the job does not provide for this strategy's control variates, or needs them")
+        return state, terms, index, seed
+
+    def _round(self, given: Any) -> Any:
+        job, self._result, self._sum = self._job, None, None
+        state, terms, index, seed = self._read_round(given)
+        sites, threshold = given.get("sites"), given.get("threshold")
+        if job.threshold is not None:
+            check_whole("the round's threshold", threshold, job.threshold)
+            if not isinstance(sites, list | tuple) or not all(type(s) is str and s in job.participants for s in sites):
+                raise TrainingError("a secure round is among the job's own participants")
+        result = self._trainer.train(state, terms, self._unseal(given.get("sealed")), index, seed)
+        self._result, self._weight = result, terms.weight(result.update.count)
+        if job.threshold is None:
+            return result.loss
+        agreed = sum_terms(job, index, state, terms, sites, threshold, secure.vector_length(result.update))
+        self._sum = SumSite(agreed, job.site, self._keys.sign, verifier(job.participants))
+        return self._sum.advertise()
+
+    def _take_result(self) -> LocalResult:
+        result, self._result = self._result, None
+        if result is None:
+            raise TrainingError("this site has no update to give; start a round first")
+        return result
+
+    def _collect(self, _: Any) -> dict[str, Any]:
+        result = self._take_result()
+        update: Update = result.update
+        return {"count": update.count, "changes": update.changes, "extras": update.extras, "sealed": self._seal(result)}
+
+    def _mask(self, mail: Any) -> dict[str, Any]:
+        result = self._take_result()
+        assert self._sum is not None
+        loss = np.array([(result.loss or 0.0) * result.update.count / self._weight])
+        words = self._sum.mask(mail, [*secure.to_arrays(result.update, self._weight), loss], self._weight)
+        return {"words": torch.from_numpy(words.view(np.int64)), "sealed": self._seal(result)}
+
+    # SCAFFOLD's site control is as telling as a gradient. The coordinator keeps it, encrypted, so that a checkpoint
+    # holds all of a run and a site can be restarted between rounds.
+
+    @cached_property
+    def _cipher(self) -> ChaCha20Poly1305:
+        return ChaCha20Poly1305(self._keys.sealing)
+
+    def _seal(self, result: LocalResult) -> bytes | None:
+        if result.site_control is None:
+            return None
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, serde.serialize(result.site_control), self._job.recipe.encode())
+
+    def _unseal(self, sealed: Any) -> State | None:
+        if sealed is None:
+            return None
+        try:
+            opened = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], self._job.recipe.encode())
+        except (InvalidTag, TypeError, ValueError):
+            raise TrainingError("this site's control variate is from another node or job; start a new run") from None
+        return serde.deserialize(opened)

@@ -1,0 +1,153 @@
+"""A job process's tasks in federated training: reviewing a job, being its site, and answering a noised query."""
+
+import contextlib
+import os
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+
+from syftnode.protocol.errors import ObjectNotFoundError, SyftError, TrainingError
+from syftnode.serde.registry import Writer
+from syftnode.training.job import Job, plan_state
+from syftnode.training.privacy.clipping import RowGradients
+from syftnode.training.privacy.operators import unvetted
+from syftnode.training.privacy.queries import answer_query
+from syftnode.training.site import Keys, Rows, Site, Trainer
+from syftnode.training.updates import LocalTerms
+from syftnode.worker import ipc, parcels
+from syftnode.worker.devices import Device
+from syftnode.worker.failures import explain
+from syftnode.worker.host import layout_of
+from syftnode.worker.mapped import ParcelReader, map_dataset
+from syftnode.worker.private.review import abridged
+
+_REHEARSAL_ROWS = 2
+
+
+def _read(descriptor: int) -> Any:
+    reader = ParcelReader(descriptor)
+    return reader.value(reader.tree)
+
+
+def read_job(descriptor: int, datasets: dict[str, Any]) -> Job:
+    job = Job.from_value(_read(descriptor))
+    if job.dataset not in datasets:
+        raise ObjectNotFoundError(f"the dataset {job.dataset!r} has changed or gone; start the run again")
+    if "targets" not in datasets[job.dataset]["tensors"]:
+        raise TrainingError(f"the dataset {job.dataset!r} has no targets; its owner can name them with --target")
+    return job
+
+
+def listing(job: Job) -> list[str]:
+    return [line for role, plan in job.plans.items() for line in (f"# the {role}", *str(plan).split("\n"))]
+
+
+def _rehearse(job: Job, about: dict[str, Any]) -> None:
+    """Find the requester's mistakes now, on rows of zeros, while their causes can still be told."""
+    layouts = (layout_of(about["tensors"][part]) for part in ("data", "targets"))
+    data, targets = (torch.zeros(_REHEARSAL_ROWS, *each.shape[1:], dtype=each.dtype) for each in layouts)
+    rows = Rows(data, targets, len(about["classes"]))
+    brief = replace(job, settings=replace(job.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
+    trainer = Trainer(brief, lambda: rows)
+    if not job.trains:
+        trainer.evaluate()
+    elif job.dp:
+        functions, state = trainer.functions, plan_state(job.model)
+        RowGradients(functions.forward, functions.loss, state, job.layout.parameters, *job.view.apply(*rows), 1)
+    else:
+        trainer.train({}, LocalTerms(), None, 0, 0)
+
+
+def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
+    if not job.trains:
+        return ["The requester chose the model and the loss, and could have made them tell about one record."]
+    if job.dp:
+        return []
+    if job.threshold:
+        return [
+            "The requester chooses the weights in every round, and sums over "
+            f"{job.threshold} sites can still tell about records: only differential privacy bounds that."
+        ]
+    return [
+        f"Each round releases this site's own update, {numbers:,} numbers for {rows:,} records, at weights that the "
+        "requester chooses. Records can be rebuilt from such updates."
+    ]
+
+
+def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
+    """What the owner is shown, and what the node will enforce."""
+    _rehearse(job, about)
+    rows, state = about["tensors"]["data"]["shape"][0], plan_state(job.model)
+    changing = [*job.layout.parameters, *(() if job.dp else job.layout.buffers)]
+    outputs: list[dict[str, Any]] = [
+        {"name": f"the change in {name}", "shape": tuple(state[name].shape)} for name in changing
+    ]
+    outputs += [
+        {"name": f"the control for {name}", "shape": tuple(state[name].shape)}
+        for name in job.layout.parameters
+        if job.control
+    ]
+    if not job.trains:
+        outputs = [{"name": "the confusion matrix, the accuracy and the loss", "shape": ()}]
+    elif not job.dp:
+        outputs.append({"name": "the training loss", "shape": ()})
+    numbers = sum(torch.Size(output["shape"]).numel() for output in outputs)
+    names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
+    mechanism, cost = job.dp.mechanism(job.settings, rows, job.rounds) if job.dp else (None, None)
+    columns = [about["columns"][at] for at in job.view.columns] if job.view.columns and about["columns"] else None
+    reading = {"version": about["version"], "rows": rows, "rows_read": rows, "targets": True}
+    return {
+        "datasets": {job.dataset: {**reading, "columns": columns or about["columns"] or ["(all)"]}},
+        "outputs": [{**output, "dtype": "numbers"} for output in outputs],
+        "bytes": 8 * numbers,
+        "warnings": _warnings(job, rows, numbers),
+        "operators": dict(Counter(name.partition(".")[0] for name in names).most_common()),
+        **abridged(listing(job)),
+        "job": {
+            "trains": job.trains,
+            "rounds": job.rounds,
+            "loss": job.loss if isinstance(job.loss, str) else "a plan",
+            "settings": asdict(job.settings),
+            "site": job.site,
+            "participants": {name: key.hex() for name, key in job.participants.items()},
+            "threshold": job.threshold,
+            "dp": cost and mechanism and {**asdict(cost), "clip": mechanism.clip, "noise": mechanism.noise_multiplier},
+            "unvetted": unvetted(names),
+        },
+    }
+
+
+def query(settings: dict[str, Any], descriptor: int) -> Any:
+    if settings["query"]["epsilon"] != settings["charged"]:
+        raise TrainingError("the query's epsilon is not the one that was charged")
+    return answer_query(settings["query"], map_dataset(descriptor))
+
+
+def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[int], device: Device) -> None:
+    """Answer steps until the node hangs up. Each comes with a file to read, and one to write the answer to."""
+    job = read_job(descriptors[0], settings["datasets"])
+    tensors = device.place(map_dataset(descriptors[1]))
+    rows = Rows(tensors["data"], tensors["targets"], len(settings["datasets"][job.dataset]["classes"]))
+
+    def sign(statement: bytes) -> bytes:
+        ipc.send(node, ("sign", statement))  # The node's key stays in the node.
+        return ipc.receive(node)[0]
+
+    trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call)
+    site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), trainer)
+    with contextlib.suppress(EOFError):
+        while True:
+            step, (given, output) = ipc.receive(node)
+            with os.fdopen(output, "wb") as file:
+                try:
+                    writer = Writer(streaming=True)
+                    file.writelines(parcels.pack(writer.value(site.answer(step, _read(given))), writer.blobs))
+                    outcome: tuple[str | None, str | None] = None, None
+                except Exception as cause:
+                    error = cause if isinstance(cause, SyftError) else explain(cause, "training", settings["node"])
+                    outcome = error.code, str(error)
+            ipc.send(node, outcome)
