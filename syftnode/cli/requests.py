@@ -41,7 +41,9 @@ def list_requests(options: argparse.Namespace) -> None:
 
 def _reading(name: str, dataset: dict[str, Any]) -> str:
     columns = [*dataset["columns"], *(["the targets"] if dataset["targets"] else [])]
-    return f"{name}: {dataset['rows_read']:,} of {dataset['rows']:,} rows; columns: {', '.join(columns) or 'none'}"
+    return (
+        f"{name}: at most {dataset['rows_read']:,} of {dataset['rows']:,} rows; columns: {', '.join(columns) or 'none'}"
+    )
 
 
 def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
@@ -63,7 +65,11 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
     if job["threshold"] and any("UNVERIFIED" in line for line in sites):
         sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
         sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
-    dp = job["dp"]
+    dp, privacy = job["dp"], ["no noise"]
+    if dp:
+        privacy = ["epsilon {epsilon:.4g} and delta {delta:g} in all (clip {clip:g}, noise {noise:.3g})".format(**dp)]
+        if job["unvetted"]:
+            privacy.append(f"This rests on operators that were not vetted for it: {', '.join(job['unvetted'])}")
     return {
         "Job": [
             f"{job['rounds']} rounds of training, of which {request.rounds_used} have run, with the loss {job['loss']}",
@@ -71,16 +77,7 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
         ],
         "Sites": sites,
         "Secure": [f"only sums over at least {job['threshold']} sites are opened" if job["threshold"] else "no"],
-        "Privacy": [
-            f"epsilon {dp['epsilon']:.4g} and delta {dp['delta']:g} in all (clip {dp['clip']:g}, noise {dp['noise']:.3g})"
-            if dp
-            else "no noise",
-            *(
-                [f"This rests on operators that were not vetted for it: {', '.join(job['unvetted'])}"]
-                if dp and job["unvetted"]
-                else []
-            ),
-        ],
+        "Privacy": privacy,
     }
 
 
@@ -98,6 +95,7 @@ def _sections(request: Request, state: State) -> dict[str, list[str]]:
         "Reads": [_reading(name, dataset) for name, dataset in review["datasets"].items()],
         "Releases": [*outputs, size],
         "WARNING": review["warnings"],
+        "Judge": ["A program can hide a record in any number, so having no warning does not make a request safe."],
         "Your note": [request.note] if request.note else [],
         "Failure": [request.error] if request.error else [],
         "Operators": [", ".join(f"{name} x{count}" for name, count in review["operators"].items()) or "none"],

@@ -13,6 +13,7 @@ from pathlib import Path
 import uvloop
 
 from syftnode.cli.data import describe_table
+from syftnode.cli.terminal import printable
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers import read_table
 from syftnode.node.server import Node, check_settings
@@ -49,7 +50,8 @@ async def _run(settings: Settings, state: State, fork_server: ForkServer) -> Non
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with node.listening() as link:
-        print(f"Node {node.id} is ready. The owner's link, to be kept secret, is:\n{link.url()}", flush=True)
+        print(f"Node {node.id} is ready. Give its owner's commands --state {printable(str(state.path))}")
+        print(f"The owner's link, to be kept secret, is:\n{link.url()}", flush=True)
         await stop.wait()
 
 

@@ -19,7 +19,7 @@ from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import ProtocolError, SyftError
+from syftnode.protocol.errors import NodeConnectionError, ProtocolError, SyftError
 from syftnode.serde import simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Reader, Tree, Writer, split
@@ -321,6 +321,13 @@ class Channel:
             self._closed = self._closed or reason
             self._troubled = True
         self._abandon(reason)
+
+    def disown(self) -> None:
+        """In a forked child, which would otherwise repeat the parent's messages and reuse its ids."""
+        self._sending, self._credit = threading.RLock(), threading.Condition()
+        self._pending, self._failures = {}, []
+        reason = f"the connection to node {self.node!r} belongs to the process that this one was forked from"
+        self.close(NodeConnectionError(f"{reason}; connect again here, or give a DataLoader num_workers=0"))
 
     def _settle(self, request: Any, value: Any, error: SyftError | None) -> None:
         if future := self._pending.pop(request, None):

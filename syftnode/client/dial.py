@@ -106,12 +106,12 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
             sock.settimeout(timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             protocol = ClientProtocol(
-                parse_uri(link._replace(pin=None).url()),
+                parse_uri(link._replace(pin=None, token=None).url()),
                 subprotocols=[Subprotocol(each) for each in subprotocols] or None,
                 max_size=limits.FRAME_BYTES,
                 logger=_QUIET,
             )
-            websocket = WebSocket(sock, _secure(link, ca, sock) if link.secure else None, protocol)
+            websocket = WebSocket(sock, _secure(link, ca, sock) if link.secure else None, protocol, link.token)
             while websocket.response is None:
                 websocket.early = websocket.receive_until(deadline)
         except SyftError:

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import os
 import sys
 import threading
 import weakref
@@ -77,6 +78,8 @@ class RemoteWorker(BaseWorker):
         _OPEN.add(self)
 
     def _disconnect(self) -> None:
+        if self not in _OPEN:
+            return
         _OPEN.discard(self)
         self._socket.say_goodbye()
         self._listener.join(_GOODBYE_SECONDS)
@@ -91,6 +94,16 @@ class RemoteWorker(BaseWorker):
 
     async def __aexit__(self, kind: type | None, *_: object) -> None:
         await asyncio.to_thread(self._close, kind is None)
+
+
+def _disown_after_fork() -> None:
+    for worker in list(_OPEN):
+        worker.channel.disown()
+        worker._socket.disown()
+    _OPEN.clear()
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 @atexit.register

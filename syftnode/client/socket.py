@@ -11,6 +11,7 @@ import struct
 import threading
 import time
 from collections import deque
+from urllib.parse import quote
 
 from websockets.client import ClientProtocol
 from websockets.frames import CloseCode, Frame, Opcode
@@ -62,7 +63,7 @@ class Tls:
 
 
 class WebSocket:
-    def __init__(self, sock: socket.socket, tls: Tls | None, protocol: ClientProtocol) -> None:
+    def __init__(self, sock: socket.socket, tls: Tls | None, protocol: ClientProtocol, token: str | None) -> None:
         self._socket = sock
         self._tls = tls
         self._protocol = protocol
@@ -79,8 +80,11 @@ class WebSocket:
         sock.settimeout(None)
         for option, seconds in ((socket.SO_RCVTIMEO, TICK_SECONDS), (socket.SO_SNDTIMEO, DEAD_SECONDS)):
             sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(seconds), int(seconds % 1 * 1e6)))
+        request = protocol.connect()
+        if token:  # Not in the address, which proxies write to their logs.
+            request.headers["Authorization"] = f"Bearer {quote(token)}"
         with self._state:
-            protocol.send_request(protocol.connect())
+            protocol.send_request(request)
             self._collect()
         self._write(wait=True)
 
@@ -185,6 +189,10 @@ class WebSocket:
                 self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
                 self._collect()
         self._write(wait=False)
+
+    def disown(self) -> None:
+        """In a forked child: let go of the socket without touching the parent's connection."""
+        self._socket.close()
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):

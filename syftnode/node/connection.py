@@ -11,6 +11,8 @@ from websockets.asyncio.server import ServerConnection
 from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 
+from syftnode.protocol import limits
+
 _DATA = (Opcode.BINARY, Opcode.TEXT, Opcode.CONT)
 
 
@@ -40,6 +42,18 @@ class Connection(ServerConnection):
         if self.protocol.state is State.OPEN and not self.transport.is_closing():
             (self.protocol.send_text if text else self.protocol.send_binary)(message)
             self.send_data()
+
+    @property
+    def buffered(self) -> int:
+        """The bytes that this process holds for the connection: unfinished messages, and what it has not yet read."""
+        unsent = 0 if self.transport.is_closing() else self.transport.get_write_buffer_size()
+        return unsent + len(self.protocol.reader.buffer) + len(self._fragments)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # Answers wait for a slow reader in its worker. Pongs do not, so only pings that are never read get this far.
+        if self.paused and self.transport.get_write_buffer_size() > limits.FRAME_BYTES + limits.WINDOW_BYTES:
+            self.transport.abort()
 
     def process_event(self, event: Any) -> None:
         if type(event) is not Frame or event.opcode not in _DATA:

@@ -5,12 +5,14 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+import threading
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from syftnode.node.processes import Child, ForkServer
 from syftnode.node.state import State, datasets, requests
+from syftnode.node.state.users import User
 from syftnode.protocol import errors
 from syftnode.protocol.errors import LimitError, OperationError, StateError, SyftError
 from syftnode.worker import ipc, parcels
@@ -19,6 +21,9 @@ logger = logging.getLogger("syftnode.node")
 
 # Approved jobs at one time: a short one need not wait for a long one, and together they fit two quotas.
 _AT_ONCE = 2
+
+# A user's requests are reviewed one at a time, even those of a worker that has ended.
+_REVIEW_WAIT_SECONDS = 30
 
 
 class Jobs:
@@ -29,6 +34,7 @@ class Jobs:
         self._settings = settings
         self.seconds = seconds
         self._loop = asyncio.get_running_loop()
+        self._reviewing: dict[User, threading.Lock] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def start(self, settings: dict[str, Any], descriptors: Sequence[int]) -> tuple[Child, socket.socket]:
@@ -53,9 +59,13 @@ class Jobs:
         hosted = datasets.hosted(self._state).values()
         return {each.name: {**each.about, "version": each.file} for each in hosted if not each.public}
 
-    def review(self, program: Path, is_job: bool) -> dict[str, Any]:
+    def review(self, user: User, program: Path, is_job: bool) -> dict[str, Any]:
         """What the owner will be shown of a program. Call it from any thread but the event loop's."""
-        with program.open("rb") as file, open(os.devnull, "wb") as nothing:
+        turn = self._reviewing.setdefault(user, threading.Lock())
+        if not turn.acquire(timeout=_REVIEW_WAIT_SECONDS):
+            raise LimitError("the node is still checking another request of yours; file this one again later")
+        with contextlib.ExitStack() as stack, program.open("rb") as file, open(os.devnull, "wb") as nothing:
+            stack.callback(turn.release)
             settings = {"task": "review", "is_job": is_job, "datasets": self._private()}
             reviewing = self.process(settings, [nothing.fileno(), file.fileno()])
             return asyncio.run_coroutine_threadsafe(reviewing, self._loop).result()
@@ -132,10 +142,23 @@ class Jobs:
                     with os.fdopen(writing, "wb") as output:
                         await self.perform("run", request, output)
                 finally:
-                    exact = await asyncio.shield(copying)
+                    exact = await _to_the_end(copying)
                 if not exact:
                     raise OperationError("the job's result is not of the size that was approved")
-            await asyncio.to_thread(requests.finish, self._state, request.id, path)
+            await _to_the_end(asyncio.to_thread(requests.finish, self._state, request.id, path))
+
+
+async def _to_the_end(work: Awaitable[Any]) -> Any:
+    """For work on a thread, which a cancellation cannot stop: its files must stay until it has ended."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        task.exception()
+        raise
 
 
 def _copy(descriptor: int, target: IO[bytes], size: int) -> bool:

@@ -66,6 +66,15 @@ class Relay:
         except TimeoutError:
             self._socket.transport.abort()
 
+    @property
+    def buffered(self) -> int:
+        """The bytes that the node process holds on this connection's account."""
+        return self._socket.buffered + (self._pipe.buffered if self._pipe else 0)
+
+    def abort(self) -> None:
+        self._stop()
+        self._socket.transport.abort()
+
     def _stop(self) -> None:
         self._over.set()
         self._detach()

@@ -8,6 +8,7 @@ import resource
 import secrets
 import socket
 import weakref
+from collections import Counter
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Any
@@ -123,7 +124,9 @@ class Node:
         try:
             pin = identity.pin_of_file(certificate) if certificate else None
             bound = Link(bool(tls), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
-            link = bound._replace(host=self._public_name(), pin=None if settings.cert else pin)
+            link = bound._replace(
+                host=self._public_name() if tls else settings.host, pin=None if settings.cert else pin
+            )
             self._state.set("bound", bound.url())
             self._state.set("link", link.url())
             yield link._replace(token=None if settings.no_auth else self._token)
@@ -198,12 +201,24 @@ class Node:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
+                self._cut_hoarders()
                 await self._cut_revoked()
                 await self._jobs.start_approved()
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
             except SyftError as error:
                 logger.error("%s", error)
+            except Exception:  # Revocations must go on being noticed.
+                logger.exception("The node could not act on its state folder.")
+
+    def _cut_hoarders(self) -> None:
+        """Each connection's buffers are bounded, and this bounds their sum for each user."""
+        held: Counter[users.User] = Counter()
+        for size, relay in sorted(((relay.buffered, relay) for relay in self._relays), key=lambda pair: pair[0]):
+            held[relay.user] += size
+            if held[relay.user] > limits.BUFFERED_BYTES:
+                logger.warning("A connection of %s was cut: theirs held too much unfinished traffic.", relay.user.name)
+                relay.abort()
 
     async def _cut_revoked(self) -> None:
         relays = [(relay, admission) for relay, admission in self._relays.items() if relay.user.number > 0]

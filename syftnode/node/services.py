@@ -26,12 +26,13 @@ from syftnode.protocol.errors import (
     SyftError,
     no_such_dataset,
 )
+from syftnode.serde import fields
 from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import ipc
 
 logger = logging.getLogger("syftnode.node")
 
-_FREEING = ("withdraw", "publish", "unpublish", "close_job")  # the services that can leave a file unused
+_FREEING = ("withdraw", "unpublish", "close_job")  # the services that can leave a file unused
 
 
 class Facilities(NamedTuple):
@@ -164,7 +165,7 @@ class Services:
             )
         requests.check_room(self._state, self._user)
         with self._stored_upload() as program:
-            review = self._jobs.review(program, is_job)
+            review = self._jobs.review(self._user, program, is_job)
             if is_job:
                 request = training.file(self._state, self._user, reason, program, review)
             else:
@@ -209,9 +210,10 @@ class Services:
             self._lend(file)
         return outputs
 
-    def _publish(self, tags: tuple[str, ...], description: str | None) -> int:
+    def _publish(self, tags: tuple[str, ...], description: str | None, kind: Any, layout: Any) -> int:
+        facts = kind and fields.count(kind), layout and fields.layout(layout)
         with self._stored_upload() as path:
-            return published.add(self._state, self._user, tags, description, path)
+            return published.add(self._state, self._user, tags, description, facts, path)
 
     def _send_to_peer(self, identity: str, ticket: str) -> bool:
         """False if the peer cannot be reached, and the client should carry the object itself."""

@@ -83,6 +83,10 @@ class Pipe(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.resume_reading() if on else self._transport.pause_reading()
 
+    @property
+    def buffered(self) -> int:
+        return len(self._partial) + (0 if self._transport.is_closing() else self._transport.get_write_buffer_size())
+
     def cancel(self) -> None:
         self.worker.tell("cancel", self.slot)
 

@@ -19,6 +19,9 @@ INLINE_BYTES = 256 * KIB
 # Bytes that a client may have sent but the worker not yet processed. It fills a 1 Gbit/s link at 60 ms.
 WINDOW_BYTES = 8 * MIB
 
+# What the node process holds for all of one user's connections together: 32 of them with their windows full.
+BUFFERED_BYTES = 256 * MIB
+
 # Frames that the node process reads itself, a greeting and a Cancel, are tiny. All others go to the worker unread.
 GREETING_BYTES = 1 * KIB
 CANCEL_BYTES = 48

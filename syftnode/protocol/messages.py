@@ -186,6 +186,7 @@ class Held(NamedTuple):
     layout: WireLayout | None = None
     tags: tuple[str, ...] = ()
     description: str | None = None
+    publisher: str | None = None  # for an object that a user has published
 
 
 class Outcome(NamedTuple):

@@ -68,6 +68,7 @@ register_record(
     optional(LAYOUT),
     many(TEXT),
     optional(TEXT),
+    optional(TEXT),
     finish=lambda reader, held: reader.hold(held),
 )
 register_record(Code.OUTCOME, m.Outcome, many(VALUE), RNG)

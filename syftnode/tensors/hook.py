@@ -38,7 +38,7 @@ def get_module(module: nn.Module) -> nn.Module:
 
 
 def request_module(module: nn.Module, reason: str) -> Request:
-    """Ask the node's owner for the module's values. The result is a state dict, for `load_state_dict`."""
+    """Ask the node's owner for the module's values. The result is a state dict, to be loaded into a local model."""
     return file_request(dict(module.state_dict()), reason)
 
 

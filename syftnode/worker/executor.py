@@ -210,7 +210,7 @@ class Executor:
     def _check_unspoiled(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
         if (op.views and not op.composite) or op.relayouts:
             return  # They read no value, and their results share the mark.
-        renewed = op.packet in OVERWRITES and bool(args) and _fills_storage(args[0])
+        renewed = op.packet in OVERWRITES and bool(args) and fills_storage(args[0])
         self._store.check_unspoiled((args[1:] if renewed else args, kwargs))
         if renewed:
             self._store.spoiled.pop(args[0].untyped_storage(), None)
@@ -229,7 +229,7 @@ class Executor:
                 objects[object_id] = Failed(error)
 
 
-def _fills_storage(value: Any) -> bool:
+def fills_storage(value: Any) -> bool:
     return (
         isinstance(value, Tensor)
         and value.nbytes == value.untyped_storage().nbytes()

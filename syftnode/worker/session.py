@@ -73,6 +73,8 @@ class Session:
             code, body = split(self._codec.decode(frame))
             if code == Code.CHUNK:
                 self._chunks.add(body)
+            elif code == Code.CANCEL or (code == _CALL and len(body) == 1):
+                self._route((code, body))  # These may come between another message's chunks.
             else:
                 self._namespace.blobs = self._chunks.take()
                 self._route_all(_batched(body) if code == _BATCH else ((code, body),))

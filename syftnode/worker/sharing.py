@@ -1,20 +1,20 @@
 """What reaches a connection from outside its own ids: datasets, searches, published objects and peers' deliveries."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from syftnode.ops.layout import Layout
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import OperationError, ProtocolError
-from syftnode.serde.tensors import labels, set_labels
+from syftnode.protocol.errors import OperationError
+from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.worker import parcels
 from syftnode.worker.devices import Device
 from syftnode.worker.mapped import ParcelReader
 from syftnode.worker.private.recorded import Recorded, memory_of
-from syftnode.worker.store import Namespace, Outgoing, as_entry
+from syftnode.worker.store import Namespace, Outgoing, Unloaded, as_entry
 
 
 class Sharing:
@@ -59,14 +59,22 @@ class Sharing:
         names = [name for name, tags in self._host.dataset_tags().items() if tags and wanted <= set(tags)]
         datasets = [self._host.open_dataset(name) for name in names]
         originals = {getattr(entry, "published_as", None) for entry in own}
-        published = []
-        for number, tags, description in self._host.call("find_published", message.tags)[0]:
-            if number not in originals:
-                with contextlib.suppress(ProtocolError, LookupError):  # It is damaged, or has just been taken down.
-                    published.append(self._unpack(self._host.call("open_published", number)[1][0]))
-                    set_labels(published[-1], tags, description)
+        published = [row for row in self._host.call("find_published", message.tags)[0] if row[0] not in originals]
         lend = self._namespace.lend
-        return [*map(lend, own), *map(self._lend_dataset, datasets), *map(lend, published)]
+        return [*map(lend, own), *map(self._lend_dataset, datasets), *(self._lend_published(*row) for row in published)]
+
+    def _lend_published(
+        self, number: int, publisher: str, tags: Any, description: Any, kind: Any, layout: Any
+    ) -> m.Held:
+        """It is read only when it is used, so that what others publish cannot fill this user's quota."""
+
+        def load() -> Any:
+            entry = self._unpack(self._host.call("open_published", number)[1][0])
+            set_labels(entry, tags, description)
+            entry.published_as = number
+            return entry
+
+        return m.Held(self._namespace.name(Unloaded(load)), kind, layout, tags, description, publisher)
 
     def _pack(self, object_id: m.Id) -> list[Any]:
         writer = Outgoing(self._store)
@@ -83,7 +91,11 @@ class Sharing:
         pieces = self._pack(message.id)
         if not tags:
             raise OperationError("others find a published object by its tags; tag() it first")
-        entry.published_as = self._host.call("publish", tags, description, upload=pieces)[0]
+        kind, layout = self._namespace.facts(entry)
+        if layout:  # as the copy will be: compact, and the reader's own
+            dtype, shape, strides, _, _ = Layout.of(compact(entry)).wire
+            layout = dtype, shape, strides, 0, 0
+        entry.published_as = self._host.call("publish", tags, description, kind, layout, upload=pieces)[0]
 
     def _send_to_peer(self, message: m.SendToPeer) -> bool:
         return self._host.call("send_to_peer", message.identity, message.ticket, upload=self._pack(message.id))[0]

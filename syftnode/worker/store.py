@@ -2,8 +2,8 @@
 
 import secrets
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -11,7 +11,7 @@ from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 from syftnode.protocol.errors import ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
-from syftnode.protocol.messages import DatasetRecord, Held, Id
+from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.worker.devices import Device
@@ -45,6 +45,12 @@ class Failed:
 
     def __init__(self, error: SyftError) -> None:
         self.error = error
+
+
+class Unloaded(NamedTuple):
+    """Takes the place of an object until it is first used."""
+
+    load: Callable[[], Any]
 
 
 class Inherited(Exception):
@@ -174,24 +180,33 @@ class Namespace(Reader):
             raise self._missing(object_id)
         if type(entry) is Failed:
             raise Inherited(entry.error)
+        if type(entry) is Unloaded:
+            entry = self.objects[object_id] = entry.load()
         return entry
 
     def resolve(self, object_id: Id) -> Any:
         entry = self.entry(object_id)
         return entry.value if type(entry) is Box else entry
 
-    def lend(self, entry: Any) -> Held:
+    def name(self, entry: Any) -> Id:
         """Give an object an id here, for a client that has none for it."""
         self._chosen += 1
         object_id = f"{self._prefix}{self._chosen}"
-        value = entry.value if type(entry) is Box else entry
-        layout = None
-        if isinstance(value, torch.Tensor):
-            flags = READ_ONLY * (memory_of(value) in self.store.read_only) | PRIVATE * self.store.is_private(value)
-            layout = Layout.of(value, flags).wire
         self.objects[object_id] = entry
+        return object_id
+
+    def facts(self, entry: Any) -> tuple[int | None, WireLayout | None]:
+        """A stored object's type code and, for a tensor, its layout."""
+        value = entry.value if type(entry) is Box else entry
         kind = SIMPLIFIERS.get(torch.Tensor if type(value) is Recorded else type(value))
-        return Held(object_id, kind and kind[0], layout, *labels(entry))
+        if not isinstance(value, torch.Tensor):
+            return kind[0] if kind else None, None
+        flags = READ_ONLY * (memory_of(value) in self.store.read_only) | PRIVATE * self.store.is_private(value)
+        return kind[0] if kind else None, Layout.of(value, flags).wire
+
+    def lend(self, entry: Any) -> Held:
+        facts = self.facts(entry)
+        return Held(self.name(entry), *facts, *labels(entry))
 
     def _missing(self, object_id: Id) -> SyftError:
         if self._restarted:

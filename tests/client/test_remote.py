@@ -116,6 +116,20 @@ def test_a_dropped_worker_closes_its_connection(node):
         eventually(lambda: watcher.objects_count() == 0)
 
 
+def test_a_forked_child_cannot_disturb_its_parents_connection(node):
+    with node.connect("parent") as worker:
+        rows = torch.zeros(4, 2).send(worker)
+        rows.add_(1)
+        loader = torch.utils.data.DataLoader(
+            torch.utils.data.TensorDataset(rows), num_workers=2, multiprocessing_context="fork"
+        )
+        batches = iter(loader)
+        with pytest.raises(sy.NodeConnectionError, match="num_workers=0"):
+            next(batches)
+        batches._shutdown_workers()
+        assert rows.get().equal(torch.ones(4, 2))
+
+
 def test_a_failure_at_the_end_of_a_script_is_printed(node):
     script = f"""
 import torch, syftnode as sy

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -181,9 +182,12 @@ def test_a_bad_update_is_refused(hospitals, nodes, monkeypatch, change, reason):
     close(model, by_hand(network(), [hospital.rows for hospital in hospitals[:2]]))
 
 
-def test_a_slow_a_dead_and_a_nan_site(hospitals, nodes):
+def test_a_slow_a_dead_and_a_nan_site(hospitals, nodes, tmp_path):
+    for hospital in hospitals:
+        np.savez(tmp_path / "rows.npz", data=hospital.rows[0], targets=hospital.rows[1])
+        hospital.run("data", "add", "unnamed", tmp_path / "rows.npz", "--public")
     data, targets = hospitals[0].rows
-    poisoned = sy.VirtualWorker(id="nan", datasets={"open": (data * torch.nan, targets)})
+    poisoned = sy.VirtualWorker(id="nan", datasets={"unnamed": (data * torch.nan, targets)})
     slow = psutil.Process(hospitals[1].process.pid)
 
     def misfortune(record, model):
@@ -192,7 +196,9 @@ def test_a_slow_a_dead_and_a_nan_site(hospitals, nodes):
             hospitals[2].workers()[0].kill()
 
     try:
-        run = fit(network(), [*nodes, poisoned], rounds=3, min_nodes=1, round_timeout=8, callbacks=[misfortune])
+        run = fit(
+            network(), [*nodes, poisoned], "unnamed", rounds=3, min_nodes=1, round_timeout=8, callbacks=[misfortune]
+        )
         with pytest.raises(sy.TrainingError, match=r"site 'b' cannot take part: it did not answer within 5"):
             fit(network(), nodes[:2], round_timeout=1)
     finally:

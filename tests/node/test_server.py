@@ -1,6 +1,7 @@
 """One user's trouble is theirs alone."""
 
 import concurrent.futures
+import contextlib
 import pickle
 import signal
 import subprocess
@@ -13,8 +14,11 @@ import torch
 from websockets.exceptions import ConnectionClosed
 
 import syftnode as sy
+from syftnode.client.dial import dial
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
+from syftnode.protocol.links import Link
+from syftnode.serde import find_codec
 from tests.support import eventually, gone, long_operation, raw_client, site
 
 HEARTBEAT = 1
@@ -102,6 +106,16 @@ def test_an_oversized_frame_ends_only_its_connection(node):
         assert pointer.item() == 1
 
 
+def test_a_cancel_may_come_between_chunks(node):
+    with raw_client(node.link) as client:
+        for message in (m.Chunk(0, 2, 0, b"a"), m.Cancel()):
+            client.send(message)
+        assert client.call(None) == m.Reply(0)
+        client.send(m.Chunk(0, 2, 1, b"b"))
+        client.send(msgpack.packb([34, [1, [73, [0]]]]))
+        assert client.call(m.ObjectRequest(1)).value == b"ab"
+
+
 def test_a_message_may_come_in_fragments(node):
     with raw_client(node.link) as client:
         frame = sy.serde.serialize(m.Call(5, m.ListDatasets()))
@@ -118,6 +132,32 @@ def test_a_client_that_never_reads_slows_only_itself(node):
         for value in range(100):
             assert torch.tensor(value).send(other).item() == value
         assert router.memory_info().rss - before < 30 * limits.MIB
+
+
+def test_unfinished_frames_and_unread_pongs_do_not_pile_up(node):
+    router, link = psutil.Process(node.process.pid), node.run("invite", "hoarder")
+    unfinished = b"\x82\xff" + limits.FRAME_BYTES.to_bytes(8) + bytes(4 + limits.FRAME_BYTES - 1)
+    pings = (b"\x89\xfd" + bytes(4 + 125)) * 8000
+    with contextlib.ExitStack() as stack:
+        sockets = [dial(Link.parse(link), find_codec("msgpack"), 10)[0] for _ in range(21)]
+        for each in sockets:
+            stack.callback(each.close)
+        with pytest.raises(ConnectionError):  # noqa: PT012
+            for _ in range(100):
+                sockets[0]._socket.sendall(pings)
+        for each in sockets[1:]:
+            with contextlib.suppress(ConnectionError):
+                each._socket.sendall(unfinished)
+        allowed = limits.BUFFERED_BYTES // limits.FRAME_BYTES
+        eventually(lambda: sum(each.status == "ESTABLISHED" for each in router.net_connections()) <= allowed)
+
+
+def test_what_others_publish_does_not_fill_a_searchers_quota(tmp_path):
+    with site(tmp_path, "--memory", "100M") as node, node.connect("eve") as eve, node.connect("ben") as ben:
+        for number in range(6):
+            torch.ones(1).send(eve).repeat(15_000_000).tag("#x", f"#{number}").publish()
+        hits = ben.search("#x")
+        assert (len(hits), hits[3].sum().item()) == (6, 15_000_000)
 
 
 def test_a_long_operation_outlasts_heartbeats_while_others_are_served(tmp_path):
@@ -229,7 +269,7 @@ def test_a_published_object_is_a_copy_that_only_its_publisher_controls(node):
         ben.search("#model")[0].add_(1)
         assert ben.unpublish("#model") == 0
         (hit,) = ben.search("#model")
-        assert hit.description == "shared"
+        assert (hit.description, hit.publisher) == ("shared", "ann")
         assert hit.get().equal(values)
         del hit
         assert ann.unpublish("#model") == 1

@@ -138,7 +138,7 @@ def test_the_owner_can_deny_a_job_or_stop_it_in_the_middle_of_a_round(hospital, 
 
 
 def test_a_mistake_is_explained_when_the_job_is_filed(ann, host):
-    with pytest.raises(sy.SyftError, match="cross_entropy|loss"):
+    with pytest.raises(sy.SyftError, match="spatial targets"):
         sy.fit(nn.Sequential(nn.Linear(5, 2), nn.Unflatten(1, (2, 1, 1))), [ann], host()[0], CONFIG, approval_timeout=0)
     assert all(
         request.status != "pending" for request in ann.requests.values() if request.reason == "Federated training"

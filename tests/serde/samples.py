@@ -53,6 +53,8 @@ def samples(alice, bob):
         *(m.Operation("abs"), m.Recover(), m.Search(("#a",)), m.CountObjects(), m.ListDatasets(), m.OpenDataset("a")),
         *(m.Unpublish(("#a",)), m.FileRequest("why", [m.Ref(1)]), m.ListRequests(), m.ListRequests("r")),
         *(m.GetResult("r"), m.Withdraw("r"), m.RequestState("r", "denied", "why", "today", "no")),
+        *(m.GetSigner("a"), m.OpenJob({"rounds": 1}, "why"), m.JobState("j", "active", 2, 0.5), m.GetBudget("a")),
+        *(m.JobStep("j", "round", [1]), m.CloseJob("j", False), m.Query("a", {"kind": "count"}, True)),
         *(m.HasPeer("i"), m.Expect(), m.Claim("t"), m.Outcome((1.0, None), b"state")),
         m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),

@@ -128,7 +128,6 @@ def add(
                 rows=len(table.data),
                 **(policy or Policy())._asdict(),
             )
-    state.sweep()
 
 
 def set_policy(state: State, name: str, **changes: Any) -> None:

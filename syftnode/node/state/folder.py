@@ -19,6 +19,7 @@ from syftnode.protocol.errors import StateError, VersionError
 
 FORMAT_VERSION = 1
 _DATABASE = "node.db"
+_MARKER = ".adding"
 _BUSY_SECONDS = 30
 
 
@@ -105,7 +106,7 @@ class State:
     @contextlib.contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
         """Gives a draft to write, which then takes the place of `path`."""
-        draft = self.files / f"{secrets.token_hex(8)}.draft"
+        draft = self.files / f"{path.name}.draft"
         with self._explaining():
             try:
                 draft.touch(0o600)
@@ -119,22 +120,29 @@ class State:
 
     @contextlib.contextmanager
     def adding_file(self, suffix: str) -> Iterator[Path]:
-        """Gives a new path, which is kept from `sweep` until the block ends, and removed if the block fails."""
-        path = self.files / f"{secrets.token_hex(8)}{suffix}"
-        with self._locked(fcntl.LOCK_SH):
-            try:
-                yield path
-            except BaseException:
-                path.unlink(missing_ok=True)
-                raise
+        """Gives a new path. A locked marker keeps it from `sweep` during the block; after that the database must."""
+        marker = self.files / f"{secrets.token_hex(8)}{_MARKER}"
+        with self._explaining(), self._locked(fcntl.LOCK_SH):
+            descriptor = os.open(marker, os.O_CREAT | os.O_WRONLY, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield marker.with_suffix(suffix)
+        finally:
+            os.close(descriptor)
+            with contextlib.suppress(StateError):
+                self.sweep()
 
     def sweep(self) -> None:
-        """Remove the files that the database does not name, unless somebody is adding one just now."""
-        with contextlib.suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        """Remove the files that the database does not name, but for those that somebody is adding just now."""
+        with self._lock, self._explaining(), self._locked(fcntl.LOCK_EX):
+            present = os.listdir(self.files)
+            adding = {
+                name.partition(".")[0] for name in present if name.endswith(_MARKER) and _is_held(self.files / name)
+            }
             named = {row[0] for row in self.rows("SELECT file FROM named_files")}
-            for path in self.files.iterdir():
-                if path.name not in named:
-                    path.unlink(missing_ok=True)
+            for name in present:
+                if name not in named and name.partition(".")[0] not in adding:
+                    (self.files / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _locked(self, how: int) -> Iterator[None]:
@@ -162,6 +170,15 @@ class State:
         if self._claim is not None:
             os.close(self._claim)
             self._claim = None
+
+
+def _is_held(marker: Path) -> bool:
+    with marker.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _sync(path: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from syftnode.node.state import audit
 from syftnode.node.state.folder import State
@@ -11,8 +12,8 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError
 
 
-def add(state: State, user: User, tags: Sequence[str], description: str | None, path: Path) -> int:
-    """It replaces what the same user has published under the same tags."""
+def add(state: State, user: User, tags: Sequence[str], description: str | None, facts: Any, path: Path) -> int:
+    """It replaces what the same user has published under the same tags. `facts` are its kind and layout."""
     listed = json.dumps(sorted(set(map(str, tags))))
     if len(listed) + len(description or "") > limits.REASON_CHARACTERS:
         raise LimitError(f"published tags and description may have {limits.REASON_CHARACTERS} characters together")
@@ -20,16 +21,29 @@ def add(state: State, user: User, tags: Sequence[str], description: str | None, 
         db.execute("DELETE FROM published WHERE user = ? AND tags = ?", (user.number, listed))
         if len(state.rows("SELECT 1 FROM published WHERE user = ?", user.number)) >= limits.PUBLISHED_OBJECTS:
             raise LimitError(f"you have published {limits.PUBLISHED_OBJECTS} objects, the limit; unpublish() some")
-        row = (user.number, listed, description and str(description), path.name, path.stat().st_size)
-        number = db.execute("INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        row = (
+            user.number,
+            user.name,
+            listed,
+            description and str(description),
+            json.dumps(facts),
+            path.name,
+            path.stat().st_size,
+        )
+        number = db.execute("INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
         audit.record(state, user.name, "publish", tags=json.loads(listed), bytes=path.stat().st_size)
     assert number is not None
     return number
 
 
-def find(state: State, tags: Sequence[str]) -> list[tuple[int, list[str], str | None]]:
-    rows = state.rows("SELECT number, tags, description FROM published ORDER BY number")
-    return [(number, has, text) for number, listed, text in rows if set(tags) <= set(has := json.loads(listed))]
+def find(state: State, tags: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Each one's number, publisher, tags, description, kind and layout."""
+    rows = state.rows("SELECT number, user_name, tags, description, facts FROM published ORDER BY number")
+    return [
+        (number, name, has, text, *json.loads(facts))
+        for number, name, listed, text, facts in rows
+        if set(tags) <= set(has := json.loads(listed))
+    ]
 
 
 def file_of(state: State, number: int) -> str:
@@ -43,7 +57,7 @@ def take_down(state: State, user: User, tags: Sequence[str]) -> int:
     """Those of the user's own that have all these tags. Returns how many there were."""
     with state.transaction() as db:
         query = "DELETE FROM published WHERE number = ? AND user = ?"
-        removed = sum(db.execute(query, (number, user.number)).rowcount for number, _, _ in find(state, tags))
+        removed = sum(db.execute(query, (number, user.number)).rowcount for number, *_ in find(state, tags))
         if removed:
             audit.record(state, user.name, "unpublish", objects=removed)
     return removed

@@ -60,8 +60,10 @@ CREATE INDEX requests_by_status ON requests (status);
 CREATE TABLE published (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     user INTEGER NOT NULL,
+    user_name TEXT NOT NULL,
     tags TEXT NOT NULL,  -- JSON, sorted
     description TEXT,
+    facts TEXT NOT NULL,  -- JSON: its type code and layout
     file TEXT NOT NULL,
     size INTEGER NOT NULL
 );
@@ -73,7 +75,8 @@ CREATE TABLE peers (
     link TEXT NOT NULL  -- with the token that the peer gave this node
 );
 
-CREATE VIEW disk_use (user, size) AS SELECT user, size FROM requests UNION ALL SELECT user, size FROM published;
+CREATE VIEW disk_use (user, size) AS
+    SELECT user, size + length(review) + length(reason) FROM requests UNION ALL SELECT user, size FROM published;
 
 CREATE VIEW named_files (file) AS
     SELECT file FROM datasets UNION SELECT mock_file FROM datasets UNION SELECT file FROM published

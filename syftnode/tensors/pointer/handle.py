@@ -43,11 +43,12 @@ class Location(Protocol):
 class Handle:
     """Keeps one id alive on a node. Its layout never changes, so pointers may share it."""
 
-    __slots__ = ("__weakref__", "description", "id", "keep", "kind", "layout", "location", "ref", "tags")
+    __slots__ = ("__weakref__", "description", "id", "keep", "kind", "layout", "location", "publisher", "ref", "tags")
 
     description: str | None
     keep: list[object]  # the handles that the stored object points to
     kind: int | None  # the stored object's type code
+    publisher: str | None
     tags: frozenset[str]
 
     def __init__(self, location: Location, object_id: Id, layout: Layout | None = None) -> None:
@@ -63,6 +64,7 @@ class Handle:
     def of_held(cls, location: Location, held: Held) -> Self:
         handle = cls(location, held.id, Layout(held.layout) if held.layout else None)
         handle.kind, handle.tags, handle.description = held.kind, frozenset(held.tags), held.description
+        handle.publisher = held.publisher
         return handle
 
     @classmethod
@@ -98,6 +100,11 @@ class Pointer:
     def description(self) -> str | None:
         return getattr(self._handle, "description", None)
 
+    @property
+    def publisher(self) -> str | None:
+        """Who published the object, if a search found it that way. Anybody can publish under any tag."""
+        return getattr(self._handle, "publisher", None)
+
     def tag(self, *tags: str) -> Self:
         """Add tags on the node, where `search` finds them."""
         self.location.channel.ask(Label(self._handle.id, tags))
@@ -117,7 +124,8 @@ class Pointer:
     def _whereabouts(self) -> str:
         tags = f", tags={sorted(self.tags)}" if self.tags else ""
         description = f", description={self.description!r}" if self.description else ""
-        return f"on {self.location.id!r}, id={self._handle.id!r}{tags}{description}"
+        publisher = f", published by {self.publisher!r}" if self.publisher else ""
+        return f"on {self.location.id!r}, id={self._handle.id!r}{tags}{description}{publisher}"
 
 
 # How to make a pointer to an object of each type code that has a pointer class of its own.

@@ -5,16 +5,18 @@ import socket
 from collections.abc import Sequence
 from typing import IO, Any, NoReturn
 
+import msgpack
 import torch
 
 from syftnode.ops import allowlist
-from syftnode.ops.conform import conform, matches
+from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
-from syftnode.protocol.errors import OperationError, SyftError
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, OperationError, SyftError
 from syftnode.serde.memory import bytes_of
 from syftnode.worker import allocator, ipc
 from syftnode.worker.devices import Device
-from syftnode.worker.executor import Executor
+from syftnode.worker.executor import Executor, fills_storage
 from syftnode.worker.failures import explain
 from syftnode.worker.mapped import map_dataset
 from syftnode.worker.private import trainer
@@ -30,6 +32,25 @@ class _Nothing:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise OperationError("a job cannot use its node")
+
+
+def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Tensor:
+    """A result that the review took for a new tensor, in memory that holds its own elements and nothing else.
+
+    Some operators hand back their input, and some copy all of its storage. Either would let `as_strided` reach rows
+    and columns that the owner was told are not read.
+    """
+    is_blank = "empty" in op.packet
+    if op.views and not (op.composite and is_dataset):
+        return result
+    if fills_storage(result) and not (is_dataset or is_blank):
+        return result
+    confined = Layout.of(result).empty(result.device)
+    torch.empty(0, dtype=torch.uint8, device=result.device).set_(confined.untyped_storage()).zero_()
+    once = tuple(slice(None) if stride else slice(1) for stride in result.stride())
+    if not is_blank:
+        confined[once].copy_(result[once])
+    return confined
 
 
 def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any) -> list[Any]:
@@ -56,16 +77,10 @@ def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: 
         except Inherited as inherited:
             raise inherited.error from None
         op = allowlist.find(fields[0])
-        for number in (fields[2] or ()) if len(fields) > 2 else ():
+        for place, number in enumerate((fields[2] or ()) if len(fields) > 2 else ()):
             result = namespace.objects.get(number)
-            if isinstance(result, torch.Tensor):
-                if "empty" in op.packet:
-                    torch.empty(0, dtype=torch.uint8, device=result.device).set_(result.untyped_storage()).zero_()
-                elif (op.composite or not (op.views or op.relayouts)) and result.untyped_storage() in store.read_only:
-                    # The review counted this as a copy, so it must not be a way to the rest of the dataset.
-                    layout = Layout.of(result)
-                    copy = result.clone()
-                    namespace.put(number, copy if matches(copy, layout.wire) else conform(copy, layout.wire, False))
+            if isinstance(result, torch.Tensor) and not op.hands_back(place):
+                namespace.put(number, _confined(op, result, is_dataset=result.untyped_storage() in store.read_only))
         for number in dying.pop(position, ()):
             namespace.objects.pop(number, None)
     try:
@@ -113,13 +128,16 @@ def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, 
 
 def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> None:
     with socket.socket(fileno=descriptors[0]) as node:
+        answer: tuple[str | None, Any]
         try:
             if settings["task"] == "train":
                 return trainer.serve(node, settings, descriptors[1:], device)
             answer = None, _work(settings, descriptors[1:], device, running)
         except SyftError as error:
-            answer = error.code, str(error)  # type: ignore[assignment]
+            answer = error.code, str(error)
         except Exception as cause:
             failure = explain(cause, "the program", settings["node"])
-            answer = failure.code, str(failure)  # type: ignore[assignment]
+            answer = failure.code, str(failure)
+        if len(msgpack.packb(answer)) > limits.FRAME_BYTES:
+            answer = LimitError.code, "the request is too large to show to its owner; ask for fewer tensors at once"
         ipc.send(node, answer)

@@ -56,7 +56,8 @@ class Memory:
 def not_permitted() -> GetNotPermittedError:
     return GetNotPermittedError(
         "this tensor derives from private data, so its values have not been computed and cannot leave the node; "
-        'ask the owner for them with .request("your reason").result(), or rehearse on the dataset\'s .mock'
+        'ask the owner for them with .request("your reason").result(), or rehearse on the dataset\'s .mock. '
+        "A model that has met private data stays private, so load its requested state into a local copy"
     )
 
 

@@ -19,6 +19,7 @@ from syftnode.serde.registry import Reader
 from syftnode.worker.host import layout_of
 from syftnode.worker.private.footprint import Footprint
 from syftnode.worker.private.program import Program
+from syftnode.worker.private.provenance import Provenance
 
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
 _SHOWN_VALUES = 40  # elements of a constant
@@ -62,6 +63,7 @@ class Review:
         self._changed: set[int] = set()  # the ids that have been written to, or could be under another name
         self._counts: Counter[str] = Counter()
         self._random = False
+        self._provenance = Provenance()
         self.lines: list[str] = []
 
         for number, source in program.sources.items():
@@ -69,6 +71,7 @@ class Review:
             if about is None or about["version"] != source.version or source.part not in about["tensors"]:
                 raise ObjectNotFoundError(f"the dataset {source.dataset[:80]!r} has changed or gone; open it again")
             self._define(number, f"{source.dataset}.{source.part}", layout_of(about["tensors"][source.part]))
+            self._provenance.start(number, self._layouts[number].shape[0])
             self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self._layouts[number]))
         for position, (number, constant) in enumerate(program.constants.items(), 1):
             self._define(number, f"input{position}", Layout.of(constant))
@@ -124,7 +127,8 @@ class Review:
             if number in self._windows and not is_view and "as_strided" in op.packet:
                 self._windows[number].add_all()
         written = [] if op.relayouts else op.written_places(operation.args, kwargs)
-        self._changed.update(refs([allowlist.at(place, operation.args, kwargs) for place in written]))
+        targets = refs([allowlist.at(place, operation.args, kwargs) for place in written])
+        self._changed.update(targets)
         self._counts[op.packet] += 1
         self._random |= op.random
 
@@ -137,6 +141,8 @@ class Review:
                 self._define(number, f"v{len(self._layouts)}", Layout(wire))
                 defined.append(number)
                 self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
+        inputs, results = ([(each, self._layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
+        self._provenance.follow(op, inputs, results)
         names = "".join(f"{self._names[number]}, " for number in defined).removesuffix(", ")
         kinds = ", ".join(_kind(self._layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"
@@ -197,14 +203,17 @@ class Review:
 
     def _warnings(self, name: str, reading: dict[str, Any], outputs: list[dict[str, Any]]) -> Iterator[str]:
         rows, read = reading["rows"], reading["rows_read"]
+        is_first = name == next(iter(self._footprints))[0]
         numbers = sum(math.prod(output["shape"]) for output in outputs)
         if any(size in (rows, read) and size > 1 for output in outputs for size in output["shape"]):
             yield f"The result has a row per record of {name}."
         elif numbers >= read:
             yield f"The result has {numbers:,} numbers, enough for one per record of {name} that is read."
+        elif is_first and any(map(self._provenance.is_individual, self._program.outputs)):
+            yield "The result appears to hold values of single records, and not sums over many."
         if read <= _FEW_ROWS and read < rows:
             yield f"Only {read} of the {rows:,} records of {name} are read, so the result is about individuals."
         if any(rows in constant.shape for constant in self._program.constants.values()):
             yield f"An input of the requester's has an entry per record of {name}, and can single one out."
-        if self._random and name == next(iter(self._footprints))[0]:
+        if self._random and is_first:
             yield "The requester knows every random number in this program, so its noise hides nothing."

@@ -64,6 +64,9 @@ def test_the_owner_can_stop_a_running_job(hospital, ward):
     request = endless(ward)
     hospital.run("requests", "approve", request.id)
     eventually(lambda: request.status == "running" and len(hospital.workers()) == 2)
+    files = set((hospital.state / "files").iterdir())
+    ward.data.sum().request("brief").withdraw()
+    assert set((hospital.state / "files").iterdir()) == files
     hospital.run("requests", "deny", request.id)
     eventually(lambda: len(hospital.workers()) == 1)
     assert request.status == "denied"
@@ -119,3 +122,9 @@ def test_pending_requests_are_bounded_and_end_with_their_user(hospital):
             total.request("once more")
     hospital.run("revoke", "prolific")
     assert {each["status"] for each in hospital.run("requests", "list", "--json") if each["id"] in filed} == {"denied"}
+
+
+def test_a_request_too_large_to_show_is_refused(ann, ward):
+    many = list(ward.data.repeat(100, 1).flatten().unbind())
+    with pytest.raises(sy.LimitError, match="fewer tensors"):
+        ann.request({"\N{GRINNING FACE}" * 200: many}, "a long list")

@@ -72,6 +72,32 @@ def test_an_operator_that_hands_back_its_input_is_no_way_to_other_columns(hospit
     assert not torch.isin(hospital.approve(request), hospital.data[:, 1:]).any()
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda column: torch.select_scatter(column, column[0], 0, 0),
+        lambda column: torch.slice_scatter(column, column[:1], 0, 0, 1),
+        lambda column: torch.ops.aten.copy(column, column),
+    ],
+)
+def test_an_operator_that_copies_a_whole_storage_is_no_way_to_other_columns(hospital, ann, ward, copy):
+    copied = copy(ward.data[:, 0])
+    request = ann.request([copied, copied.as_strided((7,), (5,), 3)], "r")
+    assert hospital.show(request)["datasets"]["ward"]["columns"] == ["c0"]
+    own, neighbours = hospital.approve(request)
+    assert own.equal(hospital.data[:, 0])
+    assert not torch.isin(neighbours, hospital.data[:, 1:]).any()
+
+
+def test_sums_and_trained_weights_are_not_flagged(hospital, ann, ward):
+    model = torch.nn.Linear(5, 2).send(ann)
+    standardised = (ward.data - ward.data.mean(0)) / ward.data.std(0)
+    torch.nn.functional.cross_entropy(model(standardised[:16]), ward.targets[:16]).backward()
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    for request in (model.request("r"), standardised.view(-1).abs().mean().request("r")):
+        assert hospital.show(request)["warnings"] == []
+
+
 def test_unwritten_memory_holds_nothing(hospital, ward):
     total = (ward.data * 1).sum()
     assert not hospital.approve(total.new_empty(40, 5).request("leftovers")).any()
@@ -83,6 +109,10 @@ def test_unwritten_memory_holds_nothing(hospital, ward):
         (lambda x: x.sum(1), "a row per record"),
         (lambda x: x[5:25].t(), "a row per record"),
         (lambda x: x.reshape(8, 25), "enough for one per record"),
+        (lambda x: (x * 1)[7], "single records"),
+        (lambda x: (x - x.mean(0))[:6], "single records"),
+        (lambda x: x.sum(1)[7].exp(), "single records"),
+        (lambda x: x[::39], "single records"),
         (lambda x: x[3].sum(), "Only 1 of the 40 records"),
         (lambda x: (x[:, 0] * torch.eye(40)[3].send(x.location)).sum(), "can single one out"),
         (lambda x: x.sum() + torch.randn_like(x.sum()), "noise hides nothing"),
