@@ -264,7 +264,7 @@ def check_entry(name, samples, other_samples, seed=0, dtypes=DTYPES):
             count = other_samples if supported and dtype is not supported[0] else samples
             for form, function, sample in cases(op, dtype, count, chooser):
                 takes_tensors = bool(tensors_in((sample.input, sample.args, sample.kwargs)))
-                report.takes_tensors |= takes_tensors
+                report.takes_tensors |= takes_tensors and function is not bad_input
                 if takes_tensors or form == "out=":
                     _check(report, f"{form}, {dtype}", form, function, op, sample)
     return report

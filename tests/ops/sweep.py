@@ -81,7 +81,7 @@ def table(reports, options):
     ]
     for report in reports:
         if findings := report.wrong + report.refused:
-            first = " ".join(findings[0].replace("|", "/").split()).replace(" on node 'sweep'", "")
+            first = re.split(", which|;", " ".join(findings[0].replace("|", "/").split()))[0]
             lines.append(f"| `{report.name}` | {report.checks.total()} | {len(findings)} | {first} |")
         elif verdict(report) == "unchecked":
             lines.append(f"| `{report.name}` | 0 | 0 | not compared |")
@@ -91,7 +91,7 @@ def table(reports, options):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries to run; all of them by default")
-    parser.add_argument("--samples", type=int, default=6, help="samples of each entry in float32")
+    parser.add_argument("--samples", type=int, default=10, help="samples of each entry in float32")
     parser.add_argument("--other-samples", type=int, default=2, help="samples in each other dtype")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples")
     options = parser.parse_args(arguments)

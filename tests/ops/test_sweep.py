@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
+import syftnode as sy
 from syftnode.ops import allowlist, traits
 from syftnode.worker.devices import Device
 from tests.ops import sweep
@@ -34,6 +35,14 @@ def test_a_sample_of_entries_gives_local_results():
     reports = [check_entry(name, 2, 1, dtypes=QUICK) for name in SAMPLE]
     assert [(report.name, report.wrong) for report in reports if report.wrong] == []
     assert sweep.share(reports) >= sweep.REQUIRED
+
+
+@pytest.mark.parametrize("name", ["svd_lowrank", "pca_lowrank", "unravel_index"])
+def test_entries_with_local_helpers_work_under_auto_send(name):
+    with sy.auto_send():
+        report = check_entry(name, 1, 0, dtypes=QUICK)
+    assert (report.wrong, report.refused) == ([], [])
+    assert report.checks
 
 
 def sabotaged(name, change):
