@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint test-slow sweep bench examples pins clean
+.PHONY: demo test lint test-slow sweep bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
@@ -27,8 +27,17 @@ test-slow: $(VENV)/with-test
 sweep: $(VENV)/with-test
 	$(BIN)/python -m tests.ops.sweep $(ARGS)
 
-bench: $(VENV)/with-bench
-	$(BIN)/python benchmarks/run.py $(ARGS)
+bench: $(VENV)/with-bench build/flower/has-flower
+	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python $(ARGS)
+
+reproduce: $(VENV)/with-bench
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)
+
+# Flower has an environment of its own, since it pins other versions of some of our dependencies.
+build/flower/has-flower:
+	$(PYTHON) -m venv build/flower
+	build/flower/bin/python -m pip --disable-pip-version-check install --quiet flwr==1.42.0
+	touch $@
 
 # Installs what the programs in examples/ need.
 examples: $(VENV)/with-examples

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from networks import niid_cnn, tanh_cnn
 
 import syftnode as sy
 
@@ -34,10 +34,7 @@ def accuracy(model, images, labels):
 
 def niid(train, test):
     """NIID-Bench: ten sites whose classes are dealt by Dirichlet(0.5), under FedAvg."""
-    model = nn.Sequential(
-        *(layer for a, b in ((1, 6), (6, 16)) for layer in (nn.Conv2d(a, b, 5), nn.ReLU(), nn.MaxPool2d(2))),
-        *(nn.Flatten(), nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
-    )
+    model = niid_cnn()
     config = sy.TrainConfig(
         optimizer_args={"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-5}, batch_size=64, epochs=10
     )
@@ -51,17 +48,7 @@ def niid(train, test):
 
 def dp(train, test):
     """Tramer and Boneh's tanh CNN, on a real node that holds the images as private data with a budget."""
-    model = nn.Sequential(
-        *(
-            nn.Conv2d(1, 16, 8, 2, 2),
-            nn.Tanh(),
-            nn.MaxPool2d(2, 1),
-            nn.Conv2d(16, 32, 4, 2),
-            nn.Tanh(),
-            nn.MaxPool2d(2, 1),
-        ),
-        *(nn.Flatten(), nn.Linear(512, 32), nn.Tanh(), nn.Linear(32, 10)),
-    )
+    model = tanh_cnn()
     config = sy.TrainConfig(optimizer_args={"lr": 4, "momentum": 0.9}, batch_size=2048, epochs=40, transform=scaled)
     with tempfile.TemporaryDirectory() as folder:
         file, state = Path(folder, "images.npz"), Path(folder, "state")

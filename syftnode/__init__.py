@@ -15,6 +15,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name.startswith("_") and name != "__all__":
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")
+        if name == "serde":  # Our own modules import it this way, and some of them are what the API is made of.
+            return importlib.import_module("syftnode.serde")
         api = importlib.import_module("syftnode.api")
         if name not in (*api.__all__, "__all__"):
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")

@@ -27,7 +27,7 @@ def _policy_changes(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def set_policy(options: argparse.Namespace) -> None:
-    datasets.set_policy(State(options.state), options.name, **_policy_changes(options))
+    datasets.set_policy(State(options.state), options.name, paused=False, **_policy_changes(options))
     print(f"The rules for {options.name} are changed.")
 
 
@@ -56,6 +56,7 @@ def list_datasets(options: argparse.Namespace) -> None:
             **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
             "epsilon": dataset.policy.epsilon,
             "epsilon_left": (left := budgets.remaining(state, dataset)) and left.epsilon,
+            "paused": dataset.policy.paused,
             "require": list(dataset.policy.require),
             "description": dataset.about["description"] or "",
         }
@@ -64,7 +65,7 @@ def list_datasets(options: argparse.Namespace) -> None:
     print_rows(
         rows,
         options.json,
-        ("name", "public", "shape", "mock", "epsilon_left", "require", "tags", "description"),
+        ("name", "public", "shape", "mock", "epsilon_left", "paused", "require", "tags", "description"),
         "There are no datasets.",
     )
 

@@ -1,30 +1,34 @@
-"""`syftnode demo`: one model, trained on a real table that is split among three node processes."""
+"""`syftnode demo`: one model, trained on a real table that three node processes each hold a private share of."""
 
 import argparse
 import contextlib
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import IO
 
 import torch
 from torch import Tensor, nn
 
 import syftnode as sy
 from syftnode.node.readers import read_table
+from syftnode.node.state import State, requests, users
+from syftnode.protocol.links import Link
 
 HOSPITALS = ("alice", "bob", "carol")
 TARGET = "diagnosis"
-EPOCHS = 60
+DATASET = "biopsies"
+ROUNDS, EPOCHS = 20, 5
+DESCENT = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 HELD_OUT_EVERY = 4
 CREDIT = (
     "Data: Breast Cancer Wisconsin (Diagnostic), by W. H. Wolberg, W. N. Street and O. L. Mangasarian.\n"
     "UCI Machine Learning Repository, https://doi.org/10.24432/C5DW2B, licensed under CC BY 4.0."
 )
-
-Share = tuple[Tensor, Tensor]  # measurements and diagnoses: pointers, or local tensors
 
 
 def _split(folder: Path) -> None:
@@ -36,28 +40,63 @@ def _split(folder: Path) -> None:
         (folder / f"{name}.csv").write_text("\n".join([header, *part, ""]))
 
 
-def _local(file: Path) -> Share:
+def _local(file: Path) -> tuple[Tensor, Tensor]:
     table = read_table(file, TARGET)
     return torch.as_tensor(table.data), torch.as_tensor(table.targets)
 
 
+def _play_the_owners(states: dict[str, State], stop: threading.Event) -> None:
+    """Does what each owner would do with `syftnode requests show` and `approve`, but says yes to everything."""
+    while not stop.wait(0.1):
+        for name, state in states.items():
+            for request in requests.everything(state):
+                if request.status == "pending":
+                    job, size = request.review.get("job"), request.review["bytes"]
+                    what = (
+                        f"{job['rounds']} rounds, opened only as sums of {job['threshold']} sites"
+                        if job
+                        else f"{size} bytes"
+                    )
+                    print(f"  {name}'s owner approves {request.reason!r} from {request.user_name}: {what}", flush=True)
+                    with contextlib.suppress(sy.StateError):  # The demo is being interrupted, and has withdrawn it.
+                        requests.approve(state, request.id)
+
+
 @contextlib.contextmanager
-def _hospitals(folder: Path) -> Iterator[list[Share]]:
+def _shown_on_failure(path: Path) -> Iterator[IO[str]]:
+    with path.open("a") as log:
+        try:
+            yield log
+        except sy.SyftError:
+            print(path.read_text(), end="", file=sys.stderr)
+            raise
+
+
+@contextlib.contextmanager
+def _hospitals(folder: Path) -> Iterator[list[sy.RemoteWorker]]:
     with contextlib.ExitStack() as stack:
-        nodes = [
-            stack.enter_context(sy.launch_node("--id", name, f"--public=scans={folder / name}.csv", "--target", TARGET))
-            for name in HOSPITALS
-        ]
-        shares = []
-        for node in nodes:
-            hosted = stack.enter_context(sy.connect(node.link)).datasets["scans"]
-            print(f"  {hosted.location.id}: process {node.process.pid}, {len(hosted)} patients", flush=True)
-            shares.append((hosted.data, hosted.targets))
-        yield shares
+        started, states, nodes = {}, {}, []
+        log = stack.enter_context(_shown_on_failure(folder / "log"))
+        for name in HOSPITALS:
+            options = ("--state", folder / name, f"--data={DATASET}={folder / name}.csv", "--target", TARGET)
+            started[name] = stack.enter_context(sy.launch_node("--id", name, *options, stderr=log))
+        for name, node in started.items():
+            address = Link.parse(node.link)
+            states[name] = stack.enter_context(contextlib.closing(State(folder / name)))
+            nodes.append(
+                stack.enter_context(sy.connect(address._replace(token=users.invite(states[name], "ada")).url()))
+            )
+            print(f"  {name}: process {node.process.pid}, {len(nodes[-1].datasets[DATASET])} patients", flush=True)
+        stop = threading.Event()
+        owners = threading.Thread(target=_play_the_owners, args=(states, stop))
+        owners.start()
+        stack.callback(owners.join)
+        stack.callback(stop.set)
+        yield nodes
 
 
-def _fetch(tensor: Tensor) -> Tensor:
-    return tensor.get() if isinstance(tensor, sy.PointerTensor) else tensor
+def _sums(data: Tensor) -> Tensor:
+    return torch.stack([data, data * data]).double().sum(1)
 
 
 class Classifier(nn.Module):
@@ -66,10 +105,9 @@ class Classifier(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, shares: Sequence[Share]) -> None:
+    def __init__(self, sums: Tensor, rows: int) -> None:
         super().__init__()
-        rows = sum(len(data) for data, _ in shares)
-        mean, square = sum(_fetch(torch.stack([data, data * data]).double().sum(1)) for data, _ in shares) / rows  # type: ignore[misc]
+        mean, square = sums / rows
         self.register_buffer("mean", mean.float())
         self.register_buffer("deviation", (square - mean * mean).sqrt().float())
         self.linear = nn.Linear(len(mean), 2)
@@ -80,18 +118,23 @@ class Classifier(nn.Module):
         return self.linear((data - self.mean) / self.deviation)
 
 
-def train(shares: Sequence[Share]) -> nn.Module:
-    """An ordinary torch loop. Where the data is on a node, the model goes to it."""
-    model = Classifier(shares)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.01)
-    for _ in range(EPOCHS):
-        for data, targets in shares:
-            if isinstance(data, sy.PointerTensor):
-                model.send(data.location)  # type: ignore[operator]
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(data), targets).backward()
-            optimizer.step()
-    return model.get() if isinstance(model.mean, sy.PointerTensor) else model  # type: ignore[operator]
+def train_across(nodes: Sequence[sy.BaseWorker]) -> nn.Module:
+    datasets = [node.datasets[DATASET] for node in nodes]
+    asked = [_sums(each.data).request("column sums, to standardise") for each in datasets]  # type: ignore[attr-defined]
+    model = Classifier(torch.stack([request.result() for request in asked]).sum(0), sum(map(len, datasets)))
+    config = sy.TrainConfig(optimizer_args=DESCENT, batch_size=1000, epochs=EPOCHS, frozen=["mean", "deviation"])
+    sy.fit(model, nodes, DATASET, config, ROUNDS, secure=True, reason="a classifier", progress=sys.stderr.isatty())
+    return model
+
+
+def train_pooled(data: Tensor, targets: Tensor) -> nn.Module:
+    model = Classifier(_sums(data), len(data))
+    optimizer = torch.optim.SGD(model.parameters(), **DESCENT)  # type: ignore[arg-type]
+    for _ in range(ROUNDS * EPOCHS):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(data), targets).backward()
+        optimizer.step()
+    return model
 
 
 def _score(model: nn.Module, data: Tensor, targets: Tensor) -> str:
@@ -104,11 +147,16 @@ def demo(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="syftnode-demo-") as name:
         folder = Path(name)
         _split(folder)
-        print("Starting three nodes, each with one hospital's share of a table of breast biopsies.", flush=True)
-        with _hospitals(folder) as shares:
-            print(f"Training one classifier through pointers, for {EPOCHS} passes over the nodes.", flush=True)
-            federated = train(shares)
-        pooled = train([_local(folder / "pooled.csv")])
+        print("Starting three nodes, each with one hospital's private table of breast biopsies.", flush=True)
+        with _hospitals(folder) as nodes:
+            print("\nAda, a scientist, tries to read alice's table.")
+            try:
+                nodes[0].datasets[DATASET].data.get()
+            except sy.GetNotPermittedError as refusal:
+                print(f"  Refused: {str(refusal).partition(';')[0]}.")
+            print("\nTraining one classifier under secure aggregation, with what the owners approve.", flush=True)
+            federated = train_across(nodes)
+        pooled = train_pooled(*_local(folder / "pooled.csv"))
         held_out = _local(folder / "held-out.csv")
     print("\nAccuracy on held-out patients")
     print(f"  across three nodes  {_score(federated, *held_out)}")

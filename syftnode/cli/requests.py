@@ -69,12 +69,13 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
     if dp:
         privacy = ["epsilon {epsilon:.4g} and delta {delta:g} in all (clip {clip:g}, noise {noise:.3g})".format(**dp)]
         if job["unvetted"]:
-            privacy.append(f"This rests on operators that were not vetted for it: {', '.join(job['unvetted'])}")
+            privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job['unvetted'])}")
     return {
         "Job": [
             f"{job['rounds']} rounds of training, of which {request.rounds_used} have run, with the loss {job['loss']}",
             ", ".join(f"{name}={value}" for name, value in job["settings"].items() if value not in (None, {})),
         ],
+        "Classes": [", ".join(job["classes"])] if job["classes"] else [],
         "Sites": sites,
         "Secure": [f"only sums over at least {job['threshold']} sites are opened" if job["threshold"] else "no"],
         "Privacy": privacy,

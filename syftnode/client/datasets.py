@@ -5,6 +5,7 @@ from typing import Any
 
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import ObjectNotFoundError, TrainingError
+from syftnode.protocol.names import fold
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.objects import pointer_to
 from syftnode.tensors.pointer.tensor import PrivateTensor
@@ -68,7 +69,7 @@ class Dataset:
     def _number(self, column: str | int) -> int | None:
         if not isinstance(column, str):
             return column
-        names = [" ".join(name.casefold().split()) for name in (*self.columns, column)]
+        names = [fold(name) for name in (*self.columns, column)]
         if names[-1] in names[:-1]:
             return names.index(names[-1])
         if names[-1] != "targets":

@@ -17,7 +17,7 @@ from syftnode.training.updates import State
 
 FORMAT_VERSION = 1
 _KEY = "syftnode checkpoint"
-_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs")
+_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs", "previous", "rows")
 
 
 @dataclass
@@ -31,6 +31,10 @@ class Progress:
     """The strategy's."""
     sealed: dict[str, bytes] = field(default_factory=dict)
     """By site, what it has asked the coordinator to keep."""
+    previous: str = ""
+    """The name of the secure round in which they sealed it."""
+    rows: dict[str, int] = field(default_factory=dict)
+    """How many each site had."""
     rounds: list[Round] = field(default_factory=list)
     # The jobs that the sites have open: the name and the rounds that they share, their hash, and each site's id.
     run: str = ""

@@ -72,11 +72,13 @@ class Crew:
         """Each site's result or SyftError, as it comes. A site has `seconds` from when it is asked."""
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         waiting, asked = list(reversed(links)), dict[SiteLink, float]()
-        width = min(self._at_once or len(links), BULKY_AT_ONCE if bulky else len(links))
+        width = self._at_once or (BULKY_AT_ONCE if bulky else len(links))
         try:
             while waiting or asked:
                 now = time.monotonic()
-                moving = sum(not bulky or now - since < _STALL_SECONDS for since in asked.values())
+                moving = sum(
+                    bool(self._at_once) or not bulky or now - since < _STALL_SECONDS for since in asked.values()
+                )
                 if waiting and moving < width:
                     asked[waiting[-1]] = now
                     self.start(waiting.pop(), task, done)

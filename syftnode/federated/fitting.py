@@ -22,7 +22,7 @@ from syftnode.federated.config import TrainConfig
 from syftnode.federated.crew import Crew
 from syftnode.federated.history import Round, Run
 from syftnode.federated.links import NodeLink, SiteLink
-from syftnode.federated.preparation import REMEMBERED, TRAINED_WITH, Sites, build_plans
+from syftnode.federated.preparation import Remembered, Sites, build_plans
 from syftnode.federated.rounds import Rounds
 from syftnode.federated.state import load_state, model_state
 from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
@@ -86,7 +86,7 @@ class Options:
 
 class _Fit:
     def __init__(self, model: nn.Module, sites: Sites, dataset: str, config: TrainConfig, options: Options) -> None:
-        self._model, self._sites, self._options = model, sites, options
+        self._model, self._sites, self._config, self._options = model, sites, config, options
         self._strategy = strategy = options.strategy or FedAvg()
         self._path = None if options.checkpoint is None else Path(options.checkpoint)
         self._chosen = options.chosen(len(sites.names))
@@ -95,12 +95,8 @@ class _Fit:
         )  # the most that a site takes in a round
         self._alignment: Alignment = sites.align(model, options.columns, options.classes)
         first = sites.links[0].name
-        plans = build_plans(model, config.loss, config.transform, sites.descriptions[first], self._alignment)
-        if options.dp and any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in model.modules()):
-            raise TrainingError(
-                "batch normalisation mixes rows, so it cannot be private; use nn.GroupNorm or LayerNorm"
-            )
         state, layout = model_state(model, config.frozen)
+        plans = build_plans(model, config, sites.descriptions, self._alignment, layout, private=bool(options.dp))
         live = {name: state[name].cpu().clone() for name in (*layout.parameters, *layout.buffers)}
         strategy.memory = {}
         self._template = Job(
@@ -115,12 +111,12 @@ class _Fit:
             run="",
             participants={name: description.signer for name, description in sites.descriptions.items()},
             site=first,
-            view=self._alignment.views[first],
+            columns=self._alignment.columns,
+            classes=self._alignment.classes,
             threshold=self._threshold() if options.secure else None,
             dp=options.dp,
             control=strategy.terms({name: live[name] for name in layout.parameters}).control is not None,
         )
-        TRAINED_WITH[model] = config
         self._progress = self._resume(live)
         strategy.memory = self._progress.memory
         self.run = Run(self._progress.rounds, self._alignment.columns, self._alignment.classes)
@@ -138,24 +134,27 @@ class _Fit:
             self._template.recipe if self._path else "",
             repr(strategy) if dataclasses.is_dataclass(strategy) else type(strategy).__qualname__,
             sorted(self._sites.names),
-            [self._alignment.columns, self._alignment.classes],
             [options.secure, options.sample, options.seed, options.dp and options.rounds],
         ]
         fingerprint = digest_tensors((), json.dumps(facts))
+        rows = {name: description.rows for name, description in self._sites.descriptions.items()}
         if self._path is None or not self._path.exists():
-            return Progress(fingerprint, secrets.randbits(63) if options.seed is None else options.seed, live)
+            return Progress(
+                fingerprint, secrets.randbits(63) if options.seed is None else options.seed, live, rows=rows
+            )
         progress = Progress.load(self._path)
-        if progress.fingerprint != fingerprint or len(progress.rounds) > options.rounds:
+        same_rows = all(progress.rows.get(name, count) == count for name, count in rows.items())
+        if progress.fingerprint != fingerprint or not same_rows or len(progress.rounds) > options.rounds:
             raise TrainingError(
-                f"{self._path} is from a run with another model, configuration, strategy, seed or sites, or with more "
-                "rounds; delete it, or give another file name"
+                f"{self._path} is from a run with another model, configuration, strategy, seed, sites or data, or "
+                "with more rounds; delete it, or give another file name"
             )
         self._publish(progress.state)
         return progress
 
     def _publish(self, state: State) -> None:
         load_state(self._model, state)
-        setattr(self._model, REMEMBERED, (self._alignment.columns, self._alignment.classes))
+        Remembered.keep(self._model, self._alignment, self._config)
 
     def _save(self) -> None:
         if self._path:
@@ -185,20 +184,27 @@ class _Fit:
         progress, options = self._progress, self._options
         wanted, earlier = options.rounds - len(progress.rounds), self._earlier_jobs()
         left = min((state.rounds_left for state in earlier.values()), default=0) if earlier else 0
-        # A round that was cut short may be asked for again, but not under DP, where it has been paid for and is lost.
-        if not earlier or not (
-            options.dp or (left + 1 >= wanted * self._turns and progress.job_rounds >= wanted * self._turns)
-        ):
+        if earlier and not options.dp:
+            # The round that was cut short may be asked for again, unless it could then be summed over other sites.
+            repeats = self._template.threshold in (None, len(self._template.participants))
+            has_room = min(left + repeats, progress.job_rounds) >= wanted * self._turns
+            earlier = earlier if has_room else None
+        if not earlier:
             if options.dp and progress.rounds and progress.jobs:
                 raise TrainingError("this run's privacy budget was spent on jobs that have ended; start a new run")
-            earlier, progress.run, progress.job_rounds = None, secrets.token_hex(8), wanted * self._turns
+            # The noise is always for the whole run, however much of it is behind.
+            progress.run, progress.job_rounds = (
+                secrets.token_hex(8),
+                (options.rounds if options.dp else wanted) * self._turns,
+            )
         job = replace(self._template, run=progress.run, rounds=progress.job_rounds)
-        states = self._sites.open(job, self._alignment, options.reason, progress.jobs if earlier else {})
+        states = self._sites.open(job, options.reason, progress.jobs if earlier else {})
         progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith("public-")}
         progress.agreement = job.agreement if self._path else ""
         self._save()
         self._sites.await_approval(states, options.approval_timeout)
         self.run.epsilon = {name: state.epsilon for name, state in states.items() if state.epsilon is not None}
+        # Under DP, a round that was cut short has been paid for and is lost.
         return job, min(wanted, left) if earlier and options.dp else wanted
 
     def _rounds(self, job: Job) -> Iterator[Round]:

@@ -1,7 +1,5 @@
 """One round at a time, from the state to the next state. Real, simulated and Dask sites all go through here."""
 
-import hashlib
-import json
 import queue
 import random
 import time
@@ -24,12 +22,8 @@ from syftnode.protocol.errors import SyftError, TrainingError, UpdateError
 from syftnode.training.checks import is_number
 from syftnode.training.job import Job
 from syftnode.training.secure import vector_length
-from syftnode.training.site import sum_terms, verifier
+from syftnode.training.site import derive_seed, sum_terms, verifier
 from syftnode.training.updates import State, Update
-
-
-def _seed(*parts: Any) -> int:
-    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8]) >> 1
 
 
 @dataclass
@@ -47,7 +41,7 @@ class Rounds:
 
     def _order(self, link: SiteLink, aggregation: Aggregation, index: int, turn: int, **more: Any) -> dict[str, Any]:
         state = dict(sorted(self.progress.state.items()))
-        seed, sealed = _seed(self.progress.seed, link.name, turn), self.progress.sealed.get(link.name)
+        seed, sealed = derive_seed(self.progress.seed, "training", turn), self.progress.sealed.get(link.name)
         return {
             "state": state,
             "terms": vars(aggregation.terms),
@@ -87,7 +81,7 @@ class Rounds:
         """Advances `progress`, unless it raises."""
         links = sorted(self.sites.links, key=lambda link: link.name)
         if self.sample is not None and self.sample < len(links):
-            links = random.Random(_seed(self.progress.seed, index)).sample(links, self.sample)
+            links = random.Random(derive_seed(self.progress.seed, index)).sample(links, self.sample)
         record, aggregation = Round(index + 1, dropped=dict(self.sites.absent)), self._aggregation()
         needed = max(self.min_nodes or len(links), self.strategy.min_sites)
         play = self._plain if self.job.threshold is None else self._secure
@@ -101,15 +95,15 @@ class Rounds:
         self, record: Round, links: Sequence[SiteLink], aggregation: Aggregation, needed: int
     ) -> tuple[State, dict[str, Any]]:
         index = record.number - 1
-        losses = dict(self._answers(record, links, "round", lambda link: self._order(link, aggregation, index, index)))
-        self._require(record, len(losses), needed)
+        trained = dict(self._answers(record, links, "round", lambda link: self._order(link, aggregation, index, index)))
+        self._require(record, len(trained), needed)
         counted: dict[str, tuple[int, Any]] = {}
         sealed = {}
-        for link, answer in self._answers(record, list(losses), "collect", lambda _: None, bulky=True):
+        for link, answer in self._answers(record, list(trained), "collect", lambda _: None, bulky=True):
             try:
                 update, rows = self._update(link, answer)
                 aggregation.add(link.name, update, max_count=rows)
-                counted[link.name], sealed[link.name] = (update.count, losses[link]), answer.get("sealed")
+                counted[link.name], sealed[link.name] = (update.count, answer.get("loss")), answer.get("sealed")
             except UpdateError as error:
                 record.dropped[link.name] = f"its update was refused: {error}"
             answer = update = None  # type: ignore[assignment]
@@ -125,7 +119,8 @@ class Rounds:
         needed = max(needed, threshold)
         self._require(record, len(links), needed)
         size = vector_length(aggregation.template)
-        terms = sum_terms(self.job, index, self.progress.state, aggregation.terms, names, threshold, size)
+        agreed = {"sites": names, "threshold": threshold, "previous": self.progress.previous}
+        terms = sum_terms(self.job, self._order(links[0], aggregation, index, index, **agreed), size)
         summing = SumCoordinator(terms, verifier(self.job.participants))
 
         def stage(step: str, at: Any, given: Callable[[SiteLink], Any], least: int) -> dict[str, Any]:
@@ -136,7 +131,6 @@ class Rounds:
 
         sealed = {}
         try:
-            agreed = {"sites": names, "threshold": threshold}
             adverts = stage("round", names, lambda link: self._order(link, aggregation, index, index, **agreed), needed)
             roster = summing.collect_keys(adverts)
             mail = summing.route_shares(stage("share", [row[0] for row in roster], lambda _: roster, needed))
@@ -161,7 +155,9 @@ class Rounds:
         record.participants, record.rows = sorted(survivors), round(total[-2])
         record.dropped = {name: reason for name, reason in record.dropped.items() if name not in survivors}
         record.loss = None if self.job.dp else float(total[-1]) / max(record.rows, 1)
-        return aggregation.finish_secure(total[:-1], weight, len(survivors)), sealed
+        state = aggregation.finish_secure(total[:-1], weight, len(survivors))
+        self.progress.previous = terms.job if self.job.control else ""
+        return state, sealed
 
     def play_buffered(self, first: int) -> Iterator[Round]:
         """FedBuff: each site starts again from the newest model as soon as it is free. It ends when it is closed."""
@@ -191,7 +187,7 @@ class Rounds:
                         if isinstance(outcome, Exception):
                             raise outcome
                         crew.forget(link)
-                        update, rows = self._update(link, outcome[1])
+                        update, rows = self._update(link, outcome)
                         validate_update(update, aggregation.template, max_count=rows)
                     except SyftError as error:
                         record.dropped[link.name] = self.sites.absent[link.name] = str(error)
@@ -205,7 +201,7 @@ class Rounds:
                         record.dropped[link.name] = f"its update was refused: {error}"
                         continue
                     aggregation.add(f"{len(counted)} {link.name}", update)
-                    counted.append((link.name, (update.count, outcome[0])))
+                    counted.append((link.name, (update.count, outcome.get("loss"))))
                 _tally(record, counted)
                 progress.state = aggregation.finish()
                 yield record
@@ -225,8 +221,9 @@ class Rounds:
                         return link, TrainingError(f"it did not answer within {self.timeout:g} seconds")
 
 
-def _whole_round(order: dict[str, Any], link: SiteLink) -> tuple[Any, Any]:
-    return link.step("round", order), link.step("collect", None)
+def _whole_round(order: dict[str, Any], link: SiteLink) -> Any:
+    link.step("round", order)
+    return link.step("collect", None)
 
 
 def _tally(record: Round, counted: Sequence[tuple[str, tuple[int, Any]]]) -> None:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
@@ -12,8 +13,8 @@ from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.crew import Crew
 from syftnode.federated.links import NodeLink
-from syftnode.federated.preparation import REMEMBERED, TRAINED_WITH, Sites, build_plans
-from syftnode.protocol.errors import DatasetError, ProtocolError
+from syftnode.federated.preparation import Remembered, Sites, build_plans
+from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.checks import is_number
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
@@ -78,31 +79,38 @@ def evaluate(
 
     On private data the metrics are a release, so each owner has to approve.
     """
-    remembered = getattr(model, REMEMBERED, None)
-    config = config or TRAINED_WITH.get(model) or TrainConfig()
+    known_columns, known_classes, known_config = Remembered.of(model)
+    if config is None and known_config is True:
+        raise TrainingError(
+            "this model was trained with a transform or a loss that its pickle left out; pass the config"
+        )
+    config = config or known_config or TrainConfig()
     links = [NodeLink(node, dataset) for node in nodes]
     sites = Sites(links, Crew(at_once=None), None, None)
     alignment, first = sites.align(model, columns, classes), links[0].name
-    plans = build_plans(model, config.loss, config.transform, sites.descriptions[first], alignment)
-    _check_unambiguous(alignment, plans.width, bool(columns or remembered), bool(classes or remembered))
+    plans = build_plans(model, config, sites.descriptions, alignment, layout=None)
+    _check_unambiguous(alignment, plans.width, bool(columns or known_columns), bool(classes or known_classes))
+    rows = {name: description.rows for name, description in sites.descriptions.items()}
+    # A model that squeezes its output cannot take a last batch of one row.
+    size = next(n for n in count(_BATCH_ROWS) if all(each % n != 1 or each == 1 for each in rows.values()))
     job = Job(
         dataset,
         plans.model,
         plans.loss,
         plans.transform,
         Layout(()),
-        LocalSettings(batch_size=_BATCH_ROWS),
+        LocalSettings(batch_size=size),
         trains=False,
         rounds=1,
         run=secrets.token_hex(8),
         participants={name: description.signer for name, description in sites.descriptions.items()},
         site=first,
-        view=alignment.views[first],
+        columns=alignment.columns,
+        classes=alignment.classes,
         cutoff=plans.cutoff,
     )
     try:
-        sites.await_approval(sites.open(job, alignment, reason, {}), approval_timeout)
-        rows = {name: description.rows for name, description in sites.descriptions.items()}
+        sites.await_approval(sites.open(job, reason, {}), approval_timeout)
         by_site = dict(sites.each(lambda link: _metrics(link.step("evaluate", None), rows[link.name]), None))
     finally:
         sites.close(links, final=True)

@@ -17,7 +17,7 @@ from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
 from syftnode.protocol.errors import SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.descent import LocalResult
-from syftnode.training.job import Job
+from syftnode.training.job import Job, digest_tensors
 from syftnode.training.loop import count_rows
 from syftnode.training.site import Keys, Rows, Site, Trainer
 from syftnode.worker.failures import explain
@@ -31,9 +31,10 @@ class _Simulated:
         self._data, self._targets, self._rows = data, targets, rows
         self._keys = Keys.from_secret(name.encode())  # A simulated site has nothing to hide from its own process.
         self._site: Site | None = None
+        self._order: Any = None
 
     def rows(self) -> Rows:
-        return Rows(self._data[self._rows], self._targets[self._rows], 0)
+        return Rows(self._data[self._rows], self._targets[self._rows])
 
     def describe(self) -> Description:
         return Description.of(self._data, self._targets, self._keys.public)._replace(rows=len(self._rows))
@@ -50,6 +51,13 @@ class _Simulated:
     def step(self, step: str, given: Any) -> Any:
         assert self._site is not None
         try:
+            # Without secure aggregation it trains only when it is collected, so updates do not pile up.
+            if step == "round" and "threshold" not in given:
+                self._order = given
+                return None
+            if step == "collect":
+                order, self._order = self._order, None
+                self._site.answer("round", order)
             return self._site.answer(step, given)
         except SyftError:
             raise
@@ -145,4 +153,7 @@ def simulate(
     digits = len(str(len(parts) - 1))
     links = [kind(f"site-{number:0{digits}}", data, targets, part) for number, part in enumerate(parts)]
     at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
-    return fit_sites(model, links, Crew(at_once), "simulation", config, chosen)
+    name = (
+        f"simulation {digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ''}"
+    )
+    return fit_sites(model, links, Crew(at_once), name, config, chosen)

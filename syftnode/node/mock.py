@@ -4,12 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from syftnode.node.readers import Table, fold
+from syftnode.node.readers import Table
 from syftnode.protocol.errors import DatasetError
-
-
-def _class_key(label: str) -> str:
-    return fold(label).rstrip(". ")
+from syftnode.protocol.names import fold, fold_label
 
 
 def aligned(mock: Table, real: Table) -> Table:
@@ -27,11 +24,11 @@ def aligned(mock: Table, real: Table) -> Table:
     if (targets is None) != (real.targets is None) or bool(mock.classes) != bool(real.classes):
         raise DatasetError("the mock must have the same kind of target as the dataset: labels, numbers or none")
     if targets is not None and real.targets is not None:
-        numbers = {_class_key(label): number for number, label in enumerate(real.classes)}
-        if unknown := [label for label in mock.classes if _class_key(label) not in numbers]:
+        numbers = {fold_label(label): number for number, label in enumerate(real.classes)}
+        if unknown := [label for label in mock.classes if fold_label(label) not in numbers]:
             raise DatasetError(f"the mock has classes that the dataset does not: {unknown[:10]}")
         if mock.classes:
-            targets = np.array([numbers[_class_key(label)] for label in mock.classes])[targets]
+            targets = np.array([numbers[fold_label(label)] for label in mock.classes])[targets]
         if targets.shape[1:] != real.targets.shape[1:] or not np.can_cast(
             targets.dtype, real.targets.dtype, "same_kind"
         ):

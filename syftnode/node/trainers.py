@@ -13,7 +13,7 @@ from typing import IO, Any
 from syftnode.node.jobs import Jobs, answer_from, readable
 from syftnode.node.processes import Child
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, budgets, requests, training
+from syftnode.node.state import State, budgets, training
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
@@ -24,6 +24,8 @@ from syftnode.worker import ipc
 logger = logging.getLogger("syftnode.node")
 
 _COUNTED = ("round", "evaluate")  # Every other step only hands over what one of these computed.
+_LAST = ("collect", "reveal", "evaluate")
+_MID_ROUND_SECONDS = 7 * 86_400
 _IDLE_SECONDS = 900  # A site holds nothing between rounds, so its process can go and come back.
 _AT_ONCE_PER_USER = 4
 
@@ -35,7 +37,13 @@ class _Process:
         self.user = user
         self.lock = asyncio.Lock()
         self.used = time.monotonic()
+        self.mid_round = False  # It holds an update, while the coordinator waits for slower sites.
         self.running: tuple[Child, socket.socket] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        allowed = _MID_ROUND_SECONDS if self.mid_round else _IDLE_SECONDS
+        return not self.lock.locked() and time.monotonic() - self.used > allowed
 
     def stop(self) -> None:
         if self.running:
@@ -128,18 +136,19 @@ class Trainers:
                         raise
                     training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
                     await asyncio.to_thread(
-                        requests.change, self._state, job_id, "node", "fail round", error=str(error)
+                        training.fail_round, self._state, job_id, str(error), not isinstance(error, TrainingError)
                     )
                     raise RequestFailedError(
                         f"the step {step[:20]!r} of job {job_id} failed. The cause could reveal private values, so "
                         "only the owner sees it; rehearse on the dataset's .mock, or ask them"
                     ) from None
-                process.used = time.monotonic()
+                process.used, process.mid_round = time.monotonic(), step not in _LAST
                 training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
                 return None, [os.dup(output.fileno())]
 
     async def _start(self, request: Request, user: User) -> tuple[Child, socket.socket]:
         idle = [name for name, each in self._processes.items() if each.user == user and not each.lock.locked()]
+        idle.sort(key=lambda name: (self._processes[name].mid_round, self._processes[name].used))
         for name in idle[: max(0, len(idle) + 1 - _AT_ONCE_PER_USER)]:
             self._stop(name)
         (version,) = (reading["version"] for reading in request.review["datasets"].values())
@@ -162,9 +171,9 @@ class Trainers:
     async def stop_unwanted(self) -> None:
         """Those that their owner has stopped, and those that have long been idle."""
         if self._processes:
-            known, oldest = list(self._processes), time.monotonic() - _IDLE_SECONDS
+            known = list(self._processes)
             active = await asyncio.to_thread(training.active, self._state)
             for job_id in known:
                 process = self._processes.get(job_id)
-                if process and (job_id not in active or (process.used < oldest and not process.lock.locked())):
+                if process and (job_id not in active or process.is_idle):
                     self._stop(job_id)

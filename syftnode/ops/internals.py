@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-__all__ = ["OpOverload", "tree_leaves", "tree_map", "tree_map_only"]
+__all__ = ["OpOverload", "TorchDispatchMode", "tree_leaves", "tree_map", "tree_map_only"]
 
 _KEY: Any = torch._C.DispatchKey
 _COMPOSITE = _KEY.CompositeImplicitAutograd

@@ -18,7 +18,6 @@ from syftnode.training.optimizers import named_loss
 from syftnode.training.privacy.accounting import MAX_EPSILON, MAX_NOISE, MIN_EPSILON, MIN_NOISE, Cost
 from syftnode.training.privacy.sgd import Mechanism
 from syftnode.training.updates import Layout, State
-from syftnode.training.view import SiteView
 
 FORMAT_VERSION = 1
 MAX_ROUNDS = 1_000_000
@@ -91,7 +90,9 @@ class Job:
     participants: Mapping[str, bytes]
     """Each site's name and the key that it signs with."""
     site: str
-    view: SiteView
+    columns: tuple[str, ...] = ()
+    """The model's inputs and outputs by name, from which each site works out its own order."""
+    classes: tuple[str, ...] = ()
     threshold: int | None = None
     """For secure aggregation, the fewest sites whose sum may be opened."""
     dp: DP | None = None
@@ -110,6 +111,8 @@ class Job:
         texts = (self.dataset, self.run, self.site, *self.participants)
         if not all(type(text) is str and len(text) <= 200 for text in texts) or self.site not in self.participants:
             raise TrainingError("a job names its dataset, its run and its sites, this one among them")
+        if not all(type(name) is str for name in (*self.columns, *self.classes)):
+            raise TrainingError("a job's columns and classes are names")
         keys = list(self.participants.values())
         if not all(type(key) is bytes and len(key) == KEY_BYTES for key in keys) or len(set(keys)) != len(keys):
             raise TrainingError("each site of a job needs a key of its own; is one node in the list twice?")
@@ -118,6 +121,11 @@ class Job:
             raise TrainingError("a job's layout must name entries of its model's state, each once")
         if self.threshold is not None:
             check_whole("the threshold of secure aggregation", self.threshold, 2, len(keys))
+            if self.control and self.threshold != len(keys):
+                raise TrainingError(
+                    "control variates can be summed securely only if every site is in every round; "
+                    "leave out sample and min_nodes, or use another strategy"
+                )
         if self.cutoff is not None:
             check_number("cutoff", self.cutoff, -1e30)
         if type(self.trains) is not bool or type(self.control) is not bool:
@@ -132,7 +140,7 @@ class Job:
 
     def to_value(self) -> dict[str, Any]:
         value = {field.name: getattr(self, field.name) for field in fields(self)}
-        parts = {name: value[name] and asdict(value[name]) for name in ("layout", "settings", "view", "dp")}
+        parts = {name: value[name] and asdict(value[name]) for name in ("layout", "settings", "dp")}
         return {**value, **parts, "participants": dict(self.participants), "version": FORMAT_VERSION}
 
     @classmethod
@@ -142,9 +150,9 @@ class Job:
             if given.pop("version") != FORMAT_VERSION:
                 raise VersionError("this job was made by another release of syftnode; upgrade the older of the two")
             layout = Layout(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
-            view = SiteView(**{part: order and tuple(order) for part, order in given["view"].items()})
+            names = {part: tuple(given[part]) for part in ("columns", "classes")}
             settings, dp = LocalSettings(**given["settings"]), None if given["dp"] is None else DP(**given["dp"])
-            return cls(**{**given, "layout": layout, "view": view, "settings": settings, "dp": dp})
+            return cls(**{**given, "layout": layout, **names, "settings": settings, "dp": dp})
         except SyftError:
             raise
         except (TypeError, ValueError, LookupError, AttributeError) as error:
@@ -171,4 +179,4 @@ class Job:
         return digest_tensors((), json.dumps([self.recipe, self.rounds, self.run, keys, self.threshold]))
 
 
-_RECIPE = ("dataset", "loss", "layout", "settings", "trains", "dp", "control")
+_RECIPE = ("dataset", "loss", "layout", "settings", "trains", "dp", "control", "columns", "classes")

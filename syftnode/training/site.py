@@ -1,7 +1,7 @@
 """A site's side of a job: it answers a coordinator's steps, and holds nothing from one round to the next.
 
-    round     train on the state given; answers with the loss or, under secure aggregation, the site's round keys
-    collect   the update, without secure aggregation
+    round     train on the state given; under secure aggregation, it answers with the site's round keys
+    collect   the update and the loss, without secure aggregation
     share, mask, confirm, reveal      the further steps of secure aggregation
     evaluate  the metrics, for a job that does not train
 
@@ -9,6 +9,7 @@ The same class serves in a user's worker for public data, in a job process for p
 """
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -33,6 +34,7 @@ from syftnode.training.functions import Functions
 from syftnode.training.job import Job, digest_tensors, plan_state
 from syftnode.training.privacy.sgd import Mechanism, train_privately
 from syftnode.training.updates import LocalTerms, State, Update
+from syftnode.training.view import Names, SiteView
 
 CPU = torch.device("cpu")
 _NONCE_BYTES = 12
@@ -52,7 +54,7 @@ class Keys(NamedTuple):
 class Rows(NamedTuple):
     data: torch.Tensor
     targets: torch.Tensor
-    classes: int  # how many the dataset names
+    names: Names = ((), ())
 
 
 def verifier(participants: Mapping[str, bytes]) -> Callable[[str, bytes, bytes], bool]:
@@ -66,11 +68,18 @@ def verifier(participants: Mapping[str, bytes]) -> Callable[[str, bytes, bytes],
     return verify
 
 
-def sum_terms(job: Job, index: int, state: State, terms: LocalTerms, sites: Any, threshold: int, size: int) -> SumTerms:
-    """Bound to the job and to the very model that was sent, so a coordinator cannot give each site another one."""
-    given = [*(state[name] for name in sorted(state)), *(v for _, v in sorted((terms.control or {}).items()))]
-    facts = f"{job.agreement} {float(terms.proximal)} {terms.normalize} {terms.equal_weights}"
-    return SumTerms(digest_tensors(given, facts), index, sites, threshold, size + 1)  # The last value is the loss.
+def derive_seed(*parts: Any) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8]) >> 1
+
+
+def sum_terms(job: Job, order: Mapping[str, Any], size: int) -> SumTerms:
+    """Bound to all that a round's order gives the sites, so that a coordinator cannot treat one unlike the others."""
+    state, terms = order["state"], LocalTerms(**order["terms"])
+    control = terms.control or {}
+    given = [*(state[name] for name in sorted(state)), *(control[name] for name in sorted(control))]
+    facts = [job.agreement, float(terms.proximal), bool(terms.normalize), bool(terms.equal_weights)]
+    name = digest_tensors(given, json.dumps([*facts, order["seed"], order["index"], order.get("previous", "")]))
+    return SumTerms(name, order["index"], order["sites"], order["threshold"], size + 1)  # The last value is the loss.
 
 
 class Trainer:
@@ -90,7 +99,12 @@ class Trainer:
 
     def _prepare(self, live: State) -> tuple[State, torch.Tensor, torch.Tensor]:
         state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._job.model) | live).items()}
-        return state, *self._job.view.apply(*self._rows())
+        return state, *self.rows()
+
+    def rows(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """In the model's order."""
+        job, (data, targets, names) = self._job, self._rows()
+        return SiteView.match(job.site, names, (job.columns, job.classes)).apply(data, targets)
 
     def train(self, live: State, terms: LocalTerms, control: State | None, index: int, seed: int) -> LocalResult:
         job, (state, data, targets) = self._job, self._prepare(live)
@@ -121,6 +135,7 @@ class Site:
         self._job, self._keys, self._trainer = job, keys, trainer
         self._result: LocalResult | None = None
         self._weight = 0
+        self._round_name = ""
         self._sum: SumSite | None = None
 
     def answer(self, step: str, given: Any) -> Any:
@@ -168,16 +183,20 @@ class Site:
     def _round(self, given: Any) -> Any:
         job, self._result, self._sum = self._job, None, None
         state, terms, index, seed = self._read_round(given)
-        sites, threshold = given.get("sites"), given.get("threshold")
+        sites, threshold, previous = given.get("sites"), given.get("threshold"), given.get("previous", "")
         if job.threshold is not None:
             check_whole("the round's threshold", threshold, job.threshold)
             if not isinstance(sites, list | tuple) or not all(type(s) is str and s in job.participants for s in sites):
                 raise TrainingError("a secure round is among the job's own participants")
-        result = self._trainer.train(state, terms, self._unseal(given.get("sealed")), index, seed)
+        if type(previous) is not str or (job.threshold and job.control and bool(previous) != bool(given.get("sealed"))):
+            raise TrainingError("in a secure round, all sites go on from the control variates of one earlier round")
+        control = self._unseal(given.get("sealed"), previous)
+        result = self._trainer.train(state, terms, control, index, derive_seed(seed, job.site))
         self._result, self._weight = result, terms.weight(result.update.count)
         if job.threshold is None:
-            return result.loss
-        agreed = sum_terms(job, index, state, terms, sites, threshold, secure.vector_length(result.update))
+            return None
+        agreed = sum_terms(job, given, secure.vector_length(result.update))
+        self._round_name = agreed.job
         self._sum = SumSite(agreed, job.site, self._keys.sign, verifier(job.participants))
         return self._sum.advertise()
 
@@ -190,7 +209,13 @@ class Site:
     def _collect(self, _: Any) -> dict[str, Any]:
         result = self._take_result()
         update: Update = result.update
-        return {"count": update.count, "changes": update.changes, "extras": update.extras, "sealed": self._seal(result)}
+        return {
+            "count": update.count,
+            "changes": update.changes,
+            "extras": update.extras,
+            "loss": result.loss,
+            "sealed": self._seal(result),
+        }
 
     def _mask(self, mail: Any) -> dict[str, Any]:
         result = self._take_result()
@@ -200,7 +225,8 @@ class Site:
         return {"words": torch.from_numpy(words.view(np.int64)), "sealed": self._seal(result)}
 
     # SCAFFOLD's site control is as telling as a gradient. The coordinator keeps it, encrypted, so that a checkpoint
-    # holds all of a run and a site can be restarted between rounds.
+    # holds all of a run and a site can be restarted between rounds. Under secure aggregation it is tied to the round
+    # that made it: a site given an older one than the others would stand out in the sum.
 
     @cached_property
     def _cipher(self) -> ChaCha20Poly1305:
@@ -210,13 +236,17 @@ class Site:
         if result.site_control is None:
             return None
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, serde.serialize(result.site_control), self._job.recipe.encode())
+        return nonce + self._cipher.encrypt(
+            nonce, serde.serialize(result.site_control), (self._job.recipe + self._round_name).encode()
+        )
 
-    def _unseal(self, sealed: Any) -> State | None:
+    def _unseal(self, sealed: Any, round_name: str) -> State | None:
         if sealed is None:
             return None
         try:
-            opened = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], self._job.recipe.encode())
+            opened = self._cipher.decrypt(
+                sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], (self._job.recipe + round_name).encode()
+            )
         except (InvalidTag, TypeError, ValueError):
             raise TrainingError("this site's control variate is from another node or job; start a new run") from None
         return serde.deserialize(opened)

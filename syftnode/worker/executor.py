@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from syftnode.ops import allowlist, internals
+from syftnode.ops import allowlist
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
@@ -21,7 +21,7 @@ from syftnode.serde import fields
 from syftnode.serde.memory import is_dense
 from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
-from syftnode.serde.tensors import DENSE_DTYPES, labels, set_labels
+from syftnode.serde.tensors import labels, set_labels
 from syftnode.worker.devices import Device
 from syftnode.worker.failures import explain
 from syftnode.worker.private.recorder import Recorder
@@ -128,7 +128,7 @@ class Executor:
             store.charge(sum(result.nbytes for result in results if isinstance(result, Tensor)))
             return Outcome(tuple(namespace.lend(r) if isinstance(r, Tensor) else r for r in results), rng)
         if ids:
-            self._keep(op, results, array(ids), layouts, args, kwargs)
+            self._keep(op, results, array(ids), layouts)
         for tensor, shape in written:
             if tensor.shape != shape and not any(r is tensor and i is not None for r, i in zip(results, ids or ())):  # noqa: B905
                 raise OperationError("it resized an argument unexpectedly; pass one that has the result's shape")
@@ -147,12 +147,10 @@ class Executor:
         )
         if called and not ids:
             return Outcome(tuple(r if r is None else self._namespace.lend(r) for r in results), rng)
-        self._keep(op, results, ids, None, args, kwargs)
+        self._keep(op, results, ids, None)
         return Outcome((), rng) if called else None
 
-    def _keep(
-        self, op: Operator, results: Sequence[Any], ids: Tree, layouts: Tree, args: list[Any], kwargs: dict[str, Any]
-    ) -> None:
+    def _keep(self, op: Operator, results: Sequence[Any], ids: Tree, layouts: Tree) -> None:
         if len(ids) != len(results) or (layouts is not None and len(layouts) != len(ids)):
             raise ProtocolError(f"it gives {len(results)} results, and needs an id (or nil) and any layout for each")
         namespace = self._namespace
@@ -164,7 +162,7 @@ class Executor:
                 fields.identifier(object_id)
             if isinstance(result, Tensor):
                 if layout and not matches(result, layout):
-                    result = self._fit(op, position, result, layout, args, kwargs)
+                    result = conform(result, layout, shares_memory=op.views or op.hands_back(position) is not None)
                 self._store.charge(result.nbytes if type(result) is Tensor else 0)
                 namespace.objects[object_id] = result
             elif layout:
@@ -173,20 +171,6 @@ class Executor:
                 namespace.objects[object_id] = Failed(error)
             else:
                 namespace.put(object_id, result)
-
-    def _fit(
-        self, op: Operator, position: int, result: Tensor, layout: Tree, args: list[Any], kwargs: dict[str, Any]
-    ) -> Tensor:
-        dtype = DENSE_DTYPES.get(layout[0])
-        if result.dtype is torch.float32 and dtype is torch.float64 and not (op.writes or op.random or op.views):
-            # The client's default dtype is float64, which is what integers turn into there.
-            def widen(leaf: Any) -> Any:
-                return leaf.double() if isinstance(leaf, Tensor) and not leaf.is_floating_point() else leaf
-
-            if op.pointwise:
-                wide_args, wide_kwargs = internals.tree_map(widen, (args, kwargs))
-                result = op.flatten(self._device.call(op, wide_args, wide_kwargs))[position]
-        return conform(result, layout, shares_memory=op.views or op.hands_back(position) is not None)
 
     def _prepare_writes(
         self, op: Operator, args: list[Any], kwargs: dict[str, Any], renamed: bool

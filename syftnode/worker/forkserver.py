@@ -6,6 +6,7 @@ node closes it, and how the child ended is written to it. When the node itself g
 
 import contextlib
 import gc
+import importlib
 import mmap
 import os
 import selectors
@@ -62,6 +63,8 @@ class _ForkServer:
                 os.waitpid(pid, 0)
 
     def _fork(self, settings: dict[str, Any], descriptors: list[int]) -> None:
+        if settings.get("is_job"):  # Loaded here once, and not for a second or two by every later process.
+            importlib.import_module("torch._dynamo")
         lifeline = socket.socket(fileno=descriptors[0])
         running = mmap.mmap(-1, 2 * limits.CONNECTIONS_PER_USER)
         running.write(IDLE.to_bytes(2, sys.byteorder, signed=True) * limits.CONNECTIONS_PER_USER)
@@ -141,6 +144,8 @@ def _device_problem(device: str) -> str | None:
 def main() -> None:
     descriptor, device = sys.argv[1:]
     node = socket.socket(fileno=int(descriptor))
+    # An optimizer imports torch's compiler, which looks for a cache folder. A worker can make none, and needs none.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.dirname(__file__)
     load_providers()
     find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules

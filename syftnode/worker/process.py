@@ -20,7 +20,7 @@ from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
 from syftnode.worker.private import job
-from syftnode.worker.session import Session
+from syftnode.worker.session import Disconnected, Session
 from syftnode.worker.store import RESERVE_BYTES, Store
 
 _POLL_SECONDS = 0.02
@@ -42,13 +42,16 @@ class _Connection:
 
     def _emit(self, frame: bytes) -> None:
         header = ipc.LENGTH.pack(len(frame))
-        sent = self._socket.sendmsg([header, frame])
-        if sent < len(header) + len(frame):
-            self._socket.sendall((header + frame)[sent:])
+        try:
+            sent = self._socket.sendmsg([header, frame])
+            if sent < len(header) + len(frame):
+                self._socket.sendall((header + frame)[sent:])
+        except OSError:
+            raise Disconnected from None
 
     def serve(self) -> None:
         try:
-            with self._socket, contextlib.suppress(ConnectionError, EOFError):
+            with self._socket, contextlib.suppress(ConnectionError, EOFError, Disconnected):
                 while True:
                     self._linger()
                     (size,) = ipc.LENGTH.unpack(ipc.exactly(self._socket, ipc.LENGTH.size))

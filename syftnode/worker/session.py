@@ -27,6 +27,10 @@ _OPERATION, _DELETE, _CALL, _BATCH = int(Code.OPERATION), int(Code.FORCE_DELETE)
 _CREDIT_STEP = limits.WINDOW_BYTES // 8
 
 
+class Disconnected(BaseException):
+    """For `emit` to raise when nobody is listening any more. It passes through every handler."""
+
+
 class Session:
     def __init__(
         self,
@@ -68,7 +72,7 @@ class Session:
         self._namespace.close()
 
     def receive(self, frame: bytes) -> None:
-        """Do all that the frame asks. Only a MemoryError or a failure to emit gets out."""
+        """Do all that the frame asks. Only a MemoryError or `Disconnected` gets out."""
         try:
             code, body = split(self._codec.decode(frame))
             if code == Code.CHUNK:
@@ -122,8 +126,6 @@ class Session:
                 self._fail(request, inherited.error)
         except SyftError as error:
             self._fail(request, error)
-        except OSError:
-            raise
         except Exception as error:
             self._fail(request, explain(error, "a request", self._store.node))
 

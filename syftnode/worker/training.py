@@ -74,7 +74,7 @@ class Training:
             raise LimitError(f"a connection may have {_OPEN_JOBS} jobs open; close one, or connect again")
         self._store.check_readable([plan_state(plan) for plan in job.plans.values()])
         cost = job.dp and job.dp.mechanism(job.settings, len(dataset.data), job.rounds)[1]
-        rows = Rows(dataset.data, dataset.targets, len(dataset.classes))
+        rows = Rows(dataset.data, dataset.targets, (dataset.columns, dataset.classes))
         call = None if self._device.is_cpu else self._device.call
         trainer = Trainer(job, lambda: rows, self._device.device, call, self._check)
         name = f"public-{job.run}"

@@ -32,18 +32,10 @@ def test_every_row_is_in_one_share_or_held_out(tmp_path, table):
 def test_the_accuracy_does_not_depend_on_which_rows_are_held_out(table, fold):
     data, targets = table
     held = torch.arange(len(data)) % demo.HELD_OUT_EVERY == fold
-    model = demo.train([(data[~held][start::3], targets[~held][start::3]) for start in range(3)])
-    assert (model(data[held]).argmax(1) == targets[held]).float().mean() >= 0.95
-
-
-def test_pointers_give_the_local_model_whatever_the_seed(table):
-    shares = [tuple(part[start::2].clone() for part in table) for start in range(2)]
-    local = demo.train(shares)
-    torch.manual_seed(1)
-    with sy.VirtualWorker(id="alice") as alice, sy.VirtualWorker(id="bob") as bob:
-        nodes = zip(shares, (alice, bob), strict=True)
-        remote = demo.train([(data.send(node), targets.send(node)) for (data, targets), node in nodes])
-    torch.testing.assert_close(remote.state_dict(), local.state_dict(), rtol=0, atol=0)
+    shares = [(data[~held][start::3], targets[~held][start::3]) for start in range(3)]
+    nodes = [sy.VirtualWorker(datasets={demo.DATASET: share}) for share in shares]
+    for model in (demo.train_across(nodes), demo.train_pooled(data[~held], targets[~held])):
+        assert (model(data[held]).argmax(1) == targets[held]).float().mean() >= 0.95
 
 
 @pytest.mark.parametrize(

@@ -78,11 +78,14 @@ async def test_awaiting_leaves_the_loop_free(node):
         assert turns > 10
 
 
+@pytest.fixture
 def interrupt_soon():
-    threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
+    yield threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start
+    signal.signal(signal.SIGINT, before)
 
 
-def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(node):
+def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(node, interrupt_soon):
     with node.connect("hasty") as worker:
         endless = long_operation(worker, 16)
         interrupt_soon()
@@ -92,7 +95,7 @@ def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(node):
         assert (torch.ones(1).send(worker) + 1).item() == 2
 
 
-def test_ctrl_c_skips_a_long_queue_and_keeps_the_objects(node):
+def test_ctrl_c_skips_a_long_queue_and_keeps_the_objects(node, interrupt_soon):
     with node.connect("hasty") as worker:
         kept = torch.arange(3.0).send(worker)
         last = [long_operation(worker, -3) for _ in range(2000)][-1]

@@ -1,6 +1,8 @@
 """What a node enforces of a job on private data, whatever its coordinator does."""
 
 import dataclasses
+import os
+import sys
 import threading
 
 import pytest
@@ -13,7 +15,6 @@ from syftnode.protocol import messages as m
 from syftnode.training.descent import LocalSettings
 from syftnode.training.job import Job
 from syftnode.training.updates import Layout
-from syftnode.training.view import SiteView
 from tests.support import CommandFailed, approving, eventually, made_up_table, site, write_table
 
 CONFIG = sy.TrainConfig(optimizer_args={"lr": 0.5}, batch_size=100)
@@ -23,7 +24,10 @@ ROWS = 2000
 @pytest.fixture(scope="module")
 def hospital(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hospital")
-    with site(folder / "state", "--id", "h") as node:
+    # As from a clean shell: torch leaves settings in this process's environment that would hide a fault.
+    with site(
+        folder / "state", "--id", "h", env={"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    ) as node:
         node.folder = folder
         yield node
 
@@ -60,7 +64,19 @@ def filed(ann, host):
     plan, layout = sy.Plan.from_module(model, torch.zeros(2, 5)), Layout(("weight",))
     participants = {"h": link.describe().signer, "other": bytes(32)}
     job = Job(
-        link._dataset, plan, "cross_entropy", None, layout, LocalSettings(), True, 2, "r", participants, "h", SiteView()
+        link._dataset,
+        plan,
+        "cross_entropy",
+        None,
+        layout,
+        LocalSettings(),
+        True,
+        2,
+        "r",
+        participants,
+        "h",
+        ("c0", "c1", "c2", "c3", "c4"),
+        ("no", "yes"),
     )
     order = {"state": {"weight": model.weight.detach()}, "terms": {}, "index": 0, "seed": 0}
     return job, link, order
@@ -90,7 +106,7 @@ def test_an_approval_covers_that_job_for_that_user_and_so_many_rounds(hospital, 
     with hospital.connect("eve") as eve, pytest.raises(sy.ObjectNotFoundError):
         eve.channel.ask(m.JobStep(job_id, "round", order))
 
-    assert link.step("round", order) == link.step("round", order)  # A repeat tells nothing new, and is not counted.
+    assert link.step("round", order) is link.step("round", order)  # A repeat tells nothing new, and is not counted.
     assert link.step("collect", None)["count"] == ROWS
     with pytest.raises(sy.RequestFailedError):
         link.step("round", {**order, "state": {**order["state"], "bias": torch.ones(2)}})  # The bias is frozen.
@@ -176,13 +192,59 @@ def test_private_training_within_the_budget_needs_no_approval_and_shows_nothing_
     assert ann.datasets[name].budget == 1
 
 
-def test_operators_that_were_not_vetted_need_approval_even_within_the_budget(ann, host):
-    class Sorting(nn.Linear):
-        def forward(self, x):
-            return super().forward(x.sort(1).values)
+class Probing(nn.Linear):
+    def __init__(self, probe):
+        super().__init__(5, 2)
+        self.probe = probe
 
+    def forward(self, x):
+        return super().forward(x + 0 * self.probe(x))
+
+
+def fatal_above_three(x):
+    return torch.div(torch.full_like(x, -(2**63), dtype=torch.int64), 1 - 2 * (x > 3).long(), rounding_mode="trunc")
+
+
+@pytest.mark.parametrize(
+    ("probe", "obstacle"), [(lambda x: x.sort(1).values, "sort"), (fatal_above_three, "integer division")]
+)
+def test_what_was_not_vetted_needs_approval_even_within_the_budget(hospital, ann, host, probe, obstacle):
     with pytest.raises(sy.RequestTimeoutError):
-        fit(Sorting(5, 2), ann, host("--epsilon", "4")[0], dp=sy.DP(1))
+        fit(Probing(probe), ann, host("--epsilon", "4")[0], dp=sy.DP(1))
+    assert hospital.run("requests", "list", "--json")[-1]["job"]["unvetted"] == [obstacle]
+
+
+def test_a_crash_ends_a_private_job_and_pauses_the_budget(hospital, ann, host):
+    name = host("--epsilon", "4")[0]
+
+    def crash(record, model):
+        max(hospital.workers(), key=lambda process: process.create_time()).kill()
+
+    with pytest.raises(sy.TrainingError, match="only the owner sees it"):
+        fit(nn.Linear(5, 2), ann, name, dp=sy.DP(1), callbacks=[crash])
+    assert hospital.run("requests", "list", "--json")[-1]["status"] == "failed"
+    with pytest.raises(sy.RequestTimeoutError):
+        fit(nn.Linear(5, 2), ann, name, dp=sy.DP(1))
+    hospital.run("data", "set", name)
+    assert len(fit(nn.Linear(5, 2), ann, name, dp=sy.DP(1)).rounds) == 2
+
+
+def test_an_invented_site_does_not_meet_a_requirement_for_secure_sums(hospital, filed):
+    job, link, _ = filed
+    hospital.run("data", "set", job.dataset, "--epsilon", "2", "--require", "secure")
+    assert link.open(dataclasses.replace(job, threshold=2, dp=sy.DP(1)), "r").status == "pending"
+
+
+def test_a_sum_that_may_leave_sites_out_is_counted_each_time(hospital, filed):
+    job, link, order = filed
+    three = {**job.participants, "third": b"3" * 32}
+    job_id = link.open(dataclasses.replace(job, participants=three, threshold=2, rounds=1), "r").id
+    assert "subtract two sums" in hospital.run("requests", "show", job_id)
+    hospital.run("requests", "approve", job_id)
+    order = {**order, "sites": list(three), "threshold": 2}
+    link.step("round", order)
+    with pytest.raises(sy.GetNotPermittedError, match="rounds that were approved"):
+        link.step("round", order)
 
 
 def test_noised_queries_are_near_the_truth_and_cost_what_they_say(ann, host):

@@ -11,7 +11,6 @@ from syftnode.training.descent import LocalSettings
 from syftnode.training.loop import train
 from syftnode.training.optimizers import OPTIMIZERS, make_schedule, named_loss
 from syftnode.training.updates import STEPS, LocalTerms
-from syftnode.training.view import SiteView
 from tests.training.models import as_function, network, table
 
 
@@ -154,11 +153,3 @@ def test_a_named_loss_pairs_outputs_with_targets_and_never_broadcasts():
     assert named_loss("mse")(output, target) == mse_loss(output[:, 0], target.float())
     with pytest.raises(TrainingError, match="one output for each target"):
         named_loss("mse")(torch.randn(5, 5), target)
-
-
-@pytest.mark.parametrize(
-    "view", [SiteView((0, 4)), SiteView((-1,)), SiteView(None, (0, 1)), SiteView(None, (0, 1, -1))]
-)
-def test_a_view_that_does_not_fit_is_refused(view):
-    with pytest.raises(TrainingError):
-        view.apply(*table(), 3)

@@ -6,7 +6,6 @@ turns those into a Table. No error holds a cell's value.
 """
 
 from syftnode.node.readers.formats import read_table
-from syftnode.node.readers.names import fold
 from syftnode.node.readers.table import Table
 
-__all__ = ["Table", "fold", "read_table"]
+__all__ = ["Table", "read_table"]

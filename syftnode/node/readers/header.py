@@ -8,9 +8,9 @@ from statistics import multimode
 
 from syftnode.node.readers.kinds import NUMBERS, Kind, is_number, kind_of
 from syftnode.node.readers.limits import MAX_COLUMNS
-from syftnode.node.readers.names import fold, tidy
 from syftnode.node.readers.sheet import Row
 from syftnode.protocol.errors import DatasetError, LimitError
+from syftnode.protocol.names import fold, tidy
 
 # What pandas calls a column that it read without a name, and then writes into the next export.
 PANDAS_UNNAMED = re.compile(r"unnamed: \d+(\.\d+)?")

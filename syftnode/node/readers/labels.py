@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from syftnode.node.readers.names import fold, tidy
+from syftnode.protocol.names import fold_label, tidy
 
 
 class Classes:
@@ -14,7 +14,7 @@ class Classes:
     """
 
     def __init__(self, labels: Iterable[str]) -> None:
-        folded = {label: fold(label).rstrip(". ") for label in dict.fromkeys(labels)}
+        folded = {label: fold_label(label) for label in dict.fromkeys(labels)}
         first_spelling = {key: label for label, key in reversed(folded.items())}
         order = {key: index for index, key in enumerate(sorted(first_spelling))}
         self.names = tuple(tidy(first_spelling[key]) for key in order)

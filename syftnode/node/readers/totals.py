@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from syftnode.node.readers.names import fold
 from syftnode.node.readers.sheet import Row
 from syftnode.protocol.errors import DatasetError
+from syftnode.protocol.names import fold
 
 LABEL = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?")
 

@@ -23,6 +23,7 @@ class Policy(NamedTuple):
     epsilon: float | None = None
     delta: float = 1e-4  # ten runs at the usual 1e-5
     require: tuple[str, ...] = ()  # of "dp" and "secure"
+    paused: bool = False  # a job on the budget has crashed, so until the owner has looked, all need approval
 
 
 class Hosted(NamedTuple):
@@ -130,14 +131,14 @@ def add(
             )
 
 
-def set_policy(state: State, name: str, **changes: Any) -> None:
+def set_policy(state: State, name: str, actor: str = OWNER.name, **changes: Any) -> None:
     with state.transaction() as db:
         dataset = hosted(state).get(name)
         if dataset is None:
             raise _unknown(name)
         policy = dataset.policy._replace(**changes)
         db.execute("UPDATE datasets SET policy = ? WHERE name = ?", (_stored(policy, dataset.public), name))
-        audit.record(state, OWNER.name, "set policy", dataset=name, **policy._asdict())
+        audit.record(state, actor, "set policy", dataset=name, **policy._asdict())
 
 
 def _stored(policy: Policy, public: bool) -> str:

@@ -17,7 +17,7 @@ CREATE TABLE datasets (
     about TEXT NOT NULL,  -- JSON: description, tags, columns, classes, and each tensor's dtype and shape
     file TEXT NOT NULL,  -- safetensors: data, targets
     mock_file TEXT,
-    policy TEXT NOT NULL  -- JSON: epsilon, delta, require
+    policy TEXT NOT NULL  -- JSON: epsilon, delta, require, paused
 );
 
 CREATE TABLE charges (digest TEXT NOT NULL, epsilon REAL NOT NULL, delta REAL NOT NULL);

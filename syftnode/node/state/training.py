@@ -6,7 +6,7 @@ pending -> active -> done. The owner can deny it, and its requester withdraw it,
 from pathlib import Path
 from typing import Any
 
-from syftnode.node.state import audit, budgets, datasets, requests
+from syftnode.node.state import audit, budgets, datasets, peers, requests
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
@@ -35,15 +35,21 @@ def _cost(review: dict[str, Any], dataset: Hosted) -> Cost | None:
     return Cost(dp["epsilon"], dp["delta"]) if dp and dataset.policy.epsilon is not None else None
 
 
+def _needs_no_owner(state: State, job: dict[str, Any], dataset: Hosted) -> bool:
+    others = {key for name, key in job["participants"].items() if name != job["site"]}
+    are_real = "secure" not in dataset.policy.require or others <= peers.by_signer(state).keys()
+    return are_real and not job["unvetted"] and not dataset.policy.paused
+
+
 def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any]) -> str:
-    """A job that the budget pays for needs no approval, if all its operators are known to keep to one row."""
+    """A job that the budget pays for needs no approval, unless something in it calls for the owner's judgement."""
     with state.transaction():
         dataset = dataset_of(state, review)
         cost = _cost(review, dataset)
         if cost:
             budgets.check(state, dataset, cost)
         job_id = requests.file(state, user, reason, program, review, program.stat().st_size)
-        if cost and not review["job"]["unvetted"]:
+        if cost and _needs_no_owner(state, review["job"], dataset):
             requests.change(state, job_id, "node", "allow within budget", status="active", by_budget=True)
     return job_id
 
@@ -76,13 +82,16 @@ def check_active(request: Request) -> None:
 def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
     """Count a release, and pay for it, before it is computed.
 
-    The round that was last begun may be asked for again, as after a crash: without noise it gives the same answer.
+    The round that was last begun may be asked for again, as after a crash: with no noise, and no choice of
+    the sites in a sum, it gives the same answer.
     """
     with state.transaction():
         request = get(state, user, job_id)
         check_active(request)
         dataset, job = dataset_of(state, request.review), request.review["job"]
-        if digest == request.last_round and not job["dp"]:
+        if request.by_budget and dataset.policy.paused:
+            raise GetNotPermittedError(f"training on the budget of {dataset.name!r} is paused; ask its owner")
+        if digest == request.last_round and not job["dp"] and job["threshold"] in (None, len(job["participants"])):
             audit.record(state, user.name, "repeat round", request=job_id)
             return
         if request.rounds_used >= job["rounds"]:
@@ -93,6 +102,17 @@ def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
         if not request.rounds_used and (request.by_budget or _cost(request.review, dataset)):
             budgets.charge(state, user, dataset, Cost(dp["epsilon"], dp["delta"]), f"job {job_id}")
         requests.change(state, job_id, user.name, "begin round", rounds_used=request.rounds_used + 1, last_round=digest)
+
+
+def fail_round(state: State, job_id: str, error: str, may_depend_on_a_row: bool) -> None:
+    """A failure that the noise does not cover tells the requester one bit, so it must not be repeatable."""
+    with state.transaction():
+        request = requests.get(state, job_id)
+        ends = may_depend_on_a_row and bool(request.review["job"]["dp"]) and request.status == "active"
+        requests.change(state, job_id, "node", "fail round", error=error, status="failed" if ends else request.status)
+        (name,) = request.review["datasets"]
+        if ends and request.by_budget and name in datasets.hosted(state):
+            datasets.set_policy(state, name, actor="node", paused=True)
 
 
 def close(state: State, user: User, job_id: str) -> None:

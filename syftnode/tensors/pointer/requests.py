@@ -45,7 +45,8 @@ class Request:
                     raise RequestTimeoutError(
                         f"request {self.id} is still {_WAITING[status]}; call result() again later"
                     )
-                show(f"Request {self.id} on {self.location.id!r} is {_WAITING[status]} ({waited:.0f} s)")
+                if waited > 1 or status == "pending":
+                    show(f"Request {self.id} on {self.location.id!r} is {_WAITING[status]} ({waited:.0f} s)")
                 time.sleep(pause if timeout is None else min(pause, timeout - waited))
                 pause = min(2 * pause, _LONGEST_POLL_SECONDS)
         return self.location.channel.ask(GetResult(self.id))

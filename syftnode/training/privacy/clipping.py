@@ -20,6 +20,7 @@ import torch
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.loop import seeded
 from syftnode.training.privacy.operators import OperatorSurvey
+from syftnode.training.privacy.vetting import NeverRaising
 from syftnode.training.updates import Forward, Loss, State
 
 CHUNK_ROWS = 256
@@ -106,7 +107,8 @@ class RowGradients:
         trained = {name: state[name] for name in self._names}
 
         def row_loss(parameters: State, row: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-            return self._loss(self._forward(state | parameters, row[None]), target[None]).reshape(())
+            with NeverRaising():
+                return self._loss(self._forward(state | parameters, row[None]), target[None]).reshape(())
 
         if self._vectorized:
             return torch.func.vmap(torch.func.grad(row_loss), (None, 0, 0), randomness="same")(trained, data, targets)
@@ -127,6 +129,5 @@ def _clip_and_add(gradients: list[torch.Tensor], clip: float) -> list[torch.Tens
     norms = torch.linalg.vector_norm(torch.cat(pieces, 1).double(), dim=1)
     finite = norms.isfinite()
     factors = torch.where(finite, (clip / (norms * _MARGIN)).clamp(max=1), 0)
-    if not finite.all():
-        flat = [torch.where(finite[:, None], gradient, 0) for gradient in flat]
+    flat = [gradient.nan_to_num(0, 0, 0) for gradient in flat]  # Always, so that the time says nothing.
     return [factors.to(gradient.dtype) @ gradient for gradient in flat]

@@ -34,6 +34,10 @@ _UNCHECKED = ("empty", "resize", "as_strided", "reshape_alias", "unsafe", "backw
 """Parts of the names of operators that may read memory which is not their input's, and may hold an earlier row."""
 
 
+def short_name(operator: str) -> str:
+    return operator.partition(".")[0].strip("_")
+
+
 class OperatorSurvey(TorchFunctionMode):
     """Watches one call of a model and its loss. `shared` are the tensors that are the same for every row."""
 
@@ -45,7 +49,7 @@ class OperatorSurvey(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        name = func.__name__.partition(".")[0].strip("_")
+        name = short_name(func.__name__)
         if name == "embedding":
             # With one table for all rows, each index is checked against it.
             tables = [arg for arg in args[:2] if arg.is_floating_point()]
@@ -55,15 +59,3 @@ class OperatorSurvey(TorchFunctionMode):
                 raise TrainingError(f"{name} can read memory that held another row, so write the model without it")
             self.row_wise = False
         return func(*args, **(kwargs or {}))
-
-
-_CHECKED = frozenset(
-    "embedding gather index index_select flip roll cumsum one_hot instance_norm prelu floordiv mod".split()  # noqa: SIM905
-)
-"""These are not vectorized, but check their arguments, and so read nothing but their inputs."""
-
-
-def unvetted(operators: Iterable[str]) -> list[str]:
-    """Those of a plan's operators that could be made to read beyond their own row. A job with any needs approval."""
-    names = {operator.partition(".")[0].strip("_") for operator in operators}
-    return sorted(names - ROW_WISE - _CHECKED)

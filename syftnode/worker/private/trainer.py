@@ -14,8 +14,8 @@ from syftnode.protocol.errors import ObjectNotFoundError, SyftError, TrainingErr
 from syftnode.serde.registry import Writer
 from syftnode.training.job import Job, plan_state
 from syftnode.training.privacy.clipping import RowGradients
-from syftnode.training.privacy.operators import unvetted
 from syftnode.training.privacy.queries import answer_query
+from syftnode.training.privacy.vetting import unvetted
 from syftnode.training.site import Keys, Rows, Site, Trainer
 from syftnode.training.updates import LocalTerms
 from syftnode.worker import ipc, parcels
@@ -46,20 +46,28 @@ def listing(job: Job) -> list[str]:
     return [line for role, plan in job.plans.items() for line in (f"# the {role}", *str(plan).split("\n"))]
 
 
-def _rehearse(job: Job, about: dict[str, Any]) -> None:
-    """Find the requester's mistakes now, on rows of zeros, while their causes can still be told."""
+def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[list[str], tuple[int, ...]]:
+    """Find the requester's mistakes now, on rows of zeros, while their causes can still be told.
+
+    Returns what keeps a private job from running on a budget, and the shape of an evaluation's confusion matrix.
+    """
     layouts = (layout_of(about["tensors"][part]) for part in ("data", "targets"))
     data, targets = (torch.zeros(_REHEARSAL_ROWS, *each.shape[1:], dtype=each.dtype) for each in layouts)
-    rows = Rows(data, targets, len(about["classes"]))
     brief = replace(job, settings=replace(job.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
-    trainer = Trainer(brief, lambda: rows)
+    trainer = Trainer(brief, lambda: Rows(data, targets, (about["columns"], about["classes"])))
     if not job.trains:
-        trainer.evaluate()
-    elif job.dp:
-        functions, state = trainer.functions, plan_state(job.model)
-        RowGradients(functions.forward, functions.loss, state, job.layout.parameters, *job.view.apply(*rows), 1)
-    else:
+        confusion = trainer.evaluate().confusion
+        return [], (0,) if confusion is None else tuple(confusion.shape)
+    if not job.dp:
         trainer.train({}, LocalTerms(), None, 0, 0)
+        return [], ()
+    functions, state, (rows, labels) = trainer.functions, plan_state(job.model), trainer.rows()
+    copy = {name: tensor.clone() for name, tensor in state.items()}
+    obstacles = unvetted(
+        operators, lambda: functions.loss(functions.forward(copy, rows[:1].clone()), labels[:1].clone())
+    )
+    RowGradients(functions.forward, functions.loss, state, job.layout.parameters, rows, labels, 1)
+    return obstacles, ()
 
 
 def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
@@ -68,9 +76,11 @@ def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
     if job.dp:
         return []
     if job.threshold:
+        unequal = "Sites may be left out of a round, so the requester can subtract two sums and get this site's update."
         return [
+            *([unequal] if job.threshold < len(job.participants) else []),
             "The requester chooses the weights in every round, and sums over "
-            f"{job.threshold} sites can still tell about records: only differential privacy bounds that."
+            f"{job.threshold} sites can still tell about records: only differential privacy bounds that.",
         ]
     return [
         f"Each round releases this site's own update, {numbers:,} numbers for {rows:,} records, at weights that the "
@@ -80,7 +90,8 @@ def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
 
 def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
     """What the owner is shown, and what the node will enforce."""
-    _rehearse(job, about)
+    names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
+    obstacles, confusion = _rehearse(job, about, names)
     rows, state = about["tensors"]["data"]["shape"][0], plan_state(job.model)
     changing = [*job.layout.parameters, *(() if job.dp else job.layout.buffers)]
     outputs: list[dict[str, Any]] = [
@@ -92,16 +103,17 @@ def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
         if job.control
     ]
     if not job.trains:
-        outputs = [{"name": "the confusion matrix, the accuracy and the loss", "shape": ()}]
+        outputs = [
+            {"name": "the confusion matrix", "shape": confusion},
+            {"name": "the accuracy and the loss", "shape": (2,)},
+        ]
     elif not job.dp:
         outputs.append({"name": "the training loss", "shape": ()})
     numbers = sum(torch.Size(output["shape"]).numel() for output in outputs)
-    names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
     mechanism, cost = job.dp.mechanism(job.settings, rows, job.rounds) if job.dp else (None, None)
-    columns = [about["columns"][at] for at in job.view.columns] if job.view.columns and about["columns"] else None
     reading = {"version": about["version"], "rows": rows, "rows_read": rows, "targets": True}
     return {
-        "datasets": {job.dataset: {**reading, "columns": columns or about["columns"] or ["(all)"]}},
+        "datasets": {job.dataset: {**reading, "columns": job.columns or ["(all)"]}},
         "outputs": [{**output, "dtype": "numbers"} for output in outputs],
         "bytes": 8 * numbers,
         "warnings": _warnings(job, rows, numbers),
@@ -116,7 +128,8 @@ def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
             "participants": {name: key.hex() for name, key in job.participants.items()},
             "threshold": job.threshold,
             "dp": cost and mechanism and {**asdict(cost), "clip": mechanism.clip, "noise": mechanism.noise_multiplier},
-            "unvetted": unvetted(names),
+            "unvetted": obstacles,
+            "classes": job.classes,
         },
     }
 
@@ -131,7 +144,9 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
     """Answer steps until the node hangs up. Each comes with a file to read, and one to write the answer to."""
     job = read_job(descriptors[0], settings["datasets"])
     tensors = device.place(map_dataset(descriptors[1]))
-    rows = Rows(tensors["data"], tensors["targets"], len(settings["datasets"][job.dataset]["classes"]))
+    about = settings["datasets"][job.dataset]
+    rows = Rows(tensors["data"], tensors["targets"], (about["columns"], about["classes"]))
+    torch.set_flush_denormal(job.dp is not None)  # Denormal numbers are slow, and a plan could make them from a row.
 
     def sign(statement: bytes) -> bytes:
         ipc.send(node, ("sign", statement))  # The node's key stays in the node.

@@ -12,3 +12,8 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """The name as it is compared and sorted, which is the same however a site spaces or capitalises it."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def fold_label(label: str) -> str:
+    """The same for a class label, where a closing full stop makes no difference either."""
+    return fold(label).rstrip(". ")

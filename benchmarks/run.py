@@ -1,0 +1,149 @@
+"""Runs syftnode beside its peers, and writes the table and the plot in docs/performance.md.
+
+Each workload runs next to its peer's, and the whole list several times over, so that a busy moment of the machine falls
+on both. A figure is the median over those passes.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "performance.md"
+OURS, RPC = "bench_syftnode.py", "bench_torch_rpc.py"
+
+REPEATED = [
+    *((script, workload) for workload in ("W1", "W2", "W3", "W4") for script in (RPC, OURS)),
+    *((RPC, "W4.cnn.local"), (OURS, "W4.cnn")),
+    *(("bench_plans.py", workload) for workload in ("plan.cnn", "plan.transformer", "plan.round_trip")),
+    *(("bench_flower.py", "W5"), ("bench_federated.py", "W5"), ("bench_federated.py", "loop")),
+]
+ONCE = [
+    (OURS, "link"),
+    *(("bench_federated.py", name) for name in ("dp", "coordinator.4", "coordinator.12", "thousand")),
+]
+TENFOLD = [(OURS, "W2"), (OURS, "W3"), (OURS, "link")]
+
+
+def measure(passes, flower):
+    values = defaultdict(list)
+    plan = [(*job, 1) for job in REPEATED * passes + ONCE] + [(*job, 10) for job in TENFOLD]
+    for script, workload, scale in plan:
+        python = flower if script == "bench_flower.py" else sys.executable
+        done = subprocess.run(
+            [python, HERE / script, workload], env={**os.environ, "SCALE": str(scale)}, capture_output=True, text=True
+        )
+        if done.returncode:
+            sys.exit(f"{script} {workload} failed:\n{done.stderr}")
+        for row in map(json.loads, done.stdout.splitlines()):
+            print(f"x{scale}" if scale > 1 else "  ", row, flush=True)
+            values[row["peer"], row["workload"] + ("" if scale == 1 else ".x10")].append(row["value"])
+    return {key: statistics.median(each) for key, each in values.items()}
+
+
+def comparisons(figures):
+    """Each row: its title, unit, our figure, what it is set against and that figure, and the bound on their ratio."""
+
+    def row(title, unit, workload, peer, bound, theirs=None):
+        other = figures[peer, workload] if theirs is None else theirs
+        return title, unit, figures["syftnode", workload], peer, other, bound
+
+    def ours(workload):
+        return figures["syftnode", workload]
+
+    def plan(name):
+        allowed = 1.1 * figures["local", name] + ours("plan.round_trip")
+        return row(f"Plan's forward pass, {name[5:]}", "ms", name, "1.1 x local + a round trip", "<= 1", allowed)
+
+    def linear(title, unit, workload, bound, factor=1):
+        return row(
+            f"{title}, ten times as large", unit, f"{workload}.x10", "syftnode, scaled", bound, factor * ours(workload)
+        )
+
+    return [
+        row("W1 round trip", "us", "W1", "torch-rpc", "<= 0.5"),
+        row("W2 chain of small operators", "ops/s", "W2", "torch-rpc", ">= 12"),
+        row("W3 put 64 MiB", "MB/s", "W3.put", "torch-rpc", ">= 0.8"),
+        row("W3 get 64 MiB", "MB/s", "W3.get", "torch-rpc", ">= 0.8"),
+        row("W3 growth of the node's processes", "MiB", "W3.rss", "the tensor", "<= 1.3", 64),
+        row("W4 eager step, MLP", "ms", "W4", "torch-rpc", "<= 0.333"),
+        row("W4 eager step, CNN", "ms", "W4.cnn", "local", "<= 1.2"),
+        row(
+            "100 steps over a 50 ms link",
+            "ms",
+            "link.delayed",
+            "loopback + 5 round trips",
+            "<= 1",
+            ours("link.loopback") + 250,
+        ),
+        plan("plan.cnn"),
+        plan("plan.transformer"),
+        row("W5 round, 10M parameters", "s", "W5", "flower", "<= 0.333"),
+        row("W5 with secure aggregation", "s", "W5.secure", "flower", "<= 1", figures["flower", "W5"]),
+        row("An epoch on a node", "s", "loop", "local", "<= 1.1"),
+        row("A DP-SGD epoch on a node", "s", "dp", "opacus", "<= 1.1"),
+        row("Coordinator's memory, 12 sites", "MiB", "coordinator.12", "4 sites", "<= 1.1", ours("coordinator.4")),
+        row("1,000 simulated sites", "MiB", "thousand", "4 GB", "<= 1", 4e9 / 2**20),
+        linear("W2", "ops/s", "W2", ">= 0.8"),
+        linear("W3 put", "MB/s", "W3.put", ">= 0.8"),
+        linear("W3 get", "MB/s", "W3.get", ">= 0.8"),
+        linear("W3 growth", "MiB", "W3.rss", "<= 1.2", 10),
+        linear("The slow link's steps", "ms", "link.delayed", "<= 1.2", 10),
+    ]
+
+
+def is_met(ratio, bound):
+    sign, limit = bound.split()
+    return ratio <= float(limit) if sign == "<=" else ratio >= float(limit)
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(rows, passes):
+    lines = ["| Workload | syftnode | Set against | Ratio | Target | Met |", "|---|--:|---|--:|---|---|"]
+    for title, unit, ours, peer, theirs, bound in rows:
+        verdict = "yes" if is_met(ours / theirs, bound) else "**no**"
+        cells = title, f"{number(ours)} {unit}", f"{peer}: {number(theirs)}", f"{ours / theirs:.2f}", bound, verdict
+        lines.append(f"| {' | '.join(cells)} |")
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = f"{os.cpu_count()} cores ({cpu[1] if cpu else platform.machine()}), {platform.system()}"
+    software = f"Python {platform.python_version()}, torch {version('torch')}, Opacus {version('opacus')}"
+    return "\n".join([*lines, "", f"{machine}, {software}; medians of {passes} passes."])
+
+
+def plot(rows, path):
+    against = [row for row in rows if row[3] in ("torch-rpc", "flower", "opacus", "local")][::-1]
+    speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([f"{row[0]} (against {row[3]})" for row in against], [speed - 1 for speed in speeds], left=1)
+    axes.bar_label(bars, [f"{speed:.2f}x" for speed in speeds], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlim=(0.4, 2.5 * max(speeds)), xlabel="syftnode's speed over the other's")
+    axes.xaxis.set_major_formatter("{x:g}")
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flower", required=True, metavar="PYTHON", help="an interpreter that has flwr")
+    parser.add_argument("--passes", type=int, default=3)
+    options = parser.parse_args()
+    rows = comparisons(measure(options.passes, options.flower))
+    text = table(rows, options.passes)
+    print(text)
+    before, _, after = re.split(r"<!-- (?:begin|end) figures -->\n", PAGE.read_text())
+    PAGE.write_text(f"{before}<!-- begin figures -->\n{text}\n<!-- end figures -->\n{after}")
+    plot(rows, PAGE.with_suffix(".png"))

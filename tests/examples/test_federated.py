@@ -1,0 +1,13 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "federated.py"
+
+
+def test_it_learns_within_the_budgets():
+    done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=170)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"accuracy: (\S+)", done.stdout)[1]) > 0.8  # Always guessing benign gives 0.65.
+    assert "Budget left: {'north': 0.0, 'south': 1.0, 'west': 1.0}" in done.stdout

@@ -1,0 +1,76 @@
+"""The manual's Python runs, as written and in order, against real nodes whose owners approve everything."""
+
+import contextlib
+import re
+import shlex
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+import torch
+
+from syftnode.cli.parser import build_parser
+from tests.support import approving, cli, made_up_table, site, write_table
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        started = []
+        for seed in range(2):
+            folder = tmp_path_factory.mktemp("manual")
+            data, _, labels = made_up_table(seed, rows=200)
+            add = ("data", "add", "--state", folder / "state")
+            cli(*add, "ward", write_table(folder / "ward.csv", data, labels), "--target", "label", "--epsilon", "9")
+            cli(*add, "biopsies", files("syftnode.samples") / "breast_cancer.csv", "--target", "diagnosis")
+            started.append(stack.enter_context(site(folder / "state", "--id", f"site{seed}")))
+        with approving(started):
+            yield started
+
+
+def run(page, sites):
+    links = [each.run("invite", "ada") for each in sites]
+    names = {"link": links[0], "links": links}
+    exec("\n".join(blocks(page, "python")), names)
+    for node in names.get("nodes") or [names["node"]]:
+        node.close()
+    return names
+
+
+def test_the_readme(sites):
+    names = run("README.md", sites)
+    assert names["means"][0].item() == pytest.approx(14.1273, abs=1e-3)
+    assert names["run"].rounds[-1].loss < names["run"].rounds[0].loss
+
+
+def test_private_data(sites):
+    names = run("docs/private.md", sites)
+    torch.testing.assert_close(names["correlation"], made_up_table(0, rows=200)[0].T.corrcoef())
+
+
+def test_federated_training(sites):
+    assert run("docs/federated.md", sites)["run"].epsilon == {"site0": 2, "site1": 2}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/owners.md"])
+def test_every_command_is_one_that_the_parser_takes(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("syftnode ")]
+    assert len(lines) > 5
+    for line in lines:
+        assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
