@@ -26,9 +26,9 @@ from syftnode.serde.registry import Reader, Tree, Writer, split
 from syftnode.serde.stream import Assembler, chunk_frames
 
 # Work is counted in elements touched. A frame costs both ends about as much as 100,000 of them, and any message at
-# least 2,000, so these send 128 tiny operators together, and a heavy one at once.
+# least 2,000, so these send 64 tiny operators together, and a heavy one at once.
 _MESSAGE_WORK = 2**11
-_FLUSH_WORK = 2**18
+_FLUSH_WORK = 2**17
 _BATCH_MESSAGES = 4096
 _FAILURES_KEPT = 5
 _BATCH = int(Code.BATCH)

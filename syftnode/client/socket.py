@@ -5,6 +5,7 @@ TLS connection, and it hands each frame through a further thread. Here TLS runs 
 """
 
 import contextlib
+import secrets
 import socket
 import ssl
 import struct
@@ -14,7 +15,7 @@ from collections import deque
 from urllib.parse import quote
 
 from websockets.client import ClientProtocol
-from websockets.frames import CloseCode, Frame, Opcode
+from websockets.frames import CloseCode, Frame, Opcode, apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Response
 from websockets.protocol import State
 
@@ -27,6 +28,9 @@ TICK_SECONDS = 0.05
 # A node that has been silent for the first is pinged, and one that stays so for the second is given up.
 PING_SECONDS = 15
 DEAD_SECONDS = 60
+
+# From this length, a frame's header is its opcode, the mark of a masked 64-bit length, that length and the mask.
+_LONG_FRAME, _LONG_HEADER = 2**16, struct.Struct("!BBQ4s")
 
 
 class Closed(Exception):
@@ -93,14 +97,22 @@ class WebSocket:
         with self._state:
             if self._protocol.state is not State.OPEN:
                 return
-            (self._protocol.send_text if text else self._protocol.send_binary)(frame)
-            self._collect()
+            if len(frame) < _LONG_FRAME:
+                (self._protocol.send_text if text else self._protocol.send_binary)(frame)
+                self._collect()
+            else:  # The library would copy it once more, to put its header in front.
+                mask = secrets.token_bytes(4)
+                self._queue(_LONG_HEADER.pack(0x80 | (Opcode.TEXT if text else Opcode.BINARY), 0xFF, len(frame), mask))
+                self._queue(apply_mask(frame, mask))
         self._write(wait=True)
 
     def _collect(self) -> None:
         for data in self._protocol.data_to_send():
             if data:
-                self._unsent.append(self._tls.encrypt(data) if self._tls else data)
+                self._queue(data)
+
+    def _queue(self, data: bytes) -> None:
+        self._unsent.append(self._tls.encrypt(data) if self._tls else data)
 
     def _write(self, wait: bool) -> None:
         if self._unsent and self._writing.acquire(wait):

@@ -10,6 +10,7 @@ import msgpack
 
 from syftnode.serde.registry import LARGEST_INT, SMALLEST_INT, Tree
 
+_LONG_BIN = 2**16  # from here MessagePack's header for bytes is 0xc6 and a 32-bit length
 _SAFE_INTEGER = 2**53 - 1  # past this, JavaScript rounds
 _INTEGER = re.compile(r"-?[0-9]+")
 _FLOAT = re.compile(r"NaN|-?(Infinity|[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
@@ -23,6 +24,11 @@ class Msgpack:
     text = False
 
     def encode(self, tree: Tree) -> bytes:
+        match tree:
+            case (code, (blob, size, offset, memoryview() as data)) if len(data) >= _LONG_BIN:
+                # A chunk. The library would copy its data twice, so it writes all but the last field.
+                head = msgpack.packb((code, (blob, size, offset, None)))[:-1]
+                return b"".join((head, b"\xc6", len(data).to_bytes(4), data))
         return msgpack.packb(tree)
 
     def decode(self, frame: bytes) -> Tree:

@@ -1,6 +1,7 @@
 """One user's worker process: a thread for each connection, so that one's long operator does not hold up the others."""
 
 import contextlib
+import gc
 import os
 import select
 import socket
@@ -53,9 +54,10 @@ class _Connection:
         try:
             with self._socket, contextlib.suppress(ConnectionError, EOFError, Disconnected):
                 while True:
-                    self._linger()
                     (size,) = ipc.LENGTH.unpack(ipc.exactly(self._socket, ipc.LENGTH.size))
                     self.session.receive(ipc.exactly(self._socket, size))
+                    if size < limits.INLINE_BYTES:  # In a stream of chunks, the node needs the core more.
+                        self._linger()
         except MemoryError:
             os._exit(ipc.EXIT_OUT_OF_MEMORY)
         except BaseException:
@@ -90,6 +92,7 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
     """Confine this new process, and then be a job or a worker."""
     warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
     torch.seed()
+    gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
     allocator.keep_freed_memory()
     quota.volunteer_for_oom_killer()
     device = Device(settings["device"])

@@ -23,7 +23,7 @@ _ROW_WISE = """
     batch_norm group_norm layer_norm rms_norm pad constant_pad_nd
     alias cat chunk clone contiguous detach expand flatten getitem narrow permute repeat reshape select slice split
     split_with_sizes squeeze stack t transpose unbind unflatten unsafe_view unsqueeze view view_as
-    double float long to to_copy type_as arange full ones ones_like zeros zeros_like
+    double float long to to_copy type_as arange full full_like ones ones_like zeros zeros_like
     get dim len numel size stride is_contiguous is_floating_point sym_size sym_numel assert_tensor_metadata
     binary_cross_entropy binary_cross_entropy_with_logits cross_entropy cross_entropy_loss huber_loss l1_loss mse_loss
     nll_loss nll_loss_nd smooth_l1_loss

@@ -86,7 +86,8 @@ class Recorder:
         written = op.written(args, kwargs)
         if not op.relayouts:
             self._store.before_write(written)
-        if op.random and rng is None:
+        is_seeded_here = op.random and rng is None
+        if is_seeded_here:
             rng = secrets.randbits(63)  # so that the owner's preview is the result
         if assumed is None:
             layouts, rng_after = self._rehearse(op, args, kwargs, rng)
@@ -103,7 +104,7 @@ class Recorder:
         for result, original in zip(results, handed_back, strict=False):
             set_labels(result, *labels(original))
         self._store.charge(len(rng) if isinstance(rng, bytes) else 0)
-        return results, rng_after
+        return results, None if is_seeded_here else rng_after
 
     def _check_recordable(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
         if op.packet in _UNRECORDABLE:
