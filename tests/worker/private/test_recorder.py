@@ -145,7 +145,7 @@ def test_results_that_only_the_node_can_lay_out(hospital, ann, ward):
         keep = torch.arange(40) % 3 == 0
         eval_norm = F.batch_norm(data, data.mean(0), data.var(0))
         svd = torch.linalg.svd(data, full_matrices=False)
-        drawn = torch.multinomial(data.abs(), 2)
+        drawn = F.one_hot(torch.multinomial(data.abs(), 2), 5)
         return [
             torch.fft.rfft(data),
             svd.S,

@@ -1,0 +1,46 @@
+"""What version 1 of each format stored must open in every later release. The files in `1/` are never regenerated."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import syftnode as sy
+from syftnode.protocol.links import Link
+from tests.support import site
+
+STORED = Path(__file__).parent / "1"
+ROWS = torch.tensor([[30.0, 70], [60, 80], [45, 90], [20, 55]])
+
+
+def test_a_plan_file():
+    assert sy.Plan.load(STORED / "linear.plan")(torch.ones(3, 2)).tolist() == [[6]] * 3
+
+
+def trained(worker, dataset, **options):
+    model = nn.Linear(2, 2)
+    for parameter in model.parameters():
+        nn.init.zeros_(parameter)
+    config = sy.TrainConfig(optimizer_args={"lr": 1e-3}, shuffle=False)
+    sy.fit(model, [worker], dataset, config, rounds=2, seed=0, strategy=sy.FedAvgM(), progress=False, **options)
+    return model.state_dict()
+
+
+def test_a_state_folder_and_a_checkpoint(tmp_path):
+    copy = shutil.copytree(STORED, tmp_path / "copy")
+    token = (copy / "token").read_text().strip()
+    with site(copy / "state") as node, sy.connect(Link.parse(node.link)._replace(token=token).url()) as ada:
+        assert (ada.id, ada.user) == ("stored", "ada")
+        (ward,) = ada.search("#ward")
+        assert (ward.columns, ward.classes, ward.budget) == (["age", "weight"], ["no", "yes"], 0.75)
+        assert ward.mock.data.tolist() == [[1, 2]]
+        assert ada.datasets["open"].data.get().equal(ROWS)
+        assert ada.search("#shared")[0].tolist() == [0, 1, 2]
+
+        done, pending, _ = ada.requests.values()
+        assert done.result(0).equal(ROWS.mean(0))
+        assert node.approve(pending) == {"scaled": 745}
+        resumed = trained(ada, "ward", checkpoint=copy / "checkpoint.safetensors", approval_timeout=0)
+        torch.testing.assert_close(resumed, trained(ada, "open"))
+        assert node.run("audit", "--json")[0]["action"] == "add dataset"
