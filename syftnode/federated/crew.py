@@ -13,9 +13,6 @@ from syftnode.protocol.errors import SyftError, TrainingError
 # Answers as large as the model that may be on their way at once. It is why memory does not grow with the sites.
 BULKY_AT_ONCE = 2
 
-# A site that stalls in the middle of a large answer holds up the next for at most this long.
-_STALL_SECONDS = 5
-
 # How long a cancelled site is given to come back before the next thing is asked of it. A node needs about a second.
 _CANCEL_SECONDS = 2
 
@@ -76,10 +73,7 @@ class Crew:
         try:
             while waiting or asked:
                 now = time.monotonic()
-                moving = sum(
-                    bool(self._at_once) or not bulky or now - since < _STALL_SECONDS for since in asked.values()
-                )
-                if waiting and moving < width:
+                if waiting and len(asked) < width:
                     asked[waiting[-1]] = now
                     self.start(waiting.pop(), task, done)
                     continue

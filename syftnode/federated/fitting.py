@@ -52,7 +52,7 @@ class Options:
     """The seconds that a site has for its training, and again for each later step of the round."""
     approval_timeout: float | None = None
     checkpoint: str | os.PathLike[str] | None = None
-    """A file that is written after each round. If it exists, the run goes on from it."""
+    """A file, or a folder for one, that is written after each round. If it exists, the run goes on from it."""
     seed: int | None = None
     callbacks: Sequence[Callback] = ()
     """Each is called with the round and the model. It may return metrics for the history, or False to stop."""
@@ -89,6 +89,8 @@ class _Fit:
         self._model, self._sites, self._config, self._options = model, sites, config, options
         self._strategy = strategy = options.strategy or FedAvg()
         self._path = None if options.checkpoint is None else Path(options.checkpoint)
+        if self._path and self._path.is_dir():
+            self._path /= "checkpoint.safetensors"
         self._chosen = options.chosen(len(sites.names))
         self._turns = (
             strategy.buffer_size if isinstance(strategy, FedBuff) else 1

@@ -64,7 +64,7 @@ def test_it_is_refused_before_any_job_is_filed(site, monkeypatch, model, options
 def test_a_resumed_private_run_keeps_the_noise_of_the_whole_run(site, tmp_path, monkeypatch):
     jobs, file = [], NodeLink.open
     monkeypatch.setattr(NodeLink, "open", lambda link, job, why: (jobs.append(job), file(link, job, why))[1])
-    options = {"dp": DP(3, noise_multiplier=5), "checkpoint": tmp_path / "c", "progress": False}
+    options = {"dp": DP(3, noise_multiplier=5), "checkpoint": tmp_path, "progress": False}
     for stop in (3, 4):
         run = sy.fit(
             nn.Linear(5, 2), site, "d", rounds=4, callbacks=[lambda done, _, stop=stop: done.number < stop], **options
