@@ -18,6 +18,7 @@ def hospitals(tmp_path_factory):
             options = ("--id", name, "--public", f"open={table}", "--data", f"ward={table}", "--target", "label")
             starting.append(stack.enter_context(site(folder / name, *options)))
             starting[-1].rows, starting[-1].table = (data, targets), table
+        assert all(each.link for each in starting)
         yield starting
 
 

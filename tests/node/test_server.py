@@ -214,7 +214,8 @@ def test_a_full_quota_still_lets_its_user_fetch_and_free(tmp_path):
             torch.ones(2**26).cumsum(0).send(worker)
         assert held[50].get().equal(piece + 1)
         del held[1:]
-        assert (held[0].repeat(40) * 1).sum().isfinite().item()
+        held += [held[0] + 2 for _ in range(50)]
+        assert held[-1].get().equal(piece + 2)
 
 
 def test_a_tensor_of_545_megabytes_comes_back_bit_for_bit(node):

@@ -46,6 +46,7 @@ def test_a_large_dataset_is_mapped_and_not_copied_for_each_user(tmp_path, megaby
     rows = megabytes * 1000
     np.savez(tmp_path / "big.npz", data=np.ones((rows, 250), np.float32))
     with site(tmp_path / "s", "--public", f"big={tmp_path / 'big.npz'}", "--memory", "50M") as node:
+        assert node.link
         (stored,) = (node.state / "files").iterdir()
         with safetensors.safe_open(stored, "numpy") as standard:
             assert standard.get_slice("data").get_shape() == [rows, 250]
