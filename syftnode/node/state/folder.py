@@ -48,7 +48,9 @@ class State:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         if any(entry.name not in ("lost+found", _DATABASE, "files") for entry in self.path.iterdir()):
             raise StateError(f"{self.path} holds other files; give --state a new or empty folder")
-        (self.path / _DATABASE).touch(0o600)
+        for name in (_DATABASE, ".gitignore"):
+            (self.path / name).touch(0o600)
+        (self.path / ".gitignore").write_text("*\n")  # It may be inside somebody's working tree.
 
     def _version(self) -> int:
         return self._db.execute("PRAGMA user_version").fetchone()[0]

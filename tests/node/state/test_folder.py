@@ -49,6 +49,12 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+def test_git_does_not_pick_it_up(state):
+    subprocess.run(["git", "init", "--quiet", state.parent], check=True)
+    listed = subprocess.run(["git", "-C", state.parent, "status", "--porcelain"], capture_output=True, text=True)
+    assert listed.stdout == "?? t.csv\n"
+
+
 def test_a_later_format_is_refused(state):
     with sqlite3.connect(state / "node.db") as db:
         db.execute("PRAGMA user_version = 99")
