@@ -32,12 +32,13 @@ ONCE = [
     (OURS, "link"),
     *(("bench_federated.py", name) for name in ("dp", "coordinator.4", "coordinator.12", "thousand")),
 ]
-TENFOLD = [(OURS, "W2"), (OURS, "W3"), (OURS, "link")]
+TENFOLD = [(OURS, "W3"), (OURS, "link")]
 
 
 def measure(passes, flower):
     values = defaultdict(list)
-    plan = [(*job, 1) for job in REPEATED * passes + ONCE] + [(*job, 10) for job in TENFOLD]
+    each_pass = [(*job, 1) for job in REPEATED] + [(OURS, "W2", 10)]
+    plan = each_pass * passes + [(*job, 1) for job in ONCE] + [(*job, 10) for job in TENFOLD]
     for script, workload, scale in plan:
         python = flower if script == "bench_flower.py" else sys.executable
         done = subprocess.run(

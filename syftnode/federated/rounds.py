@@ -13,6 +13,7 @@ import numpy as np
 from syftnode.crypto.secure_sum import SecureSumError, SumCoordinator, safe_threshold
 from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.checkpoint import Progress
+from syftnode.federated.crew import BULKY_AT_ONCE
 from syftnode.federated.history import Round
 from syftnode.federated.links import SiteLink
 from syftnode.federated.preparation import Sites
@@ -24,6 +25,7 @@ from syftnode.training.job import Job
 from syftnode.training.secure import vector_length
 from syftnode.training.site import derive_seed, sum_terms, verifier
 from syftnode.training.updates import State, Update
+from syftnode.worker.allocator import return_freed_memory
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Rounds:
             else:
                 yield link, answer
             del answer
+            if bulky and len(links) > BULKY_AT_ONCE:
+                return_freed_memory()
 
     @staticmethod
     def _require(record: Round, counted: int, needed: int) -> None:

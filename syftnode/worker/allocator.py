@@ -1,4 +1,4 @@
-"""The C allocator's habits, for a node's own processes. It does not import torch."""
+"""The C allocator's habits, where they cost time or memory. It does not import torch."""
 
 import ctypes
 
@@ -22,3 +22,10 @@ def clear_new_memory() -> None:
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is not None:
         mallopt(_M_PERTURB, 0xFF)  # New blocks get this byte's complement.
+
+
+def return_freed_memory() -> None:
+    """glibc keeps a pool for each thread, so what one connection's thread received would stay resident once freed."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim is not None:
+        trim(0)
