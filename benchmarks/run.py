@@ -132,7 +132,7 @@ def plot(rows, path):
     bars = axes.barh([f"{row[0]} (against {row[3]})" for row in against], [speed - 1 for speed in speeds], left=1)
     axes.bar_label(bars, [f"{speed:.2f}x" for speed in speeds], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.4, 2.5 * max(speeds)), xlabel="syftnode's speed over the other's")
+    axes.set(xscale="log", xlim=(0.25, 2.5 * max(speeds)), xlabel="syftnode's speed over the other's")
     axes.xaxis.set_major_formatter("{x:g}")
     figure.savefig(path, dpi=110)
 
