@@ -5,14 +5,19 @@ import ctypes
 from syftnode.protocol.limits import MIB
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_PERTURB, _M_ARENA_MAX = -1, -2, -3, -6, -8
+_LARGEST_KEPT = 32 * MIB
 
 
-def keep_freed_memory() -> None:
-    """By default glibc hands large blocks back at once, so each frame and activation faults its pages in anew."""
+def keep_freed_memory(quota: int | None = None) -> None:
+    """By default glibc hands large blocks back at once, so each frame and activation faults its pages in anew.
+
+    A kept block still counts against a quota, and glibc cannot always reuse it for an aligned block of the same size.
+    So a block of a 64th of the quota or more is mapped on its own, and is handed back when freed.
+    """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is not None:
         mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT if quota is None else min(_LARGEST_KEPT, quota // 64))
         mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
         mallopt(_M_TOP_PAD, 4 * MIB)
 

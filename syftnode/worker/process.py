@@ -93,7 +93,7 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
     warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
     torch.seed()
     gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
-    allocator.keep_freed_memory()
+    allocator.keep_freed_memory(settings["memory"])
     quota.volunteer_for_oom_killer()
     device = Device(settings["device"])
     sandbox.enter(with_gpu=not device.is_cpu)
