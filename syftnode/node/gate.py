@@ -4,14 +4,13 @@ import asyncio
 import ipaddress
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from websockets.http11 import Request
 
-from syftnode.node import peering
 from syftnode.node.settings import Settings
 from syftnode.node.state.users import GUEST, Keyring, User
 from syftnode.protocol.errors import VersionError
@@ -31,7 +30,8 @@ class Refusal(Exception):
 class Admission(NamedTuple):
     user: User
     token: str
-    codec: Codec | None  # None for a peer's delivery
+    codec: Codec | None  # None at an endpoint, if the client offered none
+    path: str
 
 
 class Gate:
@@ -44,17 +44,22 @@ class Gate:
         self._failures: dict[str, int] = {}
         self._minute = 0
 
-    async def admit(self, request: Request, address: str) -> Admission:
-        host = self._check_host(request)
-        self._check_origin(request, host)
+    async def admit(self, request: Request, address: str, endpoints: Container[str]) -> Admission:
+        self._check_origin(request, self.check_host(request))
+        path = request.path.partition("?")[0]
+        user, token = await self.authenticate(request, address)
+        plain = path in endpoints and "Sec-WebSocket-Protocol" not in request.headers
+        return Admission(user, token, None if plain else _codec(request), path)
+
+    async def authenticate(self, request: Request, address: str) -> tuple[User, str]:
         token = _token(request)
         user = GUEST if self._settings.no_auth else (await asyncio.to_thread(self._keyring)).user(token)
         if user is None:
             await self._refuse_token(address)
         assert user is not None
-        return Admission(user, token, None if request.path.partition("?")[0] == peering.PATH else _codec(request))
+        return user, token
 
-    def _check_host(self, request: Request) -> str:
+    def check_host(self, request: Request) -> str:
         """A web page can point a name of its own at this machine, but cannot send this machine's name as Host."""
         headers = request.headers.get_all("Host")
         try:

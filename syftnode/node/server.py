@@ -8,24 +8,22 @@ import resource
 import secrets
 import socket
 import weakref
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
 from websockets.asyncio.server import ServerConnection, serve
-from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
-from syftnode.node import identity
+from syftnode.node import identity, peering
 from syftnode.node.connection import Connection
 from syftnode.node.gate import Admission, Gate, Refusal
 from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
 from syftnode.node.processes import ForkServer
-from syftnode.node.relay import Relay
 from syftnode.node.services import Facilities, Services
+from syftnode.node.sessions import Sessions
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
 from syftnode.node.state import State, datasets, users
@@ -34,7 +32,6 @@ from syftnode.node.workers import Workers
 from syftnode.protocol import limits
 from syftnode.protocol.errors import StateError, SyftError
 from syftnode.protocol.links import Link, is_loopback
-from syftnode.protocol.messages import Welcome
 from syftnode.worker import sandbox
 
 logger = logging.getLogger("syftnode.node")
@@ -86,7 +83,13 @@ class Node:
             self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk
         )
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
-        self._relays: dict[Relay, Admission] = {}
+        self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
+        # WebSockets at any other path are clients'.
+        self._endpoints: dict[str, Callable[[Connection, Admission], Awaitable[None]]] = {
+            peering.PATH: lambda connection, _: self._deliveries.receive(connection),
+        }
+        # Each answers the plain HTTP requests that are its own, and gives None for the rest.
+        self._pages: list[Callable[[ServerConnection, Request], Awaitable[Response | None]]] = []
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Link]:
@@ -134,7 +137,7 @@ class Node:
             watching.cancel()
             await self._jobs.stop()
             server.close(close_connections=False)
-            await asyncio.gather(*(relay.end(CloseCode.GOING_AWAY, "the node is stopping") for relay in self._relays))
+            await self._sessions.end_all()
             with contextlib.suppress(TimeoutError):  # A socket that has yet to say anything is not worth waiting for.
                 await asyncio.wait_for(server.wait_closed(), 1)
 
@@ -147,8 +150,13 @@ class Node:
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "ok\n")
         try:
-            admission = await self._gate.admit(request, connection.remote_address[0])
-            self._check_room(admission.user)
+            self._gate.check_host(request)
+            for page in self._pages:
+                if response := await page(connection, request):
+                    return response
+            admission = await self._gate.admit(request, connection.remote_address[0], self._endpoints)
+            if admission.path not in self._endpoints:
+                self._sessions.check_room(admission.user)
         except Refusal as refusal:
             return connection.respond(refusal.status, refusal.text + "\n")
         self._admitted[connection] = admission
@@ -158,40 +166,10 @@ class Node:
         codec = self._admitted[connection].codec
         return Subprotocol(codec.subprotocol) if codec else None
 
-    def _check_room(self, user: users.User) -> None:
-        connected = [relay for relay in self._relays if not relay.on_lease]
-        if sum(relay.user == user for relay in connected) >= limits.CONNECTIONS_PER_USER:
-            text = f"you have {limits.CONNECTIONS_PER_USER} connections to this node, which is the limit; close some"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
-        if len(connected) >= limits.CONNECTIONS:
-            text = f"this node has {limits.CONNECTIONS} connections, which is its limit; try again later"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
-
     async def _handle(self, connection: ServerConnection) -> None:
         assert isinstance(connection, Connection)
         admission = self._admitted.pop(connection)
-        if admission.codec is None:
-            await self._deliveries.receive(connection)
-            return
-        try:
-            self._check_room(admission.user)  # Others may have got in during the handshake.
-        except Refusal as refusal:
-            await connection.close(CloseCode.TRY_AGAIN_LATER, refusal.text)
-            return
-        welcome = Welcome(limits.VERSION, self.id, admission.user.name, limits.WINDOW_BYTES, self._identity)
-        relay = Relay(connection, admission.codec, admission.user, welcome, self._workers)
-        self._relays[relay] = admission
-        try:
-            theirs = [other for other in self._relays if other.user == relay.user]
-            if len(theirs) > limits.CONNECTIONS_PER_USER:
-                oldest = next(other for other in theirs if other.on_lease)
-                del self._relays[oldest]
-                await oldest.end(CloseCode.GOING_AWAY, "")
-            await relay.run(self._settings.lease)
-        except Exception:
-            logger.exception("A connection of %s failed.", relay.user.name)
-        finally:
-            self._relays.pop(relay, None)
+        await self._endpoints.get(admission.path, self._sessions.serve)(connection, admission)
 
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
         Services(sock, user, self._facilities).serve()
@@ -201,8 +179,8 @@ class Node:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
-                self._cut_hoarders()
-                await self._cut_revoked()
+                self._sessions.cut_hoarders()
+                await self._sessions.cut_revoked()
                 await self._jobs.start_approved()
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
@@ -210,22 +188,6 @@ class Node:
                 logger.error("%s", error)
             except Exception:  # Revocations must go on being noticed.
                 logger.exception("The node could not act on its state folder.")
-
-    def _cut_hoarders(self) -> None:
-        """Each connection's buffers are bounded, and this bounds their sum for each user."""
-        held: Counter[users.User] = Counter()
-        for size, relay in sorted(((relay.buffered, relay) for relay in self._relays), key=lambda pair: pair[0]):
-            held[relay.user] += size
-            if held[relay.user] > limits.BUFFERED_BYTES:
-                logger.warning("A connection of %s was cut: theirs held too much unfinished traffic.", relay.user.name)
-                relay.abort()
-
-    async def _cut_revoked(self) -> None:
-        relays = [(relay, admission) for relay, admission in self._relays.items() if relay.user.number > 0]
-        if relays:
-            keyring = await asyncio.to_thread(users.Keyring, self._state)
-            revoked = [relay for relay, admission in relays if keyring.user(admission.token) != relay.user]
-            await asyncio.gather(*(relay.end(CloseCode.POLICY_VIOLATION, "your link was revoked") for relay in revoked))
 
 
 def _raise_file_limit() -> None:

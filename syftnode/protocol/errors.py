@@ -81,6 +81,18 @@ class ReadOnlyError(OperationError, code="read_only"):
     """An operator would have written to a hosted dataset."""
 
 
+class RangeError(OperationError, OverflowError, code="range"):
+    """A value or a result lies outside what its encoding can hold."""
+
+
+class EncodingError(OperationError, code="encoding"):
+    """The operands differ in precision, key or kind, or a layer cannot hold this child."""
+
+
+class SharingError(OperationError, code="sharing"):
+    """The parties or the dealer do not fit, or a protocol among them broke off."""
+
+
 class PlacementError(SyftError, RuntimeError, code="placement"):
     """An operator's inputs are not all in one place."""
 
