@@ -13,7 +13,7 @@ from typing import IO, Any
 from syftnode.node.jobs import Jobs, answer_from, readable
 from syftnode.node.processes import Child
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, budgets, training
+from syftnode.node.state import State, budgets, curves, training
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
@@ -128,7 +128,8 @@ class Trainers:
             running = process.running = process.running or await self._start(request, user)
             with tempfile.TemporaryFile(dir=self._state.files) as output:
                 try:
-                    await self._converse(*running, step, [given.fileno(), output.fileno()])
+                    began = time.monotonic()
+                    measures = await self._converse(*running, step, [given.fileno(), output.fileno()])
                 except BaseException as error:
                     process.stop()
                     running[1].close()
@@ -142,6 +143,8 @@ class Trainers:
                         f"the step {step[:20]!r} of job {job_id} failed. The cause could reveal private values, so "
                         "only the owner sees it; rehearse on the dataset's .mock, or ask them"
                     ) from None
+                if step in _COUNTED and measures:
+                    await self._keep(job_id, time.monotonic() - began, measures)
                 process.used, process.mid_round = time.monotonic(), step not in _LAST
                 training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
                 return None, [os.dup(output.fileno())]
@@ -157,12 +160,24 @@ class Trainers:
             settings = {"task": "train", "datasets": about, "signer": self._signer.public, "sealing": sealing}
             return await self._jobs.start(settings, files)
 
-    async def _converse(self, child: Child, sock: socket.socket, step: str, descriptors: list[int]) -> None:
+    async def _converse(self, child: Child, sock: socket.socket, step: str, descriptors: list[int]) -> Any:
+        """Signs what the process asks to have signed. Returns what it measured for the owner, if anything."""
+        measures = None
         with contextlib.suppress(OSError):  # If it has ended, the wait for its answer says how.
             ipc.send(sock, step, descriptors)
-        while (statement := await answer_from(child, sock, self._jobs.seconds, asides=("sign",))) is not None:
-            with contextlib.suppress(OSError):
-                ipc.send(sock, self._signer.sign(statement))
+        while (aside := await answer_from(child, sock, self._jobs.seconds, asides=("sign", "measures"))) is not None:
+            if type(aside) is dict:
+                measures = aside
+            else:
+                with contextlib.suppress(OSError):
+                    ipc.send(sock, self._signer.sign(aside))
+        return measures
+
+    async def _keep(self, job_id: str, seconds: float, measures: dict[str, Any]) -> None:
+        try:
+            await asyncio.to_thread(curves.record, self._state, job_id, seconds, measures)
+        except StateError as error:  # The round stands, and its requester must not learn how the measures fared.
+            logger.error("A round of job %s is missing from its curve: %s", job_id, error)
 
     def _stop(self, job_id: str) -> None:
         if process := self._processes.pop(job_id, None):

@@ -3,6 +3,8 @@
 Charges go by the data's digest, so removing a dataset and adding the same rows again does not refill its budget.
 """
 
+from typing import Any
+
 from syftnode.node.state import audit
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import State
@@ -26,6 +28,28 @@ def _charges(state: State, dataset: Hosted) -> list[Cost]:
 
 def remaining(state: State, dataset: Hosted) -> Cost | None:
     return None if dataset.policy.epsilon is None else accounting.remaining(_total(dataset), _charges(state, dataset))
+
+
+def datasets_listed(state: State) -> list[dict[str, Any]]:
+    """What the owner is shown of each dataset, with what is left of its budget."""
+    return [
+        {
+            "name": dataset.name,
+            "public": dataset.public,
+            "rows": dataset.about["tensors"]["data"]["shape"][0],
+            "shape": dataset.about["tensors"]["data"]["shape"],
+            "mock": bool(dataset.mock_file),
+            **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
+            "epsilon": dataset.policy.epsilon,
+            "epsilon_left": (left := remaining(state, dataset)) and left.epsilon,
+            "delta": left and dataset.policy.delta,
+            "delta_left": left and left.delta,
+            "paused": dataset.policy.paused,
+            "require": list(dataset.policy.require),
+            "description": dataset.about["description"] or "",
+        }
+        for dataset in hosted(state).values()
+    ]
 
 
 def check(state: State, dataset: Hosted, cost: Cost) -> None:
