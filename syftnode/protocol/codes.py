@@ -48,6 +48,9 @@ class Code(IntEnum):
     OUTCOME = 79
     DATASET = 80
     REQUEST_STATE = 81
+    LAYER = 82
+    PAILLIER = 83
+    PAILLIER_KEY = 84
 
     HELLO = 90
     WELCOME = 91

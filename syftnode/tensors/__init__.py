@@ -1,5 +1,6 @@
 """Kinds of tensor, each a layer on `__torch_dispatch__`. Importing this registers them with serde."""
 
+from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer import (
     MultiPointerTensor,
@@ -24,6 +25,7 @@ __all__ = [
     "Promise",
     "Protocol",
     "Request",
+    "TensorKind",
     "TensorLayer",
     "auto_send",
     "func2plan",
