@@ -2,6 +2,7 @@
 
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.logged import LoggingTensor
 from syftnode.tensors.pointer import (
     MultiPointerTensor,
     ObjectPointer,
@@ -12,8 +13,14 @@ from syftnode.tensors.pointer import (
     auto_send,
 )
 from syftnode.tensors.programs import Plan, PointerPlan, PointerProtocol, Promise, Protocol, func2plan
+from syftnode.tensors.typed import AutogradTensor, DataTensor, FloatTensor, IntegerTensor, SyftTensor
 
 __all__ = [
+    "AutogradTensor",
+    "DataTensor",
+    "FloatTensor",
+    "IntegerTensor",
+    "LoggingTensor",
     "MultiPointerTensor",
     "ObjectPointer",
     "ObjectWrapper",
@@ -25,6 +32,7 @@ __all__ = [
     "Promise",
     "Protocol",
     "Request",
+    "SyftTensor",
     "TensorKind",
     "TensorLayer",
     "auto_send",

@@ -122,9 +122,7 @@ class TensorKind(TensorLayer):
         for other in _tensors(args, kwargs):
             if isinstance(other, TensorKind) and type(other) is not cls and op.overload in other.operators:
                 return NotImplemented
-        raise OperatorNotAllowedError(
-            f"a {cls.__name__} does not support {op}; compute it another way, or decode first"
-        )
+        raise OperatorNotAllowedError(f"{cls.__name__} does not support {op}; compute it another way, or decode first")
 
     @classmethod
     def _in_place(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -155,7 +153,7 @@ class TensorKind(TensorLayer):
         return self.child.is_remote if isinstance(self.child, TensorKind) else isinstance(self.child, TensorLayer)
 
     def send(self, location: Location, *more: Location) -> Any:
-        """A pointer to a copy on the node. A node runs no user's code, so a custom kind stays here, around a pointer."""
+        """A pointer to a copy on the node. A node runs no user's code, so a custom kind stays here, around one."""
         if more:
             raise PlacementError(f"a {type(self).__name__} goes to one node at a time; send() it to each")
         layer: Any = self
@@ -253,7 +251,7 @@ def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree,
     inner = reader.value(child)
     if not isinstance(inner, torch.Tensor):
         raise ValueError("the child is not a tensor")
-    layer = kind(inner.detach(), **dict(zip(names, reader.values(settings), strict=True))).detach()
+    layer = kind(inner.detach(), **dict(zip(names, reader.values(settings), strict=True))).requires_grad_(False)
     set_labels(layer, _TEXTS.read(reader, tags), None if description is None else TEXT.read(reader, description))
     return layer.requires_grad_(grad is True and layer.is_floating_point())
 

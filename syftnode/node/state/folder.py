@@ -17,7 +17,7 @@ from typing import Any
 
 from syftnode.protocol.errors import StateError, VersionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DATABASE = "node.db"
 _MARKER = ".adding"
 _BUSY_SECONDS = 30
@@ -59,10 +59,10 @@ class State:
         with self.transaction() as db:
             if self._version() > FORMAT_VERSION:
                 raise VersionError(f"{self.path} was written by a later release of syftnode; upgrade to open it")
-            if self._version() == 0:
-                for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n\n"):
+            for version in range(self._version() + 1, FORMAT_VERSION + 1):
+                for statement in files(__package__).joinpath(f"format{version}.sql").read_text().split(";\n\n"):
                     db.execute(statement)
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                db.execute(f"PRAGMA user_version = {version}")
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -68,7 +68,7 @@ class RemoteTensor(Pointer, TensorLayer):
     @classmethod
     def from_local(cls, tensor: torch.Tensor, location: Location) -> Any:
         """Send a plain tensor's values, tags and description."""
-        values = compact(tensor.detach())
+        values = tensor.detach().clone() if isinstance(tensor, TensorLayer) else compact(tensor.detach())
         set_labels(values, *labels(tensor))
         dtype, shape, strides, _, _ = Layout.of(values).wire
         return cls.from_handle(Handle.put(location, values, Layout((dtype, shape, strides, 0, 0))))

@@ -117,17 +117,17 @@ class PrivateTensor(PointerTensor, flags=PRIVATE):
 
 
 class ChainedPointer(PointerTensor):
-    """A pointer to a pointer. Its node holds only the address of `.child`, and this client carries the operators."""
+    """A pointer to a pointer, or to a shared tensor. Its node holds an address, and this client runs the operators."""
 
     contents = ("_handle", "child")  # type: ignore[assignment]
 
     __torch_dispatch__ = vars(TensorLayer)["__torch_dispatch__"]
 
     @classmethod
-    def around(cls, pointer: PointerTensor, location: Location) -> Self:
+    def around(cls, pointer: torch.Tensor, location: Location) -> Self:
         chained = cls.like(pointer)
         chained.child = pointer.detach()
-        chained._handle = Handle.put(location, chained.child)
+        chained._handle = Handle.put(location, chained.child if isinstance(pointer, PointerTensor) else repr(pointer))
         return chained
 
     @classmethod
@@ -156,6 +156,8 @@ def _requests(pointers: Sequence[PointerTensor]) -> list[ObjectRequest]:
 
 
 def _checked(pointer: PointerTensor, value: Any) -> torch.Tensor:
+    if type(pointer) is ChainedPointer and not isinstance(pointer.child, PointerTensor):
+        return pointer.child.detach()  # Its node knew it only by name.
     if not isinstance(value, torch.Tensor) or value.shape != pointer.shape or value.dtype != pointer.dtype:
         raise ProtocolError(f"node {pointer.location.id!r} answered with something other than the tensor asked for")
     return value
@@ -174,8 +176,8 @@ def fetch(pointers: Sequence[PointerTensor]) -> list[torch.Tensor]:
 def send_tensor(tensor: torch.Tensor, location: Location) -> PointerTensor:
     """A pointer to a copy of the tensor on the node. Sending a pointer gives a pointer to that pointer."""
     check_location(location)
-    put = ChainedPointer.around if isinstance(tensor, PointerTensor) else PointerTensor.from_local
-    kind = ChainedPointer if isinstance(tensor, PointerTensor) else PointerTensor
+    chained = isinstance(tensor, PointerTensor) or getattr(tensor, "is_remote", False)
+    put, kind = (ChainedPointer.around, ChainedPointer) if chained else (PointerTensor.from_local, PointerTensor)
     return transfer(tensor, lambda sent: put(sent, location), lambda g: g.get() if isinstance(g, kind) else g)
 
 

@@ -12,6 +12,7 @@ from syftnode.protocol.messages import Id, WireLayout
 from syftnode.serde.fields import ID, LAYOUT, TEXT, VALUE, many, optional, trimmed
 from syftnode.serde.registry import Reader, Tree, Writer, register
 from syftnode.serde.tensors import labels
+from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
@@ -60,7 +61,7 @@ def _detail_pointer(
     handle = _EXPORTED.get((record.session, record.id)) if reader.follows_pointers else None
     if handle is None:
         return record
-    if isinstance(record.child, PointerTensor):
+    if isinstance(record.child, TensorLayer):
         chained = ChainedPointer.like(record.child)
         chained.child, chained._handle = record.child, handle
         return chained

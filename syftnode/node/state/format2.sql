@@ -1,0 +1,10 @@
+-- What format 2 of node.db adds to format 1.
+CREATE TABLE rounds (  -- what this site measured in each round of a job, for the owner alone
+    job TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    seconds REAL NOT NULL,
+    loss REAL,  -- NULL under differential privacy, which computes none
+    accuracy REAL,  -- of an evaluation
+    change REAL,  -- the update's Euclidean norm
+    PRIMARY KEY (job, round)
+)
