@@ -3,10 +3,20 @@
 import datetime
 import hashlib
 import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from syftnode.node.state.folder import State
 from syftnode.protocol.errors import StateError
+
+_BATCH = 1000  # entries read at once, while nobody else can use the state folder
+
+
+class Head(NamedTuple):
+    """The log's last entry."""
+
+    number: int
+    hash: str
 
 
 def now() -> str:
@@ -25,13 +35,43 @@ def record(state: State, actor: str, action: str, **details: Any) -> None:
         db.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)", (*columns, _hash(previous, *columns)))
 
 
+def _entry(row: Any) -> dict[str, Any]:
+    return {**row, "details": json.loads(row["details"])}
+
+
+def _checked(state: State) -> Iterator[Any]:
+    previous, number = "", -(2**63)
+    while rows := state.rows("SELECT * FROM audit WHERE number > ? ORDER BY number LIMIT ?", number, _BATCH):
+        for row in rows:
+            *columns, stored = row
+            previous, number = _hash(previous, *columns), row["number"]
+            if previous != stored:
+                raise StateError(f"the audit log was altered at or just before entry {number}; restore a back-up")
+            yield row
+
+
 def entries(state: State) -> list[dict[str, Any]]:
     """The whole log, once its chain has been checked."""
-    previous, log = "", []
-    for row in state.rows("SELECT * FROM audit ORDER BY number"):
-        *columns, stored = row
-        previous = _hash(previous, *columns)
-        if previous != stored:
-            raise StateError(f"the audit log was altered at or just before entry {row['number']}; restore a back-up")
-        log.append({**row, "details": json.loads(row["details"])})
-    return log
+    return [_entry(row) for row in _checked(state)]
+
+
+def check(state: State) -> Head:
+    """Checks the chain, holding little of the log at a time."""
+    head = Head(0, "")
+    for row in _checked(state):
+        head = Head(row["number"], row["hash"])
+    return head
+
+
+def search(state: State, words: str, before: int | None, limit: int) -> list[dict[str, Any]]:
+    """The newest entries, of those numbered below `before`, that hold every one of the words in any case."""
+    wanted, found = words.casefold().split(), list[dict[str, Any]]()
+    query = "SELECT * FROM audit WHERE number < coalesce(?1, 1 << 62) ORDER BY number DESC LIMIT ?2"
+    while len(found) < limit and (rows := state.rows(query, before, _BATCH if wanted else limit)):
+        before = rows[-1]["number"]
+        for entry in map(_entry, rows):
+            details = (f"{name} {value}" for name, value in entry["details"].items())
+            text = " ".join((entry["time"], entry["actor"], entry["action"], *details)).casefold()
+            if all(word in text for word in wanted):
+                found.append(entry)
+    return found[:limit]

@@ -1,0 +1,87 @@
+"""All that a node serves to its owner alone: the console's files, its endpoint, and /metrics."""
+
+import asyncio
+import hmac
+import weakref
+from http import HTTPStatus
+
+from websockets.asyncio.server import ServerConnection
+from websockets.frames import CloseCode
+from websockets.http11 import Request, Response
+
+from syftnode.node import metrics
+from syftnode.node.activity import Activity
+from syftnode.node.connection import Connection
+from syftnode.node.console import files
+from syftnode.node.console.conversation import Conversation
+from syftnode.node.console.desk import Desk
+from syftnode.node.gate import Admission, Gate, Refusal
+from syftnode.node.jobs import Jobs
+from syftnode.node.state import State, users
+from syftnode.protocol import limits
+from syftnode.protocol.links import Link
+from syftnode.protocol.messages import Welcome
+
+PATH = "/owner"
+_CONSOLES = 32  # open at one time
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the loopback one among them
+
+
+class Office:
+    def __init__(self, node: str, identity: str, state: State, gate: Gate, jobs: Jobs, activity: Activity) -> None:
+        self._welcome = Welcome(limits.VERSION, node, users.OWNER.name, limits.WINDOW_BYTES, identity)
+        self._state = state
+        self._gate = gate
+        self._activity = activity
+        self._token = users.owner_token(state)
+        self._files = files.Files()
+        self._desk = Desk(state, jobs, activity)
+        self._cleared: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
+        self._open: set[Connection] = set()
+
+    def address(self, link: Link, bound: Link) -> str:
+        """The token is in the fragment, which a browser sends to no server."""
+        if link.pin and bound.host in _EVERY_ADDRESS:  # A browser checks no pin, so it should not cross the network.
+            link = link._replace(host=_EVERY_ADDRESS[bound.host])
+        return f"{'https' if link.secure else 'http'}://{link.address}{files.PATH}#token={self._token}"
+
+    async def page(self, connection: ServerConnection, request: Request) -> Response | None:
+        """Answers the owner's plain requests, and clears the owner's sockets for `serve`."""
+        path, _, query = request.path.partition("?")
+        if path == metrics.PATH:
+            if query:
+                raise Refusal(HTTPStatus.BAD_REQUEST, "send the owner's token as `Authorization: Bearer TOKEN`")
+            await self._check_owner(connection, request)
+            text = await asyncio.to_thread(metrics.text, self._state, await self._activity.now())
+            return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
+        if path == PATH:
+            await self._check_owner(connection, request)
+            if "Sec-WebSocket-Protocol" not in request.headers:
+                raise Refusal(HTTPStatus.BAD_REQUEST, "offer a subprotocol such as syftnode.v1.msgpack")
+            if len(self._open) >= _CONSOLES:
+                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"{_CONSOLES} consoles are open already; close some")
+            self._cleared.add(connection)
+        return self._files.serve(path)
+
+    async def _check_owner(self, connection: ServerConnection, request: Request) -> None:
+        # An origin that the owner allows may use the node as a scientist does, and no more, whatever link it is given.
+        host = self._gate.check_host(request)
+        if any(each.lower() not in (f"http://{host}", f"https://{host}") for each in request.headers.get_all("Origin")):
+            raise Refusal(HTTPStatus.FORBIDDEN, "of all web pages, only the node's own console may act for its owner")
+        # It goes by the token and not by the user, whom a node that asks for no token takes for a guest.
+        _, token = await self._gate.authenticate(request, connection.remote_address[0])
+        if not hmac.compare_digest(token.encode(errors="replace"), self._token.encode()):
+            raise Refusal(HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `serve` printed")
+
+    async def serve(self, connection: Connection, admission: Admission) -> None:
+        if connection not in self._cleared or admission.codec is None:
+            await connection.close(CloseCode.POLICY_VIOLATION, "the owner's endpoint is only at the node's own address")
+            return
+        self._open.add(connection)
+        try:
+            await Conversation(connection, admission.codec, self._welcome, self._desk).run()
+        finally:
+            self._open.discard(connection)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.close(CloseCode.GOING_AWAY, "the node is stopping") for each in self._open))
