@@ -1,4 +1,4 @@
-"""Deliveries between peers. The receiving node gives its user a ticket, and the sending node presents it.
+"""Calls between peers, and deliveries: the receiving node gives its user a ticket, and the sending node presents it.
 
 The sender connects to `/deliver` with its own invitation, says `{"ticket", "size"}`, waits for an answer, sends the
 parcel in binary frames, and waits for another. An answer is `{}`, or `{"code", "text"}` for an error.
@@ -12,10 +12,10 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from syftnode.client.dial import dial_for
 from syftnode.client.socket import DEAD_SECONDS, Closed, WebSocket
@@ -90,11 +90,10 @@ class Deliveries:
             with contextlib.suppress(OSError):
                 ticket.file.close()
 
-    def _begin(self, opening: bytes) -> tuple[str, _Ticket]:
+    def _begin(self, opening: dict[str, Any]) -> tuple[str, _Ticket]:
         try:
-            fields = json.loads(opening[: limits.GREETING_BYTES])
-            name, size = str(fields["ticket"]), int(fields["size"])
-        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            name, size = str(opening["ticket"]), int(opening["size"])
+        except (ValueError, LookupError, TypeError, OverflowError):
             raise ProtocolError("a delivery begins with its ticket and size") from None
         with self._lock:
             ticket = self._tickets.get(name)
@@ -106,69 +105,105 @@ class Deliveries:
         return name, ticket
 
     async def receive(self, connection: Connection) -> None:
+        async with answering(connection, identity=self._identity) as opening:
+            try:
+                await self._store(connection, *self._begin(opening))
+            except SyftError:
+                raise
+            except (OSError, ValueError):  # It timed out, the disk is full, or the ticket was dropped meanwhile.
+                raise StateError("the receiving node could not store the delivery") from None
+
+    async def _store(self, connection: Connection, name: str, ticket: _Ticket) -> None:
+        assert ticket.file is not None
         frames: asyncio.Queue[bytes] = asyncio.Queue()
 
         def arrived(frame: bytes) -> None:
             frames.put_nowait(frame)
             connection.read(False)
 
-        async def next_frame(seconds: float) -> bytes:
-            connection.read(frames.empty())
-            return await asyncio.wait_for(frames.get(), seconds)
-
-        def answer(**fields: str) -> None:
-            connection.write(json.dumps(fields).encode(), text=True)
-
         connection.deliver_to(arrived)
-        answer(identity=self._identity)
-        name, ticket = "", None
+        answer(connection)
         try:
-            name, ticket = self._begin(await next_frame(limits.HANDSHAKE_SECONDS))
-            assert ticket.file is not None
-            answer()
             remaining = ticket.size
             while remaining > 0:
-                frame = (await next_frame(DEAD_SECONDS))[:remaining]
+                connection.read(frames.empty())
+                frame = (await asyncio.wait_for(frames.get(), DEAD_SECONDS))[:remaining]
                 await asyncio.to_thread(ticket.file.write, frame)
                 remaining, ticket.touched = remaining - len(frame), time.monotonic()
             ticket.file.flush()
             ticket.complete = True
-            answer()
-        except SyftError as error:
-            answer(code=error.code, text=str(error))
-        except (OSError, ValueError):  # It timed out, the disk is full, or the ticket was dropped meanwhile.
-            answer(code=StateError.code, text="the receiving node could not store the delivery")
+            answer(connection)
         finally:
-            connection.deliver_to(lambda _: None)
-            connection.read(True)
-            if ticket and not ticket.complete:
+            if not ticket.complete:
                 with self._lock:
                     self._drop(name)
 
 
-def _answer(socket: WebSocket) -> dict[str, str]:
-    deadline = time.monotonic() + DEAD_SECONDS
-    while not (frames := socket.receive_until(deadline)):
-        pass
-    answer = dict(json.loads(frames[0]))
-    if "code" in answer:
-        raise errors.from_code(str(answer["code"]), str(answer.get("text"))[:500])
-    return answer
+def answer(connection: Connection, **fields: str) -> None:
+    connection.write(json.dumps(fields).encode(), text=True)
+
+
+@contextlib.asynccontextmanager
+async def answering(connection: Connection, **greeting: str) -> AsyncIterator[dict[str, Any]]:
+    """Greets a caller and gives the block its opening. An error from the block is the caller's answer."""
+    first: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+
+    def arrived(frame: bytes) -> None:
+        connection.deliver_to(None)
+        if not first.done():
+            first.set_result(frame)
+
+    answer(connection, **greeting)
+    connection.deliver_to(arrived)
+    try:
+        opening = dict(json.loads((await asyncio.wait_for(first, limits.HANDSHAKE_SECONDS))[: limits.GREETING_BYTES]))
+    except (TimeoutError, ValueError, TypeError, RecursionError):
+        opening = {}
+    try:
+        yield opening
+    except SyftError as error:
+        answer(connection, code=error.code, text=str(error))
+    finally:
+        connection.deliver_to(lambda _: None)
+        connection.read(True)
+
+
+def _heard(socket: WebSocket, link: Link, seconds: float) -> dict[str, Any]:
+    deadline = time.monotonic() + seconds
+    try:
+        while not (frames := socket.receive_until(deadline)):
+            pass
+        socket.early[:0] = frames[1:]
+        heard = dict(json.loads(frames[0]))
+    except (Closed, TimeoutError, ValueError, TypeError, RecursionError) as error:
+        raise NodeConnectionError(f"the exchange with {link.address} broke off: {error}") from None
+    if "code" in heard:
+        raise errors.from_code(str(heard["code"]), str(heard.get("text"))[:500])
+    return heard
+
+
+def call(link: Link, identity: str, path: str) -> tuple[WebSocket, dict[str, Any]]:
+    """A WebSocket to the peer at the link that this node's owner gave, and its greeting, once it has proved who it is."""
+    socket = dial_for(link._replace(path=link.path.rstrip("/") + path), (), limits.HANDSHAKE_SECONDS)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(socket.close)
+        greeting = _heard(socket, link, limits.HANDSHAKE_SECONDS)
+        if socket.identity(greeting.get("identity", "")) != identity:
+            raise CertificateError(f"the node at {link.address} is not the one that was added; add the peer again")
+        on_failure.pop_all()
+    return socket, greeting
+
+
+def ask(socket: WebSocket, link: Link, **opening: Any) -> dict[str, Any]:
+    socket.send(json.dumps(opening).encode(), text=True)
+    return _heard(socket, link, limits.HANDSHAKE_SECONDS)
 
 
 def deliver(link: Link, identity: str, ticket: str, size: int, pieces: Iterable[bytes]) -> None:
-    """Send a parcel to the peer at the link that this node's owner gave, once it has proved to be that peer."""
-    socket = dial_for(link._replace(path=link.path.rstrip("/") + PATH), (), limits.HANDSHAKE_SECONDS)
-    try:
-        if socket.identity(_answer(socket).get("identity", "")) != identity:
-            raise CertificateError(f"the node at {link.address} is not the one that was added; add the peer again")
-        socket.send(json.dumps({"ticket": ticket, "size": size}).encode(), text=True)
-        _answer(socket)
+    socket, _ = call(link, identity, PATH)
+    with contextlib.closing(socket):
+        ask(socket, link, ticket=ticket, size=size)
         for piece in pieces:
             socket.send(piece, text=False)
-        _answer(socket)
+        _heard(socket, link, DEAD_SECONDS)
         socket.say_goodbye()
-    except (Closed, TimeoutError, ValueError, TypeError) as error:
-        raise NodeConnectionError(f"the delivery to {link.address} broke off: {error}") from None
-    finally:
-        socket.close()

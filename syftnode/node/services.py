@@ -76,10 +76,12 @@ class Services:
             "unpublish": lambda tags: published.take_down(state, user, tags),
             "find_published": lambda tags: published.find(state, tags),
             "open_published": lambda number: self._lend(published.file_of(state, number)),
-            "has_peer": lambda identity: peers.link_to(state, identity) is not None,
+            "has_peer": lambda identity: peers.find(state, identity) is not None,
             "send_to_peer": self._send_to_peer,
             "expect": lambda: deliveries.expect(user),
             "claim": lambda ticket: self._lent.append(deliveries.claim(user, ticket)),
+            "expect_link": self._expect_link,
+            "dial_link": self._dial_link,
         }
 
     def serve(self) -> None:
@@ -215,19 +217,35 @@ class Services:
         with self._stored_upload() as path:
             return published.add(self._state, self._user, tags, description, facts, path)
 
-    def _send_to_peer(self, identity: str, ticket: str) -> bool:
-        """False if the peer cannot be reached, and the client should carry the object itself."""
-        peer = peers.link_to(self._state, identity)
+    def _with_peer(self, identity: str, use: Callable[[peers.Peer], object]) -> bool:
+        """False if the peer cannot be reached, and the client should carry the bytes itself."""
+        peer = peers.find(self._state, identity)
         if peer is None:
             return False
-        name, link = peer
-        size = self._unread
         try:
-            peering.deliver(link, identity, ticket, size, self._upload())
+            use(peer)
         except (ObjectNotFoundError, LimitError):
             raise
         except SyftError as error:
-            logger.warning("The peer %s could not be used: %r", name, str(error))
+            logger.warning("The peer %s could not be used: %r", peer.name, str(error))
             return False
-        audit.record(self._state, self._user.name, "send to peer", peer=name, bytes=size)
         return True
+
+    def _send_to_peer(self, identity: str, ticket: str) -> bool:
+        size = self._unread
+
+        def send(peer: peers.Peer) -> None:
+            peering.deliver(peer.link, identity, ticket, size, self._upload())
+            audit.record(self._state, self._user.name, "send to peer", peer=peer.name, bytes=size)
+
+        return self._with_peer(identity, send)
+
+    def _expect_link(self) -> str:
+        end, theirs = self._links.open(self._user, self)
+        self._lent.append(theirs.detach())
+        return end.ticket
+
+    def _dial_link(self, identity: str, ticket: str) -> bool:
+        return self._with_peer(
+            identity, lambda peer: self._lent.append(self._links.dial(self._user, self, peer, ticket).detach())
+        )

@@ -31,8 +31,8 @@ def count_bytes(worker, monkeypatch):
 
 
 def test_a_move_to_a_peer_bypasses_the_client_and_the_way_back_does_not(sites, monkeypatch):
-    data = torch.randn(1500, 1000).t().tag("#d")
     with sites[0].connect("ann") as a, sites[1].connect("ann") as b:
+        data = torch.randn(1500, 1000).t().tag("#d")
         pointer = data.send(a)
         to_a, to_b = count_bytes(a, monkeypatch), count_bytes(b, monkeypatch)
         moved = pointer.move(b)

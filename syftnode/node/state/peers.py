@@ -1,12 +1,19 @@
 """The other nodes that this one may dial: those whose invitation its owner has added, and no others."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
 from syftnode.node.state.folder import State
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.links import Link
+
+
+class Peer(NamedTuple):
+    name: str
+    identity: str
+    signer: str  # the key that it signs with, in hex
+    link: Link
 
 
 def add(state: State, name: str, identity: str, signer: str, link: Link) -> None:
@@ -34,6 +41,9 @@ def by_signer(state: State) -> dict[str, str]:
     return dict(map(tuple, state.rows("SELECT signer, name FROM peers")))
 
 
-def link_to(state: State, identity: str) -> tuple[str, Link] | None:
-    row = state.row("SELECT name, link FROM peers WHERE identity = ?", identity)
-    return None if row is None else (row["name"], Link.parse(row["link"]))
+def find(state: State, identity: str) -> Peer | None:
+    return _peer(state.row("SELECT * FROM peers WHERE identity = ?", identity))
+
+
+def _peer(row: Any) -> Peer | None:
+    return row and Peer(row["name"], row["identity"], row["signer"], Link.parse(row["link"]))

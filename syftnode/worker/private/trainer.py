@@ -23,6 +23,7 @@ from syftnode.worker.devices import Device
 from syftnode.worker.failures import explain
 from syftnode.worker.host import layout_of
 from syftnode.worker.mapped import ParcelReader, map_dataset
+from syftnode.worker.private.measures import Measured
 from syftnode.worker.private.review import abridged
 
 _REHEARSAL_ROWS = 2
@@ -153,7 +154,8 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
         return ipc.receive(node)[0]
 
     trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call)
-    site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), trainer)
+    measured = Measured(trainer, job.layout.parameters, lambda measures: ipc.send(node, ("measures", measures)))
+    site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), measured)
     with contextlib.suppress(EOFError):
         while True:
             step, (given, output) = ipc.receive(node)

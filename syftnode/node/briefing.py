@@ -1,0 +1,111 @@
+"""What an owner is told of a request. `syftnode requests show` and the console both show this."""
+
+import asyncio
+import tempfile
+from typing import Any
+
+from syftnode.node.jobs import Jobs
+from syftnode.node.state import State, audit, peers
+from syftnode.node.state.requests import Request
+from syftnode.node.state.users import OWNER
+from syftnode.protocol.errors import StateError
+
+_OUTPUTS_SHOWN = 20
+
+
+def facts(request: Request) -> dict[str, Any]:
+    stored = {
+        name: getattr(request, name)
+        for name in ("id", "status", "reason", "filed", "note", "error", "digest", "rounds_used")
+    }
+    return {**stored, "user": request.user_name, **request.review}
+
+
+def _reading(name: str, dataset: dict[str, Any]) -> str:
+    columns = [*dataset["columns"], *(["the targets"] if dataset["targets"] else [])]
+    return (
+        f"{name}: at most {dataset['rows_read']:,} of {dataset['rows']:,} rows; columns: {', '.join(columns) or 'none'}"
+    )
+
+
+def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
+    """`known` has the name of each peer, by the key that it signs with."""
+    job = request.review["job"]
+    if not job["trains"]:
+        return {"Job": [f"one evaluation, with the loss {job['loss']}"]}
+    sites = [
+        f"{name}: "
+        + (
+            "this node"
+            if name == job["site"]
+            else f"your peer {known[key]}"
+            if key in known
+            else f"UNVERIFIED key {key}"
+        )
+        for name, key in job["participants"].items()
+    ]
+    if job["threshold"] and any("UNVERIFIED" in line for line in sites):
+        sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
+        sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
+    dp, privacy = job["dp"], ["no noise"]
+    if dp:
+        privacy = ["epsilon {epsilon:.4g} and delta {delta:g} in all (clip {clip:g}, noise {noise:.3g})".format(**dp)]
+        if job["unvetted"]:
+            privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job['unvetted'])}")
+    return {
+        "Job": [
+            f"{job['rounds']} rounds of training, of which {request.rounds_used} have run, with the loss {job['loss']}",
+            ", ".join(f"{name}={value}" for name, value in job["settings"].items() if value not in (None, {})),
+        ],
+        "Classes": [", ".join(job["classes"])] if job["classes"] else [],
+        "Sites": sites,
+        "Secure": [f"only sums over at least {job['threshold']} sites are opened" if job["threshold"] else "no"],
+        "Privacy": privacy,
+    }
+
+
+def sections(request: Request, state: State) -> dict[str, list[str]]:
+    review = request.review
+    outputs = [f"{each['name']}: {each['dtype']}, shape {each['shape']}" for each in review["outputs"]]
+    size = f"{review['bytes']:,} bytes {'at most, in each round' if request.is_job else 'in all'}"
+    if len(outputs) > _OUTPUTS_SHOWN:
+        outputs[_OUTPUTS_SHOWN:] = [f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists"]
+    return {
+        "Request": [f"{request.id}, {request.status}"],
+        "From": [f"{request.user_name}, at {request.filed}"],
+        "Reason": [request.reason],
+        **(_job_sections(request, peers.by_signer(state)) if request.is_job else {}),
+        "Reads": [_reading(name, dataset) for name, dataset in review["datasets"].items()],
+        "Releases": [*outputs, size],
+        "WARNING": review["warnings"],
+        "Judge": ["A program can hide a record in any number, so having no warning does not make a request safe."],
+        "Your note": [request.note] if request.note else [],
+        "Failure": [request.error] if request.error else [],
+        "Operators": [", ".join(f"{name} x{count}" for name, count in review["operators"].items()) or "none"],
+    }
+
+
+async def _job_output(state: State, jobs: Jobs, task: str, request: Request, limit: int | None) -> list[str]:
+    with tempfile.TemporaryFile(dir=state.files) as file:
+        await jobs.perform(task, request, file)
+        file.seek(0)
+        return (await asyncio.to_thread(file.read, limit or -1)).decode(errors="replace").splitlines()
+
+
+async def whole_program(state: State, jobs: Jobs, request: Request, limit: int | None = None) -> list[str]:
+    """The listing, unabridged but for `limit`, in bytes."""
+    if not request.review["abridged"]:
+        return request.review["program"]
+    return await _job_output(state, jobs, "print", request, limit)
+
+
+def has_preview(request: Request) -> bool:
+    return not request.is_job
+
+
+async def preview(state: State, jobs: Jobs, request: Request, limit: int | None = None) -> list[str]:
+    """The result, for the owner alone."""
+    if request.is_job:
+        raise StateError("a job's results depend on what its requester sends in each round, so it has no preview")
+    await asyncio.to_thread(audit.record, state, OWNER.name, "preview request", request=request.id)
+    return await _job_output(state, jobs, "preview", request, limit)
