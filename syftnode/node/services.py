@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from syftnode.node import peering
+from syftnode.node import dialect, peering
 from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
 from syftnode.node.signing import Signer
@@ -78,6 +78,7 @@ class Services:
             "open_published": lambda number: self._lend(published.file_of(state, number)),
             "has_peer": lambda identity: peers.find(state, identity) is not None,
             "send_to_peer": self._send_to_peer,
+            "move_to_peer": lambda name: dialect.move_to_peer(state, user, name, self._unread, self._upload()),
             "expect": lambda: deliveries.expect(user),
             "claim": lambda ticket: self._lent.append(deliveries.claim(user, ticket)),
             "expect_link": self._expect_link,

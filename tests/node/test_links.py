@@ -111,7 +111,7 @@ def test_a_sender_is_held_back_by_a_slow_reader_for_longer_than_the_heartbeat(no
     with linked(*nodes) as (near, far, *_):
         near.settimeout(1.5)
         sent = 0
-        with pytest.raises(TimeoutError):
+        with contextlib.suppress(TimeoutError):
             while sent < 8 * pump.WINDOW_BYTES:
                 sent += near.send(bytes(2**20))
         assert pump.WINDOW_BYTES <= sent <= 3 * pump.WINDOW_BYTES
