@@ -1,0 +1,262 @@
+/** One conversation with a node: the greeting, calls and their answers, and noticing when it is over. */
+
+import { dial, parseLink, printable, type Socket } from "./dial.ts";
+import { AuthenticationError, errorFor, LimitError, NodeConnectionError, ProtocolError, SyftError } from "./errors.ts";
+import { Outbox } from "./outbox.ts";
+import { Assembler } from "./wire/chunks.ts";
+import { ID, type Id } from "./wire/fields.ts";
+import { type CodecName, findCodec } from "./wire/index.ts";
+import { VERSION } from "./wire/limits.ts";
+import { Call, Cancel, Chunk, Credit, Failure, Hello, Ping, Reply, Reset, Welcome } from "./wire/messages.ts";
+import { type Codec, malformed, split, type Tree, utf8 } from "./wire/tree.ts";
+import { Reader, type Simplifiable, Writer } from "./wire/values.ts";
+
+export interface ConnectionOptions {
+  /** "msgpack", the default, or "json". */
+  codec?: CodecName;
+  /** The seconds of silence, though it was pinged, after which the node counts as gone. 30 by default. */
+  timeout?: number;
+  /** Is told of a failure that nobody waits for. By default it goes to `console.error`. */
+  onError?: (error: SyftError) => void;
+  /** In place of the link's own path. */
+  path?: string;
+  /** Whether several messages may share a frame, as they do by default. */
+  batches?: boolean;
+  /** Is given each message of the node's that is no part of the conversation; `reader.value(message)` reads it. */
+  onPush?: (message: Tree, reader: Reader) => void;
+}
+
+interface Waiter {
+  answer(reader: Reader, tree: Tree): void;
+  fail(error: unknown): void;
+}
+
+const CLOSINGS = { 1008: AuthenticationError, 1009: LimitError, 1013: LimitError };
+/** The timeout is counted in steps, so that a page that slept does not take its own silence for the node's. */
+const STEPS = 6;
+const STEPS_BEFORE_PING = 2;
+
+export class Connection {
+  /** The node's name, the user's, and the node's lasting identity. */
+  welcome = Welcome();
+  /** Counts the workers that were lost. An id is good only in the epoch that it was made in. */
+  epoch = 0;
+  /** Settles, and never rejects, once the connection is over: with the reason, or with null after `close()`. */
+  readonly closed: Promise<SyftError | null>;
+
+  readonly #codec: Codec;
+  readonly #outbox: Outbox;
+  readonly #chunks = new Assembler();
+  readonly #waiters = new Map<Id, Waiter>();
+  readonly #watchdog: ReturnType<typeof setInterval>;
+  #socket?: Socket;
+  #greeting: Waiter | null = null;
+  #onClosed: (reason: SyftError | null) => void = () => {};
+  #ended: SyftError | null = null;
+  #requests = 0;
+  #silentSteps = 0;
+  #unsent = 0;
+  /** Failures that nobody waited for, and that the next answer may yet deliver. */
+  #strays: SyftError[] = [];
+  /** The first since the last `sync()` that no call delivered. */
+  #missed: SyftError | null = null;
+
+  private constructor(
+    /** The part of the link that is safe to show. */
+    readonly address: string,
+    private readonly options: ConnectionOptions,
+  ) {
+    const timeout = options.timeout ?? 30;
+    if (!(timeout > 0 && timeout <= 86400)) throw new SyftError("a timeout is from 0 to 86400 seconds");
+    this.#codec = findCodec(options.codec);
+    this.#outbox = new Outbox(this.#codec, (frame) => this.#transmit(frame), options.batches ?? true);
+    this.closed = new Promise((resolve) => (this.#onClosed = resolve));
+    this.#watchdog = setInterval(() => this.#watch(timeout), (1000 * timeout) / STEPS);
+  }
+
+  static open(link: string, options: ConnectionOptions = {}): Promise<Connection> {
+    return new Promise((resolve, reject) => {
+      const url = parseLink(link, options.path);
+      const connection = new Connection(url.host, options);
+      connection.#greeting = { answer: () => resolve(connection), fail: reject };
+      connection.#dial(url).catch((error) => connection.#end(error));
+    });
+  }
+
+  get isOpen(): boolean {
+    return this.#ended === null;
+  }
+
+  /** Queue a command. Throws if the connection is over, or the message cannot travel. */
+  send(message: Simplifiable): void {
+    if (this.#ended) throw this.#ended;
+    const writer = new Writer(this);
+    this.#outbox.add(writer.value(message), writer.blobs);
+  }
+
+  /** The answer to a message: its exact value, or whatever `read` makes of its tree. */
+  call<T = unknown>(message: Simplifiable | null, read?: (reader: Reader, tree: Tree) => T): Promise<T> {
+    return new Promise((resolve, fail) => {
+      const request = ++this.#requests;
+      this.send(Call({ request, message }));
+      const answer = (reader: Reader, tree: Tree) => resolve(read ? read(reader, tree) : (reader.value(tree) as T));
+      this.#waiters.set(request, { answer, fail });
+    });
+  }
+
+  /** Wait for all that was queued. Rejects with the first failure since the last `sync()` that no call delivered. */
+  async sync(): Promise<void> {
+    await this.call(null);
+    const missed = this.#missed;
+    this.#missed = null;
+    if (missed) throw missed;
+  }
+
+  /** Have the node skip the work that it has been sent, and wait until it has. */
+  async cancel(): Promise<void> {
+    this.#outbox.flush();
+    if (this.isOpen) this.#outbox.sendNow(this.#encode(Cancel()));
+    await this.call(null);
+  }
+
+  /** The node drops this connection's objects, and open calls reject. */
+  close(): void {
+    this.#outbox.flush();
+    this.#end(new NodeConnectionError(`the connection to ${this.address} was closed; connect again`), true);
+  }
+
+  async #dial(url: URL): Promise<void> {
+    const socket = await dial(url, `syftnode.v${VERSION}.${this.#codec.name}`, (error) => {
+      if (this.#greeting) this.#end(error as SyftError);
+    });
+    this.#socket = socket;
+    socket.binaryType = "arraybuffer";
+    socket.onopen = () => this.#greet();
+    socket.onclose = ({ code, reason }) => {
+      const kind = CLOSINGS[code as keyof typeof CLOSINGS] ?? NodeConnectionError;
+      this.#end(new kind(`the connection to ${this.address} ended (${printable(reason) || code}); connect again`));
+    };
+    socket.onmessage = ({ data }) => {
+      this.#silentSteps = 0;
+      try {
+        if (this.isOpen) this.#receive(this.#codec.decode(typeof data === "string" ? data : new Uint8Array(data)));
+      } catch (error) {
+        if (!(error instanceof SyftError)) throw error;
+        this.#end(error); // The frame may have been an answer, for which somebody would wait for ever.
+      }
+    };
+  }
+
+  #encode(message: Simplifiable): Uint8Array {
+    return this.#codec.encode(new Writer().value(message));
+  }
+
+  #transmit(frame: Uint8Array): void {
+    this.#socket?.send(this.#codec.text ? utf8(frame) : frame);
+  }
+
+  #greet(): void {
+    this.#transmit(this.#encode(Hello({ versions: [VERSION] })));
+  }
+
+  #receive(tree: Tree): void {
+    const [code, fields] = split(tree);
+    if (code === Chunk.code) return this.#chunks.add(Chunk.expect(new Reader().value(tree)));
+    if (code === Ping.code) return;
+    if (code === Credit.code) return this.#outbox.credit(Credit.expect(new Reader().value(tree)).processed);
+    const blobs = this.#chunks.take();
+    const reader = new Reader(Array.isArray(blobs) ? blobs : []);
+    if (code === Reply.code) {
+      this.#reportStrays(null);
+      const waiter = this.#takeWaiter(ID.read(reader, fields[0] ?? null));
+      try {
+        if (!Array.isArray(blobs)) throw blobs;
+        waiter.answer(reader, fields[1] ?? null);
+      } catch (error) {
+        waiter.fail(error);
+      }
+    } else if (code === Failure.code) {
+      this.#failed(Failure.expect(reader.value(tree)));
+    } else if (code === Welcome.code) {
+      this.welcome = Welcome.expect(reader.value([code, fields.slice(0, 5)]));
+      this.#outbox.open(this.welcome.window);
+      this.#greeting?.answer(reader, null);
+      this.#greeting = null;
+    } else if (code === Reset.code) {
+      const reset = Reset.expect(reader.value(tree));
+      this.#reset(errorFor(reset.code, printable(reset.text)));
+    } else {
+      this.options.onPush?.(tree, reader);
+    }
+  }
+
+  #takeWaiter(request: Id): Waiter {
+    const waiter = this.#waiters.get(request) ?? malformed("the node answered a call that is not open");
+    this.#waiters.delete(request);
+    return waiter;
+  }
+
+  #failed({ request, code, text }: ReturnType<typeof Failure>): void {
+    const error = errorFor(code, printable(text));
+    if (this.#greeting) return this.#end(error);
+    if (request !== null) {
+      this.#reportStrays(error);
+      return this.#takeWaiter(request).fail(error);
+    }
+    this.#strays.push(error);
+    if (this.#waiters.size === 0) return this.#reportStrays(null);
+    if ([ProtocolError.code, LimitError.code].includes(error.code)) this.#failLostCalls(error);
+  }
+
+  /** A frame that the node could not read may have held calls. Those still open after a later answer were in it. */
+  #failLostCalls(error: SyftError): void {
+    const earlier = [...this.#waiters.keys()];
+    const failThem = () => earlier.forEach((request) => this.#waiters.has(request) && this.#takeWaiter(request).fail(error));
+    this.call(null).then(failThem, () => {});
+  }
+
+  #reportStrays(delivered: SyftError | null): void {
+    for (const error of this.#strays.splice(0)) {
+      if (error.message === delivered?.message) continue;
+      this.#missed ??= error;
+      queueMicrotask(() => (this.options.onError ?? console.error)(error));
+    }
+  }
+
+  #reset(error: SyftError): void {
+    this.epoch++;
+    if (this.#waiters.size === 0) this.#strays.push(error);
+    this.#abandon(error);
+    this.#greet();
+  }
+
+  #abandon(error: SyftError): void {
+    this.#outbox.clear();
+    this.#reportStrays(null);
+    for (const waiter of this.#waiters.values()) waiter.fail(error);
+    this.#waiters.clear();
+  }
+
+  #watch(timeout: number): void {
+    // On a slow link a ping waits behind an upload. While that drains, somebody is reading it.
+    const unsent = this.#socket?.bufferedAmount ?? 0;
+    this.#silentSteps = unsent < this.#unsent ? 0 : this.#silentSteps + 1;
+    this.#unsent = unsent;
+    if (this.#silentSteps > STEPS) {
+      this.#end(new NodeConnectionError(`the node at ${this.address} has not answered for ${timeout} s; connect again`));
+    } else if (this.#silentSteps === STEPS_BEFORE_PING && !this.#greeting) {
+      this.#transmit(this.#encode(Ping()));
+    }
+  }
+
+  #end(error: SyftError, asked = false): void {
+    if (this.#ended) return;
+    this.#ended = error;
+    clearInterval(this.#watchdog);
+    this.#abandon(error);
+    this.#greeting?.fail(error);
+    if (!asked && this.#socket?.terminate) this.#socket.terminate();
+    else this.#socket?.close(1000);
+    this.#onClosed(asked ? null : error);
+  }
+}
