@@ -8,6 +8,7 @@ from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
 from syftnode.client.sandbox import create_sandbox
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
+from syftnode.crypto.paillier import PrivateKey, PublicKey, keygen
 from syftnode.federated.averaging import federated_avg
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.datasets import BaseDataset, FederatedDataLoader, FederatedDataset
@@ -73,6 +74,7 @@ from syftnode.tensors import (
     MultiPointerTensor,
     ObjectPointer,
     ObjectWrapper,
+    PaillierTensor,
     Plan,
     PointerPlan,
     PointerProtocol,
@@ -128,16 +130,19 @@ __all__ = [
     "OperationError",
     "OperationIndexError",
     "OperatorNotAllowedError",
+    "PaillierTensor",
     "PlacementError",
     "Plan",
     "PlanError",
     "PointerPlan",
     "PointerProtocol",
     "PointerTensor",
+    "PrivateKey",
     "PrivateTensor",
     "Promise",
     "Protocol",
     "ProtocolError",
+    "PublicKey",
     "QuotaError",
     "RangeError",
     "ReadOnlyError",
@@ -173,6 +178,7 @@ __all__ = [
     "federated_avg",
     "fit",
     "func2plan",
+    "keygen",
     "launch_node",
     "local_worker",
     "serde",

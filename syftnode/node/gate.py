@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import socket
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
@@ -30,7 +30,7 @@ class Refusal(Exception):
 class Admission(NamedTuple):
     user: User
     token: str
-    codec: Codec | None  # None at an endpoint, if the client offered none
+    codec: Codec | None  # None if no subprotocol was offered, as by a peer or a PySyft 0.2 client
     path: str
 
 
@@ -44,12 +44,11 @@ class Gate:
         self._failures: dict[str, int] = {}
         self._minute = 0
 
-    async def admit(self, request: Request, address: str, endpoints: Container[str]) -> Admission:
+    async def admit(self, request: Request, address: str) -> Admission:
         self._check_origin(request, self.check_host(request))
         path = request.path.partition("?")[0]
         user, token = await self.authenticate(request, address)
-        plain = path in endpoints and "Sec-WebSocket-Protocol" not in request.headers
-        return Admission(user, token, None if plain else _codec(request), path)
+        return Admission(user, token, _codec(request) if "Sec-WebSocket-Protocol" in request.headers else None, path)
 
     async def authenticate(self, request: Request, address: str) -> tuple[User, str]:
         token = _token(request)

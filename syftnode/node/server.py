@@ -16,8 +16,10 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
-from syftnode.node import identity, peering
+from syftnode.node import identity, links, peering
+from syftnode.node.activity import Activity
 from syftnode.node.connection import Connection
+from syftnode.node.console import office
 from syftnode.node.gate import Admission, Gate, Refusal
 from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
@@ -79,17 +81,23 @@ class Node:
         self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
+        self._links = links.Links(state, self._identity)
         self._facilities = Facilities(
-            self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk
+            self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk, self._links
         )
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
         self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
+        self._activity = Activity(self._sessions, self._workers, settings.memory)
+        self._office = office.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
+        self.console_address = ""  # known once it is listening
         # WebSockets at any other path are clients'.
         self._endpoints: dict[str, Callable[[Connection, Admission], Awaitable[None]]] = {
+            office.PATH: self._office.serve,
             peering.PATH: lambda connection, _: self._deliveries.receive(connection),
+            links.PATH: self._links.receive,
         }
         # Each answers the plain HTTP requests that are its own, and gives None for the rest.
-        self._pages: list[Callable[[ServerConnection, Request], Awaitable[Response | None]]] = []
+        self._pages: list[Callable[[ServerConnection, Request], Awaitable[Response | None]]] = [self._office.page]
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Link]:
@@ -131,13 +139,14 @@ class Node:
                 host=self._public_name() if tls else settings.host, pin=None if settings.cert else pin
             )
             self._state.set("bound", bound.url())
+            self.console_address = self._office.address(link, bound)
             self._state.set("link", link.url())
             yield link._replace(token=None if settings.no_auth else self._token)
         finally:
             watching.cancel()
             await self._jobs.stop()
             server.close(close_connections=False)
-            await self._sessions.end_all()
+            await asyncio.gather(self._sessions.end_all(), self._office.close())
             with contextlib.suppress(TimeoutError):  # A socket that has yet to say anything is not worth waiting for.
                 await asyncio.wait_for(server.wait_closed(), 1)
 
@@ -154,10 +163,11 @@ class Node:
             for page in self._pages:
                 if response := await page(connection, request):
                     return response
-            admission = await self._gate.admit(request, connection.remote_address[0], self._endpoints)
+            admission = await self._gate.admit(request, connection.remote_address[0])
             if admission.path not in self._endpoints:
                 self._sessions.check_room(admission.user)
         except Refusal as refusal:
+            self._activity.refusals[refusal.status] += 1
             return connection.respond(refusal.status, refusal.text + "\n")
         self._admitted[connection] = admission
         return None
@@ -184,6 +194,7 @@ class Node:
                 await self._jobs.start_approved()
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
+                await self._links.cut_unwanted()
             except SyftError as error:
                 logger.error("%s", error)
             except Exception:  # Revocations must go on being noticed.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from syftnode.node import dialect, peering
 from syftnode.node.jobs import Jobs
+from syftnode.node.links import Links
 from syftnode.node.peering import Deliveries
 from syftnode.node.signing import Signer
 from syftnode.node.state import State, audit, budgets, datasets, peers, published, requests, training
@@ -45,6 +46,7 @@ class Facilities(NamedTuple):
     deliveries: Deliveries
     signer: Signer
     disk: int  # for each user, in bytes
+    links: Links
 
 
 class Services:
@@ -53,7 +55,7 @@ class Services:
     def __init__(self, sock: socket.socket, user: User, facilities: Facilities) -> None:
         self._socket = sock
         self._user = user
-        self._node, state, self._jobs, self._trainers, deliveries, signer, self._disk = facilities
+        self._node, state, self._jobs, self._trainers, deliveries, signer, self._disk, self._links = facilities
         self._state = state
         self._unread = 0
         self._lent: list[int] = []
@@ -87,7 +89,8 @@ class Services:
 
     def serve(self) -> None:
         """Answer until the worker ends. It blocks on the disk and the network, so it needs a thread of its own."""
-        with self._socket, contextlib.suppress(EOFError, OSError, ValueError):
+        with self._socket, contextlib.suppress(EOFError, OSError, ValueError), contextlib.ExitStack() as stack:
+            stack.callback(self._links.close, self)
             while True:
                 question, received = ipc.receive(self._socket)
                 try:

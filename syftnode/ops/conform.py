@@ -6,6 +6,7 @@ from syftnode.ops.layout import CONJUGATE, NEGATIVE, Layout
 from syftnode.protocol.errors import OperationError
 from syftnode.protocol.messages import WireLayout
 from syftnode.serde import fields
+from syftnode.serde.memory import is_dense
 from syftnode.serde.tensors import DTYPE_NAMES
 
 _LAZY = CONJUGATE | NEGATIVE
@@ -47,7 +48,12 @@ def conform(tensor: torch.Tensor, wire: WireLayout, shares_memory: bool) -> torc
     same_places = not real.numel or (_steps(real), real.offset) == (_steps(assumed), assumed.offset)
     if same_places and real.flags == assumed.flags & _LAZY:
         return tensor.as_strided(assumed.shape, assumed.strides, assumed.offset)
-    if shares_memory or (real.numel and _overlaps(assumed)):
+    encoded = type(tensor) is not torch.Tensor
+    if encoded and not shares_memory and not assumed.offset and is_dense(assumed.shape, assumed.strides):
+        order = sorted(range(tensor.dim()), key=lambda dim: -assumed.strides[dim])
+        copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+        return copy.as_strided(assumed.shape, assumed.strides, 0)
+    if shares_memory or encoded or (real.numel and _overlaps(assumed)):
         raise OperationError(
             f"its result has strides {real.strides}, where the client worked out {assumed.strides}; "
             "call contiguous() on its inputs first"

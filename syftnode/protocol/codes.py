@@ -92,6 +92,9 @@ class Code(IntEnum):
     QUERY = 145
     GET_BUDGET = 146
 
+    FIXED_PRECISION = 160
+    RESIDUES = 161
+
     GET_SUMMARY = 200
     AWAIT_CHANGE = 201
     LIST_FILED = 202

@@ -3,6 +3,7 @@
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.logged import LoggingTensor
+from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.pointer import (
     MultiPointerTensor,
     ObjectPointer,
@@ -24,6 +25,7 @@ __all__ = [
     "MultiPointerTensor",
     "ObjectPointer",
     "ObjectWrapper",
+    "PaillierTensor",
     "Plan",
     "PointerPlan",
     "PointerProtocol",

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError
-from syftnode.tensors import modules
+from syftnode.tensors import encryption, modules
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
@@ -49,6 +49,8 @@ def copy_module(module: nn.Module) -> nn.Module:
 
 TENSOR_VERBS: dict[str, Any] = {
     "send": send,
+    "encrypt": encryption.encrypt,
+    "decrypt": encryption.decrypt,
     **{name: vars(Labelled)[name] for name in ("tag", "describe", "tags", "description")},
 }
 MODULE_VERBS: dict[str, Callable[..., Any]] = {

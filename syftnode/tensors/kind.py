@@ -148,6 +148,13 @@ class TensorKind(TensorLayer):
         return self.child if isinstance(self.child, torch.Tensor) else self
 
     @property
+    def memory(self) -> Any:
+        """What the tensor shares with all its views. A kind whose child is not a tensor says what that is."""
+        if isinstance(self.child, TensorKind):
+            return self.child.memory
+        return torch.Tensor.untyped_storage(self.child if isinstance(self.child, torch.Tensor) else self)
+
+    @property
     def is_remote(self) -> bool:
         """Whether the values are on nodes, so that this holds only their addresses."""
         return self.child.is_remote if isinstance(self.child, TensorKind) else isinstance(self.child, TensorLayer)
@@ -249,8 +256,11 @@ def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree,
         raise EncodingError(f"no kind of tensor is called {name[:80]!r} here; import the module that defines it")
     names = [each for each in kind.contents if each != "child"]
     inner = reader.value(child)
-    if not isinstance(inner, torch.Tensor):
-        raise ValueError("the child is not a tensor")
+    if (
+        not isinstance(inner, torch.Tensor if reader.follows_pointers else TensorKind)
+        and type(inner) is not torch.Tensor
+    ):
+        raise ValueError("the child is not a tensor with values")
     layer = kind(inner.detach(), **dict(zip(names, reader.values(settings), strict=True))).requires_grad_(False)
     set_labels(layer, _TEXTS.read(reader, tags), None if description is None else TEXT.read(reader, description))
     return layer.requires_grad_(grad is True and layer.is_floating_point())

@@ -9,6 +9,7 @@ from syftnode.ops import internals, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.portable import PORTABLE
 from syftnode.protocol.errors import StateError
+from syftnode.tensors.kind import TensorKind
 
 CPU = torch.device("cpu")
 
@@ -40,6 +41,8 @@ class Device:
     def call(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self.is_cpu:
             return op.call(*args, **kwargs)
+        if TensorKind.among(args, kwargs):  # Encoded tensors stay on the CPU.
+            return self._on_the_cpu(op, args, kwargs)
         if op.name in PORTABLE:
             return PORTABLE[op.name](*self.place(args), **self.place(kwargs))
         if op.views or op.relayouts or self.has_kernel(op):
@@ -68,12 +71,13 @@ class Device:
     def _on_the_cpu(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Compute on copies, and give the originals what was written to those."""
         originals = {id(leaf): leaf for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)}
-        copies = {key: tensor.to(CPU, copy=True) for key, tensor in originals.items()}
+        copies = {key: t if isinstance(t, TensorKind) else t.to(CPU, copy=True) for key, t in originals.items()}
         cpu_args, cpu_kwargs = internals.tree_map(lambda leaf: copies.get(id(leaf), leaf), (args, kwargs))
         result = op.call(*_to(CPU, cpu_args), **_to(CPU, cpu_kwargs))
         written = {id(copies[id(tensor)]): tensor for tensor in op.written(args, kwargs)}
         for tensor in written.values():
-            copy = copies[id(tensor)]
+            if (copy := copies[id(tensor)]) is tensor:
+                continue
             if tensor.shape != copy.shape:
                 tensor.resize_(copy.shape).as_strided_(copy.shape, torch.empty_like(copy).stride())
             torch.ops.aten.copy_(tensor, copy)
@@ -83,7 +87,7 @@ class Device:
 def _to(device: torch.device, value: Any) -> Any:
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return leaf.to(device)
+            return leaf if isinstance(leaf, TensorKind) else leaf.to(device)
         return device if isinstance(leaf, torch.device) else leaf
 
     return internals.tree_map(move, value)

@@ -15,13 +15,14 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import OperationError, ProtocolError, SyftError
+from syftnode.protocol.errors import EncodingError, OperationError, ProtocolError, SyftError
 from syftnode.protocol.messages import Outcome
 from syftnode.serde import fields
 from syftnode.serde.memory import is_dense
 from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
 from syftnode.serde.tensors import labels, set_labels
+from syftnode.tensors.kind import TensorKind
 from syftnode.worker.devices import Device
 from syftnode.worker.failures import explain
 from syftnode.worker.private.recorder import Recorder
@@ -138,6 +139,10 @@ class Executor:
         self, op: Operator, args: list[Any], kwargs: dict[str, Any], operation: Sequence[Tree], called: bool
     ) -> Outcome | None:
         _, _, ids, _, layouts, rng = operation
+        if TensorKind.among(args, kwargs):
+            raise EncodingError(
+                "an encoded tensor on a node cannot meet private data; encode the private pointer instead"
+            )
         ids = [object_id if object_id is None else fields.identifier(object_id) for object_id in array(ids or ())]
         layouts = array(layouts or (None,) * len(ids))
         known = not called and all(layout or object_id is None for object_id, layout in zip(ids, layouts, strict=True))
@@ -163,7 +168,7 @@ class Executor:
             if isinstance(result, Tensor):
                 if layout and not matches(result, layout):
                     result = conform(result, layout, shares_memory=op.views or op.hands_back(position) is not None)
-                self._store.charge(result.nbytes if type(result) is Tensor else 0)
+                self._store.charge(result.nbytes if isinstance(result, TensorKind) or type(result) is Tensor else 0)
                 namespace.objects[object_id] = result
             elif layout:
                 # Some meta kernels promise gradients that were not asked for. Nothing normally touches them.
@@ -216,6 +221,7 @@ class Executor:
 def fills_storage(value: Any) -> bool:
     return (
         isinstance(value, Tensor)
+        and not isinstance(value, TensorKind)
         and value.nbytes == value.untyped_storage().nbytes()
         and is_dense(value.shape, value.stride())
     )

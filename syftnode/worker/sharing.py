@@ -10,6 +10,7 @@ from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationError
 from syftnode.serde.tensors import compact, labels, set_labels
+from syftnode.tensors.kind import TensorKind
 from syftnode.worker import parcels
 from syftnode.worker.devices import Device
 from syftnode.worker.mapped import ParcelReader
@@ -93,7 +94,9 @@ class Sharing:
             raise OperationError("others find a published object by its tags; tag() it first")
         kind, layout = self._namespace.facts(entry)
         if layout:  # as the copy will be: compact, and the reader's own
-            dtype, shape, strides, _, _ = Layout.of(compact(entry)).wire
+            dtype, shape, strides, _, _ = Layout.of(
+                entry.clone() if isinstance(entry, TensorKind) else compact(entry)
+            ).wire
             layout = dtype, shape, strides, 0, 0
         entry.published_as = self._host.call("publish", tags, description, kind, layout, upload=pieces)[0]
 

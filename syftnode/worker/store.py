@@ -14,6 +14,7 @@ from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
+from syftnode.tensors.kind import TensorKind
 from syftnode.worker.devices import Device
 from syftnode.worker.failures import spoiled_by
 from syftnode.worker.private.recorded import Recorded, memory_of, not_permitted
@@ -97,7 +98,7 @@ class Store:
         return list(found.values())
 
     def is_private(self, tensor: torch.Tensor) -> bool:
-        return type(tensor) is Recorded or (bool(self.overwritten) and tensor.untyped_storage() in self.overwritten)
+        return type(tensor) is Recorded or (bool(self.overwritten) and memory_of(tensor) in self.overwritten)
 
     def check_readable(self, value: Any) -> None:
         """Raise unless every tensor in the value has values, and they are what its program assumes."""
@@ -140,7 +141,7 @@ class Store:
         if value.requires_grad or type(value) is not torch.Tensor or not device.is_cpu:
             stored = device.place(value.detach())
             set_labels(stored, *labels(value))
-        self.charge(stored.nbytes)
+        self.charge(stored.nbytes if type(stored) is torch.Tensor else _PROBE_BYTES)
         return stored
 
     def charge(self, size: int) -> None:
@@ -198,7 +199,7 @@ class Namespace(Reader):
     def facts(self, entry: Any) -> tuple[int | None, WireLayout | None]:
         """A stored object's type code and, for a tensor, its layout."""
         value = entry.value if type(entry) is Box else entry
-        kind = SIMPLIFIERS.get(torch.Tensor if type(value) is Recorded else type(value))
+        kind = SIMPLIFIERS.get(torch.Tensor if isinstance(value, Recorded | TensorKind) else type(value))
         if not isinstance(value, torch.Tensor):
             return kind[0] if kind else None, None
         flags = READ_ONLY * (memory_of(value) in self.store.read_only) | PRIVATE * self.store.is_private(value)
