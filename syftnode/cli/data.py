@@ -6,6 +6,7 @@ from typing import Any
 from syftnode.cli import preview as previews
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
+from syftnode.node.hub.folder import refuse_hubs
 from syftnode.node.mock import aligned
 from syftnode.node.readers import Table, read_table
 from syftnode.node.state import State, budgets, datasets
@@ -35,6 +36,7 @@ def add(options: argparse.Namespace) -> None:
     table = read_table(options.file, options.target)
     mock = options.mock and aligned(read_table(options.mock, options.target), table)
     state = State(options.state, create=True)
+    refuse_hubs(state)
     if not options.public and state.setting("no_auth") == "yes" and not state.claim():
         raise StateError(
             "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"

@@ -14,10 +14,10 @@ _FROM_INSIDE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def health(options: argparse.Namespace) -> None:
     bound = State(options.state).setting("bound")
     if bound is None:
-        raise NodeConnectionError("the node has not started yet")
+        raise NodeConnectionError("nothing has been started on this state folder yet")
     link = Link.parse(bound)
     socket = request(link._replace(host=_FROM_INSIDE.get(link.host, link.host), path="/healthz"), (), timeout=5)
     socket.close()
     if socket.response is None or socket.response.status_code != HTTPStatus.OK:
-        raise NodeConnectionError(f"what answers at {link.address} is not a healthy node")
+        raise NodeConnectionError(f"what answers at {link.address} is not a healthy node or hub")
     print("ok")

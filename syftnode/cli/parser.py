@@ -3,10 +3,18 @@
 import argparse
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 from syftnode import __version__
+from syftnode.cli.environment import Parser
+from syftnode.protocol.errors import SyftError
+from syftnode.protocol.links import Link
+
+_VARIABLES = (
+    "Each option can also be a variable, such as SYFTNODE_LOG_LEVEL for --log-level. Commas part several values."
+)
 
 
 def _size(text: str) -> int:
@@ -29,11 +37,32 @@ def _named_file(text: str) -> tuple[str, Path]:
     return name, Path(file).expanduser()
 
 
+def _link(text: str) -> Link:
+    try:
+        return Link.parse(sys.stdin.readline() if text == "-" else text)
+    except SyftError as error:  # Any other kind would make argparse quote the link.
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _link_file(path: str) -> Link:
+    try:
+        return _link(Path(path).read_text(errors="replace"))
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read the file ({error.strerror})") from None
+
+
+def _url(text: str) -> Link:
+    link = _link(re.sub(r"^http", "ws", text))
+    if link.token or link.via:
+        raise argparse.ArgumentTypeError("give the address alone, such as wss://node.example.org/")
+    return link
+
+
 def _command(group: Any, name: str, target: str, text: str, *, state: bool = False, listing: bool = False) -> Any:
     parser = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
     parser.set_defaults(command=target)
     if state:
-        parser.add_argument("--state", type=Path, metavar="DIR", required=True, help="the node's state folder")
+        parser.add_setting("--state", type=Path, metavar="DIR", required=True, help="the node's or hub's state folder")
     if listing:
         parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -47,28 +76,40 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", metavar="COLUMN", help="the column to predict")
 
 
-def _add_serve(commands: Any) -> None:
-    serve = _command(commands, "serve", "serve:serve", "run a node, and print the owner's link")
-    add = serve.add_argument
-    add("--id", metavar="NAME", help="the node's name")
+def _add_server(commands: Any, name: str, text: str, port: int) -> Any:
+    """Returns the function that adds further settings."""
+    parser = _command(commands, name, f"{name}:{name}", f"{text}, and print the owner's link")
+    parser.epilog = _VARIABLES
+    add = parser.add_setting
     add("--host", default="127.0.0.1", help="where to listen (default: %(default)s); off loopback, TLS is on")
-    add("--port", type=int, default=8765, help="default: %(default)s; 0 picks a free one")
-    add("--state", type=Path, metavar="DIR", help="where to keep users and datasets (default: a temporary folder)")
+    add("--port", type=int, default=port, help="default: %(default)s; 0 picks a free one")
+    add("--state", type=Path, metavar="DIR", help="where to keep what must last (default: a temporary folder)")
+    add("--heartbeat", type=_seconds, metavar="SECONDS", help="the time between pings (default: 20)")
+    add("--name", dest="names", metavar="HOST", action="append", help="a name by which clients reach this machine")
+    add("--tls", action="store_true", help="use TLS on loopback too")
+    add("--cert", type=Path, metavar="FILE", help="a real certificate, in place of a key of its own")
+    add("--key", type=Path, metavar="FILE", help="its private key")
+    add("--public-url", type=_url, metavar="URL", help="the address for links, if a proxy in front ends TLS")
+    add("--log-format", choices=("json", "text"), help="default: text on a terminal, and otherwise json")
+    add("--log-level", choices=("info", "warning", "error"), default="info", help="default: %(default)s")
+    return add
+
+
+def _add_serve(commands: Any) -> None:
+    add = _add_server(commands, "serve", "run a node", 8765)
+    add("--id", metavar="NAME", help="the node's name")
     add("--device", default="cpu", help="where to compute, such as cuda (default: %(default)s)")
     add("--data", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a private dataset")
     add("--public", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a public dataset")
-    _add_target(serve)
+    add("--target", metavar="COLUMN", help="the column to predict")
+    add("--hub", type=_link, metavar="LINK", help="dial out to the hub that gave this invitation")
+    add("--hub-file", dest="hub", type=_link_file, metavar="FILE", help="the same, with the link in a file")
     add("--no-auth", action="store_true", help="ask for no token; on loopback only, and with no private data")
     add("--memory", type=_size, metavar="SIZE", help="each user's quota, such as 8G (default: half the machine's)")
     add("--disk", type=_size, metavar="SIZE", help="each user's room for requests and results (default: 10G)")
     add("--job-seconds", type=_seconds, metavar="SECONDS", help="how long an approved job may run (default: 3600)")
     add("--lease", type=_seconds, metavar="SECONDS", help="how long a vanished client's objects stay (default: 900)")
-    add("--heartbeat", type=_seconds, metavar="SECONDS", help="the time between pings (default: 20)")
-    add("--name", dest="names", metavar="HOST", action="append", help="a name by which clients reach this machine")
     add("--allow-origin", dest="origins", metavar="ORIGIN", action="append", help="a web origin that may connect")
-    add("--tls", action="store_true", help="use TLS on loopback too")
-    add("--cert", type=Path, metavar="FILE", help="a real certificate, in place of the node's own")
-    add("--key", type=Path, metavar="FILE", help="its private key")
 
 
 def _add_data(commands: Any) -> None:
@@ -113,7 +154,7 @@ def _add_requests(commands: Any) -> None:
 def _add_peers(commands: Any) -> None:
     peer = _group(commands, "peer", "choose the nodes that this one may dial")
     add = _command(peer, "add", "peers:add", "pin the node that an invitation leads to", state=True)
-    add.add_argument("link", metavar="LINK")
+    add.add_argument("link", type=_link, metavar="LINK", help="or - to read it from standard input")
     add.add_argument("--name", help="what to call it (default: its own id)")
     add.add_argument("--ca", metavar="FILE", help="a private certificate authority that signed its certificate")
     _command(peer, "list", "peers:list_peers", "list the peers", state=True, listing=True)
@@ -121,22 +162,37 @@ def _add_peers(commands: Any) -> None:
 
 
 def _add_people(commands: Any) -> None:
-    _command(commands, "invite", "people:invite", "print a link for a user", state=True).add_argument("name")
+    _command(
+        commands, "invite", "people:invite", "print a link for a user, or for a node to join a hub", state=True
+    ).add_argument("name")
     _command(commands, "revoke", "people:revoke", "cut a user off at once", state=True).add_argument("name")
     _command(commands, "users", "people:list_users", "list who is invited", state=True, listing=True)
 
 
+def _add_upkeep(commands: Any) -> None:
+    _command(commands, "health", "health:health", "exit with 0 if what runs on a state folder answers", state=True)
+    doctor = _command(commands, "doctor", "doctor:doctor", "find out why a link does not work")
+    doctor.add_argument("link", type=_link, metavar="LINK", help="or - to read it from standard input")
+    doctor.add_argument("--ca", metavar="FILE", help="a private certificate authority to trust")
+    doctor.add_argument("--timeout", type=_seconds, default=15, metavar="SECONDS", help="for each step (default: 15)")
+    backup = _command(commands, "backup", "backup:take", "copy a state folder, even while it is in use", state=True)
+    restore = _command(commands, "restore", "backup:restore", "make a new state folder from a back-up", state=True)
+    for parser in (backup, restore):
+        parser.add_argument("folder", type=Path, metavar="BACKUP", help="the back-up's folder")
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="syftnode", description="PyTorch on data that you cannot see.")
+    parser = Parser(prog="syftnode", description="PyTorch on data that you cannot see.")
     parser.add_argument("--version", action="version", version=f"syftnode {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _command(commands, "demo", "demo:demo", "train one model across three nodes, on real data")
     _add_serve(commands)
+    _add_server(commands, "hub", "run a meeting point for nodes that only dial out", 8700)
     _add_people(commands)
     _add_data(commands)
     _add_requests(commands)
     _add_peers(commands)
     _command(commands, "identity", "peers:identity", "print the key that this node signs with", state=True)
     _command(commands, "audit", "audit:show", "check and print the audit log", state=True, listing=True)
-    _command(commands, "health", "health:health", "exit with 0 if the node on a state folder answers", state=True)
+    _add_upkeep(commands)
     return parser

@@ -7,12 +7,11 @@ from syftnode.client.dial import dial
 from syftnode.node.signing import Signer
 from syftnode.node.state import State, peers
 from syftnode.protocol import limits
-from syftnode.protocol.links import Link
 from syftnode.serde.codecs import find_codec
 
 
 def add(options: argparse.Namespace) -> None:
-    state, link = State(options.state), Link.parse(options.link)
+    state, link = State(options.state), options.link
     socket, welcome = dial(link, find_codec("msgpack"), limits.HANDSHAKE_SECONDS, options.ca)
     socket.say_goodbye()
     socket.close()

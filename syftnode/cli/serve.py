@@ -1,19 +1,15 @@
 """`syftnode serve`."""
 
 import argparse
-import asyncio
 import contextlib
-import dataclasses
-import logging
-import signal
 import sys
-import tempfile
-from pathlib import Path
 
 import uvloop
 
+from syftnode.cli.daemon import running_on_state, settings_from, stop_signal
 from syftnode.cli.data import describe_table
 from syftnode.cli.terminal import printable
+from syftnode.node.hub.folder import refuse_hubs
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers import read_table
 from syftnode.node.server import Node, check_settings
@@ -21,11 +17,6 @@ from syftnode.node.settings import Settings
 from syftnode.node.state import State, datasets
 from syftnode.protocol.errors import StateError
 from syftnode.worker.allocator import keep_freed_memory
-
-
-def _settings(options: argparse.Namespace) -> Settings:
-    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(Settings)}
-    return Settings(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})  # type: ignore[arg-type]
 
 
 def _host_datasets(state: State, options: argparse.Namespace) -> None:
@@ -46,26 +37,20 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
 
 async def _run(settings: Settings, state: State, fork_server: ForkServer) -> None:
     node = Node(settings, state, fork_server)
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_signal()
     async with node.listening() as link:
         print(f"Node {node.id} is ready. Give its owner's commands --state {printable(str(state.path))}")
+        if settings.hub:
+            print(f"Its invitations lead through the hub at {settings.hub.address}.")
         print(f"The owner's link, to be kept secret, is:\n{link.url()}", flush=True)
         await stop.wait()
 
 
 def serve(options: argparse.Namespace) -> None:
-    settings = _settings(options)
+    settings = settings_from(options)
     check_settings(settings, holds_private_data=bool(options.data))
-    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the node is up; it runs the clean-up below.
-    with contextlib.ExitStack() as stack:
-        folder = options.state or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="syftnode-")))
-        state = State(folder, create=True)
-        stack.callback(state.close)
-        if not state.claim():
-            raise StateError(f"another node is running on {folder}; stop it, or give this one another --state")
+    with running_on_state(options) as state, contextlib.ExitStack() as stack:
+        refuse_hubs(state)
         fork_server = ForkServer(settings.device)  # It loads torch while the files are read.
         stack.callback(fork_server.stop)
         _host_datasets(state, options)

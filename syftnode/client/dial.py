@@ -9,9 +9,11 @@ import ssl
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import cast
 
 from websockets.client import ClientProtocol
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import InvalidProxy, WebSocketException
+from websockets.http11 import Response
 from websockets.proxy import get_proxy, parse_proxy
 from websockets.sync.client import connect_http_proxy
 from websockets.sync.utils import Deadline
@@ -19,6 +21,7 @@ from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
 
 from syftnode.client.socket import Closed, Tls, WebSocket
+from syftnode.client.tunnel import Tunnel
 from syftnode.protocol import errors, limits
 from syftnode.protocol.errors import (
     AuthenticationError,
@@ -29,7 +32,7 @@ from syftnode.protocol.errors import (
     SyftError,
     VersionError,
 )
-from syftnode.protocol.links import Link, is_loopback, pin_of
+from syftnode.protocol.links import HUB_SUBPROTOCOL, Link, is_loopback, pin_of
 from syftnode.protocol.messages import Failure, Hello, Welcome
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec
@@ -39,6 +42,7 @@ Authority = str | os.PathLike[str] | None
 _REFUSALS: dict[int, type[SyftError]] = {
     HTTPStatus.UNAUTHORIZED: AuthenticationError,
     HTTPStatus.TOO_MANY_REQUESTS: AuthenticationError,
+    HTTPStatus.CONFLICT: AuthenticationError,
     HTTPStatus.BAD_REQUEST: VersionError,
     HTTPStatus.SERVICE_UNAVAILABLE: LimitError,
 }
@@ -46,95 +50,132 @@ _REFUSALS: dict[int, type[SyftError]] = {
 _WRONG_NAME = "is for another name; use the name that it was issued for in the link"
 _BAD_CERTIFICATES = {  # by OpenSSL's verification code
     9: "is not valid yet; check both machines' clocks",
-    10: "has expired; ask the node's owner to renew it",
+    10: "has expired; ask its owner to renew it",
     62: _WRONG_NAME,
     64: _WRONG_NAME,
 }
 _UNTRUSTED = "is not signed by an authority that you trust; use the whole link with its pin, or pass ca=FILE"
 
 # The library logs request lines, and so the token, at its debug level.
-_QUIET = logging.getLogger("syftnode.websockets")
-_QUIET.setLevel(logging.CRITICAL)
+QUIET = logging.getLogger("syftnode.websockets")
+QUIET.setLevel(logging.CRITICAL)
 
 
-def _context(link: Link, ca: Authority) -> ssl.SSLContext:
+def check_private(link: Link, ca: Authority = None) -> None:
+    if link.via and not link.pin:
+        raise CertificateError("this link through a hub has no pin after its #, so the hub could pose as the node")
+    if not link.secure and (link.pin or ca or not is_loopback(link.host)):
+        raise CertificateError(f"a ws:// link to {link.address} would be neither encrypted nor verified; use wss://")
+
+
+def tls_context(link: Link, ca: Authority = None) -> ssl.SSLContext:
     if link.pin is None:
         try:
             return ssl.create_default_context(cafile=ca)
         except OSError as error:
             raise CertificateError(f"cannot read the certificate authority {ca}: {error}") from None
-    # The pin takes the place of a chain of trust: `_secure` accepts that one key, whoever signed it.
+    # The pin takes the place of a chain of trust: `check_pin` accepts that one key, whoever signed it.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     return context
 
 
-def _secure(link: Link, ca: Authority, sock: socket.socket) -> Tls:
-    """Verifies the node before a byte of the request is sent."""
-    try:
-        tls = Tls(_context(link, ca), link.host, sock)
-    except ssl.SSLCertVerificationError as error:
-        problem = _BAD_CERTIFICATES.get(error.verify_code, _UNTRUSTED)
-        raise CertificateError(f"the certificate of {link.address} {problem}") from None
-    if link.pin and not (tls.certificate and hmac.compare_digest(pin_of(tls.certificate).encode(), link.pin.encode())):
+def check_pin(link: Link, certificate: bytes | None) -> None:
+    if link.pin and not (certificate and hmac.compare_digest(pin_of(certificate).encode(), link.pin.encode())):
+        who = f"the node behind the hub at {link.address}" if link.via else link.address
         raise CertificateError(
-            f"{link.address} does not have the key that the link pins, so it is another node or an impostor; "
-            "ask the node's owner for a new link"
+            f"{who} does not have the key that the link pins, so it is another machine or an impostor; "
+            "ask its owner for a new link"
         )
-    return tls
 
 
-def _connect(link: Link, timeout: float) -> socket.socket:
-    uri = parse_uri(link.url())
-    proxy = None if is_loopback(link.host) else get_proxy(uri)
-    if proxy is None:
-        return socket.create_connection((link.host, link.port), timeout)
-    if parse_proxy(proxy).scheme != "http":
-        raise NodeConnectionError("only an http:// proxy can be used; change https_proxy, or add the node to no_proxy")
-    return connect_http_proxy(parse_proxy(proxy), uri, Deadline(timeout))
+def proxy_for(link: Link) -> str | None:
+    """The HTTP proxy that the environment names for this link."""
+    proxy = None if is_loopback(link.host) else get_proxy(parse_uri((link.hub or link).url()))
+    try:
+        if proxy is None or parse_proxy(proxy).scheme == "http":
+            return proxy
+    except (InvalidProxy, ValueError):  # Its text has the proxy's password.
+        pass
+    raise NodeConnectionError("only an http:// proxy can be used; change https_proxy, or add the host to no_proxy")
+
+
+def open_socket(link: Link, timeout: float) -> socket.socket:
+    """To the link's host and port, through the proxy if there is one."""
+    if proxy := proxy_for(link):
+        return connect_http_proxy(parse_proxy(proxy), parse_uri((link.hub or link).url()), Deadline(timeout))
+    return socket.create_connection((link.host, link.port), timeout)
+
+
+def failure(link: Link, error: Exception, what: str) -> SyftError:
+    """The error for a connection to a node or a hub that broke before it answered."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        problem = _BAD_CERTIFICATES.get(error.verify_code, _UNTRUSTED)
+        return CertificateError(f"the certificate of {link.address} {problem}")
+    cause = _plain(str(error).replace(link.token, "...") if link.token else str(error)) or type(error).__name__
+    return NodeConnectionError(
+        f"cannot reach {what} at {link.address} ({cause}); check that it is running, or try `syftnode doctor LINK`"
+    )
+
+
+def refusal(link: Link, response: Response) -> SyftError:
+    kind = _REFUSALS.get(response.status_code, NodeConnectionError)
+    reason = _plain(bytes(response.body[:500]).decode(errors="replace"))
+    return kind(f"{link.address} refused the connection (HTTP {response.status_code}): {reason}")
+
+
+def _plain(text: str) -> str:
+    """A stranger's words, which may end up on a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text[:500]).strip()
+
+
+def _open_stream(link: Link, timeout: float, ca: Authority) -> socket.socket:
+    if link.hub:
+        tunnel = Tunnel(dial_for(link.hub, [HUB_SUBPROTOCOL], timeout, ca), time.monotonic() + timeout)
+        return cast(socket.socket, tunnel)
+    sock = open_socket(link, timeout)
+    sock.settimeout(timeout)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return sock
 
 
 def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authority = None) -> WebSocket:
-    """Ask for a WebSocket, and wait for the HTTP response, whatever it is."""
-    if not link.secure and (link.pin or ca or not is_loopback(link.host)):
-        raise CertificateError(f"a ws:// link to {link.address} would be neither encrypted nor verified; use wss://")
+    """Ask for a WebSocket, and wait for the HTTP response, whatever it is. The other end is verified first."""
+    check_private(link, ca)
     deadline = time.monotonic() + timeout
+    # A node behind a hub has no name but its own for itself.
+    target = Link(link.secure, "localhost" if link.via else link.host, link.port, path=link.path)
     with contextlib.ExitStack() as on_failure:
         try:
-            sock = on_failure.enter_context(_connect(link, timeout))
-            sock.settimeout(timeout)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            sock = on_failure.enter_context(contextlib.closing(_open_stream(link, timeout, ca)))
+            tls = Tls(tls_context(link, ca), target.host, sock) if link.secure else None
+            check_pin(link, tls.certificate if tls else None)
             protocol = ClientProtocol(
-                parse_uri(link._replace(pin=None, token=None).url()),
+                parse_uri(target.url()),
                 subprotocols=[Subprotocol(each) for each in subprotocols] or None,
                 max_size=limits.FRAME_BYTES,
-                logger=_QUIET,
+                logger=QUIET,
             )
-            websocket = WebSocket(sock, _secure(link, ca, sock) if link.secure else None, protocol, link.token)
+            websocket = WebSocket(sock, tls, protocol, link.token)
             while websocket.response is None:
                 websocket.early = websocket.receive_until(deadline)
         except SyftError:
             raise
         except (OSError, ValueError, Closed, WebSocketException) as error:
-            cause = str(error).replace(link.token, "...") if link.token else error
-            raise NodeConnectionError(
-                f"cannot reach a node at {link.address} ({cause}); check the link, and that the node is running"
-            ) from None
+            direct = "the hub" if HUB_SUBPROTOCOL in subprotocols else "a node"
+            raise failure(link, error, "the node behind the hub" if link.via else direct) from None
         on_failure.pop_all()
     return websocket
 
 
 def dial_for(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authority = None) -> WebSocket:
-    """An open WebSocket, or the node's refusal as an error."""
+    """An open WebSocket, or the other end's refusal as an error."""
     websocket = request(link, subprotocols, timeout, ca)
-    response = websocket.response
-    assert response is not None
-    if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+    assert websocket.response is not None
+    if websocket.response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
         websocket.close()
-        reason = bytes(response.body[:500]).decode(errors="replace").strip()
-        kind = _REFUSALS.get(response.status_code, NodeConnectionError)
-        raise kind(f"{link.address} refused the connection (HTTP {response.status_code}): {reason}")
+        raise refusal(link, websocket.response)
     return websocket
 
 

@@ -31,21 +31,30 @@ def pin_of_file(path: Path) -> str:
     return pin_of(x509.load_pem_x509_certificate(path.read_bytes()).public_bytes(Encoding.DER))
 
 
+def own_certificate(state: State) -> Path:
+    certificate = state.path / "identity.pem"
+    if not certificate.exists():
+        with state.writing(certificate) as draft:
+            draft.write_bytes(_self_signed())
+    return certificate
+
+
+def context_for(certificate: Path, key: Path | None = None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(certificate, key, password=b"")
+    except OSError as error:
+        raise StateError(
+            f"cannot use {certificate} for TLS ({error}); --cert and --key take matching PEM files with no passphrase"
+        ) from None
+    return context
+
+
 def server_tls(settings: Settings, state: State) -> tuple[ssl.SSLContext | None, Path | None]:
     """The context to serve with, and the certificate in it. There is none on loopback, unless the owner asks."""
     if settings.key and not settings.cert:
         raise StateError("--key needs --cert")
     if not (settings.cert or settings.tls or not is_loopback(settings.host)):
         return None, None
-    certificate = settings.cert or state.path / "identity.pem"
-    if not settings.cert and not certificate.exists():
-        with state.writing(certificate) as draft:
-            draft.write_bytes(_self_signed())
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(certificate, settings.key, password=b"")
-    except OSError as error:
-        raise StateError(
-            f"cannot use {certificate} for TLS ({error}); --cert and --key take matching PEM files with no passphrase"
-        ) from None
-    return context, certificate
+    certificate = settings.cert or own_certificate(state)
+    return context_for(certificate, settings.key), certificate

@@ -1,4 +1,4 @@
-"""Runs `syftnode serve` as a child process, for demos, examples and benchmarks."""
+"""Runs `syftnode serve` or `hub` as a child process, for demos, examples and benchmarks."""
 
 import contextlib
 import os
@@ -7,10 +7,11 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from syftnode.node.settings import VARIABLE_PREFIX
 from syftnode.protocol.errors import StateError
 
 _START_SECONDS = 120
@@ -34,10 +35,21 @@ class LocalNode:
         return found[1].decode()
 
 
-@contextlib.contextmanager
-def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[LocalNode]:
+def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> contextlib.AbstractContextManager[LocalNode]:
     """`syftnode serve --port 0 ARGUMENTS...`, until the block ends. Keywords go to `subprocess.Popen`."""
-    command = [sys.executable, "-P", "-m", "syftnode", "serve", "--port", "0", *arguments]
+    return _launch("serve", arguments, popen)
+
+
+def launch_hub(*arguments: str | os.PathLike[str], **popen: Any) -> contextlib.AbstractContextManager[LocalNode]:
+    """The same for `syftnode hub`."""
+    return _launch("hub", arguments, popen)
+
+
+@contextlib.contextmanager
+def _launch(verb: str, arguments: Sequence[str | os.PathLike[str]], popen: dict[str, Any]) -> Iterator[LocalNode]:
+    command = [sys.executable, "-P", "-m", "syftnode", verb, "--port", "0", *arguments]
+    # Variables meant for this machine's real node must not give a demo its state folder or its hub.
+    popen.setdefault("env", {name: v for name, v in os.environ.items() if not name.startswith(VARIABLE_PREFIX)})
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, **popen) as process:
         try:
             yield LocalNode(process)

@@ -1,10 +1,14 @@
-"""How a node is run."""
+"""How a node or a hub is run."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from syftnode.protocol.errors import StateError
 from syftnode.protocol.limits import GIB
+from syftnode.protocol.links import Link, is_loopback
+
+VARIABLE_PREFIX = "SYFTNODE_"  # of the environment variables that stand for options
 
 
 def _half_the_memory() -> int:
@@ -28,3 +32,18 @@ class Settings:
     tls: bool = False  # on loopback too
     cert: Path | None = None
     key: Path | None = None
+    public_url: Link | None = None  # where a proxy that ends TLS is reached
+    hub: Link | None = None  # the invitation of a hub to dial out to
+
+    def __post_init__(self) -> None:
+        if self.no_auth and (self.hub or self.public_url):
+            way = "--hub" if self.hub else "--public-url"
+            raise StateError(f"--no-auth would let in all who come by {way}, so the two cannot be used together")
+        if self.hub and (self.public_url or not is_loopback(self.host)):
+            raise StateError("with --hub a node listens on loopback alone; leave out --host and --public-url")
+        if self.hub and (self.hub.via or not self.hub.token):
+            raise StateError("--hub takes the link that `syftnode invite NAME` prints for the hub's owner")
+        if self.public_url:
+            if not (self.public_url.secure or is_loopback(self.public_url.host)):
+                raise StateError("--public-url must begin with wss:// or https://, or tokens would travel in the clear")
+            object.__setattr__(self, "names", (*self.names, self.public_url.host))

@@ -44,7 +44,7 @@ def test_the_link_pins_a_key_that_lasts(tmp_path):
 
 
 def test_a_plain_link_off_loopback_is_refused_before_dialling(monkeypatch):
-    monkeypatch.setattr("syftnode.client.dial._connect", lambda *_: pytest.fail("it dialled"))
+    monkeypatch.setattr("syftnode.client.dial.open_socket", lambda *_: pytest.fail("it dialled"))
     with pytest.raises(sy.CertificateError, match="use wss://"):
         sy.connect("ws://node.invalid:8765/?token=x")
 

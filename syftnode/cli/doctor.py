@@ -1,0 +1,153 @@
+"""`syftnode doctor LINK`: goes the way that a connection goes, a step at a time, and explains the first that fails."""
+
+import argparse
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from websockets.exceptions import InvalidProxyStatus, WebSocketException
+
+from syftnode import __version__
+from syftnode.cli.terminal import printable
+from syftnode.client import dial
+from syftnode.client.socket import Tls
+from syftnode.protocol import limits
+from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, SyftError, VersionError
+from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
+from syftnode.serde.codecs import find_codec
+
+Step = tuple[str, Callable[[], str]]
+
+
+class _Examination:
+    """Each step returns what it found, or raises the cause and the way out."""
+
+    def __init__(self, link: Link, ca: str | None, timeout: float) -> None:
+        self._link, self._first, self._ca, self._timeout = link, link.hub or link, ca, timeout
+        self._proxy: str | None = None
+        self._is_hub = False
+
+    def steps(self) -> Iterator[Step]:
+        yield "link", self._form
+        yield "proxy", self._find_proxy
+        if not self._proxy:
+            yield "name", partial(_resolve, self._link.host, "check the link's spelling, your DNS and your VPN")
+        yield "proxy" if self._proxy else "port", self._connect
+        yield "TLS", self._tls
+        if self._link.via:
+            yield "hub", self._hub
+            yield "node", self._node
+        yield "token", self._token
+        yield "version", self._version
+
+    def _form(self) -> str:
+        dial.check_private(self._link, self._ca)
+        dial.check_private(self._first, self._ca)
+        return f"leads {'through a hub at' if self._link.via else 'to'} {self._link.address}"
+
+    def _find_proxy(self) -> str:
+        self._proxy = dial.proxy_for(self._link)
+        if not self._proxy:
+            return "none is used for this host"
+        host = urlsplit(self._proxy).hostname or ""
+        return _resolve(host, "it is the proxy's name, so check https_proxy") + ", and is the proxy"
+
+    def _connect(self) -> str:
+        address = self._link.address
+        try:
+            dial.open_socket(self._link, self._timeout).close()
+        except InvalidProxyStatus as error:
+            status = error.response.status_code
+            ways = {
+                407: "it wants a login; set https_proxy=http://USER:PASSWORD@HOST:PORT",
+                403: f"ask its administrator to allow CONNECT to {address}; many allow only port 443",
+            }
+            way = ways.get(status, f"it could not resolve or reach {address}; check the link, or add it to no_proxy")
+            raise NodeConnectionError(f"the proxy answered HTTP {status}: {way}") from None
+        except (OSError, WebSocketException) as error:
+            if self._proxy:
+                problem = f"the proxy does not answer as one ({error}); check https_proxy"
+            elif isinstance(error, ConnectionRefusedError):
+                problem = f"nothing listens at {address}; ask its owner whether it is running, and on which port"
+            else:
+                problem = f"{address} does not answer ({error}); a firewall may drop it, or you may need https_proxy"
+            raise NodeConnectionError(problem) from None
+        return f"{address} accepts connections"
+
+    def _tls(self) -> str:
+        link = self._first
+        if not link.secure:
+            return "not used on loopback"
+        try:
+            with dial.open_socket(link, self._timeout) as sock:
+                sock.settimeout(self._timeout)
+                dial.check_pin(link, Tls(dial.tls_context(link, self._ca), link.host, sock).certificate)
+        except SyftError:
+            raise
+        except ssl.SSLCertVerificationError as error:
+            raise dial.failure(link, error, "it") from None
+        except (OSError, ValueError, WebSocketException) as error:
+            raise NodeConnectionError(
+                f"the handshake failed ({error}); either {link.address} does not speak TLS, or something cuts it"
+            ) from None
+        return "it has the key that the link pins" if link.pin else "an authority that you trust signed its certificate"
+
+    def _hub(self) -> str:
+        dial.dial_for(self._first, [HUB_SUBPROTOCOL], self._timeout, self._ca).close()
+        return "the node is connected to it"
+
+    def _node(self) -> str:
+        dial.request(self._link._replace(path="/healthz", token=None), (), self._timeout, self._ca).close()
+        return "it answers through the hub, and has the key that the link pins"
+
+    def _token(self) -> str:
+        """Both a node and a hub are offered their subprotocol, and the one chosen tells which this is."""
+        offers = [find_codec("msgpack").subprotocol, *([] if self._link.via else [HUB_SUBPROTOCOL])]
+        with contextlib.closing(dial.request(self._link, offers, self._timeout, self._ca)) as websocket:
+            response = websocket.response
+        assert response is not None
+        if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            self._is_hub = response.headers.get_all("Sec-WebSocket-Protocol") == [HUB_SUBPROTOCOL]
+            if self._is_hub and not self._link.token:
+                raise AuthenticationError("there is none; the link has lost its end, from the # on, so quote it whole")
+            return "accepted by a hub; this link is for `syftnode serve --hub`" if self._is_hub else "accepted"
+        refusal = dial.refusal(self._link, response)
+        if isinstance(refusal, VersionError):
+            return "not refused"
+        raise refusal
+
+    def _version(self) -> str:
+        if self._is_hub:
+            return f"both ends speak {HUB_SUBPROTOCOL}"
+        began = time.monotonic()
+        try:
+            websocket, welcome = dial.dial(self._link, find_codec("msgpack"), self._timeout, self._ca)
+        except VersionError as error:
+            raise VersionError(f"{error}. This is syftnode {__version__}; upgrade the older end") from None
+        websocket.say_goodbye()
+        websocket.close()
+        took = f"connecting took {1000 * (time.monotonic() - began):.0f} ms"
+        return f"both ends speak protocol {limits.VERSION}; you are {welcome.user!r} on {welcome.node!r}, and {took}"
+
+
+def _resolve(host: str, way_out: str) -> str:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise NodeConnectionError(f"{host} has no address ({error}); {way_out}") from None
+    return f"{host} is at {', '.join(dict.fromkeys(str(each[4][0]) for each in found))}"
+
+
+def doctor(options: argparse.Namespace) -> None:
+    for name, step in _Examination(options.link, options.ca, options.timeout).steps():
+        try:
+            print(f"ok      {name:8}{printable(step())}", flush=True)
+        except SyftError as error:
+            print(f"FAILED  {name:8}{printable(str(error))}", flush=True)
+            raise type(error)(f"the link does not work, and the trouble is with the {name}") from None
+    print("The link works.")

@@ -1,0 +1,52 @@
+"""Where a node or a hub listens, and the links that lead there."""
+
+import contextlib
+import resource
+import socket
+from pathlib import Path
+
+from syftnode.node import identity
+from syftnode.node.hub import places
+from syftnode.node.settings import Settings
+from syftnode.node.state import State
+from syftnode.protocol.errors import StateError
+from syftnode.protocol.links import Link
+
+BACKLOG = 1024
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=BACKLOG)
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise StateError(f"cannot listen on {host}:{port} ({error}); choose another --host or --port") from None
+
+
+def announce(settings: Settings, state: State, listener: socket.socket, certificate: Path | None) -> Link:
+    """Stores the addresses that `health` and `invite` use, and returns the owner's, without a token."""
+    pin = identity.pin_of_file(certificate) if certificate else None
+    bound = Link(bool(certificate), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
+    name = _public_name(settings) if certificate else settings.host
+    link = settings.public_url or bound._replace(host=name, pin=None if settings.cert else pin)
+    state.set("bound", bound.url())
+    state.set("link", (places.link_through(settings.hub, state) if settings.hub else link).url())
+    return link
+
+
+def _public_name(settings: Settings) -> str:
+    if settings.names:
+        return settings.names[0]
+    return socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
+
+
+def raise_file_limit(wanted: int) -> int:
+    """Returns how many files this process may now have open, up to `wanted`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
+    if soft == resource.RLIM_INFINITY or soft >= allowed:
+        return allowed
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        return allowed
+    return soft
