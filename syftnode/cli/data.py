@@ -47,25 +47,8 @@ def add(options: argparse.Namespace) -> None:
 
 
 def list_datasets(options: argparse.Namespace) -> None:
-    state = State(options.state)
-    rows = [
-        {
-            "name": dataset.name,
-            "public": dataset.public,
-            "rows": dataset.about["tensors"]["data"]["shape"][0],
-            "shape": dataset.about["tensors"]["data"]["shape"],
-            "mock": bool(dataset.mock_file),
-            **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
-            "epsilon": dataset.policy.epsilon,
-            "epsilon_left": (left := budgets.remaining(state, dataset)) and left.epsilon,
-            "paused": dataset.policy.paused,
-            "require": list(dataset.policy.require),
-            "description": dataset.about["description"] or "",
-        }
-        for dataset in datasets.hosted(state).values()
-    ]
     print_rows(
-        rows,
+        budgets.datasets_listed(State(options.state)),
         options.json,
         ("name", "public", "shape", "mock", "epsilon_left", "paused", "require", "tags", "description"),
         "There are no datasets.",

@@ -3,26 +3,16 @@
 import argparse
 
 from syftnode.cli.output import print_rows
-from syftnode.node.state import State, published, requests, users
-from syftnode.protocol.errors import StateError
-from syftnode.protocol.links import Link
+from syftnode.node import people
+from syftnode.node.state import State, users
 
 
 def invite(options: argparse.Namespace) -> None:
-    state = State(options.state)
-    address = state.setting("link")
-    if address is None:
-        raise StateError("the node has no address yet; start it with `syftnode serve` once, then invite")
-    print(Link.parse(address)._replace(token=users.invite(state, options.name)).url())
+    print(people.invite(State(options.state), options.name).url())
 
 
 def revoke(options: argparse.Namespace) -> None:
-    state = State(options.state)
-    with state.transaction():
-        user = users.User(users.revoke(state, options.name), options.name)
-        requests.deny_all_of(state, user.number)
-        published.take_down(state, user, ())
-    state.sweep()
+    people.revoke(State(options.state), options.name)
     print(f"{options.name} can no longer connect.")
 
 
