@@ -5,8 +5,9 @@ import contextlib
 import logging
 import os
 import socket
+import sqlite3
 import threading
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ from syftnode.node.processes import Child, ForkServer
 from syftnode.node.state import State, datasets, requests
 from syftnode.node.state.users import User
 from syftnode.protocol import errors
-from syftnode.protocol.errors import LimitError, OperationError, StateError, SyftError
+from syftnode.protocol.errors import LimitError, OperationError, RequestDeniedError, StateError, SyftError
 from syftnode.worker import ipc, parcels
 
 logger = logging.getLogger("syftnode.node")
@@ -24,6 +25,9 @@ _AT_ONCE = 2
 
 # A user's requests are reviewed one at a time, even those of a worker that has ended.
 _REVIEW_WAIT_SECONDS = 30
+
+# Waits until a request may run. Its block then has a slot, and the descriptors of the job's links to other nodes.
+Turn = Callable[[requests.Request], contextlib.AbstractAsyncContextManager[Sequence[int]]]
 
 
 class Jobs:
@@ -36,6 +40,7 @@ class Jobs:
         self._loop = asyncio.get_running_loop()
         self._reviewing: dict[User, threading.Lock] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
+        self.slots = asyncio.Semaphore(_AT_ONCE)
 
     async def start(self, settings: dict[str, Any], descriptors: Sequence[int]) -> tuple[Child, socket.socket]:
         """A job process, and the socket on which it answers. `settings` names its task."""
@@ -59,14 +64,14 @@ class Jobs:
         hosted = datasets.hosted(self._state).values()
         return {each.name: {**each.about, "version": each.file} for each in hosted if not each.public}
 
-    def review(self, user: User, program: Path, is_job: bool) -> dict[str, Any]:
+    def review(self, user: User, program: Path, **kind: Any) -> dict[str, Any]:
         """What the owner will be shown of a program. Call it from any thread but the event loop's."""
         turn = self._reviewing.setdefault(user, threading.Lock())
         if not turn.acquire(timeout=_REVIEW_WAIT_SECONDS):
             raise LimitError("the node is still checking another request of yours; file this one again later")
         with contextlib.ExitStack() as stack, program.open("rb") as file, open(os.devnull, "wb") as nothing:
             stack.callback(turn.release)
-            settings = {"task": "review", "is_job": is_job, "datasets": self._private()}
+            settings = {"task": "review", "datasets": self._private(), **kind}
             reviewing = self.process(settings, [nothing.fileno(), file.fileno()])
             return asyncio.run_coroutine_threadsafe(reviewing, self._loop).result()
 
@@ -92,20 +97,25 @@ class Jobs:
             }
             yield about, [file.fileno() for file in (program, *(opened(each["version"]) for each in about.values()))]
 
-    async def perform(self, task: str, request: requests.Request, output: IO[bytes]) -> None:
+    async def perform(self, task: str, request: requests.Request, output: IO[bytes], links: Sequence[int] = ()) -> None:
         """Have a job process "run", "preview" or "print" the request's program, and write to `output`."""
         async with self.files_of(request) as (about, files):
-            await self.process({"task": task, "is_job": request.is_job, "datasets": about}, [output.fileno(), *files])
+            settings = {"task": task, "is_job": request.is_job, "datasets": about}
+            if joint := request.review.get("joint"):
+                settings["member"] = joint["members"][joint["seat"]]
+            await self.process(settings, [output.fileno(), *files, *links])
 
-    async def start_approved(self) -> None:
+    async def start_approved(self, joint_turn: Turn | None = None) -> None:
         """Also stops the jobs that the owner has denied since, and restarts those that a crash cut short."""
         waiting = await asyncio.to_thread(requests.to_run, self._state)
-        for request_id, task in self._running.items():
-            if request_id not in waiting:
+        for request_id, task in list(self._running.items()):
+            if task.done():
+                del self._running[request_id]
+            elif request_id not in waiting:
                 task.cancel()
         for request_id in waiting:
-            if request_id not in self._running and len(self._running) < _AT_ONCE:
-                self._running[request_id] = asyncio.create_task(self._run(request_id))
+            if request_id not in self._running:
+                self._running[request_id] = asyncio.create_task(self._run(request_id, joint_turn))
 
     async def stop(self) -> None:
         """What is running now runs again at the next start."""
@@ -113,23 +123,29 @@ class Jobs:
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
-    async def _run(self, request_id: str) -> None:
+    @contextlib.asynccontextmanager
+    async def _own_turn(self, _: requests.Request) -> AsyncIterator[Sequence[int]]:
+        async with self.slots:
+            yield ()
+
+    async def _run(self, request_id: str, joint_turn: Turn) -> None:
         try:
-            request = await asyncio.to_thread(requests.begin, self._state, request_id)
             try:
-                await self._produce(request)
+                request = await asyncio.to_thread(requests.get, self._state, request_id)
+                async with (joint_turn if request.is_joint else self._own_turn)(request) as links:
+                    await self._produce(await asyncio.to_thread(requests.begin, self._state, request_id), links)
             except SyftError as error:
-                if isinstance(error.__cause__, OSError):
+                if isinstance(error.__cause__, OSError | sqlite3.Error):
                     raise
-                logger.warning("Request %s failed. See why with `syftnode requests show %s`.", request_id, request_id)
                 await asyncio.to_thread(requests.fail, self._state, request_id, str(error))
+                logger.warning("Request %s failed. See why with `syftnode requests show %s`.", request_id, request_id)
+        except RequestDeniedError:  # It is no longer wanted.
+            pass
         except (SyftError, OSError) as error:  # The disk is full, or worse. The approval stands.
             logger.error("Request %s will be tried again: %s", request_id, error)
             await asyncio.sleep(10)
-        finally:
-            del self._running[request_id]
 
-    async def _produce(self, request: requests.Request) -> None:
+    async def _produce(self, request: requests.Request, links: Sequence[int]) -> None:
         sizes = {str(output["id"]): output["bytes"] for output in request.review["outputs"]}
         header = parcels.header(sizes)
         with self._state.adding_file(".safetensors") as path:
@@ -140,7 +156,7 @@ class Jobs:
                 copying = asyncio.create_task(asyncio.to_thread(_copy, reading, result, sum(sizes.values())))
                 try:
                     with os.fdopen(writing, "wb") as output:
-                        await self.perform("run", request, output)
+                        await self.perform("run", request, output, links)
                 finally:
                     exact = await _to_the_end(copying)
                 if not exact:

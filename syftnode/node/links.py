@@ -19,6 +19,7 @@ from syftnode.client.socket import Closed, WebSocket
 from syftnode.node import peering
 from syftnode.node.connection import Connection
 from syftnode.node.gate import Admission
+from syftnode.node.handshake import Seal
 from syftnode.node.pump import Pump
 from syftnode.node.state import State, audit, peers, users
 from syftnode.node.state.users import User
@@ -96,10 +97,10 @@ class Links:
                 raise _unknown()
             await self.carry_admitted(end, connection, admission)
 
-    def carry_dialled(self, end: End, websocket: WebSocket, identity: str) -> None:
+    def carry_dialled(self, end: End, websocket: WebSocket, identity: str, seal: Seal | None = None) -> None:
         """Takes over the WebSocket, unless it raises."""
         end.dialled = identity
-        pump = self._pump(end, lambda frame: websocket.send(frame, text=False), websocket.abort)
+        pump = self._pump(end, seal, lambda frame: websocket.send(frame, text=False), websocket.abort)
 
         def read() -> None:
             with contextlib.suppress(Closed):
@@ -112,7 +113,9 @@ class Links:
         pump.start()
         threading.Thread(target=read, daemon=True).start()
 
-    async def carry_admitted(self, end: End, connection: Connection, admission: Admission, **answer: str) -> None:
+    async def carry_admitted(
+        self, end: End, connection: Connection, admission: Admission, seal: Seal | None = None, **answer: str
+    ) -> None:
         """Until the link closes."""
         loop = asyncio.get_running_loop()
 
@@ -121,7 +124,7 @@ class Links:
                 loop.call_soon_threadsafe(*call)
 
         pump = self._pump(
-            end, lambda frame: soon(connection.write, frame, False), lambda: soon(connection.transport.abort)
+            end, seal, lambda frame: soon(connection.write, frame, False), lambda: soon(connection.transport.abort)
         )
         end.admission = admission
         peering.answer(connection, **answer)
@@ -133,7 +136,7 @@ class Links:
         finally:
             pump.end()
 
-    def _pump(self, end: End, send: Callable[[bytes], None], hang_up: Callable[[], None]) -> Pump:
+    def _pump(self, end: End, seal: Seal | None, send: Callable[[bytes], None], hang_up: Callable[[], None]) -> Pump:
         def done() -> None:
             with self._lock:
                 self._ends.discard(end)
@@ -141,7 +144,7 @@ class Links:
         with self._lock:
             if end.pump or end not in self._ends:
                 raise _unknown()
-            end.pump = Pump(end.ours, send, hang_up, done)
+            end.pump = Pump(end.ours, send, hang_up, done, seal)
             return end.pump
 
     def _cut(self, end: End) -> None:

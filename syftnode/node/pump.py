@@ -8,7 +8,9 @@ import contextlib
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
+from syftnode.node.handshake import Seal
 from syftnode.protocol import limits
 
 _DATA, _CREDIT, _END = b"d", b"c", b"e"
@@ -20,11 +22,17 @@ _CREDIT_STEP = WINDOW_BYTES // 4
 
 class Pump:
     def __init__(
-        self, local: socket.socket, send: Callable[[bytes], None], hang_up: Callable[[], None], done: Callable[[], None]
+        self,
+        local: socket.socket,
+        send: Callable[[bytes], None],
+        hang_up: Callable[[], None],
+        done: Callable[[], None],
+        seal: Seal | None,
     ) -> None:
         """Takes over `local`. The callbacks are called from any thread, and `done` once, when `local` is closed."""
         self._local = local
-        self._send = send
+        self._seal = seal
+        self._send = partial(seal.send, transmit=send) if seal else send
         self._hang_up = hang_up
         self._done = done
         self._lock = threading.Lock()
@@ -43,6 +51,8 @@ class Pump:
 
     def arrived(self, frame: bytes) -> None:
         """Never waits for the process."""
+        if self._seal:
+            frame = self._seal.open(frame)
         kind, body = frame[:1], memoryview(frame)[1:]
         with self._lock:
             if self._ended:

@@ -15,7 +15,7 @@ from syftnode.node.jobs import Jobs
 from syftnode.node.links import Links
 from syftnode.node.peering import Deliveries
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, audit, budgets, datasets, peers, published, requests, training
+from syftnode.node.state import State, audit, budgets, datasets, joint, peers, published, requests, training
 from syftnode.node.state.users import GUEST, User
 from syftnode.node.trainers import Trainers
 from syftnode.protocol import limits
@@ -32,6 +32,9 @@ from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import ipc
 
 logger = logging.getLogger("syftnode.node")
+
+# It begins all that a worker may have signed, so that no such signature can be used for anything else.
+_SHARING_KEYS = b"syftnode sharing keys 1\0"
 
 _FREEING = ("withdraw", "unpublish", "close_job")  # the services that can leave a file unused
 
@@ -62,7 +65,8 @@ class Services:
         self._services: dict[str, Callable[..., Any]] = {
             "dataset_tags": lambda: {name: dataset.about["tags"] for name, dataset in self._datasets().items()},
             "open_dataset": self._open_dataset,
-            "file_request": lambda why: requests.as_requester_sees(state, user, self._file(why, is_job=False))[0],
+            "file_request": lambda why: self._state_of(self._file(why)),
+            "file_joint": lambda why: self._state_of(self._file(why, member=signer.public.hex())),
             "list_requests": lambda request: requests.as_requester_sees(state, user, request),
             "get_result": self._get_result,
             "withdraw": lambda request: requests.withdraw(state, user, request),
@@ -71,6 +75,10 @@ class Services:
             "job_step": self._job_step,
             "close_job": self._close_job,
             "signer": lambda: signer.public,
+            "sign_sharing": lambda digest: (
+                signer.public,
+                signer.sign(_SHARING_KEYS + fields.exactly(bytes, digest)[:64]),
+            ),
             "secret": lambda: signer.derive(f"public data {user.number}"),
             "query": self._query,
             "budget": self._budget,
@@ -164,22 +172,26 @@ class Services:
             self._lend(file)
         return {**dataset.about, "version": dataset.file, "mock": bool(dataset.mock_file)}
 
-    def _file(self, reason: str, is_job: bool) -> str:
+    def _file(self, reason: str, is_job: bool = False, member: str | None = None) -> str:
+        """`member` is this node's key, if the request is for a joint program."""
         if self._user == GUEST or type(reason) is not str or len(reason) > limits.REASON_CHARACTERS:
             raise ProtocolError(
                 f"a request needs an invited user, and a reason of up to {limits.REASON_CHARACTERS} characters"
             )
         requests.check_room(self._state, self._user)
         with self._stored_upload() as program:
-            review = self._jobs.review(self._user, program, is_job)
+            review = self._jobs.review(self._user, program, is_job=is_job, member=member)
             if is_job:
                 request = training.file(self._state, self._user, reason, program, review)
             else:
                 size = program.stat().st_size + review["bytes"]
                 self._check_disk(size)
-                request = requests.file(self._state, self._user, reason, program, review, size)
+                request = (joint if member else requests).file(self._state, self._user, reason, program, review, size)
         logger.info("%s filed request %s. See it with `syftnode requests show %s`.", self._user.name, request, request)
         return request
+
+    def _state_of(self, request: str) -> Any:
+        return requests.as_requester_sees(self._state, self._user, request)[0]
 
     def _job_state(self, job: str) -> Any:
         return training.as_requester_sees(training.get(self._state, self._user, job))
@@ -210,8 +222,8 @@ class Services:
         left = budgets.remaining(self._state, self._dataset(name))
         return left.epsilon if left else None
 
-    def _get_result(self, request: str) -> Any:
-        outputs, *files = requests.collect(self._state, self._user, request)
+    def _get_result(self, request: str, as_share: bool = False) -> Any:
+        outputs, *files = requests.collect(self._state, self._user, request, as_share)
         for file in files:
             self._lend(file)
         return outputs

@@ -42,8 +42,14 @@ def by_signer(state: State) -> dict[str, str]:
 
 
 def find(state: State, identity: str) -> Peer | None:
-    return _peer(state.row("SELECT * FROM peers WHERE identity = ?", identity))
+    row = state.row("SELECT * FROM peers WHERE identity = ?", identity)
+    return None if row is None else _peer(row)
 
 
-def _peer(row: Any) -> Peer | None:
-    return row and Peer(row["name"], row["identity"], row["signer"], Link.parse(row["link"]))
+def signing_with(state: State, key: str) -> list[Peer]:
+    """A peer names its own key when it is added, so there can be several."""
+    return [_peer(row) for row in state.rows("SELECT * FROM peers WHERE signer = ? ORDER BY name", key)]
+
+
+def _peer(row: Any) -> Peer:
+    return Peer(row["name"], row["identity"], row["signer"], Link.parse(row["link"]))

@@ -53,6 +53,11 @@ class Request(NamedTuple):
         """Whether it is for rounds of training or an evaluation, which `training.py` describes."""
         return "job" in self.review
 
+    @property
+    def is_joint(self) -> bool:
+        """Whether it is this node's part in a program on shares, which `joint.py` describes."""
+        return "joint" in self.review
+
 
 def digest_of(file: IO[bytes]) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -99,9 +104,17 @@ def check_room(state: State, user: User) -> None:
         raise LimitError(f"{pending} of your requests await the owner, which is the limit; wait, or withdraw() some")
 
 
-def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any], size: int) -> str:
+def file(
+    state: State,
+    user: User,
+    reason: str,
+    program: Path,
+    review: dict[str, Any],
+    size: int,
+    request_id: str | None = None,
+) -> str:
     """`size` is the disk that it takes, with any result."""
-    request_id = secrets.token_hex(5)
+    request_id = request_id or secrets.token_hex(5)
     with program.open("rb") as opened:
         digest = digest_of(opened)
     row = (request_id, user.number, user.name, reason, audit.now(), json.dumps(review), digest, program.name)
@@ -121,11 +134,14 @@ def withdraw(state: State, user: User, request_id: str) -> None:
             change(state, request_id, user.name, "withdraw request", status="withdrawn", **gone)
 
 
-def collect(state: State, user: User, request_id: str) -> tuple[Any, str, str]:
+def collect(state: State, user: User, request_id: str, as_share: bool) -> tuple[Any, str, str]:
     """The outputs' description, the program's file and the result's. The first collection is logged beforehand."""
     request = get(state, request_id, user)
     if request.is_job:
         raise GetNotPermittedError(f"request {request.id} is a training job, whose results go to fit() or evaluate()")
+    if request.is_joint != as_share:
+        way = f"sy.JointRequest({request.id!r}, *its nodes)" if request.is_joint else f"node.requests[{request.id!r}]"
+        raise GetNotPermittedError(f"request {request.id} is {'' if request.is_joint else 'not '}joint; use {way}")
     if request.status == "denied":
         said = f": {request.note!r}" if request.note else ""
         raise RequestDeniedError(f"the owner denied request {request.id}{said}; talk to them, or ask for less")

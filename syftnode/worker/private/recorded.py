@@ -8,6 +8,7 @@ from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, Layout
 from syftnode.protocol.errors import GetNotPermittedError
 from syftnode.protocol.messages import WireLayout
+from syftnode.tensors.kind import TensorKind
 
 
 class Source(NamedTuple):
@@ -86,4 +87,4 @@ class Recorded(torch.Tensor):
 
 def memory_of(tensor: torch.Tensor) -> Any:
     """What the tensor shares with all its views."""
-    return tensor.memory if type(tensor) is Recorded else tensor.untyped_storage()
+    return tensor.memory if isinstance(tensor, Recorded | TensorKind) else tensor.untyped_storage()
