@@ -42,7 +42,8 @@ async def _run(settings: Settings, state: State, fork_server: ForkServer) -> Non
         print(f"Node {node.id} is ready. Give its owner's commands --state {printable(str(state.path))}")
         if settings.hub:
             print(f"Its invitations lead through the hub at {settings.hub.address}.")
-        print(f"The owner's link, to be kept secret, is:\n{link.url()}", flush=True)
+        print(f"The owner's link, to be kept secret, is:\n{link.url()}")
+        print(f"The owner's console, as secret, is:\n{node.console_address}", flush=True)
         await stop.wait()
 
 

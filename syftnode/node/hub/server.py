@@ -101,7 +101,8 @@ class Hub:
         )
         watching = asyncio.create_task(self._watch())
         try:
-            yield listener.announce(self._settings, self._state, sock, certificate)._replace(token=self._token)
+            link, _ = listener.announce(self._settings, self._state, sock, certificate)
+            yield link._replace(token=self._token)
         finally:
             watching.cancel()
             server.close(close_connections=False)
