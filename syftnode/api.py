@@ -7,6 +7,7 @@ from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
 from syftnode.client.sandbox import create_sandbox
+from syftnode.client.search import search
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
 from syftnode.crypto.paillier import PrivateKey, PublicKey, keygen
 from syftnode.federated.averaging import federated_avg
@@ -32,7 +33,7 @@ from syftnode.federated.strategies import (
     Strategy,
     TrimmedMean,
 )
-from syftnode.node.launch import launch_node
+from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
     AuthenticationError,
     BudgetError,
@@ -179,8 +180,10 @@ __all__ = [
     "fit",
     "func2plan",
     "keygen",
+    "launch_hub",
     "launch_node",
     "local_worker",
+    "search",
     "serde",
     "simulate",
     "split_by_label",

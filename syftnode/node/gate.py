@@ -32,6 +32,7 @@ class Admission(NamedTuple):
     token: str
     codec: Codec | None  # None if no subprotocol was offered, as by a peer or a PySyft 0.2 client
     path: str
+    address: str  # the client's, or "hub"
 
 
 class Gate:
@@ -48,7 +49,9 @@ class Gate:
         self._check_origin(request, self.check_host(request))
         path = request.path.partition("?")[0]
         user, token = await self.authenticate(request, address)
-        return Admission(user, token, _codec(request) if "Sec-WebSocket-Protocol" in request.headers else None, path)
+        return Admission(
+            user, token, _codec(request) if "Sec-WebSocket-Protocol" in request.headers else None, path, address
+        )
 
     async def authenticate(self, request: Request, address: str) -> tuple[User, str]:
         token = _token(request)

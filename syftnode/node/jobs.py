@@ -105,7 +105,7 @@ class Jobs:
                 settings["member"] = joint["members"][joint["seat"]]
             await self.process(settings, [output.fileno(), *files, *links])
 
-    async def start_approved(self, joint_turn: Turn | None = None) -> None:
+    async def start_approved(self, joint_turn: Turn) -> None:
         """Also stops the jobs that the owner has denied since, and restarts those that a crash cut short."""
         waiting = await asyncio.to_thread(requests.to_run, self._state)
         for request_id, task in list(self._running.items()):

@@ -4,23 +4,25 @@ import asyncio
 import contextlib
 import json
 import logging
-import resource
 import secrets
 import socket
+import ssl
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from http import HTTPStatus
-from typing import Any
 
-from websockets.asyncio.server import ServerConnection, serve
+from websockets.asyncio.server import Server, ServerConnection, serve
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
-from syftnode.node import identity, links, peering
+from syftnode.client.dial import QUIET
+from syftnode.node import identity, links, listener, meetings, peering
 from syftnode.node.activity import Activity
 from syftnode.node.connection import Connection
 from syftnode.node.console import office
 from syftnode.node.gate import Admission, Gate, Refusal
+from syftnode.node.hub.uplink import dialling_out
 from syftnode.node.jobs import Jobs
 from syftnode.node.peering import Deliveries
 from syftnode.node.processes import ForkServer
@@ -37,10 +39,6 @@ from syftnode.protocol.links import Link, is_loopback
 from syftnode.worker import sandbox
 
 logger = logging.getLogger("syftnode.node")
-
-# The library logs request lines, and so tokens, at its debug level, and a traceback for every port scan above it.
-_QUIET = logging.getLogger("syftnode.websockets")
-_QUIET.setLevel(logging.CRITICAL)
 
 # How soon the node notices what the owner's commands wrote.
 _WATCH_SECONDS = 0.2
@@ -82,6 +80,7 @@ class Node:
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
         self._links = links.Links(state, self._identity)
+        self._meetings = meetings.Meetings(state, signer, self._links, self._jobs.slots)
         self._facilities = Facilities(
             self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk, self._links
         )
@@ -95,6 +94,7 @@ class Node:
             office.PATH: self._office.serve,
             peering.PATH: lambda connection, _: self._deliveries.receive(connection),
             links.PATH: self._links.receive,
+            meetings.PATH: self._meetings.receive,
         }
         # Each answers the plain HTTP requests that are its own, and gives None for the rest.
         self._pages: list[Callable[[ServerConnection, Request], Awaitable[Response | None]]] = [self._office.page]
@@ -103,67 +103,60 @@ class Node:
     async def listening(self) -> AsyncIterator[Link]:
         """Serves while the block lasts, and gives it the owner's link."""
         settings = self._settings
-        _raise_file_limit()
+        listener.raise_file_limit(4 * limits.CONNECTIONS)
         tls, certificate = identity.server_tls(settings, self._state)
         await self._fork_server.ready()
-        try:
-            family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-            listener = socket.create_server(address, family=family, backlog=1024)
-        except (OSError, OverflowError) as error:
-            raise StateError(
-                f"cannot listen on {settings.host}:{settings.port} ({error}); choose another --host or --port"
-            ) from None
-        server = await serve(
-            self._handle,
-            sock=listener,
-            backlog=1024,
-            ssl=tls,
-            process_request=self._check_request,
-            select_subprotocol=self._subprotocol,
-            compression=None,
-            max_size=limits.FRAME_BYTES,
-            create_connection=Connection,
-            write_limit=limits.CHUNK_BYTES,
-            open_timeout=limits.HANDSHAKE_SECONDS,
-            ping_interval=settings.heartbeat,
-            ping_timeout=settings.heartbeat,
-            close_timeout=2,
-            server_header=None,
-            logger=_QUIET,
-        )
+        sock = listener.bind(settings.host, settings.port)
+        server = await self._serve(sock, tls)
+        uplink = contextlib.AsyncExitStack()
         watching = asyncio.create_task(self._watch())
         try:
-            pin = identity.pin_of_file(certificate) if certificate else None
-            bound = Link(bool(tls), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
-            link = bound._replace(
-                host=self._public_name() if tls else settings.host, pin=None if settings.cert else pin
-            )
-            self._state.set("bound", bound.url())
+            link, bound = listener.announce(settings, self._state, sock, certificate)
             self.console_address = self._office.address(link, bound)
-            self._state.set("link", link.url())
+            await uplink.enter_async_context(dialling_out(settings, self._state, partial(self._serve, via_hub=True)))
             yield link._replace(token=None if settings.no_auth else self._token)
         finally:
             watching.cancel()
             await self._jobs.stop()
             server.close(close_connections=False)
             await asyncio.gather(self._sessions.end_all(), self._office.close())
+            await uplink.aclose()
             with contextlib.suppress(TimeoutError):  # A socket that has yet to say anything is not worth waiting for.
                 await asyncio.wait_for(server.wait_closed(), 1)
 
-    def _public_name(self) -> str:
-        if self._settings.names:
-            return self._settings.names[0]
-        return socket.gethostname() if self._settings.host in ("0.0.0.0", "::") else self._settings.host
+    async def _serve(self, sock: socket.socket, tls: ssl.SSLContext | None, via_hub: bool = False) -> Server:
+        return await serve(
+            self._handle,
+            sock=sock,
+            backlog=listener.BACKLOG,
+            ssl=tls,
+            process_request=partial(self._check_request, via_hub=via_hub),
+            select_subprotocol=self._subprotocol,
+            compression=None,
+            max_size=limits.FRAME_BYTES,
+            create_connection=Connection,
+            write_limit=limits.CHUNK_BYTES,
+            open_timeout=limits.HANDSHAKE_SECONDS,
+            ping_interval=self._settings.heartbeat,
+            ping_timeout=self._settings.heartbeat,
+            close_timeout=2,
+            server_header=None,
+            logger=QUIET,
+        )
 
-    async def _check_request(self, connection: ServerConnection, request: Request) -> Response | None:
+    async def _check_request(self, connection: ServerConnection, request: Request, via_hub: bool) -> Response | None:
+        """What comes through a hub arrives on loopback, but the owner's pages and link are not for it."""
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "ok\n")
         try:
             self._gate.check_host(request)
-            for page in self._pages:
+            for page in () if via_hub else self._pages:
                 if response := await page(connection, request):
                     return response
-            admission = await self._gate.admit(request, connection.remote_address[0])
+            address = "hub" if via_hub else connection.remote_address[0]
+            admission = await self._gate.admit(request, address)
+            if via_hub and admission.user == users.OWNER:
+                raise Refusal(HTTPStatus.UNAUTHORIZED, "through a hub, only invitations work; get one")
             if admission.path not in self._endpoints:
                 self._sessions.check_room(admission.user)
         except Refusal as refusal:
@@ -191,7 +184,7 @@ class Node:
             try:
                 self._sessions.cut_hoarders()
                 await self._sessions.cut_revoked()
-                await self._jobs.start_approved()
+                await self._jobs.start_approved(self._meetings.attend)
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
                 await self._links.cut_unwanted()
@@ -199,11 +192,3 @@ class Node:
                 logger.error("%s", error)
             except Exception:  # Revocations must go on being noticed.
                 logger.exception("The node could not act on its state folder.")
-
-
-def _raise_file_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted: Any = 4 * limits.CONNECTIONS if hard == resource.RLIM_INFINITY else min(hard, 4 * limits.CONNECTIONS)
-    if soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -43,6 +43,7 @@ class TensorKind(TensorLayer):
     # Whether the child holds the values themselves and not an encoding, so that every operator can be handed to it.
     transparent: ClassVar[bool] = False
     operators: ClassVar[dict[OpOverload, Callable[..., Any]]] = {}
+    REARRANGING: ClassVar = REARRANGING
 
     def __init_subclass__(cls) -> None:
         cls.operators = dict(cls.operators)
@@ -256,10 +257,7 @@ def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree,
         raise EncodingError(f"no kind of tensor is called {name[:80]!r} here; import the module that defines it")
     names = [each for each in kind.contents if each != "child"]
     inner = reader.value(child)
-    if (
-        not isinstance(inner, torch.Tensor if reader.follows_pointers else TensorKind)
-        and type(inner) is not torch.Tensor
-    ):
+    if type(inner) is not torch.Tensor and not isinstance(inner, TensorLayer):
         raise ValueError("the child is not a tensor with values")
     layer = kind(inner.detach(), **dict(zip(names, reader.values(settings), strict=True))).requires_grad_(False)
     set_labels(layer, _TEXTS.read(reader, tags), None if description is None else TEXT.read(reader, description))
