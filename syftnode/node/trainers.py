@@ -17,7 +17,14 @@ from syftnode.node.state import State, budgets, curves, training
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
-from syftnode.protocol.errors import LimitError, RequestFailedError, StateError, SyftError, TrainingError
+from syftnode.protocol.errors import (
+    LimitError,
+    OperationError,
+    RequestFailedError,
+    StateError,
+    SyftError,
+    TrainingError,
+)
 from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import ipc
 
@@ -28,6 +35,9 @@ _LAST = ("collect", "reveal", "evaluate")
 _MID_ROUND_SECONDS = 7 * 86_400
 _IDLE_SECONDS = 900  # A site holds nothing between rounds, so its process can go and come back.
 _AT_ONCE_PER_USER = 4
+
+# The node's key also proves it to its peers, so a job may have only the statements of a secure sum signed.
+_SIGNABLE = b"syftnode secure sum 1\0"
 
 Answer = tuple[Any, list[int]]
 
@@ -168,9 +178,11 @@ class Trainers:
         while (aside := await answer_from(child, sock, self._jobs.seconds, asides=("sign", "measures"))) is not None:
             if type(aside) is dict:
                 measures = aside
-            else:
+            elif type(aside) is bytes and aside.startswith(_SIGNABLE):
                 with contextlib.suppress(OSError):
                     ipc.send(sock, self._signer.sign(aside))
+            else:
+                raise OperationError("the job's process asked the node to sign what is no part of a secure sum")
         return measures
 
     async def _keep(self, job_id: str, seconds: float, measures: dict[str, Any]) -> None:

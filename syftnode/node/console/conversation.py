@@ -78,6 +78,9 @@ class Conversation:
         request = None
         try:
             code, parts = split(self._reader.decode(bytes(frame)))
+            if code == Code.PING:  # A page cannot see the WebSocket's own.
+                self._socket.write(frame, self._codec.text)
+                return
             if code != Code.CALL or not 1 <= len(parts) <= 2:
                 raise ProtocolError("the owner's endpoint takes only Calls, each in its own frame")
             request = fields.identifier(parts[0])

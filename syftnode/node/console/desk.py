@@ -16,7 +16,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, StateError
 
 _WATCH_SECONDS = 0.25
-_QUIET_SECONDS = 15  # An answer at least this often lets a page tell a quiet node from a dead link.
+_QUIET_SECONDS = 15  # the longest that a wait for a change lasts
 
 # These keep an answer within a frame.
 _ROWS = 2000

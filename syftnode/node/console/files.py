@@ -47,7 +47,9 @@ class Files:
         if path in self._files:
             return respond(HTTPStatus.OK, *self._files[path])
         if path == PATH.rstrip("/"):
-            return respond(HTTPStatus.PERMANENT_REDIRECT, "text/plain", b"", Location=PATH)
+            return respond(
+                HTTPStatus.PERMANENT_REDIRECT, "text/plain", b"", Location=PATH.lstrip("/")
+            )  # Relative, for a proxy with a prefix.
         if path.startswith(PATH):
             return respond(HTTPStatus.NOT_FOUND, "text/plain", b"the console has no such file\n")
         return None

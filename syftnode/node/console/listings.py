@@ -18,10 +18,9 @@ def statuses(state: State) -> dict[str, int]:
 def filed(state: State, wanted: Sequence[str], limit: int) -> list[dict[str, Any]]:
     """The newest first."""
     rows = state.rows(
-        f"""SELECT id, status, user_name AS user, filed, substr(reason, 1, {_REASON_CHARACTERS}) AS reason, rounds_used,
+        f"""SELECT id, status, user_name AS user, filed, substr(reason, 1, {_REASON_CHARACTERS}) AS reason,
             (SELECT json_group_array(key) FROM json_each(review, '$.datasets')) AS datasets,
             json_array_length(review, '$.warnings') AS warnings,
-            json_extract(review, '$.job.rounds') AS rounds,
             CASE WHEN json_type(review, '$.job') NOTNULL
                     THEN iif(json_extract(review, '$.job.trains'), 'training', 'evaluation')
                 WHEN json_type(review, '$.joint') NOTNULL THEN 'shared' ELSE 'result' END AS kind

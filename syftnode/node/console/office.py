@@ -41,9 +41,9 @@ class Office:
 
     def address(self, link: Link, bound: Link) -> str:
         """The token is in the fragment, which a browser sends to no server."""
-        if link.pin and bound.host in _EVERY_ADDRESS:  # A browser checks no pin, so it should not cross the network.
-            link = link._replace(host=_EVERY_ADDRESS[bound.host])
-        return f"{'https' if link.secure else 'http'}://{link.address}{files.PATH}#token={self._token}"
+        if link.via or link.pin:  # A browser checks no pin, so it should not cross the network if it need not.
+            link = bound._replace(host=_EVERY_ADDRESS.get(bound.host, bound.host))
+        return f"{'https' if link.secure else 'http'}://{link.address}{link.below(files.PATH).path}#token={self._token}"
 
     async def page(self, connection: ServerConnection, request: Request) -> Response | None:
         """Answers the owner's plain requests, and clears the owner's sockets for `serve`."""
