@@ -62,6 +62,9 @@ class Code(IntEnum):
     CREDIT = 97
     CANCEL = 98
     RESET = 99
+    RESUME = 230
+    RESUMED = 231
+    ACK = 232
     LABEL = 100
     COUNT_OBJECTS = 101
     LIST_DATASETS = 102

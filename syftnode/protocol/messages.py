@@ -219,6 +219,25 @@ class Welcome(NamedTuple):
     identity: str
 
 
+class Resume(NamedTuple):
+    """Go on with the session that has this secret or, with none, make this one outlive its socket."""
+
+    secret: bytes | None = None
+    received: int = 0
+
+
+class Resumed(NamedTuple):
+    """Another secret than the one asked for means that the old session is gone."""
+
+    secret: bytes
+    received: int
+    sent: int
+
+
+class Ack(NamedTuple):
+    received: int
+
+
 class Batch(NamedTuple):
     messages: tuple[Any, ...] = ()
 

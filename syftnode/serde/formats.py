@@ -11,6 +11,7 @@ import msgpack
 from syftnode.serde.registry import LARGEST_INT, SMALLEST_INT, Tree
 
 _LONG_BIN = 2**16  # from here MessagePack's header for bytes is 0xc6 and a 32-bit length
+_CHUNK = re.compile(rb"(?s)(\x92\x60\x94(?:[\x00-\x7f]|\xcc.|\xcd..|\xce.{4}|\xcf.{8}){3})\xc6(.{4})")  # up to its data
 _SAFE_INTEGER = 2**53 - 1  # past this, JavaScript rounds
 _INTEGER = re.compile(r"-?[0-9]+")
 _FLOAT = re.compile(r"NaN|-?(Infinity|[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
@@ -32,6 +33,11 @@ class Msgpack:
         return msgpack.packb(tree)
 
     def decode(self, frame: bytes) -> Tree:
+        if len(frame) > _LONG_BIN and (head := _CHUNK.match(frame)):
+            data = memoryview(frame)[head.end() :]  # The library would copy it.
+            if len(data) == int.from_bytes(head[2]):
+                code, fields = msgpack.unpackb(head[1] + b"\xc0", use_list=False)
+                return code, (*fields[:3], data)
         # Trees hold no maps or extensions. Refusing them here also stops empty maps from swelling 73 times in memory.
         return msgpack.unpackb(frame, use_list=False, object_hook=_refuse, ext_hook=_refuse, max_ext_len=0)
 

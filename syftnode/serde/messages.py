@@ -20,6 +20,7 @@ from syftnode.serde.fields import (
 
 RNG = optional(bare(lambda field: field if type(field) is bytes else count(field)))
 FLAG = bare(lambda field: exactly(bool, field))
+PIECE = bare(lambda field: bytes(field) if type(field) is memoryview else exactly(bytes, field))
 RESULTS = many(optional(ID))
 KEYWORDS = many(pair(TEXT, VALUE))
 LAYOUTS = optional(many(optional(LAYOUT)))
@@ -78,11 +79,14 @@ register_record(
 
 register_record(Code.HELLO, m.Hello, many(COUNT))
 register_record(Code.WELCOME, m.Welcome, COUNT, TEXT, TEXT, COUNT, TEXT)
+register_record(Code.RESUME, m.Resume, optional(BYTES), COUNT)
+register_record(Code.RESUMED, m.Resumed, BYTES, COUNT, COUNT)
+register_record(Code.ACK, m.Ack, COUNT)
 register_record(Code.BATCH, m.Batch, many(VALUE))
 register_record(Code.CALL, m.Call, ID, VALUE)
 register_record(Code.REPLY, m.Reply, ID, VALUE)
 register_record(Code.FAILURE, m.Failure, optional(ID), TEXT, TEXT)
-register_record(Code.CHUNK, m.Chunk, COUNT, COUNT, COUNT, BYTES)
+register_record(Code.CHUNK, m.Chunk, COUNT, COUNT, COUNT, PIECE)
 register_record(Code.CREDIT, m.Credit, COUNT)
 register_record(Code.CANCEL, m.Cancel)
 register_record(Code.RESET, m.Reset, TEXT, TEXT)

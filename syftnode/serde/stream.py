@@ -35,7 +35,7 @@ class _Arriving:
         else:
             self._view = bytes_of(self._buffer)
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes | memoryview) -> None:
         if self._buffer is not None:
             self._view[self.filled : self.filled + len(data)] = data
         self.filled += len(data)
@@ -65,7 +65,7 @@ class Assembler:
         if len(chunk) != 4:
             raise ProtocolError("a Chunk has four fields; see docs/protocol.md")
         number, size, offset = map(fields.count, chunk[:3])
-        data = fields.exactly(bytes, chunk[3])
+        data = chunk[3] if type(chunk[3]) is memoryview else fields.exactly(bytes, chunk[3])
         if offset == 0:
             if number == 0:
                 self._blobs = []  # The sender may have given up on the message before.

@@ -57,6 +57,7 @@ def samples(alice, bob):
         *(m.JobStep("j", "round", [1]), m.CloseJob("j", False), m.Query("a", {"kind": "count"}, True)),
         *(m.HasPeer("i"), m.Expect(), m.Claim("t"), m.Outcome((1.0, None), b"state")),
         m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),
+        *(m.Resume(), m.Resume(b"secret", 3), m.Resumed(b"secret", 4, 5), m.Ack(3)),
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
         *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
         *plans(alice),
