@@ -6,32 +6,29 @@ its socket without a word and expects its objects on the next one, so all its us
 
 import asyncio
 import contextlib
-import json
 import logging
 import socket
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from urllib.parse import quote, unquote
 
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State as SocketState
 
-from syftnode.client.dial import dial_for
-from syftnode.client.socket import Closed
+from syftnode.node import peering
 from syftnode.node.connection import Connection
 from syftnode.node.state import State, audit, peers
 from syftnode.node.state.users import User
 from syftnode.node.workers import Pipe, Workers
-from syftnode.protocol import errors, limits
-from syftnode.protocol.errors import LimitError, NodeConnectionError, PlacementError, SyftError
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, PlacementError, StateError, SyftError
 from syftnode.worker import dialects
 
 logger = logging.getLogger("syftnode.node")
 
-# A peer that brings a moved object connects to this path, followed by the name of the user whom it is for.
-_MOVE_PATH = "/pysyft-move/"
+# A peer that brings a moved tensor says `{"user", "size"}`, sends the bytes, and then asks `{}` for the verdict.
+MOVE_PATH = "/pysyft-move"
 _MOVE_SECONDS = 50  # A client gives up after 60.
 
 # A request that has taken this long may have been given up, by a timeout or by Ctrl-C.
@@ -41,14 +38,52 @@ _PATIENCE_SECONDS = 0.25
 class Dialect:
     """What all of a node's PySyft connections share."""
 
-    def __init__(self, node: str, workers: Workers) -> None:
+    def __init__(self, node: str, identity: str, workers: Workers) -> None:
         self.node = node
         self.workers = workers
         self.attached: set[DialectRelay] = set()
-        self.courier = asyncio.Lock()  # Couriers take turns, since each uses a thread in somebody else's worker.
+        self._identity = identity
+        # A sender's moves take turns, since each uses a thread in somebody else's worker.
+        self._turns: defaultdict[User, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def relay(self, connection: Connection, user: User) -> "DialectRelay":
         return DialectRelay(connection, user, self)
+
+    async def receive_move(self, connection: Connection, sender: User) -> None:
+        """Hand what a peer brings to the worker of the user whom it names, and the worker's verdict back."""
+        async with peering.answering(connection, identity=self._identity) as opening:
+            name, size = opening.get("user"), opening.get("size")
+            if type(size) is not int or not 0 < size <= dialects.MESSAGE_BYTES:
+                raise LimitError(f"one move carries up to {dialects.MESSAGE_BYTES:,} bytes; move the tensor in slices")
+            try:
+                async with asyncio.timeout(_MOVE_SECONDS), self._turns[sender]:
+                    user = next((each.user for each in self.attached if each.user.name == name), None)
+                    if user is None:
+                        raise PlacementError(
+                            f"nobody called {str(name)[:80]!r} has a PySyft client connected to node {self.node!r}; "
+                            "connect to it first, and ask both nodes' owners to invite you under the same name"
+                        )
+                    connection.write(await self._courier(connection, user, size), text=True)
+            except OSError:  # A timeout is one.
+                raise StateError(f"node {self.node!r} could not take the tensor in time; move it again") from None
+
+    async def _courier(self, connection: Connection, user: User, size: int) -> bytes:
+        verdict: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        pipe = Pipe(lambda frame: verdict.set_result(bytes(frame)), lambda congested: connection.read(not congested))
+
+        def arrived(frame: bytes) -> None:
+            nonlocal size
+            if size > 0:
+                piece, size = frame[:size], size - len(frame)
+                pipe.write((dialects.MORE if size > 0 else dialects.LAST) + piece)
+
+        await self.workers.attach(user, pipe, dialects.PYSYFT_COURIER, False)
+        try:
+            connection.deliver_to(arrived)
+            peering.answer(connection)
+            return await verdict
+        finally:
+            self.workers.detach(user, pipe)
 
 
 class DialectRelay:
@@ -75,9 +110,7 @@ class DialectRelay:
             connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     async def run(self, lease: float) -> None:
-        assert self._socket.request is not None
-        _, is_move, recipient = self._socket.request.path.partition("?")[0].partition(_MOVE_PATH)
-        work = asyncio.create_task(self._take_move(unquote(recipient)) if is_move else self._carry())
+        work = asyncio.create_task(self._carry())
         try:
             await self._socket.wait_closed()
             if self._pipe:
@@ -218,61 +251,20 @@ class DialectRelay:
         (send if is_first else protocol.send_continuation)(data, is_last)
         self._socket.send_data()
 
-    async def _take_move(self, name: str) -> None:
-        """Hand one message from a peer to the worker of the user of that name, and the worker's verdict back."""
-        loop, connection, workers = asyncio.get_running_loop(), self._socket, self._dialect.workers
-        arrived: asyncio.Future[None] = loop.create_future()
-        verdict: asyncio.Future[bytes] = loop.create_future()
-
-        def keep(message: bytes) -> None:
-            self._early.append(message)
-            connection.deliver_to(lambda _: None)
-            arrived.set_result(None)
-
-        connection.deliver_to(keep)
-        text = (
-            f"nobody called {name[:80]!r} has a PySyft client connected to node {self._dialect.node!r}; connect to it "
-            "first, and ask the two nodes' owners to invite you under the same name"
-        )
-        answer = json.dumps({"code": PlacementError.code, "text": text}).encode()
-        with contextlib.suppress(SyftError, OSError):  # TimeoutError is one.
-            async with asyncio.timeout(_MOVE_SECONDS):
-                await arrived
-                async with self._dialect.courier:
-                    if user := next((each.user for each in self._dialect.attached if each.user.name == name), None):
-                        pipe = Pipe(lambda frame: verdict.set_result(bytes(frame)), lambda _: None)
-                        await workers.attach(user, pipe, dialects.PYSYFT_COURIER, False)
-                        try:
-                            for piece in dialects.pieces(self._early.pop()):
-                                pipe.write(piece)
-                            answer = await verdict
-                        finally:
-                            workers.detach(user, pipe)
-            connection.write(answer, text=True)
-        await self.end(CloseCode.NORMAL_CLOSURE, "")
-
 
 def move_to_peer(state: State, user: User, name: str, size: int, upload: Iterable[bytes]) -> None:
     """Bring an object to the peer of that name, for its user of this user's name. It blocks until the peer has it."""
     identity = next((peer["identity"] for peer in peers.listed(state) if peer["name"] == name), "")
-    if (peer := peers.link_to(state, identity)) is None:
+    if (peer := peers.find(state, identity)) is None:
         raise PlacementError(
             f"this node has no peer called {str(name)[:80]!r}; ask its owner to run `syftnode peer add`, "
             "or use get() and then send()"
         )
-    if size > dialects.MESSAGE_BYTES:
-        raise LimitError(f"{size:,} bytes are past the limit of {dialects.MESSAGE_BYTES:,} for one move; split it")
-    link = peer[1]._replace(path=peer[1].path.rstrip("/") + _MOVE_PATH + quote(user.name, safe=""))
-    connection, deadline = dial_for(link, (), limits.HANDSHAKE_SECONDS), time.monotonic() + _MOVE_SECONDS
-    try:
-        connection.send(b"".join(upload), text=False)
-        while not (frames := connection.receive_until(deadline)):
-            pass
-        verdict = dict(json.loads(frames[0]))
-    except (Closed, TimeoutError, ValueError, TypeError) as error:
-        raise NodeConnectionError(f"the move to {link.address} broke off: {error}") from None
-    finally:
-        connection.close()
-    if verdict:
-        raise errors.from_code(str(verdict.get("code")), str(verdict.get("text"))[:500])
+    connection, _ = peering.call(peer.link, peer.identity, MOVE_PATH)
+    with contextlib.closing(connection):
+        peering.ask(connection, peer.link, user=user.name, size=size)
+        for piece in upload:
+            connection.send(piece, text=False)
+        peering.ask(connection, peer.link)
+        connection.say_goodbye()
     audit.record(state, user.name, "send to peer", peer=name, bytes=size)

@@ -33,3 +33,25 @@ def open_session(name: str, store: Any, emit: Any, device: Any, running: Any, re
     """Like a native session, it has `receive(frame)`, `close()` and `running`, and answers through `emit(frame)`."""
     module, kind = SESSIONS[name]
     return getattr(importlib.import_module(module), kind)(store, emit, device, running, restarted)
+
+
+class Joiner:
+    """Puts messages together from their pieces."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] | None = []  # None once there has been no room for one
+
+    def add(self, piece: bytes) -> bytes | None:
+        """The message, if this piece ends it. Only then does it raise MemoryError, so that there is one answer."""
+        if piece[:1] == LAST:
+            parts, self._parts = self._parts, []
+            if parts is None:
+                raise MemoryError
+            return b"".join((*parts, memoryview(piece)[1:]))
+        try:
+            if self._parts is not None:
+                bytes(2 * PIECE_BYTES)  # room for the next piece to arrive in
+                self._parts.append(piece[1:])
+        except MemoryError:
+            self._parts = None
+        return None
