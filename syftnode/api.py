@@ -6,9 +6,10 @@ import syftnode.serde as serde
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
-from syftnode.client.sandbox import create_sandbox
+from syftnode.client.sandbox import PrivateGridNetwork, create_sandbox, make_hook
 from syftnode.client.search import search
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
+from syftnode.client.websocket import WebsocketClientWorker
 from syftnode.crypto.paillier import PrivateKey, PublicKey, keygen
 from syftnode.federated.averaging import federated_avg
 from syftnode.federated.config import TrainConfig
@@ -33,6 +34,7 @@ from syftnode.federated.strategies import (
     Strategy,
     TrimmedMean,
 )
+from syftnode.node.embedded import WebsocketServerWorker
 from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
     AuthenticationError,
@@ -138,6 +140,7 @@ __all__ = [
     "PointerPlan",
     "PointerProtocol",
     "PointerTensor",
+    "PrivateGridNetwork",
     "PrivateKey",
     "PrivateTensor",
     "Promise",
@@ -170,6 +173,8 @@ __all__ = [
     "UpdateError",
     "VersionError",
     "VirtualWorker",
+    "WebsocketClientWorker",
+    "WebsocketServerWorker",
     "WorkerLostError",
     "aconnect",
     "auto_send",
@@ -183,6 +188,7 @@ __all__ = [
     "launch_hub",
     "launch_node",
     "local_worker",
+    "make_hook",
     "search",
     "serde",
     "simulate",

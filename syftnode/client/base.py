@@ -2,7 +2,7 @@
 
 import secrets
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -15,7 +15,7 @@ from syftnode.protocol import messages as m
 from syftnode.protocol.errors import NodeConnectionError
 from syftnode.serde.codecs import Codec
 from syftnode.tensors import hook
-from syftnode.tensors.pointer.handle import Handle
+from syftnode.tensors.pointer.handle import Handle, check_location
 from syftnode.tensors.pointer.objects import ObjectPointer, pointer_to
 from syftnode.tensors.pointer.requests import Request, file_request
 
@@ -101,6 +101,20 @@ class BaseWorker:
     def objects_count(self) -> int:
         """How many objects the node holds for you, over all your connections."""
         return self.channel.ask(m.CountObjects())
+
+    def clear_objects(self) -> Self:
+        """Delete all that this connection holds on the node. Pointers that are left raise when they are used."""
+        self.channel.ask(m.ClearObjects())
+        return self
+
+    def add_workers(self, workers: Iterable["BaseWorker"]) -> Self:
+        """PySyft 0.2's programs introduce their workers. Here the client, or peers' owners, connect any two."""
+        for worker in workers:
+            check_location(worker)
+        return self
+
+    def add_worker(self, worker: "BaseWorker") -> Self:
+        return self.add_workers([worker])
 
     def synchronize(self) -> None:
         """Wait until the node has run all that was sent, and raise any failure."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from syftnode.client.base import BaseWorker
 from syftnode.client.virtual import TorchHook, VirtualWorker
 
 _NAMES = ("alice", "bob", "andy", "jason", "jon", "theo")
@@ -31,3 +32,19 @@ def create_sandbox(namespace: dict[str, Any], verbose: bool = True, download_dat
     namespace.update({worker.id: worker for worker in workers}, workers=workers, hook=hook)
     if verbose:
         print(f"Made hook, workers and {', '.join(_NAMES)}.")
+
+
+def make_hook(namespace: dict[str, Any]) -> None:
+    """`create_sandbox`, with no data."""
+    create_sandbox(namespace, verbose=False, download_data=False)
+
+
+class PrivateGridNetwork:
+    """Several workers, searched as one."""
+
+    def __init__(self, *workers: BaseWorker) -> None:
+        self.workers = workers
+
+    def search(self, *tags: str) -> dict[str, list[Any]]:
+        """By worker's id, what it has with all these tags. Workers that have nothing are left out."""
+        return {worker.id: found for worker in self.workers if (found := worker.search(*tags))}

@@ -11,7 +11,7 @@ import torch
 from syftnode.client.base import BaseWorker
 from syftnode.ops import internals
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, no_such_dataset
-from syftnode.protocol.messages import DatasetRecord
+from syftnode.protocol.messages import DatasetRecord, Id
 from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
@@ -26,7 +26,7 @@ _UNNAMED = itertools.count(1)
 class TorchHook:
     """Adds `send`, `get` and the other verbs to tensors and modules, as making any worker also does."""
 
-    def __init__(self, torch: Any = torch) -> None:
+    def __init__(self, torch: Any = torch, *, verbose: bool = False) -> None:
         hook.install()
 
     @property
@@ -86,7 +86,7 @@ class VirtualWorker(BaseWorker):
         self,
         hook: TorchHook | None = None,
         id: str | int | None = None,
-        data: Iterable[Any] = (),
+        data: Iterable[Any] | None = None,
         verbose: bool = False,
         *,
         datasets: Mapping[str, Any] | None = None,
@@ -103,9 +103,20 @@ class VirtualWorker(BaseWorker):
                 session.receive(frame)
 
         super().__init__(name, wire, transmit)
-        store = Store(name, _Tables(name, datasets or {}), map(_own_copy, data))
+        self._store = store = Store(name, _Tables(name, datasets or {}))
+        self.load_data(data or ())
         self._session = session = Session(store, wire, self.channel.deliver, Device(device))
         self.verbose = verbose
+
+    def load_data(self, data: Iterable[Any]) -> None:
+        """Keep copies of these tagged objects, for `search` to find."""
+        self._store.pinned += map(_own_copy, data)
+
+    @property
+    def _objects(self) -> dict[Id, Any]:
+        """What pointers refer to, by id, which PySyft 0.2's programs look at under this name."""
+        self.synchronize()
+        return dict(self._session.objects)
 
     def _disconnect(self) -> None:
         self._session.close()

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, PlacementError
-from syftnode.tensors import PointerTensor
+from syftnode.tensors import PointerTensor, hook
 from syftnode.tensors.modules import relocate
 from syftnode.training.checks import check_whole
 
@@ -67,6 +67,16 @@ class BaseDataset(Dataset[Batch]):
         )
 
 
+def federate(dataset: Any, nodes: Iterable[Any]) -> "FederatedDataset":
+    """Any torch dataset of (row, target) pairs. Each is read once, so a random transform is drawn once."""
+    if not len(dataset) or not isinstance(dataset[0], tuple | list) or len(dataset[0]) != 2:
+        raise DatasetError("federate() needs a dataset of (row, target) pairs")
+    return BaseDataset(*default_collate([dataset[at] for at in range(len(dataset))])).federate(nodes)
+
+
+hook.DATASET_VERBS["federate"] = federate
+
+
 class FederatedDataset:
     """One dataset on each of several nodes, by the node's id. Anything with `.data` and `.targets` there will do."""
 
@@ -122,6 +132,9 @@ class FederatedDataLoader:
         drop_last: bool = False,
         iter_per_worker: bool = False,
         generator: torch.Generator | None = None,
+        *,
+        num_workers: int = 0,  # These two suit a DataLoader. Here the nodes do the work.
+        pin_memory: bool = False,
     ) -> None:
         if not isinstance(federated_dataset, FederatedDataset):
             raise DatasetError("FederatedDataLoader needs a FederatedDataset; call .federate(nodes) first")

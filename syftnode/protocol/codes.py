@@ -65,6 +65,7 @@ class Code(IntEnum):
     RESUME = 230
     RESUMED = 231
     ACK = 232
+    PING = 239
     LABEL = 100
     COUNT_OBJECTS = 101
     LIST_DATASETS = 102
@@ -80,6 +81,7 @@ class Code(IntEnum):
     EXPECT = 112
     SEND_TO_PEER = 113
     CLAIM = 114
+    CLEAR_OBJECTS = 115
 
     RUN_PLAN = 120
     PLAN_OUTCOME = 121

@@ -69,6 +69,10 @@ class CountObjects(NamedTuple):
     pass
 
 
+class ClearObjects(NamedTuple):
+    """Delete all that this connection has an id for."""
+
+
 class ListDatasets(NamedTuple):
     pass
 
@@ -236,6 +240,10 @@ class Resumed(NamedTuple):
 
 class Ack(NamedTuple):
     received: int
+
+
+class Ping(NamedTuple):
+    """The node process echoes it at once, whatever the worker is doing."""
 
 
 class Batch(NamedTuple):

@@ -49,6 +49,7 @@ def copy_module(module: nn.Module) -> nn.Module:
 
 TENSOR_VERBS: dict[str, Any] = {
     "send": send,
+    "copy": lambda tensor: tensor.clone(),
     "encrypt": encryption.encrypt,
     "decrypt": encryption.decrypt,
     **{name: vars(Labelled)[name] for name in ("tag", "describe", "tags", "description")},
@@ -59,7 +60,11 @@ MODULE_VERBS: dict[str, Callable[..., Any]] = {
     "get": get_module,
     "copy": copy_module,
     "request": request_module,
+    "encrypt": encryption.encrypt,
+    "decrypt": encryption.decrypt_module,
 }
+# The packages above this one add theirs, before the hook is installed.
+DATASET_VERBS: dict[str, Callable[..., Any]] = {}
 
 
 class _ModuleVerb:
@@ -89,5 +94,7 @@ def install() -> None:
         setattr(torch.Tensor, name, verb)
     for name, method in MODULE_VERBS.items():
         setattr(nn.Module, name, _ModuleVerb(name, method))
+    for name, method in DATASET_VERBS.items():
+        setattr(torch.utils.data.Dataset, name, method)
     register_optimizer_step_pre_hook(modules.before_step)
     internals.before_data_assignment(_check_data_assignment)

@@ -56,6 +56,7 @@ class Session:
         self._commands: dict[int, Callable[[Any], Any]] = {
             Code.LABEL: self._label,
             Code.RECOVER: lambda _: store.spoiled.clear(),
+            Code.CLEAR_OBJECTS: lambda _: self._namespace.objects.clear(),
             Code.CANCEL: self._cancelled,
         }
         self._questions: dict[int, Callable[[Any], Any]] = {
@@ -67,6 +68,10 @@ class Session:
             **Requests(store, device).questions(),
             **Training(store, device, self._refusal).questions(),
         }
+
+    @property
+    def objects(self) -> dict[m.Id, Any]:
+        return self._namespace.objects
 
     def close(self) -> None:
         self._namespace.close()

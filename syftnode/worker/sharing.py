@@ -92,13 +92,15 @@ class Sharing:
         pieces = self._pack(message.id)
         if not tags:
             raise OperationError("others find a published object by its tags; tag() it first")
-        kind, layout = self._namespace.facts(entry)
-        if layout:  # as the copy will be: compact, and the reader's own
-            dtype, shape, strides, _, _ = Layout.of(
-                entry.clone() if isinstance(entry, TensorKind) else compact(entry)
-            ).wire
-            layout = dtype, shape, strides, 0, 0
+        is_tensor = isinstance(entry, torch.Tensor)
+        kind, layout = facts_of_copy(entry) if is_tensor else self._namespace.facts(entry)
         entry.published_as = self._host.call("publish", tags, description, kind, layout, upload=pieces)[0]
 
     def _send_to_peer(self, message: m.SendToPeer) -> bool:
         return self._host.call("send_to_peer", message.identity, message.ticket, upload=self._pack(message.id))[0]
+
+
+def facts_of_copy(tensor: torch.Tensor) -> tuple[int, m.WireLayout]:
+    """The type code and layout that a published tensor will have: compact, and its reader's own."""
+    dtype, shape, strides, _, _ = Layout.of(tensor.clone() if isinstance(tensor, TensorKind) else compact(tensor)).wire
+    return int(Code.TENSOR), (dtype, shape, strides, 0, 0)

@@ -75,10 +75,10 @@ def as_entry(value: Any) -> Any:
 class Store:
     """What all the connections of one user share."""
 
-    def __init__(self, node: str, host: Host, pinned: Iterable[Any] = ()) -> None:
+    def __init__(self, node: str, host: Host) -> None:
         self.node = node
         self.host = host
-        self.pinned = list(pinned)
+        self.pinned: list[Any] = []  # what is kept with no id
         self.namespaces: set[Namespace] = set()
         self.records = False  # whether this user has opened a private dataset
         # All of these go by storage, so that they hold for every view.
@@ -213,7 +213,7 @@ class Namespace(Reader):
         if self._restarted:
             return WorkerLostError(
                 f"node {self.store.node!r} has no object {object_id!r}: what it held for you was lost when your worker "
-                "was restarted; send the data again"
+                "or the node was restarted, or your lease ran out; send the data again"
             )
         return ObjectNotFoundError(
             f"node {self.store.node!r} has no object {object_id!r}: it was deleted, or this connection never stored it"

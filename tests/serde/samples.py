@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import syftnode as sy
+from syftnode.node.console import messages as om
 from syftnode.ops.layout import PRIVATE
 from syftnode.protocol import messages as m
 from syftnode.serde import registry
@@ -50,14 +51,39 @@ def samples(alice, bob):
         *(PointerRecord("far", "s", 1, LAYOUT, PointerRecord("near", "t", "x")), private_pointer(alice)),
         MultiPointerRecord([PointerRecord("far", "s", 1, LAYOUT)]),
         *(message for object_id in (0, 2**64 - 1, "", "größe") for message in messages_about(object_id)),
-        *(m.Operation("abs"), m.Recover(), m.Search(("#a",)), m.CountObjects(), m.ListDatasets(), m.OpenDataset("a")),
+        *(
+            m.Operation("abs"),
+            m.Recover(),
+            m.Search(("#a",)),
+            m.CountObjects(),
+            om.GetSummary(),
+            om.AwaitChange(3),
+            om.ListFiled(("pending",), 10),
+            om.ShowRequest("a"),
+            om.PreviewRequest("a"),
+            om.PrintProgram("a"),
+            om.Approve("a", "d"),
+            om.Deny("a", "no"),
+            om.ListHosted(),
+            om.ListUsers(),
+            om.Invite("ada"),
+            om.Revoke("ada"),
+            om.ListPeers(),
+            om.GetActivity(),
+            om.ListCurves(10),
+            om.SearchAudit("ada", 7, 10),
+            om.CheckAudit(),
+            m.ClearObjects(),
+            m.ListDatasets(),
+            m.OpenDataset("a"),
+        ),
         *(m.Unpublish(("#a",)), m.FileRequest("why", [m.Ref(1)]), m.ListRequests(), m.ListRequests("r")),
         *(m.GetResult("r"), m.Withdraw("r"), m.RequestState("r", "denied", "why", "today", "no")),
         *(m.GetSigner("a"), m.OpenJob({"rounds": 1}, "why"), m.JobState("j", "active", 2, 0.5), m.GetBudget("a")),
         *(m.JobStep("j", "round", [1]), m.CloseJob("j", False), m.Query("a", {"kind": "count"}, True)),
         *(m.HasPeer("i"), m.Expect(), m.Claim("t"), m.Outcome((1.0, None), b"state")),
         m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),
-        *(m.Resume(), m.Resume(b"secret", 3), m.Resumed(b"secret", 4, 5), m.Ack(3)),
+        *(m.Resume(), m.Resume(b"secret", 3), m.Resumed(b"secret", 4, 5), m.Ack(3), m.Ping()),
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
         *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
         *plans(alice),

@@ -137,6 +137,12 @@ class ChainedPointer(PointerTensor):
             raise PlacementError(f"{op} needs its pointers to pointers on one node; get() or move() one first")
         return super().apply(op, args, kwargs)
 
+    def remote_get(self) -> PointerTensor:
+        """Become a pointer to the values, which this pointer's node fetches."""
+        self.adopt(self.child.move(self.location))
+        del self.child
+        return self
+
     def with_child(self, child: Any) -> Self:
         return self.around(child, self.location)
 

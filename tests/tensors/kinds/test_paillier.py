@@ -115,7 +115,7 @@ def test_only_the_elements_that_were_sent_can_be_read(keys):
         ((cell, slot),) = arrived.elements()
         digits = arrived.packing._digits(cell, private)
         assert digits.pop(slot) == expected
-        assert digits and all(abs(digit) > 2**MASK_BITS for digit in digits)
+        assert min(map(abs, digits)) > 2**MASK_BITS
 
 
 def test_randomness_is_fresh_whatever_the_seed(keys):
