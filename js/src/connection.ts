@@ -211,7 +211,8 @@ export class Connection {
   /** A frame that the node could not read may have held calls. Those still open after a later answer were in it. */
   #failLostCalls(error: SyftError): void {
     const earlier = [...this.#waiters.keys()];
-    const failThem = () => earlier.forEach((request) => this.#waiters.has(request) && this.#takeWaiter(request).fail(error));
+    const failThem = () =>
+      earlier.forEach((request) => this.#waiters.has(request) && this.#takeWaiter(request).fail(error));
     this.call(null).then(failThem, () => {});
   }
 
@@ -243,7 +244,9 @@ export class Connection {
     this.#silentSteps = unsent < this.#unsent ? 0 : this.#silentSteps + 1;
     this.#unsent = unsent;
     if (this.#silentSteps > STEPS) {
-      this.#end(new NodeConnectionError(`the node at ${this.address} has not answered for ${timeout} s; connect again`));
+      this.#end(
+        new NodeConnectionError(`the node at ${this.address} has not answered for ${timeout} s; connect again`),
+      );
     } else if (this.#silentSteps === STEPS_BEFORE_PING && !this.#greeting) {
       this.#transmit(this.#encode(Ping()));
     }

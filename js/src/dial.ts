@@ -26,11 +26,14 @@ export function parseLink(link: string, path?: string): URL {
   if (!url || !["ws:", "wss:"].includes(url.protocol)) {
     throw new NodeConnectionError("a link looks like ws://HOST:PORT/?token=...; ask the node's owner for one");
   }
-  if (url.protocol === "ws:" && !/^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname)) {
-    throw new NodeConnectionError(`ws:// would send your token to ${url.host} in the clear; ask for a wss:// link`);
+  if (url.hash) {
+    throw new NodeConnectionError("a link through a hub needs the Python client; ask the owner for a direct one");
+  }
+  const loopback = /^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname);
+  if (url.protocol === "ws:" && (!loopback || url.searchParams.has("pin"))) {
+    throw new CertificateError(`a ws:// link to ${url.host} would be neither encrypted nor verified; use wss://`);
   }
   url.pathname = path ?? url.pathname;
-  url.hash = "";
   return url;
 }
 
@@ -45,12 +48,16 @@ function dialFromBrowser(url: URL, subprotocol: string, refused: (error: Error) 
     `it runs, the link's token is right, and its owner passed --allow-origin ${globalThis.origin}`,
     ...(url.protocol === "wss:" ? [`this browser trusts the certificate of https://${url.host}`] : []),
   ];
-  const error = new NodeConnectionError(`the node at ${url.host} did not let this page in; check that ${causes.join(", and ")}`);
+  const error = new NodeConnectionError(
+    `the node at ${url.host} did not let this page in; check that ${causes.join(", and ")}`,
+  );
   let socket: Socket;
   try {
     socket = new WebSocket(url, subprotocol) as unknown as Socket;
   } catch {
-    throw new NodeConnectionError(`this page may not open ${url.protocol}//${url.host}; a secure page needs a wss:// link`);
+    throw new NodeConnectionError(
+      `this page may not open ${url.protocol}//${url.host}; a secure page needs a wss:// link`,
+    );
   }
   socket.onerror = () => refused(error);
   return socket;
@@ -65,7 +72,7 @@ async function dialFromNode(url: URL, subprotocol: string, refused: (error: Erro
   const name = "ws"; // In a variable, so that a page's bundler does not look for it.
   const { WebSocket }: typeof import("ws") = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
   const token = url.searchParams.get("token");
-  const pin = url.protocol === "wss:" ? url.searchParams.get("pin") : null;
+  const pin = url.searchParams.get("pin");
   const socket = new WebSocket(`${url.protocol}//${url.host}${url.pathname}`, subprotocol, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     perMessageDeflate: false,

@@ -29,7 +29,9 @@ export class Outbox {
   add(message: Tree, blobs: readonly Uint8Array[]): void {
     const frame = this.codec.encode(message);
     if (frame.length > FRAME_BYTES) {
-      throw new LimitError(`a message may take ${FRAME_BYTES} bytes apart from its tensors; send numbers as a tensor()`);
+      throw new LimitError(
+        `a message may take ${FRAME_BYTES} bytes apart from its tensors; send numbers as a tensor()`,
+      );
     }
     if (blobs.length > 0 || frame.length > INLINE_BYTES || !this.batches) {
       this.#closeBatch();

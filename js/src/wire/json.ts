@@ -1,14 +1,29 @@
 /** The JSON codec. `JSON.parse` reads `1.0` as `1` and rounds large integers, so it is used for strings alone. */
 
 import { TREE_DEPTH } from "./limits.ts";
-import { type Codec, fits64Bits, Float, float, integer, isInteger, malformed, tooDeep, type Tree, utf8 } from "./tree.ts";
+import {
+  type Codec,
+  fits64Bits,
+  Float,
+  float,
+  integer,
+  isInteger,
+  malformed,
+  tooDeep,
+  type Tree,
+  utf8,
+} from "./tree.ts";
 
 const SPACE = /[ \t\n\r]*/y;
 const WORD = /null|true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?/y;
 const INTEGER = /^-?\d+$/;
 const FLOAT = /^(NaN|-?(Infinity|\d+(\.\d+)?([eE][-+]?\d+)?))$/;
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
-const WORDS = new Map([["null", null], ["true", true], ["false", false]]);
+const WORDS = new Map([
+  ["null", null],
+  ["true", true],
+  ["false", false],
+]);
 const CALL_ARGUMENTS = 8192;
 
 function toBase64(bytes: Uint8Array): string {

@@ -7,7 +7,18 @@ import { Decoder, Encoder } from "@msgpack/msgpack";
 
 import { SyftError } from "../errors.ts";
 import { TREE_DEPTH } from "./limits.ts";
-import { type Codec, concatenate, Float, float, integer, isInteger, malformed, tooDeep, type Tree, utf8 } from "./tree.ts";
+import {
+  type Codec,
+  concatenate,
+  Float,
+  float,
+  integer,
+  isInteger,
+  malformed,
+  tooDeep,
+  type Tree,
+  utf8,
+} from "./tree.ts";
 
 const OpenEncoder = Encoder as unknown as new (options: object) => {
   encode(tree: Tree): Uint8Array;

@@ -117,12 +117,14 @@ export function checkDType(name: string): DType {
   throw new SerializationError(`there is no dtype ${JSON.stringify(name)} here; use ${Object.keys(ARRAYS).join(", ")}`);
 }
 
-const isSequence = (value: unknown): value is ArrayLike<Nested> => Array.isArray(value) || ArrayBuffer.isView(value);
+const isSequence = (value: unknown): value is ArrayLike<Nested> =>
+  Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
 
 function flatten(values: Nested): [shape: number[], flat: ArrayLike<Scalar>] {
-  if (ArrayBuffer.isView(values)) return [[values.length], values];
+  if (ArrayBuffer.isView(values) && isSequence(values)) return [[values.length], values];
   const shape: number[] = [];
-  for (let first: Nested = values; isSequence(first) && shape.length <= DIMENSIONS; first = first[0]) shape.push(first.length);
+  for (let first: Nested = values; isSequence(first) && shape.length <= DIMENSIONS; first = first[0])
+    shape.push(first.length);
   const flat: Scalar[] = [];
   const visit = (value: unknown, depth: number): void => {
     const leaf = value instanceof Float ? value.value : value;
@@ -159,7 +161,9 @@ function convert(flat: ArrayLike<Scalar>, dtype: DType): TypedArray {
     if (big && (typeof given === "bigint" || Number.isSafeInteger(value))) value = BigInt(given);
     if (!big || typeof value === "bigint") data[index] = half ? half.widen(half.narrow(value as number)) : value;
     if (!inexact && data[index] !== value) {
-      throw new OutOfRangeError(`item ${index} does not fit ${dtype} exactly; round it, or use a bigint or a wider dtype`);
+      throw new OutOfRangeError(
+        `item ${index} does not fit ${dtype} exactly; round it, or use a bigint or a wider dtype`,
+      );
     }
   }
   return data;
@@ -182,7 +186,9 @@ export function tensor(values: Nested, options: { dtype?: DType; shape?: readonl
 function checkStrides(shape: readonly number[], strides: readonly number[]): void {
   const steps = shape.map((size, at) => ({ size, stride: strides[at] })).filter(({ size }) => size > 1);
   let expected = 1;
-  const dense = steps.sort((a, b) => a.stride - b.stride).every(({ size, stride }) => (expected *= size) === stride * size);
+  const dense = steps
+    .sort((a, b) => a.stride - b.stride)
+    .every(({ size, stride }) => (expected *= size) === stride * size);
   if (strides.length !== shape.length || !(dense || shape.includes(0))) {
     malformed("a tensor's strides must leave no gap and no overlap");
   }

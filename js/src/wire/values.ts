@@ -37,7 +37,8 @@ export class Writer {
     if (value === null || value === undefined) return null;
     if (typeof value === "boolean" || typeof value === "number" || value instanceof Float) return value;
     if (typeof value === "string") return this.text(value);
-    if (typeof value === "bigint") return fits64Bits(value) ? integer(value) : [BIG_INTEGER, [this.data(bytesOf(value))]];
+    if (typeof value === "bigint")
+      return fits64Bits(value) ? integer(value) : [BIG_INTEGER, [this.data(bytesOf(value))]];
     if (value instanceof Uint8Array) {
       const data = this.data(value);
       return isInteger(data) ? [LONG_BYTES, [data]] : data;
@@ -71,7 +72,8 @@ export class Writer {
       const items = value instanceof Map ? [...value] : Object.entries(value);
       return [value instanceof OrderedDict ? ORDERED_DICT : DICT, items.map((item) => this.values(item))];
     }
-    const advice = value instanceof Promise ? "await it first" : "make numbers into a tensor(), and the rest plain data";
+    const advice =
+      value instanceof Promise ? "await it first" : "make numbers into a tensor(), and the rest plain data";
     throw new SerializationError(`a ${value.constructor?.name} cannot be sent; ${advice}`);
   }
 }
@@ -125,7 +127,9 @@ export function exactly(count: number, fields: readonly Tree[]): readonly Tree[]
 /** Big-endian two's complement. */
 function bytesOf(value: bigint): Uint8Array {
   const size = ((value < 0n ? -value : value).toString(2).length >> 3) + 1;
-  const hex = BigInt.asUintN(8 * size, value).toString(16).padStart(2 * size, "0");
+  const hex = BigInt.asUintN(8 * size, value)
+    .toString(16)
+    .padStart(2 * size, "0");
   return Uint8Array.from({ length: size }, (_, index) => parseInt(hex.slice(2 * index, 2 * index + 2), 16));
 }
 
