@@ -1,0 +1,202 @@
+"""Convolution, pooling and normalisation, forward and backward."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from syftnode.tensors.fixed import integers as z
+from syftnode.tensors.fixed.frame import Frame, Real, promoted, rule
+from syftnode.tensors.fixed.rules.movement import is_secret, scatter_add
+from syftnode.tensors.fixed.rules.ordering import ordered
+
+aten = z.aten
+
+Sizes = Sequence[int]
+Windows = tuple[list[range], list[int]]  # along one dimension: what each output covers, and what it is divided by
+
+
+def _each(sizes: Sizes, rank: int) -> list[int]:
+    return list(sizes) * rank if len(sizes) == 1 else list(sizes)
+
+
+def _by_channel(values: Any, x: Any) -> Any:
+    return values.view(-1, *[1] * (x.dim() - 2))
+
+
+def _but_channels(x: Any) -> list[int]:
+    return [0, *range(2, x.dim())]
+
+
+@rule("convolution")
+def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
+    frame = Frame(x, weight, bias)
+    result = frame.wrap(frame.product(aten.convolution.default, x, weight, None, *settings), promoted(x, weight))
+    return result if bias is None else result + _by_channel(bias, x)
+
+
+@rule("convolution_backward")
+def convolution_backward(grad: Any, x: Any, weight: Any, _: Any, *settings: Any) -> Any:
+    """Both derivatives are convolutions themselves."""
+    *spacing, transposed, _, groups, wanted = settings
+    rank = x.dim() - 2
+    stride, padding, dilation = (_each(each, rank) for each in spacing)
+    none = [0] * rank
+    of_input = of_weight = None
+    if wanted[0]:
+        spans = zip(x.shape[2:], padding, dilation, weight.shape[2:], stride, strict=True)
+        extra = none if transposed else [(n + 2 * p - d * (k - 1) - 1) % s for n, p, d, k, s in spans]
+        of_input = aten.convolution(grad, weight, None, stride, padding, dilation, not transposed, extra, groups)
+        of_input = of_input[(..., *map(slice, x.shape[2:]))]
+    if wanted[1]:
+        wide, narrow = (grad, x) if transposed else (x, grad)
+        # Sum over the batch as over channels, with each group's batch as one group of channels.
+        images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+        kernels = aten.convolution(images, narrow.transpose(0, 1), None, dilation, padding, stride, False, none, groups)
+        of_weight = kernels.transpose(0, 1)[(..., *map(slice, weight.shape[2:]))].contiguous()
+    return of_input, of_weight, grad.sum(_but_channels(grad)) if wanted[2] else None
+
+
+def _max_pool_backward(op: Any, rank: int, grad: Any, x: Any, *settings: Any) -> Any:
+    *settings, indices = settings  # type: ignore[assignment]
+    if not is_secret(indices):
+        flat = torch.zeros(x.shape, dtype=grad.dtype).flatten(-rank)
+        return scatter_add(flat, -1, indices.flatten(-rank), grad.flatten(-rank)).view(x.shape)
+    frame = Frame(grad, x, indices)
+    values, scale = frame.read(grad)
+    return frame.wrap(Real(op(frame.held(values), x.child, *settings, indices.child), scale), grad.dtype)
+
+
+for _rank in (2, 3):
+    _name = f"max_pool{_rank}d_with_indices"
+    rule(_name)(partial(ordered, getattr(aten, _name).default))
+    rule(f"{_name}_backward")(partial(_max_pool_backward, getattr(aten, f"{_name}_backward").default, _rank))
+
+
+def _sliding(
+    rank: int,
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+) -> list[Windows]:
+    pool = getattr(aten, f"avg_pool{rank}d")
+    counts = pool(torch.empty(x.shape, device="meta"), kernel, stride, padding, ceil_mode).shape[-rank:]
+    settings = (_each(each, rank) for each in (kernel, stride or kernel, padding))
+    result = []
+    for size, count, width, step, margin in zip(x.shape[-rank:], counts, *settings, strict=True):
+        padded = [range(at * step - margin, min(at * step - margin + width, size + margin)) for at in range(count)]
+        inside = [range(max(each.start, 0), min(each.stop, size)) for each in padded]
+        divisors = [len(each) for each in (padded if count_include_pad else inside)]
+        result.append((inside, divisors if divisor is None else [1 if result else divisor] * count))
+    return result
+
+
+def _adaptive(rank: int, x: Any, counts: Sizes) -> list[Windows]:
+    result = []
+    for size, count in zip(x.shape[-rank:], counts, strict=True):
+        inside = [range(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+        result.append((inside, [len(each) for each in inside]))
+    return result
+
+
+def _window_sums(x: Any, windows: Sequence[Windows], back_to: Sizes | None = None) -> Any:
+    """One dimension at a time. With `back_to`, the reverse: each sum goes to all that its window covers."""
+    sums = x.child
+    for dim, (spans, _) in enumerate(windows, x.dim() - len(windows)):
+        pairs = [(inside, at) for at, span in enumerate(spans) for inside in span]
+        sources, places = torch.tensor(pairs, dtype=torch.int64).view(-1, 2).unbind(1)
+        if back_to:
+            sources, places = places, sources
+        terms = aten.index.Tensor(sums, [*[None] * dim, sources])
+        sums = z.accumulate(terms, dim, places, back_to[dim] if back_to else len(spans))
+    return x.with_child(sums)
+
+
+def _averaged(x: Any, windows: Sequence[Windows]) -> Any:
+    divisors = torch.ones((), dtype=torch.int64)
+    for _, each in windows:
+        divisors = divisors.unsqueeze(-1) * torch.tensor(each, dtype=torch.int64)
+    if not x.is_floating_point():
+        return x.div(divisors, rounding_mode="trunc")
+    return x / (divisors.flatten()[0] if len(divisors.unique()) == 1 else divisors)
+
+
+def _average_pool(find: Any, x: Any, *settings: Any) -> Any:
+    windows = find(x, *settings)
+    return _averaged(_window_sums(x, windows), windows)
+
+
+def _average_pool_backward(find: Any, grad: Any, x: Any, *settings: Any) -> Any:
+    windows = find(x, *(settings or [grad.shape[-find.args[0] :]]))
+    return _window_sums(_averaged(Frame(grad, x).fixed(grad, grad.dtype), windows), windows, x.shape)
+
+
+for _rank in (2, 3):
+    for _name, _find in ((f"avg_pool{_rank}d", _sliding), (f"_adaptive_avg_pool{_rank}d", _adaptive)):
+        rule(_name)(partial(_average_pool, partial(_find, _rank)))
+        rule(f"{_name}_backward")(partial(_average_pool_backward, partial(_find, _rank)))
+
+
+def _scaled_and_shifted(x: Any, weight: Any, bias: Any) -> Any:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _standard_backward(grad: Any, standard: Any, inverse: Any, dims: Sizes) -> Any:
+    """Through `standard = (x - mean) * inverse`, whose mean and inverse deviation were taken along `dims`."""
+    return (grad - grad.mean(dims, keepdim=True) - standard * (grad * standard).mean(dims, keepdim=True)) * inverse
+
+
+@rule("native_batch_norm")
+def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *settings: Any) -> Any:
+    training, momentum, eps = settings
+    mean, variance = means, variances
+    if training:
+        variance, mean = torch.var_mean(x, _but_channels(x), correction=0)
+        count = x.numel() // x.shape[1]
+        if means is not None:
+            means.lerp_(mean, momentum)
+            variances.lerp_(variance * (count / (count - 1)), momentum)
+    inverse = (variance + eps).rsqrt()
+    gain = _by_channel(inverse if weight is None else inverse * weight, x)
+    result = _scaled_and_shifted(x - _by_channel(mean, x), gain, None if bias is None else _by_channel(bias, x))
+    return (result, mean, inverse) if training else (result, result.new_empty(0), result.new_empty(0))
+
+
+@rule("native_batch_norm_backward")
+def batch_norm_backward(grad: Any, x: Any, weight: Any, means: Any, variances: Any, *rest: Any) -> Any:
+    mean, inverse, training, eps, wanted = rest
+    if not training:
+        mean, inverse = means, (variances + eps).rsqrt()
+    dims = _but_channels(x)
+    standard = (x - _by_channel(mean, x)) * _by_channel(inverse, x)
+    gain = _by_channel(inverse if weight is None else inverse * weight, x)
+    return (
+        (_standard_backward(grad, standard, gain, dims) if training else grad * gain) if wanted[0] else None,
+        (grad * standard).sum(dims) if wanted[1] else None,
+        grad.sum(dims) if wanted[2] else None,
+    )
+
+
+@rule("native_layer_norm")
+def layer_norm(x: Any, shape: Sizes, weight: Any, bias: Any, eps: float) -> Any:
+    aten.native_layer_norm(torch.empty(x.shape, device="meta"), shape, None, None, eps)  # torch checks the shape.
+    variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
+    inverse = (variance + eps).rsqrt()
+    return _scaled_and_shifted((x - mean) * inverse, weight, bias), mean, inverse
+
+
+@rule("native_layer_norm_backward")
+def layer_norm_backward(grad: Any, x: Any, shape: Sizes, mean: Any, inverse: Any, weight: Any, *rest: Any) -> Any:
+    wanted, standard = rest[-1], (x - mean) * inverse
+    inner = _scaled_and_shifted(grad, weight, None)
+    return (
+        _standard_backward(inner, standard, inverse, list(range(-len(shape), 0))) if wanted[0] else None,
+        (grad * standard).sum_to_size(shape) if wanted[1] else None,
+        grad.sum_to_size(shape) if wanted[2] else None,
+    )

@@ -1,0 +1,89 @@
+"""Loss functions and their derivatives."""
+
+from typing import Any
+
+import torch
+
+from syftnode.protocol.errors import OperationError
+from syftnode.tensors.fixed.frame import Frame, rule
+from syftnode.tensors.fixed.rules.functions import soft_rest
+from syftnode.tensors.fixed.rules.movement import is_secret, one_hot, public
+
+NONE, MEAN, SUM = range(3)  # torch's numbers for `reduction`
+
+
+def _reduced(losses: Any, reduction: int) -> Any:
+    return losses if reduction == NONE else losses.mean() if reduction == MEAN else losses.sum()
+
+
+def _weighted(slopes: Any, grad: Any, reduction: int) -> Any:
+    """The mean divides last, since 1 / n alone may be less than the precision."""
+    return slopes * grad / slopes.numel() if reduction == MEAN else slopes * grad
+
+
+@rule("mse_loss")
+def mse(x: Any, target: Any, reduction: int = MEAN) -> Any:
+    difference = x - target
+    return _reduced(difference * difference, reduction)
+
+
+@rule("mse_loss_backward")
+def mse_backward(grad: Any, x: Any, target: Any, reduction: int) -> Any:
+    return _weighted((x - target) * 2, grad, reduction)
+
+
+@rule("huber_loss")
+def huber(x: Any, target: Any, reduction: int = MEAN, delta: float = 1.0) -> Any:
+    difference = x - target
+    near = difference.clamp(-delta, delta)
+    return _reduced(near * (difference - near / 2), reduction)
+
+
+@rule("huber_loss_backward")
+def huber_backward(grad: Any, x: Any, target: Any, reduction: int, delta: float) -> Any:
+    return _weighted((x - target).clamp(-delta, delta), grad, reduction)
+
+
+@rule("binary_cross_entropy_with_logits")
+def logistic(x: Any, target: Any, weight: Any = None, positive_weight: Any = None, reduction: int = MEAN) -> Any:
+    x = Frame(x, target, weight, positive_weight).fixed(x, x.dtype)
+    surprise = soft_rest(x) - x.clamp(max=0)
+    losses = (1 - target) * x + (
+        surprise if positive_weight is None else surprise * ((positive_weight - 1) * target + 1)
+    )
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _label_weights(x: Any, target: Any, weight: Any, ignored: int) -> tuple[Any, Any]:
+    """How much each of the log-probabilities counts, and the sum of that. Both are plain if the labels are."""
+    dim = min(1, x.dim() - 1)
+    classes = x.shape[dim]
+    if target.shape != (*x.shape[:dim], *x.shape[dim + 1 :]) and not (x.dim() == 1 and target.shape == (1,)):
+        raise OperationError(f"labels of shape {tuple(target.shape)} do not fit scores of shape {tuple(x.shape)}")
+    counted = torch.arange(classes) != ignored
+    if is_secret(target):
+        hot = one_hot(Frame(x, target, weight), target, classes)
+        if weight is None and counted.all():
+            return hot.movedim(-1, dim).reshape(x.shape), torch.tensor(float(target.numel()))
+    else:
+        target = public(target)
+        if ((target != ignored) & ((target < 0) | (target >= classes))).any():
+            raise OperationError(f"a label is not from 0 to {classes - 1}")
+        hot = target.unsqueeze(-1) == torch.arange(classes)
+    weights = (hot * (counted if weight is None else counted * weight)).movedim(-1, dim).reshape(x.shape)
+    return weights, weights.sum().to(x.dtype)
+
+
+@rule("nll_loss_forward nll_loss2d_forward")
+def nll(x: Any, target: Any, weight: Any, reduction: int, ignored: int) -> Any:
+    weights, total = _label_weights(x, target, weight, ignored)
+    terms = Frame(x, target, weight).fixed(x, x.dtype) * weights
+    losses = -terms.sum(min(1, x.dim() - 1) if reduction == NONE else None)
+    return losses / total if reduction == MEAN else losses, total
+
+
+@rule("nll_loss_backward nll_loss2d_backward")
+def nll_backward(grad: Any, x: Any, target: Any, weight: Any, reduction: int, ignored: int, total: Any) -> Any:
+    weights, _ = _label_weights(x, target, weight, ignored)
+    slopes = -(grad.unsqueeze(1) if grad.dim() else grad) * weights
+    return slopes / total if reduction == MEAN else slopes

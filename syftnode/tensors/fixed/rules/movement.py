@@ -1,0 +1,234 @@
+"""Operators that put elements in other places.
+
+torch itself works out where each goes, by running the operator on the elements' numbers. Whatever holds the integers
+then needs only to index and to add. An index that is secret becomes a row of 0s with one 1, and is multiplied.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from syftnode.ops import internals
+from syftnode.protocol.errors import OperationError
+from syftnode.tensors.fixed import integers as z
+from syftnode.tensors.fixed.frame import Frame, Real, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.rules.tensors import converted
+from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
+from syftnode.tensors.layer import TensorLayer
+
+aten = z.aten
+
+# Operators that only copy, by the positions of the arguments that they copy from. Anything else in a result is 0.
+_COPYING = {
+    (0,): """
+        flip roll repeat tril triu diag_embed take masked_select im2col pixel_shuffle pixel_unshuffle channel_shuffle
+        reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
+        upsample_nearest1d upsample_nearest2d upsample_nearest3d slice_backward select_backward diagonal_backward
+        """,
+    (0, 1): "slice_scatter select_scatter diagonal_scatter",
+    (0, 2): "masked_scatter",
+    (0, 3): "index_copy index_fill.int_Scalar index_fill.int_Tensor",
+}
+
+
+def is_secret(index: Any) -> bool:
+    inner = index.child if isinstance(index, FixedPrecisionTensor) else index
+    return isinstance(inner, TensorLayer) and (not z.holder(inner).readable or getattr(index, "is_remote", True))
+
+
+def public(argument: Any) -> Any:
+    """An index or a mask as a plain tensor."""
+    if isinstance(argument, list | tuple):
+        return [public(each) for each in argument]
+    if not isinstance(argument, TensorLayer):
+        return argument
+    if is_secret(argument):
+        raise refuse("this operator with an index or mask that is shared or remote (where and gather take one)")
+    return torch.tensor(argument.tolist(), dtype=argument.dtype).view(argument.shape)
+
+
+def numbers(shape: Sequence[int], first: int = 0) -> torch.Tensor:
+    return torch.arange(first, first + torch.Size(shape).numel(), dtype=torch.float64).view(shape)
+
+
+def copied(op: Any, sources: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
+    frame, dtype = Frame(*internals.tree_leaves(args)), promoted(args[0])
+    parts, scale = frame.aligned(0, *(converted(frame, args[place], dtype) for place in sources))
+    stand_ins = [each if place in sources else public(each) for place, each in enumerate(args)]
+    first = 1
+    for place in sources:
+        is_tensor = isinstance(args[place], torch.Tensor)
+        stand_ins[place] = numbers(args[place].shape, first) if is_tensor else first
+        first += args[place].numel() if is_tensor else 1
+    pool = torch.cat([frame.held(part).reshape(-1) for part in parts])
+    return frame.wrap(Real(_picked(pool, op(*stand_ins, **kwargs).long()), scale), dtype)
+
+
+def _picked(pool: z.Integers, places: torch.Tensor) -> z.Integers:
+    return aten.index.Tensor(pool, [places.reshape(-1)]).view(places.shape)
+
+
+for _sources, _names in _COPYING.items():
+    for _name in _names.split():
+        rule(_name)(partial(copied, internals.overload_named(_name), _sources))
+
+
+@rule("constant_pad_nd")
+def pad(x: Any, widths: Sequence[int], value: Any = 0) -> Any:
+    return copied(lambda inside, outside: aten.constant_pad_nd(inside, widths, outside), (0, 1), x, value)
+
+
+def summed_into(shape: Sequence[int], places: torch.Tensor, values: Any) -> Any:
+    """A tensor of that shape, with each value added at its place in it. A place of -1 is nowhere."""
+    if not isinstance(values, FixedPrecisionTensor):
+        values = values.expand(places.shape).reshape(-1)
+        sums = values.new_zeros(torch.Size(shape).numel() + 1).index_add(0, places.reshape(-1).long() + 1, values)
+        return sums[1:].view(shape)
+    if values.dtype is torch.bool:
+        raise refuse("sums of dtype bool")
+    flat = values.child.expand(places.shape).reshape(-1)
+    sums = z.accumulate(flat, 0, places.reshape(-1).long() + 1, torch.Size(shape).numel() + 1)
+    return values.with_child(sums[1:].clone().view(shape))
+
+
+def _adjoint(forward: Any, grad: Any, x: Any, *rest: Any) -> Any:
+    """The derivative of an operator that only copies. `x` is its input, or that input's shape."""
+    shape = x.shape if isinstance(x, torch.Tensor) else x
+    return summed_into(shape, forward(numbers(shape, 1), *rest) - 1, grad)
+
+
+def _upsample_backward(forward: Any, grad: Any, output_size: Any, shape: Any, *scales: Any) -> Any:
+    return _adjoint(forward, grad, shape, output_size, *scales)
+
+
+rule("unfold_backward")(partial(_adjoint, aten.unfold))
+for _rank in "123":
+    for _name in (f"reflection_pad{_rank}d", f"replication_pad{_rank}d"):
+        rule(f"{_name}_backward")(partial(_adjoint, getattr(aten, _name)))
+    rule(f"upsample_nearest{_rank}d_backward")(partial(_upsample_backward, getattr(aten, f"upsample_nearest{_rank}d")))
+
+
+@rule("col2im")
+def fold(x: Any, size: Sequence[int], kernel: Sequence[int], *rest: Any) -> Any:
+    return _adjoint(aten.im2col, x, (*x.shape[:-2], x.shape[-2] // (kernel[0] * kernel[1]), *size), kernel, *rest)
+
+
+def one_hot(frame: Frame, index: Any, classes: int) -> Any:
+    """Truth values, with a new last dimension. The index must be in range."""
+    if index.is_floating_point() or index.dtype is torch.bool:
+        raise OperationError(f"an index or a label holds integers, not {index.dtype}")
+    x = frame.read(index).integers
+    hot = z.equal(x.unsqueeze(-1), frame.held(torch.arange(classes)))
+    return frame.truth(z.require(hot, z.total(hot, [-1]), f"a secret index or label is not from 0 to {classes - 1}"))
+
+
+def _chosen(x: Any, hot: Any, dim: int) -> Any:
+    """A sum in which only one term counts, and which is therefore no larger than that."""
+    terms = x * hot
+    return terms.with_child(z.assume(z.total(terms.child, [dim]), z.bound(terms.child)))
+
+
+@rule("index.Tensor")
+def index(x: Any, indices: Sequence[Any]) -> Any:
+    x = Frame(x, *indices).fixed(x, promoted(x))
+    return x.with_child(aten.index.Tensor(x.child, public(indices)))
+
+
+@rule("index_select")
+def index_select(x: Any, dim: int, index: Any) -> Any:
+    if not is_secret(index):
+        return copied(aten.index_select, (0,), x, dim, index)
+    hot = one_hot(Frame(x, index), index.reshape(-1), x.shape[dim])
+    return (x.movedim(dim, -1) @ hot.t().to(promoted(x))).movedim(-1, dim).contiguous()
+
+
+@rule("embedding")
+def embedding(weight: Any, indices: Any, *_: Any) -> Any:
+    return index_select(weight, 0, indices.reshape(-1)).view(*indices.shape, *weight.shape[1:])
+
+
+@rule("embedding_dense_backward")
+def embedding_backward(grad: Any, indices: Any, rows: int, padding: int, by_frequency: bool) -> Any:
+    if by_frequency:
+        raise refuse("scale_grad_by_freq")
+    flat = grad.reshape(indices.numel(), grad.shape[-1])
+    sums = index_add(flat.new_zeros(rows, flat.shape[1]), 0, indices.reshape(-1), flat)
+    return sums * (torch.arange(rows) != padding).unsqueeze(1) if padding >= 0 else sums
+
+
+@rule("index_add")
+def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
+    if is_secret(index):
+        hot = one_hot(Frame(x, index, source), index.reshape(-1), x.shape[dim])
+        sums = (source.movedim(dim, -1) @ hot.to(promoted(source))).movedim(-1, dim)
+    else:
+        places = numbers(x.shape).index_select(dim, public(index))
+        if places.shape != source.shape and source.dim():
+            raise OperationError(f"index_add needs a source of shape {tuple(places.shape)}")
+        sums = summed_into(x.shape, places, source)
+    return torch.add(x, sums, alpha=alpha)
+
+
+def _within(x: Any, index: Any, but: int | None = None) -> Any:
+    """As gather and scatter do, leave out what lies beyond the index's shape."""
+    return x[tuple(slice(None if dim == but else size) for dim, size in enumerate(index.shape))]
+
+
+@rule("gather")
+def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
+    if not is_secret(index):
+        return copied(aten.gather, (0,), x, dim, index)
+    if not x.dim() or not index.dim():
+        return gather(torch.atleast_1d(x), 0, torch.atleast_1d(index)).view(index.shape)
+    (dim,) = dims_of(x, dim)
+    hot = one_hot(Frame(x, index), index, x.shape[dim])
+    return _chosen(_within(x, index, dim).unsqueeze(-1).transpose(dim, -1), hot, -1)
+
+
+def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
+    """The sums that scatter_add adds to `x`."""
+    if not index.numel():
+        return 0
+    if not is_secret(index):
+        return summed_into(x.shape, numbers(x.shape).gather(dim, public(index)), _within(source, index))
+    if not x.dim():
+        return _spread(x.view(1), 0, index.reshape(-1), source.reshape(-1)).view(())
+    (dim,) = dims_of(x, dim)
+    hot = one_hot(Frame(x, index, source), index, x.shape[dim])
+    sums = (_within(source, index).unsqueeze(-1) * hot).sum(dim).movedim(-1, dim)
+    widths = [width for full, size in zip(x.shape, sums.shape, strict=True) for width in (full - size, 0)]
+    return pad(sums, widths[::-1]) if any(widths) else sums
+
+
+@rule("scatter_add")
+def scatter_add(x: Any, dim: int, index: Any, source: Any) -> Any:
+    return x + _spread(x, dim, index, source)
+
+
+@rule("scatter.src scatter.value")
+def scatter(x: Any, dim: int, index: Any, source: Any) -> Any:
+    if not is_secret(index):
+        return copied(aten.scatter, (0, 3), x, dim, index, source)
+    if index.dim() and index.shape[dim] > 1:
+        raise refuse("scatter with several secret indices along its dimension, which could collide")
+    source = source if isinstance(source, torch.Tensor) else torch.full(index.shape, source, dtype=x.dtype)
+    written = _spread(x, dim, index, torch.ones(index.shape, dtype=torch.int64))
+    return x * (1 - written) + _spread(x, dim, index, source)
+
+
+@rule("index_put _index_put_impl")
+def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False, unsafe: bool = False) -> Any:
+    mask = indices[0]
+    if len(indices) == 1 and is_secret(mask) and mask.dtype is torch.bool and values.numel() == 1 and not accumulate:
+        return x.masked_fill(mask.reshape(*mask.shape, *[1] * (x.dim() - mask.dim())), values.reshape(()))
+    if not accumulate:
+        return copied(aten.index_put, (0, 2), x, indices, values)
+    places = aten.index.Tensor(numbers(x.shape), public(indices))
+    return Frame(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)
+
+
+@rule("index_put_ _index_put_impl_")
+def index_put_in_place(x: Any, *args: Any) -> Any:
+    return aten.copy_(x, index_put(x, *args))

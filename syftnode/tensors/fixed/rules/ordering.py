@@ -1,0 +1,163 @@
+"""Comparisons and truth values, and all that chooses by them. Over shares, each result is as secret as its inputs."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from syftnode.protocol.errors import OperationError
+from syftnode.tensors.fixed import integers as z
+from syftnode.tensors.fixed.frame import Frame, Real, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.rules.arithmetic import count, total
+from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
+
+aten = z.aten
+
+
+def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> Any:
+    frame = Frame(left, right)
+    (x, y), _ = frame.aligned(left, right)
+    bits = test(y, x) if swapped else test(x, y)
+    return frame.truth(z.subtract(1, bits) if negated else bits)
+
+
+for _name, *_how in (
+    ("ge", z.at_least, False, False),
+    ("le", z.at_least, True, False),
+    ("lt", z.at_least, False, True),
+    ("gt", z.at_least, True, True),
+    ("eq", z.equal, False, False),
+    ("ne", z.equal, False, True),
+):
+    rule(f"{_name}.Tensor {_name}.Scalar")(partial(_compare, *_how))
+
+
+def _logic(both: int, either: int, bitwise: bool, left: Any, right: Any) -> Any:
+    """`both * left * right + either * (left + right)`."""
+    if bitwise and promoted(left, right) is not torch.bool:
+        raise refuse("bitwise operators on numbers")
+    frame = Frame(left, right)
+    x, y = (converted(frame, each, torch.bool).integers for each in (left, right))
+    return frame.truth(z.add(z.scaled(z.multiply(x, y), both), z.scaled(z.add(x, y), either)))
+
+
+for _name, *_weights in (("and", 1, 0), ("or", -1, 1), ("xor", -2, 1)):
+    rule(f"logical_{_name}")(partial(_logic, *_weights, False))
+    rule(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(partial(_logic, *_weights, True))
+rule("logical_not")(lambda x: _logic(-2, 1, False, x, True))
+rule("bitwise_not")(lambda x: _logic(-2, 1, True, x, True))
+
+
+def _trues(x: Any, dim: Any, keepdim: bool) -> Any:
+    return x.bool().long() if dim is not None and dim in ([], ()) else total(x.bool(), dim, keepdim)
+
+
+@rule("any any.dim any.dims")
+def any_(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return _trues(x, dim, keepdim) > 0
+
+
+@rule("all all.dim all.dims _is_all_true")
+def all_(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return _trues(x.logical_not(), dim, keepdim) < 1
+
+
+@rule("equal")
+def equal(left: Any, right: Any) -> bool:
+    return left.shape == right.shape and bool((left == right).all())
+
+
+@rule("where.self")
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if condition.dtype is not torch.bool:
+        raise OperationError(f"a condition or mask holds truth values, not {condition.dtype}")
+    frame = Frame(condition, chosen, otherwise)
+    (x, y), scale = frame.aligned(chosen, otherwise)
+    return frame.wrap(Real(z.select(frame.read(condition).integers, x, y), scale), promoted(chosen, otherwise))
+
+
+@rule("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(x: Any, mask: Any, value: Any) -> Any:
+    frame = Frame(x, mask, value)
+    return where(mask, frame.wrap(converted(frame, value, x.dtype), x.dtype), x)
+
+
+@rule("maximum fmax clamp_min clamp_min.Tensor")
+def maximum(left: Any, right: Any) -> Any:
+    return where(left >= right, left, right)
+
+
+@rule("minimum fmin clamp_max clamp_max.Tensor")
+def minimum(left: Any, right: Any) -> Any:
+    return where(left <= right, left, right)
+
+
+@rule("clamp clamp.Tensor")
+def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
+    if low is None and high is None:
+        raise OperationError("clamp needs a min or a max")
+    result = x if low is None else maximum(x, low)
+    result = result if high is None else minimum(result, high)
+    if isinstance(low, int | float) and isinstance(high, int | float):
+        return result.with_child(z.assume(result.child, int(max(abs(low), abs(high)) * result.scale) + 1))
+    return result
+
+
+@rule("relu")
+def relu(x: Any) -> Any:
+    return x * (x >= 0)
+
+
+@rule("abs")
+def absolute(x: Any) -> Any:
+    return x.with_child(z.multiply(x.child, z.add(z.multiply(z.at_least(x.child, 0), 2), -1), bound=z.bound(x.child)))
+
+
+rule("sign sgn")(lambda x: ((x > 0).long() - (x < 0).long()).to(x.dtype))
+rule("threshold")(lambda x, threshold, value: where(x <= threshold, value, x).to(x.dtype))
+rule("threshold_backward")(lambda grad, x, threshold: grad * (x > threshold))
+rule("hardtanh")(lambda x, low=-1, high=1: clamp(x, low, high).to(x.dtype))
+rule("hardtanh_backward")(lambda grad, x, low, high: grad * ((x > low) & (x < high)))
+rule("leaky_relu")(lambda x, slope=0.01: where(x > 0, x, x * slope))
+rule("leaky_relu_backward")(lambda grad, x, slope, is_result: where(x > 0, grad, grad * slope))
+
+
+def _whole(rounded: Any, x: Any) -> Any:
+    return Frame(x).wrap(Real(rounded(x.child, x.scale), 1), x.dtype) if x.scale > 1 else x.clone()
+
+
+def _to_even(x: z.Integers, scale: int) -> z.Integers:
+    lifted = z.add(z.multiply(x, 2), scale)
+    up = z.floor(lifted, 2 * scale)
+    is_odd_tie = z.equal(lifted, z.multiply(z.add(z.multiply(z.floor(up, 2), 2), 1), 2 * scale))
+    return z.subtract(up, is_odd_tie)
+
+
+rule("floor")(partial(_whole, z.floor))
+rule("ceil")(partial(_whole, lambda x, scale: z.floor(z.add(x, scale - 1), scale)))
+rule("trunc")(partial(_whole, toward_zero))
+rule("round")(partial(_whole, _to_even))
+
+
+def ordered(op: Any, x: Any, *rest: Any) -> tuple[Any, Any]:
+    values, places = z.holder(x.child).order(op, x.child, *rest)
+    return x.with_child(values), Frame(x).wrap(Real(places, 1), torch.int64)
+
+
+def _along(op: Any, x: Any, dim: int, keepdim: bool = False) -> Any:
+    return ordered(op, x, dim, keepdim)
+
+
+def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    dims = dims_of(x, dim)
+    kept = [each for each in range(x.dim()) if each not in dims]
+    rows = x.permute(*kept, *dims).reshape(*(x.shape[each] for each in kept), count(x, dim)) if x.dim() else x.view(1)
+    result = ordered(op, rows, -1, False)[part]
+    return result.reshape([1 if each in dims else size for each, size in enumerate(x.shape)]) if keepdim else result
+
+
+for _name in ("max", "min"):
+    _op = getattr(aten, _name).dim
+    rule(f"{_name}.dim")(partial(_along, _op))
+    rule(f"{_name} a{_name}")(partial(_extreme, _op, 0))
+    rule(f"arg{_name}")(partial(_extreme, _op, 1))

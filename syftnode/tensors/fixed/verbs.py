@@ -1,0 +1,79 @@
+"""The verbs that fixed precision adds to tensors, modules and optimizers. A module changes in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from syftnode.protocol.errors import EncodingError
+from syftnode.tensors.fixed.encoding import BASE, DIGITS
+from syftnode.tensors.fixed.tensor import FixedPrecisionTensor, fix_precision
+from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.modules import convert_module, convert_optimizer_state
+
+
+def float_precision(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
+    """For a tensor that is not itself a FixedPrecisionTensor. Plain floats are floats already."""
+    if isinstance(tensor, TensorKind) and tensor.transparent:
+        return tensor.with_child(tensor.child.float_precision(dtype))
+    if isinstance(tensor, TensorLayer) or not tensor.is_floating_point():
+        raise EncodingError(
+            f"this {type(tensor).__name__} is not a FixedPrecisionTensor; if it points to one, get() that first"
+        )
+    return tensor.to(dtype or tensor.dtype)
+
+
+def _convert_floats(module: nn.Module, convert: Callable[[Any], torch.Tensor]) -> nn.Module:
+    """Buffers of integers, such as BatchNorm's count of batches, are the module's bookkeeping, and stay as they are."""
+
+    def each(tensor: torch.Tensor) -> torch.Tensor:
+        return convert(tensor) if tensor.is_floating_point() else tensor
+
+    convert_module(module, lambda tensors: list(map(each, tensors)))
+    convert_optimizer_state(module, each)
+    return module
+
+
+def fix_module(
+    module: nn.Module, base: int = BASE, precision_fractional: int = DIGITS, storage: str = "int64"
+) -> nn.Module:
+    """Give the module's parameters, gradients and buffers fixed precision."""
+    return _convert_floats(module, lambda tensor: fix_precision(tensor, base, precision_fractional, storage))
+
+
+def float_module(module: nn.Module) -> nn.Module:
+    """Turn the module's fixed-precision tensors back into floats."""
+    return _convert_floats(module, lambda tensor: tensor.float_precision())
+
+
+def share_module(
+    module: nn.Module,
+    *holders: Any,
+    crypto_provider: Any = None,
+    requires_grad: bool = False,
+    bound: float | None = None,
+) -> nn.Module:
+    """Share a module of fixed precision. Each parameter keeps its own `requires_grad`, whatever the argument says."""
+
+    def share(tensor: torch.Tensor) -> torch.Tensor:
+        if not isinstance(tensor, FixedPrecisionTensor):
+            raise EncodingError("only a module of fixed precision can be shared; call fix_precision() on it first")
+        return tensor.share(*holders, crypto_provider=crypto_provider, bound=bound)
+
+    return _convert_floats(module, share)
+
+
+def fix_optimizer(optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> torch.optim.Optimizer:
+    """The optimizer itself, for PySyft's programs. Its settings stay floats, and its state follows the parameters."""
+    return optimizer
+
+
+def _with_short_names(fix: Any, decode: Any) -> dict[str, Any]:
+    return {"fix_precision": fix, "fix_prec": fix, "float_precision": decode, "float_prec": decode}
+
+
+FOR_TENSORS = _with_short_names(fix_precision, float_precision)
+FOR_MODULES = _with_short_names(fix_module, float_module) | {"share": share_module}
+FOR_OPTIMIZERS = _with_short_names(fix_optimizer, fix_optimizer)
