@@ -25,4 +25,4 @@ def of_job(state: State, job_id: str, points: int) -> list[dict[str, Any]]:
     """Its rounds in order. Of more than `points`, evenly spaced ones and the last."""
     last = state.rows("SELECT coalesce(max(round), 0) FROM rounds WHERE job = ?", job_id)[0][0]
     query = f"SELECT round, seconds, {', '.join(MEASURES)} FROM rounds WHERE job = ? AND (? - round) % ? = 0"
-    return [dict(row) for row in state.rows(f"{query} ORDER BY round", job_id, last, last // (points + 1) + 1)]
+    return [dict(row) for row in state.rows(f"{query} ORDER BY round", job_id, last, max(math.ceil(last / points), 1))]

@@ -43,6 +43,15 @@ def owner_token(state: State) -> str:
     return token
 
 
+def replace_owner_token(state: State) -> None:
+    """A running node would go on with the old one, in its open connections if nowhere else."""
+    if not state.claim():
+        raise StateError("the owner's link can be replaced only while the node is stopped; stop it first")
+    with state.transaction():
+        state.set("owner_token", _new_token())
+        audit.record(state, OWNER.name, "revoke", user=OWNER.name)
+
+
 def invite(state: State, name: str) -> str:
     """The user's token. For somebody who has one already, the new one replaces it."""
     if check_name(name, "user").casefold() in (OWNER.name, GUEST.name, "node"):
