@@ -26,6 +26,7 @@ test-slow: $(VENV)/with-test
 
 sweep: $(VENV)/with-test
 	$(BIN)/python -m tests.ops.sweep $(ARGS)
+	$(BIN)/python -m tests.ops.sweep_kinds $(ARGS)
 
 bench: $(VENV)/with-bench build/flower/has-flower
 	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python $(ARGS)

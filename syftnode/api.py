@@ -70,7 +70,9 @@ from syftnode.protocol.errors import (
 )
 from syftnode.tensors import (
     AutogradTensor,
+    CRTPrecisionTensor,
     DataTensor,
+    FixedPrecisionTensor,
     FloatTensor,
     IntegerTensor,
     LoggingTensor,
@@ -101,6 +103,7 @@ __all__ = [
     "BaseDataset",
     "BaseWorker",
     "BudgetError",
+    "CRTPrecisionTensor",
     "CancelledError",
     "CertificateError",
     "DataTensor",
@@ -118,6 +121,7 @@ __all__ = [
     "FedYogi",
     "FederatedDataLoader",
     "FederatedDataset",
+    "FixedPrecisionTensor",
     "FloatTensor",
     "GetNotPermittedError",
     "IntegerTensor",

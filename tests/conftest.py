@@ -54,3 +54,10 @@ def alice(open_node):
 @pytest.fixture
 def bob(open_node):
     return open_node("bob")
+
+
+@pytest.fixture
+def ann(hospital):
+    """An invited user of the node that the test's own folder or module calls `hospital`."""
+    with hospital.connect("ann") as worker:
+        yield worker

@@ -16,15 +16,15 @@ class TrainConfig:
 
     loss: str | Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = "cross_entropy"
     """A name, or a module, plan or function of the outputs and the targets."""
-    optimizer: str | type[torch.optim.Optimizer] = "sgd"
+    optimizer: str | type[torch.optim.Optimizer] = LocalSettings.optimizer
     optimizer_args: Mapping[str, Any] = field(default_factory=dict)
-    batch_size: int = 64
-    epochs: int = 1
+    batch_size: int = LocalSettings.batch_size
+    epochs: int = LocalSettings.epochs
     """In each round."""
     max_batches: int | None = None
     """In each round."""
-    shuffle: bool = True
-    drop_last: bool = False
+    shuffle: bool = LocalSettings.shuffle
+    drop_last: bool = LocalSettings.drop_last
     schedule: str | None = None
     """The learning rate's course over the epochs of all rounds."""
     schedule_args: Mapping[str, Any] = field(default_factory=dict)

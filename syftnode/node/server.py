@@ -21,6 +21,7 @@ from syftnode.node import identity, links, listener, meetings, peering
 from syftnode.node.activity import Activity
 from syftnode.node.connection import Connection
 from syftnode.node.console import office
+from syftnode.node.dialect import MOVE_PATH
 from syftnode.node.gate import Admission, Gate, Refusal
 from syftnode.node.hub.uplink import dialling_out
 from syftnode.node.jobs import Jobs
@@ -93,6 +94,7 @@ class Node:
         self._endpoints: dict[str, Callable[[Connection, Admission], Awaitable[None]]] = {
             office.PATH: self._office.serve,
             peering.PATH: lambda connection, _: self._deliveries.receive(connection),
+            MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(connection, admitted.user),
             links.PATH: self._links.receive,
             meetings.PATH: self._meetings.receive,
         }

@@ -97,7 +97,6 @@ class Code(IntEnum):
     QUERY = 145
     GET_BUDGET = 146
 
-    FIXED_PRECISION = 160
     RESIDUES = 161
 
     FILE_JOINT = 190

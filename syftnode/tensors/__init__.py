@@ -1,5 +1,6 @@
 """Kinds of tensor, each a layer on `__torch_dispatch__`. Importing this registers them with serde."""
 
+from syftnode.tensors.fixed import CRTPrecisionTensor, FixedPrecisionTensor
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.logged import LoggingTensor
@@ -18,7 +19,9 @@ from syftnode.tensors.typed import AutogradTensor, DataTensor, FloatTensor, Inte
 
 __all__ = [
     "AutogradTensor",
+    "CRTPrecisionTensor",
     "DataTensor",
+    "FixedPrecisionTensor",
     "FloatTensor",
     "IntegerTensor",
     "LoggingTensor",

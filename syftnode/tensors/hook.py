@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError
 from syftnode.tensors import encryption, modules
+from syftnode.tensors.fixed import verbs as fixed
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
@@ -31,9 +32,21 @@ def send_module(module: nn.Module, location: Location) -> nn.Module:
     return module
 
 
+def _is_held_away(tensor: torch.Tensor) -> bool:
+    return bool(getattr(tensor, "is_remote", False))
+
+
+def _opened(tensor: Any) -> Any:
+    return tensor.get() if _is_held_away(tensor) else modules.relocate([tensor], None)[0]
+
+
 def get_module(module: nn.Module) -> nn.Module:
-    """Bring the module's parameters and buffers home."""
-    modules.move_module(module, None)
+    """Bring the module's parameters and buffers home, or open them if they are shared."""
+    if any(_is_held_away(tensor) for tensor in (*module.parameters(), *module.buffers())):
+        modules.convert_module(module, lambda tensors: list(map(_opened, tensors)))
+        modules.convert_optimizer_state(module, _opened)
+    else:
+        modules.move_module(module, None)
     return module
 
 
@@ -52,6 +65,7 @@ TENSOR_VERBS: dict[str, Any] = {
     "copy": lambda tensor: tensor.clone(),
     "encrypt": encryption.encrypt,
     "decrypt": encryption.decrypt,
+    **fixed.FOR_TENSORS,
     **{name: vars(Labelled)[name] for name in ("tag", "describe", "tags", "description")},
 }
 MODULE_VERBS: dict[str, Callable[..., Any]] = {
@@ -60,6 +74,7 @@ MODULE_VERBS: dict[str, Callable[..., Any]] = {
     "get": get_module,
     "copy": copy_module,
     "request": request_module,
+    **fixed.FOR_MODULES,
     "encrypt": encryption.encrypt,
     "decrypt": encryption.decrypt_module,
 }
@@ -96,5 +111,7 @@ def install() -> None:
         setattr(nn.Module, name, _ModuleVerb(name, method))
     for name, method in DATASET_VERBS.items():
         setattr(torch.utils.data.Dataset, name, method)
+    for name, method in fixed.FOR_OPTIMIZERS.items():
+        setattr(torch.optim.Optimizer, name, method)
     register_optimizer_step_pre_hook(modules.before_step)
     internals.before_data_assignment(_check_data_assignment)

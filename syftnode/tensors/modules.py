@@ -72,6 +72,15 @@ def _replace(parameter: nn.Parameter, values: torch.Tensor) -> None:
     internals.exchange(parameter, replacement, stale)
 
 
+def convert_optimizer_state(module: nn.Module, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    """Momentum and its kin take the form that the module's parameters have just been given."""
+    parameters = set(module.parameters())
+    for optimizer in list(_OPTIMIZERS):
+        for state in (state for parameter, state in optimizer.state.items() if parameter in parameters):
+            for name in state.keys() - _COUNTERS:
+                state[name] = internals.tree_map_only(torch.Tensor, convert, state[name])
+
+
 def move_module(module: nn.Module, location: Location | None) -> None:
     convert_module(module, lambda tensors: relocate(tensors, location))
     moved = set(module.parameters())

@@ -116,3 +116,9 @@ def test_tied_and_frozen_entries():
     assert "0.weight" not in model_state(model, ["1"])[1].parameters
     with pytest.raises(TrainingError, match="matches nothing"):
         model_state(model, ["head"])
+
+
+def test_a_strategy_that_sees_the_updates_can_fall_back_on_their_mean():
+    updates = [Update(1, {"w": torch.tensor([4.0])}), Update(3, {"w": torch.tensor([0.0])})]
+    mean = sy.Strategy().combine(updates, Layout(("w",)))
+    assert (mean.count, mean.changes["w"].item()) == (4, 1)

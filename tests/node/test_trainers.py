@@ -33,12 +33,6 @@ def hospital(tmp_path_factory):
 
 
 @pytest.fixture
-def ann(hospital):
-    with hospital.connect("ann") as worker:
-        yield worker
-
-
-@pytest.fixture
 def host(hospital, request):
     """Adds a private dataset of its own for this test, and returns its name and rows."""
 

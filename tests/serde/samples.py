@@ -87,6 +87,16 @@ def samples(alice, bob):
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
         *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
         *plans(alice),
+        *kinds(),
+    ]
+
+
+def kinds():
+    x, key = torch.tensor([[1.5, -2.0], [0.0, 3.0]]).t(), sy.keygen()[0]
+    typed, whole, crt = sy.SyftTensor.FloatTensor(x), sy.SyftTensor.IntegerTensor([1]), x.fix_precision(storage="crt")
+    return [
+        *(typed, typed.child, typed.child.child, whole.child, sy.AutogradTensor(typed), sy.LoggingTensor(x).tag("#a")),
+        *(x.fix_precision(), crt, crt.child, key, x.encrypt(key), x.long().encrypt(key).describe("one")),
     ]
 
 
@@ -140,6 +150,11 @@ def describe(obj):
         return sy.Plan, describe(tuple(obj if kind is _Sent else obj.record()))
     if isinstance(obj, sy.MultiPointerTensor):
         return kind, [(name, child.location, child.id_at_location) for name, child in obj.child.items()]
+    if isinstance(obj, sy.PaillierTensor):
+        return kind, obj.packing, obj.shape, [(cell.ciphertext, slot) for cell, slot in obj.elements()], obj.description
+    if isinstance(obj, sy.TensorKind):
+        contents = [describe(getattr(obj, name)) for name in obj.contents]
+        return kind, obj.dtype, obj.shape, contents, obj.requires_grad, set(obj.tags), obj.description
     if isinstance(obj, torch.Tensor):
         values = obj.detach().resolve_conj().resolve_neg()
         if values.is_complex():

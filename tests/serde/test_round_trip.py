@@ -22,8 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 
 def test_every_registered_type_has_a_sample(table):
-    users_plans = {kind for kind in registry.SIMPLIFIERS if issubclass(kind, sy.Plan)} - {sy.Plan}
-    assert set(registry.SIMPLIFIERS) - users_plans - set(map(type, table)) == set(), "add one to tests/serde/samples.py"
+    subclasses = {kind for kind in registry.SIMPLIFIERS if issubclass(kind, sy.Plan | sy.TensorKind)}
+    users = {kind for kind in subclasses if not kind.__module__.startswith("syftnode.") or kind.__subclasses__()}
+    assert set(registry.SIMPLIFIERS) - users - set(map(type, table)) == set(), "add one to tests/serde/samples.py"
 
 
 def test_every_code_can_be_read(table):

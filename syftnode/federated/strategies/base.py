@@ -4,6 +4,7 @@ from functools import cached_property
 
 import torch
 
+from syftnode.federated.summation import WeightedMean
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.updates import Layout, LocalTerms, State, Update
 
@@ -43,8 +44,11 @@ class Strategy:
         return LocalTerms()
 
     def combine(self, updates: list[Update], layout: Layout) -> Update:
-        """One update from the sites', which come in the order of their names. Without it, their weighted mean."""
-        raise NotImplementedError
+        """One update from the sites', which come in the order of their names. Here, their mean, weighted by rows."""
+        mean = WeightedMean(updates[0])
+        for update in updates:
+            mean.add(update, update.count)
+        return mean.result()
 
     def step(self, parameters: State, mean: Update, participation: float) -> State:
         """The next parameters. It may overwrite `mean`, but not `parameters`.

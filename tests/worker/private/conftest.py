@@ -18,11 +18,5 @@ def hospital(tmp_path_factory):
 
 
 @pytest.fixture
-def ann(hospital):
-    with hospital.connect("ann") as worker:
-        yield worker
-
-
-@pytest.fixture
 def ward(ann):
     return ann.datasets["ward"]
