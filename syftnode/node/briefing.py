@@ -9,6 +9,7 @@ from syftnode.node.state import State, audit, peers
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import OWNER
 from syftnode.protocol.errors import StateError
+from syftnode.worker.private.seats import role
 
 _OUTPUTS_SHOWN = 20
 
@@ -64,19 +65,51 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
     }
 
 
+def _joint_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
+    terms = request.review["joint"]
+    members = []
+    for seat, key in enumerate(terms["members"]):
+        who = (
+            "this node" if seat == terms["seat"] else f"your peer {known[key]}" if key in known else "NO LONGER A PEER"
+        )
+        gives = ", which puts in private data" if seat in terms["contributors"] else ""
+        members.append(f"{role(seat, terms['holders'])}: {who} (key {key[:16]}...){gives}")
+    holds = terms["seat"] < terms["holders"]
+    about = [
+        f"program {terms['hash']}",
+        "It runs on secret shares, and only once every owner below has approved this same program.",
+        "This node holds shares, and releases its share of the result."
+        if holds
+        else "This node deals random masks. It holds no share and releases nothing.",
+    ]
+    if terms["hidden_inputs"]:
+        about.append(f"The requester puts in {terms['hidden_inputs']:,} tensors that no owner can see.")
+    if terms["checks"]:
+        about.append(f"It has {terms['checks']:,} secret range checks. If one fails, the parties learn which.")
+    dealer = ", or the dealer with any one party," if len(terms["members"]) > terms["holders"] else ""
+    trust = [f"All the parties together{dealer} could read what is shared."] if request.review["datasets"] else []
+    opens = _results(terms["opens"], sum(each["bytes"] for each in terms["opens"]), "in all, to the requester alone")
+    return {"Joint": about, "Members": members + trust, "Opens": opens}
+
+
+def _results(outputs: list[dict[str, Any]], size: int, how: str) -> list[str]:
+    lines = [f"{each['name']}: {each['dtype']}, shape {each['shape']}" for each in outputs[:_OUTPUTS_SHOWN]]
+    if len(outputs) > _OUTPUTS_SHOWN:
+        lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists")
+    return [*lines, f"{size:,} bytes {how}"]
+
+
 def sections(request: Request, state: State) -> dict[str, list[str]]:
     review = request.review
-    outputs = [f"{each['name']}: {each['dtype']}, shape {each['shape']}" for each in review["outputs"]]
-    size = f"{review['bytes']:,} bytes {'at most, in each round' if request.is_job else 'in all'}"
-    if len(outputs) > _OUTPUTS_SHOWN:
-        outputs[_OUTPUTS_SHOWN:] = [f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists"]
+    how = "at most, in each round" if request.is_job else "in all"
     return {
         "Request": [f"{request.id}, {request.status}"],
         "From": [f"{request.user_name}, at {request.filed}"],
         "Reason": [request.reason],
         **(_job_sections(request, peers.by_signer(state)) if request.is_job else {}),
+        **(_joint_sections(request, peers.by_signer(state)) if request.is_joint else {}),
         "Reads": [_reading(name, dataset) for name, dataset in review["datasets"].items()],
-        "Releases": [*outputs, size],
+        "Releases": [] if request.is_joint else _results(review["outputs"], review["bytes"], how),
         "WARNING": review["warnings"],
         "Judge": ["A program can hide a record in any number, so having no warning does not make a request safe."],
         "Your note": [request.note] if request.note else [],
@@ -100,12 +133,14 @@ async def whole_program(state: State, jobs: Jobs, request: Request, limit: int |
 
 
 def has_preview(request: Request) -> bool:
-    return not request.is_job
+    return not (request.is_job or request.is_joint)
 
 
 async def preview(state: State, jobs: Jobs, request: Request, limit: int | None = None) -> list[str]:
     """The result, for the owner alone."""
     if request.is_job:
         raise StateError("a job's results depend on what its requester sends in each round, so it has no preview")
+    if request.is_joint:
+        raise StateError("a joint program's result depends on other owners' data, so it has no preview")
     await asyncio.to_thread(audit.record, state, OWNER.name, "preview request", request=request.id)
     return await _job_output(state, jobs, "preview", request, limit)

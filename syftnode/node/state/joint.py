@@ -12,13 +12,10 @@ from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
+from syftnode.worker.private.seats import role
 
 _ID_CHARACTERS = 16
 _REQUIRED = {"dp": "differential privacy", "secure": "secure aggregation"}
-
-
-def role(joint: dict[str, Any], seat: int) -> str:
-    return f"party {seat + 1}" if seat < joint["holders"] else "the dealer"
 
 
 def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:
@@ -37,7 +34,7 @@ def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:
             if len(named) != 1:
                 problem = "is not a peer" if not named else "has a key that is claimed by several peers"
                 raise SharingError(
-                    f"{role(joint, seat)} (key {key[:16]}...) {problem} of node {state.setting('id')!r}. "
+                    f"{role(seat, joint['holders'])} (key {key[:16]}...) {problem} of node {state.setting('id')!r}. "
                     "Every party and the dealer must be peers of each other; ask the owners to run `syftnode peer add`"
                 )
             found[seat] = named[0]

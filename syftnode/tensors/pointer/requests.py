@@ -3,15 +3,17 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
+
+import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError, RequestTimeoutError
 from syftnode.protocol.messages import FileRequest, GetResult, ListRequests, Ref, RequestState, Withdraw
 from syftnode.tensors.pointer.handle import Location, Pointer
 
-_WAITING = {
+WAITING = {
     "pending": "waiting for the owner's approval",
     "approved": "approved, and waiting its turn",
     "running": "running",
@@ -37,18 +39,7 @@ class Request:
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the values. Raises if the request is denied or fails, or after `timeout` seconds."""
-        start, pause = time.monotonic(), _FIRST_POLL_SECONDS
-        with status_line() as show:
-            while (status := self.status) in _WAITING:
-                waited = time.monotonic() - start
-                if timeout is not None and waited >= timeout:
-                    raise RequestTimeoutError(
-                        f"request {self.id} is still {_WAITING[status]}; call result() again later"
-                    )
-                if waited > 1 or status == "pending":
-                    show(f"Request {self.id} on {self.location.id!r} is {_WAITING[status]} ({waited:.0f} s)")
-                time.sleep(pause if timeout is None else min(pause, timeout - waited))
-                pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+        wait_for(self.id, lambda: {self.location.id: self.status}, timeout)
         return self.location.channel.ask(GetResult(self.id))
 
     def withdraw(self) -> None:
@@ -57,6 +48,28 @@ class Request:
 
     def __repr__(self) -> str:
         return f"Request({self.id!r}, on {self.location.id!r}, last seen {self._state.status}, reason={self.reason!r})"
+
+
+def wait_for(request: str, statuses: Callable[[], dict[str, str]], timeout: float | None) -> None:
+    """Until the request is done on all its nodes, or has ended otherwise on one. `statuses` gives them by node."""
+    start, pause = time.monotonic(), _FIRST_POLL_SECONDS
+    with status_line() as show:
+        while (status := overall((known := statuses()).values())) in WAITING:
+            waited = time.monotonic() - start
+            subject = f"{request} on {', '.join(repr(node) for node in known if known[node] == status)}"
+            if timeout is not None and waited >= timeout:
+                raise RequestTimeoutError(f"request {subject} is still {WAITING[status]}; call result() again later")
+            if waited > 1 or status == "pending":
+                show(f"Request {subject} is {WAITING[status]} ({waited:.0f} s)")
+            time.sleep(pause if timeout is None else min(pause, timeout - waited))
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+
+
+def overall(statuses: Collection[str]) -> str:
+    """Of a request on several nodes: the status that ended it, or else the least advanced."""
+    return next(
+        (each for each in ("denied", "withdrawn", "failed", *WAITING) if each in statuses), next(iter(statuses))
+    )
 
 
 @contextlib.contextmanager
@@ -78,6 +91,17 @@ def status_line() -> Iterator[Any]:
     finally:
         if rewrites and shown:
             print(file=sys.stderr)
+
+
+def named(value: Any, name: str, replace: Callable[[str, torch.Tensor], Any]) -> Any:
+    """The value with each tensor replaced. A tensor's name is the way to it."""
+    if isinstance(value, torch.Tensor):
+        return replace(name or "result", value)
+    if isinstance(value, dict):
+        return type(value)((key, named(item, f"{name}.{key}".lstrip("."), replace)) for key, item in value.items())
+    if isinstance(value, list | tuple) and not hasattr(value, "_replace"):
+        return type(value)([named(item, f"{name or 'result'}[{index}]", replace) for index, item in enumerate(value)])
+    return value
 
 
 def file_request(value: Any, reason: str) -> Request:

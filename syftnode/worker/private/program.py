@@ -9,8 +9,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ProtocolError, VersionError
 from syftnode.protocol.messages import Operation, Ref
 from syftnode.serde import fields
-from syftnode.serde.registry import Tree, Writer, array
-from syftnode.worker import parcels
+from syftnode.serde.registry import Reader, Tree, Writer, array
 from syftnode.worker.mapped import ParcelReader
 from syftnode.worker.private.recorded import Recorded, Source, Step, Value
 
@@ -29,7 +28,11 @@ class Program(NamedTuple):
     @classmethod
     def read(cls, descriptor: int) -> "Program":
         reader = ParcelReader(descriptor)
-        version, *rest = array(reader.tree)
+        return cls.from_tree(reader, reader.tree)
+
+    @classmethod
+    def from_tree(cls, reader: Reader, tree: Tree) -> "Program":
+        version, *rest = array(tree)
         if version != FORMAT_VERSION:
             raise VersionError("this request was filed under a later release of syftnode; upgrade the node")
         sources, constants, operations, outputs, structure = rest
@@ -104,12 +107,10 @@ class Compiler:
         results = tuple(layout and self._refer(Value(step, at)).id for at, layout in enumerate(step.layouts))
         return Operation(step.name, args, results, kwargs, tuple(step.layouts), step.rng)
 
-    def pack(self, structure: Any, writer: Writer) -> list[Any]:
-        """The pieces of the program's parcel."""
+    def tree(self, structure: Any, writer: Writer) -> Tree:
         steps = _needed([tensor for _, tensor in self._outputs.values()])
         operations = [writer.value(self._operation(step))[1] for step in steps]
         sources = [(number, tuple(origin)) for number, origin in self._inputs if type(origin) is Source]
         constants = [(number, writer.value(origin)) for number, origin in self._inputs if type(origin) is not Source]
         outputs = [(number, name) for number, (name, _) in self._outputs.items()]
-        tree = (FORMAT_VERSION, sources, constants, operations, outputs, writer.value(structure))
-        return parcels.pack(tree, writer.blobs)
+        return FORMAT_VERSION, sources, constants, operations, outputs, writer.value(structure)

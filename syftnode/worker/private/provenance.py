@@ -3,6 +3,7 @@
 It is an aid to the owner and no proof: a sum of rows that were multiplied by a mask looks like any other sum.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,9 @@ class Provenance:
     def is_individual(self, number: int) -> bool:
         return number in self._records
 
+    def records(self, number: int) -> int | None:
+        return self._records.get(number)
+
     def start(self, number: int, rows: int) -> None:
         self._records[number] = rows
 
@@ -56,3 +60,11 @@ def _after(count: int, before: Shape, after: Shape, passes: bool, regroups: bool
     if count == _MIXED_UP or regroups or count not in before:
         return _MIXED_UP
     return after[before.index(count)] if len(after) == len(before) else _ONE
+
+
+def after_step(count: int, stored: Shape, view: Shape, result: Shape, combines: bool) -> int | None:
+    """The same for a step of a joint program, which reads a view of a stored share."""
+    if count != _ONE and count not in view:
+        fewer = count * math.prod(view) // max(math.prod(stored), 1)
+        count = _ONE if count and fewer <= 1 else fewer if fewer in view else _MIXED_UP
+    return _after(count, view, result, passes=not combines, regroups=True)

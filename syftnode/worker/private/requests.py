@@ -15,22 +15,12 @@ from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ProtocolError
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.tensors import DENSE_DTYPES
+from syftnode.tensors.pointer.requests import named
 from syftnode.worker import parcels
 from syftnode.worker.devices import Device
 from syftnode.worker.private.program import Compiler, Program
 from syftnode.worker.private.recorder import Recorder
 from syftnode.worker.store import Outgoing, Store
-
-
-def _named(value: Any, name: str, replace: Callable[[str, torch.Tensor], Any]) -> Any:
-    """The value with each tensor replaced. A tensor's name is the way to it."""
-    if isinstance(value, torch.Tensor):
-        return replace(name or "result", value)
-    if isinstance(value, dict):
-        return type(value)((key, _named(item, f"{name}.{key}".lstrip("."), replace)) for key, item in value.items())
-    if isinstance(value, list | tuple) and not hasattr(value, "_replace"):
-        return type(value)([_named(item, f"{name or 'result'}[{index}]", replace) for index, item in enumerate(value)])
-    return value
 
 
 class Requests:
@@ -61,9 +51,10 @@ class Requests:
                 return compiler.output(name[:200], self._recorder.recorded(tensor))
             return tensor.clone()
 
-        structure = _named(message.value, "", replace)
+        structure = named(message.value, "", replace)
         if compiler:
-            pieces = compiler.pack(structure, Outgoing(self._store))
+            writer = Outgoing(self._store)
+            pieces = parcels.pack(compiler.tree(structure, writer), writer.blobs)
             return m.RequestState(*self._store.host.call("file_request", message.reason, upload=pieces)[0])
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         state = m.RequestState(f"public-{secrets.token_hex(4)}", "done", message.reason, now)

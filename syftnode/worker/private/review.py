@@ -3,7 +3,7 @@ the worker that wrote the program has run a user's operators and is not believed
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from syftnode.serde.registry import Reader
 from syftnode.worker.host import layout_of
 from syftnode.worker.private.footprint import Footprint
 from syftnode.worker.private.program import Program
-from syftnode.worker.private.provenance import Provenance
+from syftnode.worker.private.provenance import Provenance, Shape
 
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
-_SHOWN_VALUES = 40  # elements of a constant
+SHOWN_VALUES = 40  # elements of a constant
 _LINE_CHARACTERS = 400
 _FEW_ROWS = 10
 
@@ -52,18 +52,18 @@ def _kind(layout: Layout) -> str:
 
 
 class Review:
-    def __init__(self, program: Program, datasets: dict[str, Any]) -> None:
-        """`datasets` has what the node says of each private dataset, and its version."""
+    def __init__(self, program: Program, datasets: dict[str, Any], verb: str = "release") -> None:
+        """`datasets` has what the node says of each private dataset, and its version. `verb` is done to the outputs."""
         self._program = program
         self._datasets = datasets
-        self._layouts: dict[Any, Layout] = {}
-        self._names: dict[Any, str] = {}
+        self.layouts: dict[Any, Layout] = {}
+        self.names: dict[Any, str] = {}
         self._footprints: dict[tuple[str, str], Footprint] = {}
         self._windows: dict[int, Footprint] = {}  # the ids that are a dataset's tensor, or a view of one
         self._changed: set[int] = set()  # the ids that have been written to, or could be under another name
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._random = False
-        self._provenance = Provenance()
+        self.provenance = Provenance()
         self.lines: list[str] = []
 
         for number, source in program.sources.items():
@@ -71,12 +71,12 @@ class Review:
             if about is None or about["version"] != source.version or source.part not in about["tensors"]:
                 raise ObjectNotFoundError(f"the dataset {source.dataset[:80]!r} has changed or gone; open it again")
             self._define(number, f"{source.dataset}.{source.part}", layout_of(about["tensors"][source.part]))
-            self._provenance.start(number, self._layouts[number].shape[0])
-            self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self._layouts[number]))
+            self.provenance.start(number, self.layouts[number].shape[0])
+            self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
         for position, (number, constant) in enumerate(program.constants.items(), 1):
             self._define(number, f"input{position}", Layout.of(constant))
-            values = f" {constant.tolist()}" if constant.numel() <= _SHOWN_VALUES else ""
-            self.lines.append(f"input{position} = the requester's {_kind(self._layouts[number])}{values}")
+            values = f" {constant.tolist()}" if constant.numel() <= SHOWN_VALUES else ""
+            self.lines.append(f"input{position} = the requester's {_kind(self.layouts[number])}{values}")
         if (
             len(program.operations) > limits.REQUEST_OPERATIONS
             or not 0 < len(program.outputs) <= limits.REQUEST_OUTPUTS
@@ -88,22 +88,22 @@ class Review:
             self._read(operation)
         for number, name in program.outputs.items():
             self._use(number)
-            self.lines.append(f"release {self._names[number]} as {name!r}")
+            self.lines.append(f"{verb} {self.names[number]} as {name!r}")
 
     def _define(self, number: Any, name: str, layout: Layout) -> None:
-        if type(number) is not int or number in self._layouts:
+        if type(number) is not int or number in self.layouts:
             raise ProtocolError("each id in a program is a whole number, and is defined once")
-        self._layouts[number], self._names[number] = layout, name
+        self.layouts[number], self.names[number] = layout, name
 
     def _use(self, number: int, window: bool = True) -> None:
-        if number not in self._layouts:
+        if number not in self.layouts:
             raise ProtocolError("a program uses an id before it is defined")
         if window and number in self._windows:
-            self._windows[number].add(self._layouts[number])
+            self._windows[number].add(self.layouts[number])
 
     def _show(self, value: Any) -> str:
         if type(value) is Ref:
-            return self._names[value.id]
+            return self.names[value.id]
         if isinstance(value, list | tuple):
             return f"[{', '.join(map(self._show, value))}]"
         if value is None or isinstance(value, int | float | complex | str | torch.dtype | torch.memory_format):
@@ -129,7 +129,7 @@ class Review:
         written = [] if op.relayouts else op.written_places(operation.args, kwargs)
         targets = refs([allowlist.at(place, operation.args, kwargs) for place in written])
         self._changed.update(targets)
-        self._counts[op.packet] += 1
+        self.counts[op.packet] += 1
         self._random |= op.random
 
         shown = [*map(self._show, operation.args), *(f"{name}={self._show(value)}" for name, value in kwargs.items())]
@@ -138,13 +138,13 @@ class Review:
             if number is not None:
                 if wire is None:
                     raise ProtocolError("every result in a program needs a layout")
-                self._define(number, f"v{len(self._layouts)}", Layout(wire))
+                self._define(number, f"v{len(self.layouts)}", Layout(wire))
                 defined.append(number)
                 self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
-        inputs, results = ([(each, self._layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
-        self._provenance.follow(op, inputs, results)
-        names = "".join(f"{self._names[number]}, " for number in defined).removesuffix(", ")
-        kinds = ", ".join(_kind(self._layouts[number]) for number in defined)
+        inputs, results = ([(each, self.layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
+        self.provenance.follow(op, inputs, results)
+        names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
+        kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"
         self.lines.append(f"{names} = {call}  # {kinds}" if defined else call)
 
@@ -169,24 +169,27 @@ class Review:
         if index.id in self._changed or index.id not in self._program.constants or type(dimension) is not int:
             return False
         window, constant = self._windows[source.id], self._program.constants[index.id]
-        return window.add_picked(self._layouts[source.id], dimension, constant)
+        return window.add_picked(self.layouts[source.id], dimension, constant)
 
     def summary(self) -> dict[str, Any]:
         outputs: list[dict[str, Any]] = [
             {"id": number, "name": name, "dtype": layout.wire[0], "shape": layout.shape}
             | {"bytes": layout.numel * layout.dtype.itemsize}
             for number, name in self._program.outputs.items()
-            for layout in [self._layouts[number]]
+            for layout in [self.layouts[number]]
         ]
-        datasets = {name: self._reading(name) for name, _ in self._footprints}
+        is_individual = any(map(self.provenance.is_individual, self._program.outputs))
         return {
-            "datasets": datasets,
+            "datasets": self.readings(),
             "outputs": outputs,
             "bytes": sum(output["bytes"] for output in outputs),
-            "warnings": [warning for name in datasets for warning in self._warnings(name, datasets[name], outputs)],
-            "operators": dict(self._counts.most_common()),
+            "warnings": list(self.warnings([output["shape"] for output in outputs], is_individual)),
+            "operators": dict(self.counts.most_common()),
             **abridged(self.lines),
         }
+
+    def readings(self) -> dict[str, dict[str, Any]]:
+        return {name: self._reading(name) for name, _ in self._footprints}
 
     def _reading(self, name: str) -> dict[str, Any]:
         about = self._datasets[name]
@@ -201,19 +204,23 @@ class Review:
             "targets": bool(targets and targets.rows.any()),
         }
 
-    def _warnings(self, name: str, reading: dict[str, Any], outputs: list[dict[str, Any]]) -> Iterator[str]:
-        rows, read = reading["rows"], reading["rows_read"]
-        is_first = name == next(iter(self._footprints))[0]
-        numbers = sum(math.prod(output["shape"]) for output in outputs)
-        if any(size in (rows, read) and size > 1 for output in outputs for size in output["shape"]):
-            yield f"The result has a row per record of {name}."
-        elif numbers >= read:
-            yield f"The result has {numbers:,} numbers, enough for one per record of {name} that is read."
-        elif is_first and any(map(self._provenance.is_individual, self._program.outputs)):
-            yield "The result appears to hold values of single records, and not sums over many."
-        if read <= _FEW_ROWS and read < rows:
-            yield f"Only {read} of the {rows:,} records of {name} are read, so the result is about individuals."
-        if any(rows in constant.shape for constant in self._program.constants.values()):
-            yield f"An input of the requester's has an entry per record of {name}, and can single one out."
-        if self._random and is_first:
-            yield "The requester knows every random number in this program, so its noise hides nothing."
+    def warnings(self, results: Sequence[Shape], is_individual: bool, inputs: Iterable[Shape] = ()) -> Iterator[str]:
+        """`inputs` are the requester's, beside the program's constants."""
+        numbers = sum(map(math.prod, results))
+        sizes = {
+            size for shape in (*inputs, *(each.shape for each in self._program.constants.values())) for size in shape
+        }
+        for position, (name, reading) in enumerate(self.readings().items()):
+            rows, read = reading["rows"], reading["rows_read"]
+            if any(size in (rows, read) and size > 1 for shape in results for size in shape):
+                yield f"The result has a row per record of {name}."
+            elif numbers >= read:
+                yield f"The result has {numbers:,} numbers, enough for one per record of {name} that is read."
+            elif position == 0 and is_individual:
+                yield "The result appears to hold values of single records, and not sums over many."
+            if read <= _FEW_ROWS and read < rows:
+                yield f"Only {read} of the {rows:,} records of {name} are read, so the result is about individuals."
+            if rows in sizes:
+                yield f"An input of the requester's has an entry per record of {name}, and can single one out."
+            if self._random and position == 0:
+                yield "The requester knows every random number in this program, so its noise hides nothing."

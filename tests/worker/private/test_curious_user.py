@@ -119,6 +119,7 @@ def every_message(data, request):
         m.ObjectRequest("lie"),
         m.Withdraw(request),
         m.ForceDelete(("alias",)),
+        m.ClearObjects(),
         m.Cancel(),
         # What only a node says, or says only once
         m.Hello((1,)),
@@ -129,6 +130,9 @@ def every_message(data, request):
         m.Failure(1, "c", "t"),
         m.Chunk(0, 1, 0, b"x"),
         m.Credit(1),
+        m.Resume(b"s", 1),
+        m.Resumed(b"s", 1, 1),
+        m.Ack(1),
         m.Reset("c", "t"),
         m.Held(data),
         m.Outcome((ref,)),
