@@ -18,12 +18,19 @@ class Tunnel:
         for start in range(0, len(data), HUB_PIECE_BYTES):
             self._outer.send(data[start : start + HUB_PIECE_BYTES], text=False)
 
+    def send(self, data: memoryview) -> int:
+        """As a socket does whose writes time out after a tick."""
+        if not self._outer.flush():
+            raise BlockingIOError
+        self._outer.post(data[:HUB_PIECE_BYTES], text=False)
+        return min(len(data), HUB_PIECE_BYTES)
+
     def recv(self, size: int) -> bytes:
         while not self._unread:
             self._unread = memoryview(b"".join(self._outer.receive_until(self._deadline)))
         return bytes(self._take(size))
 
-    def recv_into(self, buffer: memoryview) -> int:
+    def recv_into(self, buffer: memoryview, size: int = 0, flags: int = 0) -> int:
         """As a socket does whose reads time out after a tick."""
         tick_ends = time.monotonic() + TICK_SECONDS
         while not self._unread:

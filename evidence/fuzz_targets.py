@@ -1,0 +1,149 @@
+"""What is fuzzed, the valid inputs that each target starts from, and changes that keep an input well formed."""
+
+import contextlib
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+import syftnode as sy
+from syftnode.ops import allowlist
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import ProtocolError
+from syftnode.serde import detail, simplify
+from syftnode.serde.codecs import find_codec
+from syftnode.serde.registry import Reader, Writer, array, load_providers, split
+from syftnode.serde.stream import Assembler, chunk_frames
+from tests.serde.samples import samples
+from tests.serde.test_malformed import JUNK
+
+load_providers()
+MSGPACK, JSON = find_codec("msgpack"), find_codec("json")
+COMPRESSED = [find_codec(name) for name in ("msgpack+lz4", "msgpack+zstd")]
+_OPERATORS = frozenset(allowlist.NAMES)
+
+
+class Target(NamedTuple):
+    read: Callable  # takes the bytes as the product does
+    seeds: Callable
+    decode: Callable  # these two let `mutate` see the bytes as a tree
+    encode: Callable
+
+
+@cache
+def _samples():
+    torch.manual_seed(0)
+    workers = sy.VirtualWorker(id="alice"), sy.VirtualWorker(id="bob")
+    return samples(*workers), workers
+
+
+def _frames(codec):
+    return [codec.encode(simplify(sample)) for sample in _samples()[0]]
+
+
+def _read_value(codec, data):
+    return detail(codec.decode(data))
+
+
+def _read_stream(data):
+    """An array of frames: chunks, and then the message that uses them. The first number chooses a compression."""
+    frames, assembler, reader = array(MSGPACK.decode(data)), Assembler(), Reader()
+    if len(frames) < 2 or frames[0] not in (0, 1, 2):
+        raise ProtocolError("not a stream")
+    for frame in frames[1:]:
+        tree = COMPRESSED[int(frames[0]) - 1].decode(frame) if frames[0] and type(frame) is bytes else frame
+        code, fields = split(tree)
+        if code == Code.CHUNK:
+            assembler.add(fields)
+        else:
+            reader.blobs = assembler.take()
+            reader.value(tree)
+
+
+def _streams():
+    for number, sample in enumerate(_samples()[0]):
+        writer = Writer(streaming=True)
+        writer.weight = 2**30  # so that even short data goes ahead in chunks
+        tree = writer.value(sample)
+        trees = [*map(MSGPACK.decode, chunk_frames(MSGPACK, writer.blobs)), tree]
+        if writer.blobs:
+            yield MSGPACK.encode((0, *trees))
+            yield MSGPACK.encode((1 + number % 2, *map(COMPRESSED[number % 2].encode, trees)))
+
+
+def _read_plan(data):
+    """The fields of a plan, which is validated, and then listed and hashed as it is for its owner."""
+    program = detail((int(Code.PLAN), MSGPACK.decode(data))).record().program
+    return str(program), program.digest
+
+
+class _Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, x, *, scale):
+        self.seen += 1
+        top, where = (x * scale + torch.tensor([1.0, 2.0])).max(1)
+        return {"top": top / x.shape[0], "rest": [where, (x[1:] if x.shape[0] > 2 else x, "text", 1.5)]}
+
+
+def _plans():
+    models = [
+        (nn.Linear(3, 2), (4, 3)),
+        (nn.Sequential(nn.Conv2d(1, 1, 2), nn.BatchNorm2d(1), nn.Dropout(), nn.Flatten()), (2, 1, 3, 3)),
+        (nn.GRU(1, 1, batch_first=True), (2, 2, 1)),
+    ]
+    plans = [sy.Plan.from_module(model, torch.ones(shape)) for model, shape in models]
+    plans.append(sy.Plan.from_module(_Branching(), torch.ones(4, 2), scale=torch.ones(1)))
+    plans.append(sy.func2plan(args_shape=[(-1, 2), (-1, 2)])(lambda x, y: (x.add_(y).view(-1), y.t())))
+    return [MSGPACK.encode(simplify(plan)[1]) for plan in plans]
+
+
+TARGETS = {
+    "msgpack": Target(partial(_read_value, MSGPACK), partial(_frames, MSGPACK), MSGPACK.decode, MSGPACK.encode),
+    "json": Target(partial(_read_value, JSON), partial(_frames, JSON), JSON.decode, JSON.encode),
+    "chunks": Target(_read_stream, _streams, MSGPACK.decode, MSGPACK.encode),
+    "plan": Target(_read_plan, _plans, MSGPACK.decode, MSGPACK.encode),
+}
+
+
+def mutate(target, data, rng, mutate_bytes):
+    """The input with one part of its tree changed, or None if it is no tree. Most changes of bytes end at the codec."""
+    with contextlib.suppress(Exception):
+        tree = target.decode(data)
+        return target.encode(_changed(tree, tree, rng, mutate_bytes))
+    return None
+
+
+def _is_array(tree):
+    return isinstance(tree, tuple | list)
+
+
+def _any_part(tree, rng):
+    while _is_array(tree) and tree and rng.random() < 0.8:
+        tree = rng.choice(tree)
+    return tree
+
+
+def _changed(tree, whole, rng, mutate_bytes):
+    if _is_array(tree) and tree:
+        arrays = [at for at, item in enumerate(tree) if _is_array(item)]
+        at = rng.choice(arrays) if arrays and rng.random() < 0.6 else rng.randrange(len(tree))
+        if rng.random() < 0.85:
+            middle = [_changed(tree[at], whole, rng, mutate_bytes)]
+        else:
+            middle = rng.choice([[], [tree[at], tree[at]], [tree[at], _any_part(whole, rng)]])
+        return (*tree[:at], *middle, *tree[at + 1 :])
+    if rng.random() < 0.5:
+        if type(tree) is int:
+            return rng.choice([tree + 1, tree - 1, -tree, int(rng.choice(list(Code))), 2 ** rng.randrange(64)])
+        if type(tree) is bytes:
+            return mutate_bytes(tree, len(tree) + rng.choice([1, 8]))
+        if type(tree) is str and tree in _OPERATORS:
+            return rng.choice(allowlist.NAMES)
+        if type(tree) is str:
+            return mutate_bytes(tree.encode(), len(tree) + 8).decode(errors="ignore")
+    return rng.choice(JUNK) if rng.random() < 0.5 else _any_part(whole, rng)

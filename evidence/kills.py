@@ -1,0 +1,277 @@
+"""Kills a node again and again while it takes requests, runs approved ones, charges a budget and trains.
+
+    python -m evidence.kills [--kills 100]
+
+Three users work without pause and note what they asked and what was acknowledged. Once each has been served by the
+present node, it gets SIGKILL at a random moment, and another starts on its folder and port. After every kill the folder
+is held against the notes. Each charge has an epsilon of its own, so one that is lost or doubled shows by itself.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import itertools
+import json
+import random
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+import syftnode as sy
+from syftnode.federated.links import NodeLink
+from syftnode.node.state import State, audit, requests
+from syftnode.training.descent import LocalSettings
+from syftnode.training.job import Job
+from syftnode.training.updates import Layout
+from tests.ports import reserved_port
+from tests.support import cli, eventually, made_up_table, site, write_table
+
+ROWS, BUDGET, ROUNDS = 200, 10**6, 25
+PATIENCE = 300  # seconds, for a user to be served or to notice a kill
+
+
+class User:
+    """Calls `work` over and over, and connects again whenever the node has gone."""
+
+    def __init__(self, state):
+        self.state, self.served, self.busy = state, 0, False
+
+    def run(self, link, stop):
+        while not stop.is_set():
+            with contextlib.suppress(sy.NodeConnectionError, sy.WorkerLostError), sy.connect(link) as node:
+                self.connected(node)
+                while not stop.is_set():
+                    self.busy = True
+                    self.work(node)
+                    self.served += 1
+            self.busy = False
+            time.sleep(0.2)
+
+    def connected(self, node):
+        pass
+
+
+class Requester(User):
+    """Files a request, approves it as its owner, and collects it. The result is partly random, so a rerun shows."""
+
+    def __init__(self, state):
+        super().__init__(state)
+        self.filed, self.approved, self.collected = {}, set(), {}
+
+    def work(self, node):
+        number = len(self.filed)
+        total = node.datasets["ones"].data.sum().double() + number
+        request = torch.stack([total, torch.rand_like(total)]).request("again")
+        self.filed[request.id] = ROWS + number
+        cli("requests", "approve", request.id, "--state", self.state)
+        self.approved.add(request.id)
+        self.collected[request.id] = request.result(PATIENCE).tolist()
+
+    def check(self, notes, state, log):
+        found = {each.id: each.status for each in requests.everything(state)}
+        assert notes["filed"].keys() <= found.keys(), "a request was lost"
+        assert all(found[each] in ("approved", "running", "done") for each in notes["approved"]), "an approval was lost"
+        assert all(found[each] == "done" for each in notes["collected"]), "a result was lost"
+        for action, acknowledged in (("approve request", notes["approved"]), ("collect result", notes["collected"])):
+            logged = Counter(entry["details"]["request"] for entry in log if entry["action"] == action)
+            assert all(logged[each] == 1 for each in acknowledged), f"the log does not have each {action!r} once"
+
+    def notes(self):
+        return {"collected": dict(self.collected), "approved": set(self.approved), "filed": dict(self.filed)}
+
+    def finish(self, node):
+        for name in self.approved:
+            result = node.requests[name].result(PATIENCE).tolist()
+            assert result[0] == self.filed[name], "a result is wrong"
+            assert result == self.collected.get(name, result), "a released result has changed"
+        return {"approvals": len(self.approved), "finished after a kill": len(self.approved - self.collected.keys())}
+
+
+class Spender(User):
+    def __init__(self, state):
+        super().__init__(state)
+        self.asked, self.answered = [], []
+
+    def work(self, node):
+        dataset = node.datasets["queried"]
+        self.asked.append(1 + len(self.asked) / 2**16)
+        dataset.count(epsilon=self.asked[-1])
+        self.answered.append(self.asked[-1])
+
+    def notes(self):
+        return list(self.answered)
+
+    def check(self, answered, state, log):
+        charged = _charges(state, log, "queried")
+        assert set(answered) <= charged.keys(), "an answer was not paid for"
+        assert charged.keys() <= set(self.asked), "a charge was for nothing that was asked"
+
+    def finish(self, node):
+        with contextlib.closing(State(self.state)) as state:
+            charged = _charges(state, audit.entries(state), "queried")
+        dataset = node.datasets["queried"]
+        assert abs(dataset.budget - (BUDGET - sum(charged))) < 2**-20, "the budget is not what the charges leave"
+        try:
+            dataset.count(epsilon=dataset.budget + 2**-10)
+        except sy.BudgetError:
+            return {"queries answered": len(self.answered), "charged but cut off": len(charged) - len(self.answered)}
+        raise AssertionError("more than the budget was spent")
+
+
+class Trainer(User):
+    """Runs short private jobs on the budget, each for as many rounds as the node will give."""
+
+    def __init__(self, state):
+        super().__init__(state)
+        model = torch.nn.Linear(5, 2)
+        self._plan = sy.Plan.from_module(model, torch.zeros(2, 5))
+        self._order = {"state": {"weight": model.weight.detach()}, "terms": {}, "index": 0, "seed": 0}
+        self._noises = (2 + number / 64 for number in itertools.count())
+        self._job = None
+        self.asked, self.answered = Counter(), Counter()
+
+    def connected(self, node):
+        self._link = NodeLink(node, "trained")
+        if self._job:
+            self._link.open(self._job, "")
+
+    def work(self, node):
+        if self._job is None:
+            self._file(node)
+        self.asked[self._job] += 1
+        try:
+            self._link.step("round", {**self._order, "index": (self.asked[self._job] - 1) % ROUNDS})
+        except sy.GetNotPermittedError as refusal:
+            assert f"has had the {ROUNDS} rounds" in str(refusal), refusal
+            self._job = None
+            self._link.close(True)
+            return
+        self.answered[self._job] += 1
+        self._link.step("collect", None)
+
+    def _file(self, node):
+        described, dp = self._link.describe(), sy.DP(64, noise_multiplier=next(self._noises))
+        terms = (Layout(("weight",)), LocalSettings(), True, ROUNDS, "run", {node.id: described.signer}, node.id)
+        schema = described.schema
+        job = Job("trained", self._plan, "cross_entropy", None, *terms, schema.columns, schema.classes)
+        opened = self._link.open(dataclasses.replace(job, dp=dp), "again")
+        assert opened.status == "active"
+        self._job = opened.id
+
+    def notes(self):
+        return dict(self.answered)
+
+    def check(self, answered, state, log):
+        _charges(state, log, "trained")
+        paid = Counter(entry["details"]["on"] for entry in log if entry["action"] == "spend budget")
+        for job, rounds in answered.items():
+            counted = requests.get(state, job).rounds_used
+            assert rounds <= counted <= min(ROUNDS, self.asked[job]), "a round was not counted, or counted twice"
+            assert paid[f"job {job}"] == 1, "a job was not paid for once"
+
+    def finish(self, node):
+        with contextlib.closing(State(self.state)) as state:
+            counted = sum(each.rounds_used for each in requests.everything(state))
+        answered = self.answered.total()
+        return {
+            "jobs": len(self.answered),
+            "rounds answered": answered,
+            "rounds counted but cut off": counted - answered,
+        }
+
+
+def _charges(state, log, dataset):
+    query = "SELECT epsilon FROM charges JOIN datasets USING (digest) WHERE name = ?"
+    charged = Counter(epsilon for (epsilon,) in state.rows(query, dataset))
+    assert set(charged.values()) <= {1}, "something was charged twice"
+    spending = [entry["details"] for entry in log if entry["action"] == "spend budget"]
+    assert charged == Counter(each["epsilon"] for each in spending if each["dataset"] == dataset), "the log disagrees"
+    return charged
+
+
+def check(path, users):
+    notes = [user.notes() for user in users]  # first, since the owner may still be approving
+    with contextlib.closing(State(path)) as state, state.transaction():
+        assert state.rows("PRAGMA integrity_check")[0][0] == "ok"
+        named = [file for (file,) in state.rows("SELECT file FROM named_files") if file]
+        assert all((state.files / file).exists() for file in named), "a file was lost"
+        log = audit.entries(state)
+        for user, noted in zip(users, notes, strict=True):
+            user.check(noted, state, log)
+
+
+def prepare(folder):
+    add = ("data", "add", "--state", folder / "state")
+    cli(*add, "ones", write_table(folder / "t.csv", torch.ones(ROWS, 1)))
+    for seed, name in enumerate(("queried", "trained")):
+        data, _, labels = made_up_table(seed, rows=ROWS)
+        table = write_table(folder / "t.csv", data, labels)
+        cli(*add, name, table, "--target", "label", "--epsilon", BUDGET, "--delta", 0.1)
+    return folder / "state"
+
+
+def survive(folder, kills, seed=0):
+    """Returns what was done, or raises AssertionError."""
+    state, delays, stop, busy = prepare(folder), random.Random(seed), threading.Event(), Counter()
+    users = [kind(state) for kind in (Requester, Spender, Trainer)]
+    with reserved_port() as port, ThreadPoolExecutor(len(users)) as pool:
+        links, running = [], []
+        for life in range(kills + 1):
+            with site(state, "--port", str(port), stderr=subprocess.DEVNULL) as node:
+                try:
+                    if not links:
+                        links = [node.run("invite", type(user).__name__) for user in users]
+                        running = [pool.submit(user.run, link, stop) for user, link in zip(users, links, strict=True)]
+                    assert node.link
+                    _wait_until_served(users, running)
+                    if life < kills:
+                        time.sleep(delays.uniform(0, 1))
+                        busy.update(type(user).__name__ for user in users if user.busy)
+                        node.process.kill()
+                        node.process.wait()
+                        check(state, users)
+                        continue
+                except BaseException:
+                    stop.set()
+                    raise
+                stop.set()
+                for each in running:
+                    each.result(PATIENCE)
+                figures = {"kills": kills, "kills during all three kinds of work": min(busy.values())}
+                for user, link in zip(users, links, strict=True):
+                    with sy.connect(link) as worker:
+                        figures |= user.finish(worker)
+    check(state, users)
+    return figures
+
+
+def _wait_until_served(users, running):
+    before = [user.served for user in users]
+
+    def all_served():
+        for each in running:
+            if each.done():
+                each.result()
+        return all(user.served > count for user, count in zip(users, before, strict=True))
+
+    eventually(all_served, PATIENCE)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options, began = parser.parse_args(), time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="syftnode-kills-") as folder:
+        figures = survive(Path(folder), options.kills, options.seed)
+    print(json.dumps({**figures, "seconds": round(time.monotonic() - began)}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
