@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
-from syftnode.client import log
+from syftnode.client import log, outage
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
+from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -31,7 +32,15 @@ _MESSAGE_WORK = 2**11
 _FLUSH_WORK = 2**17
 _BATCH_MESSAGES = 4096
 _FAILURES_KEPT = 5
-_BATCH = int(Code.BATCH)
+_BATCH, _CALL = int(Code.BATCH), int(Code.CALL)
+
+# While the link is down, about a thousand small operators can be queued before one waits.
+_OUTAGE_WORK = 2**21
+_CLOSING_PATIENCE = 2
+
+# Questions that change nothing and name no object, so a fresh session can answer them in a lost one's place.
+_REPEATABLE = (m.ListRequests, m.GetResult, m.GetBudget, m.ListDatasets, m.OpenDataset, m.Search, m.CountObjects)
+_REPEATS = 3
 
 
 class _Answers(Reader):
@@ -41,6 +50,14 @@ class _Answers(Reader):
 
     def hold(self, held: m.Held) -> Any:
         return self._hold(held)
+
+
+def _is_done(future: Future[Any], seconds: float) -> bool:
+    try:
+        future.exception(seconds)
+    except TimeoutError:
+        return False
+    return True
 
 
 class Channel:
@@ -72,10 +89,13 @@ class Channel:
         self._pending: dict[m.Id, Future[Any]] = {}
         self._failures: list[SyftError] = []  # what the node reported, and the user has not yet been told
         self._closed: SyftError | None = None
+        self._outage: Outage | None = None
         self._troubled = False
 
         # Each Reset starts a new epoch. The node drops frames until it is greeted, and counts bytes from then.
         self._epoch = self._greeted = 0
+        self._loss = SyftError()  # what ended the last one
+        self.restarts = 0  # how many of them ended with the node or the lease, and not just with a worker
         self._window = window
         self._sent = self._credited = 0
         self._credit = threading.Condition()
@@ -86,9 +106,15 @@ class Channel:
 
     @verbose.setter
     def verbose(self, on: bool) -> None:
-        self._verbose, self._flush_at = on, 0 if on else _FLUSH_WORK
+        self._verbose = on
+        self._set_flush_at()
         if on:
             log.enable()
+
+    def _set_flush_at(self) -> None:
+        self._flush_at = _OUTAGE_WORK if self._outage else 0 if self._verbose else _FLUSH_WORK
+
+    within = staticmethod(outage.at_most)
 
     def share_cores(self) -> None:
         """The node is on this machine. Linux queues a process that a socket wakes behind the one that wrote to it, so
@@ -104,7 +130,8 @@ class Channel:
         self._outbox.append(tree)
         self._work += work + _MESSAGE_WORK
         if self._work >= self._flush_at:
-            self.flush()
+            with contextlib.suppress(OutageError):  # This message is queued and will run, so the next one raises.
+                self.flush()
             self._give_way()
 
     def send(self, message: Any) -> list[object]:
@@ -116,21 +143,32 @@ class Channel:
             return writer.keep
         self.raise_trouble()
         frame = self._codec.encode(tree)
-        with self._cancelling, self._sending:
+        with self._cancelling, self._turn_to_send():
             self._flush()
+            self._await_credit()
             epoch = self._epoch
             self._log("to", tree)
             for piece in itertools.chain(chunk_frames(self._codec, writer.blobs), [frame]):
                 self._await_credit()
                 with Uninterrupted():
                     self._put(piece, epoch)
+                if epoch != self._epoch:
+                    self.raise_trouble()
+                    raise type(self._loss)(*self._loss.args)
         if sum(map(len, writer.blobs)) > self._window and not isinstance(message, m.Call):
             self.ask(None)  # It has waited for credit already, so a refusal can be raised here at little cost.
         return writer.keep
 
     def flush(self) -> None:
-        with self._cancelling, self._sending:
+        with self._cancelling, self._turn_to_send():
             self._flush()
+
+    def _turn_to_send(self) -> "threading.RLock":
+        """The thread that has the lock may have more patience with an outage than this one."""
+        while not self._sending.acquire(timeout=POLL_SECONDS):
+            self._check_outage()
+        self._sending.release()
+        return self._sending
 
     def flush_if_free(self) -> None:
         """Send what has been left waiting, unless that would block."""
@@ -167,32 +205,49 @@ class Channel:
         self._transmit(frame)
 
     def _has_credit(self) -> bool:
-        return self._sent - self._credited < self._window or self._greeted != self._epoch or bool(self._closed)
+        has_room = self._sent - self._credited < self._window or self._greeted != self._epoch
+        return (has_room and not self._outage) or bool(self._closed)
 
     def _await_credit(self) -> None:
         if not self._has_credit():
-            with self._credit:
-                self._credit.wait_for(self._has_credit)
+            self._await(self._has_credit)
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        with self._credit:
+            while not self._credit.wait_for(condition, POLL_SECONDS):
+                self._check_outage()
+
+    def _check_outage(self) -> None:
+        if (down := self._outage) and not self._closed:
+            down.check()
 
     # Asking
 
     def ask(self, message: Any) -> Any:
         """The node's answer. With None for a message, this only waits until all before it has run."""
+        for _ in range(_REPEATS if type(message) in _REPEATABLE else 0):
+            with contextlib.suppress(SessionLostError):
+                return self.ask_all((message,))[0]
         return self.ask_all((message,))[0]
 
     def ask_all(self, messages: Sequence[Any]) -> list[Any]:
         futures = self.submit(messages)
         with self._cancelling:
             for future in futures:
-                future.exception()
+                while not _is_done(future, POLL_SECONDS):
+                    self._check_outage()
         return self._answers(futures)
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
         futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
-        await asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
+        answers = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
+        while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
+            self._check_outage()
         return self._answers(futures)
 
     def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:
+        if self._outage:  # A question that gives up here was never sent, and one that waits survives a restart.
+            self._await(lambda: not self._outage or bool(self._closed))
         futures = []
         for message in messages:
             request, future = self._expect()
@@ -206,18 +261,18 @@ class Channel:
         return futures
 
     def finish(self) -> None:
-        """Wait for the queued work if the channel is still open, and raise any failure not yet raised."""
-        if self._closed:
-            self._raise_failures()
-        else:
-            self.ask(None)
+        """Wait for the queued work if the node can be reached, and raise any failure not yet raised."""
+        if not self._closed:
+            with contextlib.suppress(OutageError, SessionLostError), outage.at_most(_CLOSING_PATIENCE):
+                self.ask(None)
+        self._raise_failures()
 
     def settle(self, timeout: float) -> None:
         """Give the queued work a limited time to run, without raising its failures."""
         request, done = self._expect()
         self.queue(simplify(m.Call(request)))
         self.flush_if_free()
-        if not self._closed:
+        if not (self._closed or self._outage):
             done.exception(timeout)
 
     def _expect(self) -> tuple[int, Future[Any]]:
@@ -238,6 +293,7 @@ class Channel:
         self._raise_failures()
         if self._closed:
             raise type(self._closed)(*self._closed.args)
+        self._check_outage()
 
     def _raise_failures(self, *also: BaseException) -> None:
         failures = self._take_failures()
@@ -251,7 +307,7 @@ class Channel:
     def _take_failures(self) -> list[SyftError]:
         with self._credit:
             failures, self._failures = self._failures, []
-            self._troubled = bool(self._closed)
+            self._troubled = bool(self._closed or self._outage)
         return failures
 
     def cancel(self) -> None:
@@ -260,6 +316,9 @@ class Channel:
 
     def _cancel(self, interruption: KeyboardInterrupt) -> None:
         """Stop the node's work, and wait the few seconds that this can take. A second Ctrl-C ends the wait."""
+        if self._outage:  # A Cancel that arrived minutes later would only destroy work.
+            interruption.add_note(f"Node {self.node!r} is out of reach. Work that was queued runs when it is back.")
+            return
         epoch = self._epoch
         request, stopped = self._expect()
         with Uninterrupted():
@@ -307,20 +366,36 @@ class Channel:
             case m.Reset(kind, text):
                 loss = errors.from_code(kind, text)
                 self._report(loss)
-                self._credited = 0
-                self._epoch += 1
-                self._abandon(loss)
+                self._outbox.clear()
+                self.restart(loss)
             case m.Welcome():
                 pass
             case _:
                 raise ProtocolError(f"node {self.node!r} sent a message that no client takes")
+
+    def suspend(self, down: Outage | None) -> None:
+        """The link is down or, with None, it is back."""
+        with self._credit:
+            self._outage = down
+            self._troubled = bool(self._failures or self._closed or down)
+            self._set_flush_at()
+            self._credit.notify_all()
+
+    def restart(self, loss: SyftError) -> None:
+        """The node has forgotten all that it was sent. What is still in the outbox goes to its fresh session."""
+        self._loss, self._credited, self._chunks = loss, 0, Assembler()
+        self._epoch += 1
+        self.restarts += isinstance(loss, SessionLostError)
+        asked = set(self._pending)
+        self._abandon(asked - {tree[1][0] for tree in self._outbox.copy() if tree[0] == _CALL}, loss)
 
     def close(self, reason: SyftError) -> None:
         """Fail every call, now and later, for this reason."""
         with self._credit:
             self._closed = self._closed or reason
             self._troubled = True
-        self._abandon(reason)
+        self._outbox.clear()
+        self._abandon(set(self._pending), reason)
 
     def disown(self) -> None:
         """In a forked child, which would otherwise repeat the parent's messages and reuse its ids."""
@@ -340,9 +415,8 @@ class Channel:
             self._failures.append(error)
             self._troubled = True
 
-    def _abandon(self, error: SyftError) -> None:
-        self._outbox.clear()
-        for request in list(self._pending):
+    def _abandon(self, requests: set[m.Id], error: SyftError) -> None:
+        for request in requests:
             self._settle(request, None, error)
         with self._credit:
             self._credit.notify_all()

@@ -34,17 +34,22 @@ class Ending(NamedTuple):
 class Child:
     def __init__(self, lifeline: socket.socket) -> None:
         self._lifeline = lifeline
+        self.pid: int | None = None  # until the fork server has said
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[Ending] = self._loop.create_future()
         self._loop.add_reader(lifeline, self._hear)
 
     def _hear(self) -> None:
+        try:
+            said = ipc.receive(self._lifeline)[0]
+        except (EOFError, OSError):
+            said = (None,)
+        if isinstance(said, int):
+            self.pid = said
+            return
         self._loop.remove_reader(self._lifeline)
-        with self._lifeline:
-            try:
-                self.ended.set_result(Ending(*ipc.receive(self._lifeline)[0]))
-            except (EOFError, OSError):
-                self.ended.set_result(Ending(None))
+        self._lifeline.close()
+        self.ended.set_result(Ending(*said))
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):

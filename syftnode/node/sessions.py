@@ -1,21 +1,58 @@
 """The node's clients: who is connected or on lease, whether there is room for more, and whom to cut off."""
 
 import asyncio
+import hmac
 import logging
-from collections import Counter
+import time
+from dataclasses import dataclass
 from http import HTTPStatus
+from typing import NamedTuple
 
 from websockets.frames import CloseCode
 
 from syftnode.node.connection import Connection
+from syftnode.node.dialect import Dialect, DialectRelay
 from syftnode.node.gate import Admission, Refusal
+from syftnode.node.line import Share
 from syftnode.node.relay import Relay
 from syftnode.node.state import State, users
 from syftnode.node.workers import Workers
 from syftnode.protocol import limits
+from syftnode.protocol.ledger import STOPPING
 from syftnode.protocol.messages import Welcome
+from syftnode.worker import dialects
 
 logger = logging.getLogger("syftnode.node")
+
+AnyRelay = Relay | DialectRelay
+
+
+class Presence(NamedTuple):
+    user: users.User
+    address: str
+    codec: str
+    since: float
+    on_lease: bool
+
+
+@dataclass
+class _Entry:
+    admission: Admission
+    address: str
+    since: float
+    is_established: bool = False
+
+
+class _Account:
+    """One user's sessions, oldest first."""
+
+    def __init__(self) -> None:
+        self.share = Share()
+        self.relays: dict[AnyRelay, _Entry] = {}
+
+    @property
+    def connected(self) -> int:
+        return sum(not relay.on_lease for relay in self.relays)
 
 
 class Sessions:
@@ -25,54 +62,89 @@ class Sessions:
         self._state = state
         self._workers = workers
         self._lease = lease
-        self._relays: dict[Relay, Admission] = {}
+        self.dialect = Dialect(node, identity, workers)
+        self._accounts: dict[users.User, _Account] = {}
+
+    def _all(self) -> list[tuple[AnyRelay, _Entry]]:
+        return [each for account in self._accounts.values() for each in account.relays.items()]
+
+    def listed(self) -> list[Presence]:
+        return [
+            Presence(relay.user, entry.address, _codec_name(entry.admission), entry.since, relay.on_lease)
+            for relay, entry in self._all()
+        ]
 
     def check_room(self, user: users.User) -> None:
-        connected = [relay for relay in self._relays if not relay.on_lease]
-        if sum(relay.user == user for relay in connected) >= limits.CONNECTIONS_PER_USER:
+        if user in self._accounts and self._accounts[user].connected >= limits.CONNECTIONS_PER_USER:
             text = f"you have {limits.CONNECTIONS_PER_USER} connections to this node, which is the limit; close some"
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
-        if len(connected) >= limits.CONNECTIONS:
+        if sum(account.connected for account in self._accounts.values()) >= limits.CONNECTIONS:
             text = f"this node has {limits.CONNECTIONS} connections, which is its limit; try again later"
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
 
     async def serve(self, connection: Connection, admission: Admission) -> None:
-        assert admission.codec is not None
+        user = admission.user
         try:
-            self.check_room(admission.user)  # Others may have got in during the handshake.
+            self.check_room(user)  # Others may have got in during the handshake.
         except Refusal as refusal:
             await connection.close(CloseCode.TRY_AGAIN_LATER, refusal.text)
             return
-        welcome = Welcome(limits.VERSION, self._node, admission.user.name, limits.WINDOW_BYTES, self._identity)
-        relay = Relay(connection, admission.codec, admission.user, welcome, self._workers)
-        self._relays[relay] = admission
+        account = self._accounts.setdefault(user, _Account())
+        connection.turns = account.share.turns
+        relay: AnyRelay
+        if admission.codec:
+            welcome = Welcome(limits.VERSION, self._node, user.name, limits.WINDOW_BYTES, self._identity)
+            relay = Relay(connection, admission.codec, user, welcome, self._workers, account.share, self)
+        else:
+            relay = self.dialect.relay(connection, user)
+        account.relays[relay] = _Entry(admission, (connection.remote_address or ("",))[0], time.time())
         try:
-            theirs = [other for other in self._relays if other.user == relay.user]
-            if len(theirs) > limits.CONNECTIONS_PER_USER:
-                oldest = next(other for other in theirs if other.on_lease)
-                del self._relays[oldest]
-                await oldest.end(CloseCode.GOING_AWAY, "")
+            if not admission.codec:
+                self.establish(relay)
             await relay.run(self._lease)
         except Exception:
-            logger.exception("A connection of %s failed.", relay.user.name)
+            logger.exception("A connection of %s failed.", user.name)
+            connection.transport.abort()
         finally:
-            self._relays.pop(relay, None)
+            account.relays.pop(relay, None)
+            if not account.relays and self._accounts.get(user) is account:
+                del self._accounts[user]
+        await connection.wait_closed()  # It may now be an earlier session's, and returning would close it.
+
+    def find(self, user: users.User, secret: bytes) -> Relay | None:
+        theirs = (relay for relay in self._accounts[user].relays if isinstance(relay, Relay))
+        return next((relay for relay in theirs if hmac.compare_digest(relay.secret, secret)), None)
+
+    def establish(self, relay: AnyRelay) -> None:
+        """Sessions on lease count towards a user's limit too, and the oldest makes way."""
+        relays = self._accounts[relay.user].relays
+        relays[relay].is_established = True
+        if sum(entry.is_established for entry in relays.values()) > limits.CONNECTIONS_PER_USER:
+            oldest = next((other for other in relays if other.on_lease), relay)
+            del relays[oldest]
+            oldest.abort()
 
     async def end_all(self) -> None:
-        await asyncio.gather(*(relay.end(CloseCode.GOING_AWAY, "the node is stopping") for relay in self._relays))
+        await asyncio.gather(*(relay.end(CloseCode.GOING_AWAY, STOPPING) for relay, _ in self._all()))
 
     def cut_hoarders(self) -> None:
         """Each connection's buffers are bounded, and this bounds their sum for each user."""
-        held: Counter[users.User] = Counter()
-        for size, relay in sorted(((relay.buffered, relay) for relay in self._relays), key=lambda pair: pair[0]):
-            held[relay.user] += size
-            if held[relay.user] > limits.BUFFERED_BYTES:
-                logger.warning("A connection of %s was cut: theirs held too much unfinished traffic.", relay.user.name)
-                relay.abort()
+        for user, account in self._accounts.items():
+            sizes = {relay: relay.buffered for relay in account.relays}
+            while sum(sizes.values()) > limits.BUFFERED_BYTES:
+                logger.warning("A connection of %s was cut: theirs held too much unfinished traffic.", user.name)
+                fullest = max(sizes, key=sizes.__getitem__)
+                del sizes[fullest]
+                fullest.abort()
 
     async def cut_revoked(self) -> None:
-        relays = [(relay, admission) for relay, admission in self._relays.items() if relay.user.number > 0]
-        if relays:
+        entries = [(relay, entry.admission.token) for relay, entry in self._all() if relay.user.number > 0]
+        if entries:
             keyring = await asyncio.to_thread(users.Keyring, self._state)
-            revoked = [relay for relay, admission in relays if keyring.user(admission.token) != relay.user]
+            holders = {token: keyring.user(token) for token in {token for _, token in entries}}
+            revoked = [relay for relay, token in entries if holders[token] != relay.user]
             await asyncio.gather(*(relay.end(CloseCode.POLICY_VIOLATION, "your link was revoked") for relay in revoked))
+
+
+def _codec_name(admission: Admission) -> str:
+    return admission.codec.name if admission.codec else dialects.PYSYFT

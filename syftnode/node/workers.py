@@ -7,13 +7,20 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from syftnode.node.processes import Child, ForkServer
 from syftnode.node.state.users import User
 from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError
+from syftnode.protocol.frames import LONG
 from syftnode.worker import ipc
 
 # The kernel's own buffer, each way. Holding several chunks lets node and worker each run for longer at a time.
 _SOCKET_BYTES = 2 * limits.MIB
+
+# Short frames are read here, many at a time. A longer one is read into memory of its own, and never copied.
+_SCRATCH_BYTES = 16 * limits.KIB
 
 
 class Worker:
@@ -32,7 +39,7 @@ class Worker:
             self.child.kill()  # It has ended, or is thousands of commands behind; the event loop waits for neither.
 
 
-class Pipe(asyncio.Protocol):
+class Pipe(asyncio.BufferedProtocol):
     """One connection's frames to and from its user's worker, each after its length."""
 
     worker: Worker
@@ -41,7 +48,8 @@ class Pipe(asyncio.Protocol):
     def __init__(self, on_frame: Callable[[memoryview], None], on_congestion: Callable[[bool], None]) -> None:
         self._on_frame = on_frame
         self._on_congestion = on_congestion
-        self._partial = bytearray()
+        self._buffer = self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        self._filled = 0
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def connection_made(self, transport: Any) -> None:
@@ -53,21 +61,26 @@ class Pipe(asyncio.Protocol):
         self._on_congestion(False)
         self.lost.set_result(None)
 
-    def data_received(self, data: bytes) -> None:
-        if self._partial:
-            self._partial += data
-        view, start = memoryview(self._partial or data), 0
-        while len(view) - start >= ipc.LENGTH.size:
-            (size,) = ipc.LENGTH.unpack_from(view, start)
+    def get_buffer(self, _: int) -> memoryview:
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, more: int) -> None:
+        buffer, filled, start, needed = self._buffer, self._filled + more, 0, 0
+        while filled - start >= ipc.LENGTH.size:
+            (size,) = ipc.LENGTH.unpack_from(buffer, start)
             end = start + ipc.LENGTH.size + size
             if size > limits.FRAME_BYTES:
                 self._transport.abort()
-            if end > len(view):
+                return
+            if end > filled:
+                needed = size + 2 * ipc.LENGTH.size  # with the next frame's length, which saves a read
                 break
-            self._on_frame(view[end - size : end])
-            start = end
-        if start or not self._partial:
-            self._partial = bytearray(view[start:])
+            frame, start = buffer[end - size : end], end
+            self._on_frame(memoryview(bytes(frame)) if buffer is self._scratch else frame)
+        self._filled = filled - start
+        if start or needed > len(buffer):
+            self._buffer = self._scratch if needed <= _SCRATCH_BYTES else np.empty(needed, np.uint8).data
+            self._buffer[: self._filled] = buffer[start:filled]
 
     def pause_writing(self) -> None:
         self._on_congestion(True)
@@ -77,7 +90,9 @@ class Pipe(asyncio.Protocol):
 
     def write(self, frame: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.writelines((ipc.LENGTH.pack(len(frame)), frame))
+            length = ipc.LENGTH.pack(len(frame))
+            for piece in (length + frame,) if len(frame) < LONG else (length, frame):
+                self._transport.write(piece)
 
     def read(self, on: bool) -> None:
         if not self._transport.is_closing():
@@ -85,7 +100,7 @@ class Pipe(asyncio.Protocol):
 
     @property
     def buffered(self) -> int:
-        return len(self._partial) + (0 if self._transport.is_closing() else self._transport.get_write_buffer_size())
+        return len(self._buffer) + (0 if self._transport.is_closing() else self._transport.get_write_buffer_size())
 
     def cancel(self) -> None:
         self.worker.tell("cancel", self.slot)
@@ -113,6 +128,8 @@ class Workers:
             await asyncio.get_running_loop().create_unix_connection(lambda: pipe, sock=ours)
             try:
                 pipe.worker = worker = await self._worker(user)
+                if not worker.free_slots:
+                    raise LimitError(f"{user.name} has {limits.CONNECTIONS_PER_USER} sessions, which is the limit")
             except BaseException:
                 pipe.close()
                 raise
@@ -131,6 +148,10 @@ class Workers:
             worker.child.kill()
             if self._workers.get(user) is worker:
                 del self._workers[user]
+
+    def pids(self) -> dict[User, int]:
+        children = {user: worker.child for user, worker in self._workers.items()}
+        return {user: child.pid for user, child in children.items() if child.pid and not child.ended.done()}
 
     async def _worker(self, user: User) -> Worker:
         async with self._starting:

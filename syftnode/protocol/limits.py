@@ -22,6 +22,12 @@ WINDOW_BYTES = 8 * MIB
 # What the node process holds for all of one user's connections together: 32 of them with their windows full.
 BUFFERED_BYTES = 256 * MIB
 
+# Of that, answers that are kept until the client acknowledges them. Past it, each connection gets a frame at a time.
+REPLAY_BYTES = 64 * MIB
+
+# Frames that the node takes from one user before it turns to the others. They cost it about a millisecond.
+FRAMES_PER_TURN = 64
+
 # Frames that the node process reads itself, a greeting and a Cancel, are tiny. All others go to the worker unread.
 GREETING_BYTES = 1 * KIB
 CANCEL_BYTES = 48
@@ -39,6 +45,11 @@ CONNECTIONS = 4096
 
 # For the WebSocket handshake, and again for the greeting.
 HANDSHAKE_SECONDS = 10.0
+
+# A client redials a node that has been silent for the first, pings notwithstanding. A call waits for a link that is
+# down for the second, which is also the default lease: it outlasts a VPN that is away for ten minutes.
+SILENCE_SECONDS = 30.0
+PATIENCE_SECONDS = 900.0
 
 # After a Cancel, queued work has this long to finish by itself, which loses nothing. Then it is skipped, and a kernel
 # that is still running after the second period is stopped by ending the worker.

@@ -1,7 +1,7 @@
 """A process that has loaded torch and seen no data. Workers are forked from it, so they start in milliseconds.
 
 The node sends a record of settings with some sockets. The first is the child's lifeline: the child is killed when the
-node closes it, and how the child ended is written to it. When the node itself goes, every child is killed.
+node closes it, and its id and later how it ended are written to it. When the node itself goes, every child is killed.
 """
 
 import contextlib
@@ -77,6 +77,8 @@ class _ForkServer:
                 lifeline.close()
                 self._become_child(settings, descriptors[1:], running)
             self._children[pid] = _Child(lifeline, running)
+            with contextlib.suppress(OSError):
+                ipc.send(lifeline, pid)
             self._selector.register(lifeline, selectors.EVENT_READ, pid)
         ipc.close_all(descriptors[1:])
 

@@ -16,7 +16,7 @@ import torch
 
 from syftnode.protocol import limits
 from syftnode.serde.codecs import find_codec
-from syftnode.worker import allocator, ipc, quota, sandbox
+from syftnode.worker import allocator, dialects, ipc, quota, sandbox
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
@@ -102,6 +102,12 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
     (job.main if "task" in settings else _serve)(settings, descriptors, device, running)
 
 
+def _session(name: str, store: Store, *rest: Any) -> Session:
+    if name in dialects.SESSIONS:
+        return dialects.open_session(name, store, *rest)
+    return Session(store, find_codec(name), *rest)
+
+
 def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
     """Until the node closes the control socket."""
     control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
@@ -118,10 +124,10 @@ def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device,
         while True:
             (command, slot, *details), received = ipc.receive(control)
             if command == "open":
-                codec, restarted = find_codec(details[0]), details[1]
+                name, restarted = details
                 connections[slot] = _Connection(
                     socket.socket(fileno=received[0]),
-                    lambda emit: Session(store, codec, emit, device, running[slot : slot + 1], restarted),  # noqa: B023
+                    lambda emit: _session(name, store, emit, device, running[slot : slot + 1], restarted),  # noqa: B023
                 )
                 start(connections[slot].serve)
             elif command == "cancel":

@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.client import socket as client_socket
 from syftnode.protocol import limits
 from syftnode.protocol.messages import ObjectMessage
 from tests.support import eventually, long_operation, site
@@ -144,14 +143,15 @@ torch.ones(3).send(node).index_fill_(0, torch.tensor([9]), 0)
 
 
 def test_a_silent_node_is_given_up(node, monkeypatch):
-    monkeypatch.setattr(client_socket, "DEAD_SECONDS", 1)
-    worker, process = node.connect("abandoned"), psutil.Process(node.process.pid)
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 1)
+    worker, process = node.connect("abandoned", patience=0), psutil.Process(node.process.pid)
     process.suspend()
     try:
         with pytest.raises(sy.NodeConnectionError, match="silent"):
             worker.objects_count()
     finally:
         process.resume()
+        worker.close()
 
 
 @pytest.mark.parametrize("link", ["", "localhost:8765", "http://127.0.0.1/", "ws://127.0.0.1:port/?token=SECRET"])

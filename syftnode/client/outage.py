@@ -1,0 +1,63 @@
+"""How long a call waits for a link that is down."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from syftnode.protocol import limits
+from syftnode.protocol.errors import NodeConnectionError, WorkerLostError
+
+# How often a waiting call looks at the link, and how long an outage lasts before the user is told of it.
+POLL_SECONDS = 0.1
+_NOTICE_SECONDS = 3
+
+_AT_MOST: ContextVar[float] = ContextVar("patience", default=math.inf)
+
+
+class OutageError(NodeConnectionError):
+    """The link has been down for longer than the call would wait. It may yet come back, with every pointer valid."""
+
+
+class SessionLostError(WorkerLostError, NodeConnectionError):
+    """The node stopped, or the lease ran out, while a call was under way. A fresh session serves the next."""
+
+
+@contextlib.contextmanager
+def at_most(seconds: float | None) -> Iterator[None]:
+    """Calls in this block give up on a link that has been down for this long, if that is sooner than they would."""
+    token = _AT_MOST.set(min(math.inf if seconds is None else seconds, _AT_MOST.get()))
+    try:
+        yield
+    finally:
+        _AT_MOST.reset(token)
+
+
+class Outage:
+    def __init__(self, node: str, why: str, patience: float = limits.PATIENCE_SECONDS) -> None:
+        self.why = why
+        self._node = node
+        self._patience = patience
+        self._began = time.monotonic()
+        self._noticed = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def check(self) -> None:
+        """For a call that is held up. Raises once it should wait no longer."""
+        seconds, patience = self.seconds, min(self._patience, _AT_MOST.get())
+        if seconds > patience:
+            raise OutageError(
+                f"node {self._node!r} has been out of reach for {seconds:.0f} s: {self.why}. The link is still being "
+                "redialled, and work that was already sent may yet run; call again later"
+            )
+        if seconds > _NOTICE_SECONDS and not self._noticed:
+            self._noticed = True
+            logging.getLogger("syftnode").warning(
+                "syftnode: node %r is out of reach (%s). Waiting for up to %.0f s; Ctrl-C stops the wait.",
+                *(self._node, self.why, patience),
+            )
