@@ -34,6 +34,10 @@ from syftnode.training.updates import State
 
 Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]
 
+# A run that can do without a site drops one that has been out of reach for this long, until it is back.
+_DROP_SECONDS = 30
+_REPEATS = 3  # of one round, when nodes are restarted during it
+
 
 @dataclass(frozen=True)
 class Options:
@@ -218,7 +222,20 @@ class _Fit:
         if isinstance(self._strategy, FedBuff):
             yield from rounds.play_buffered(len(self.run.rounds))
         while True:
-            yield rounds.play(len(self.run.rounds))
+            yield self._play(rounds)
+
+    def _play(self, rounds: Rounds) -> Round:
+        """A round that fails because a node was restarted is played again, if the sites would not count it twice."""
+        is_free = not self._options.dp and rounds.job.threshold in (None, len(rounds.job.participants))
+        nodes = [link for link in self._sites.links if isinstance(link, NodeLink)]
+        for _ in range(_REPEATS if is_free else 0):
+            restarts = [link.restarts for link in nodes]
+            try:
+                return rounds.play(len(self.run.rounds))
+            except TrainingError:
+                if restarts == [link.restarts for link in nodes]:
+                    raise
+        return rounds.play(len(self.run.rounds))
 
     def train(self) -> None:
         options, run = self._options, self.run
@@ -281,5 +298,7 @@ def fit(
 
     If it raises, the model is as the last whole round left it, and the error's `run` has the history.
     """
-    links = [NodeLink(node, dataset) for node in nodes]
-    return fit_sites(model, links, Crew(at_once=None), dataset, config, Options(rounds, **options))
+    chosen = Options(rounds, **options)
+    patience = _DROP_SECONDS if (chosen.min_nodes or len(nodes)) < len(nodes) else None
+    links = [NodeLink(node, dataset, patience) for node in nodes]
+    return fit_sites(model, links, Crew(at_once=None), dataset, config, chosen)

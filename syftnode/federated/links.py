@@ -40,34 +40,50 @@ class SiteLink(Protocol):
 
 
 class NodeLink:
-    def __init__(self, node: BaseWorker, dataset: str) -> None:
+    def __init__(self, node: BaseWorker, dataset: str, patience: float | None = None) -> None:
+        """With `patience`, a node that has been out of reach for that many seconds is waited for no longer."""
         if not isinstance(node, BaseWorker):
             raise TypeError(f"expected nodes from sy.connect() or sy.VirtualWorker(), not a {type(node).__name__}")
         self.name = node.id
         self._node, self._dataset = node, dataset
         self._job: str | None = None
+        self._patience = patience
+        self._public: tuple[Job, int] | None = None  # a job that lives in the worker, and `restarts` when it was opened
+
+    @property
+    def restarts(self) -> int:
+        return self._node.channel.restarts
+
+    def _ask(self, message: Any) -> Any:
+        with self._node.channel.within(self._patience):
+            return self._node.channel.ask(message)
 
     def describe(self) -> Description:
-        found = self._node.datasets[self._dataset]
+        with self._node.channel.within(self._patience):
+            found = self._node.datasets[self._dataset]
         if found.targets is None:
             raise TrainingError(
                 f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
             )
-        signer = self._node.channel.ask(m.GetSigner(self._dataset))
+        signer = self._ask(m.GetSigner(self._dataset))
         return Description.of(found.data, found.targets, signer, found.columns, found.classes)
 
     def open(self, job: Job | str, reason: str) -> m.JobState:
-        state = self._node.channel.ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
+        state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
         self._job = state.id
+        if isinstance(job, Job) and state.id.startswith("public-"):
+            self._public = job, self.restarts
         return state
 
     def step(self, step: str, given: Any) -> Any:
         assert self._job is not None
-        return self._node.channel.ask(m.JobStep(self._job, step, given))
+        if self._public and self._public[1] != self.restarts:
+            self.open(self._public[0], "")
+        return self._ask(m.JobStep(self._job, step, given))
 
     def cancel(self) -> None:
         self._node.channel.cancel()
 
     def close(self, final: bool) -> None:
         if self._job is not None:
-            self._node.channel.ask(m.CloseJob(self._job, final))
+            self._ask(m.CloseJob(self._job, final))

@@ -120,5 +120,5 @@ def test_tied_and_frozen_entries():
 
 def test_a_strategy_that_sees_the_updates_can_fall_back_on_their_mean():
     updates = [Update(1, {"w": torch.tensor([4.0])}), Update(3, {"w": torch.tensor([0.0])})]
-    mean = sy.Strategy().combine(updates, Layout(("w",)))
+    mean = FedAvg().combine(updates, Layout(("w",)))
     assert (mean.count, mean.changes["w"].item()) == (4, 1)

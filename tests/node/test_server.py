@@ -280,7 +280,7 @@ def test_a_published_object_is_a_copy_that_only_its_publisher_controls(node):
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_node(tmp_path, how):
     with site(tmp_path) as node:
-        worker = sy.connect(node.link)
+        worker = sy.connect(node.link, patience=0)
         worker.synchronize()
         endless = long_operation(worker, 16)
         worker.channel.flush()
@@ -288,7 +288,7 @@ def test_no_process_outlives_the_node(tmp_path, how):
         assert len(descendants) == 2
         node.process.send_signal(how)
         assert node.process.wait(20) == (-how if how == signal.SIGKILL else 0)
-        with pytest.raises(sy.NodeConnectionError, match="dropped" if how == signal.SIGKILL else "stopping"):
+        with pytest.raises(sy.NodeConnectionError, match="out of reach"):
             endless.get()
         eventually(lambda: gone(descendants))
 

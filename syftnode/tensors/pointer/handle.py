@@ -1,6 +1,7 @@
 """What a pointer knows of its node, and its claim on one object there."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
 from syftnode.ops.inference import Cache
@@ -24,6 +25,9 @@ class Channel(Protocol):
     def send(self, message: Any) -> list[object]: ...
 
     def ask(self, message: Any) -> Any: ...
+
+    def within(self, seconds: float | None) -> AbstractContextManager[None]:
+        """Calls in the block give up on a link that has been down for this long."""
 
     def ask_all(self, messages: Sequence[Any]) -> list[Any]: ...
 

@@ -79,7 +79,7 @@ def survive_kills(state, kills):
     approved, filed, delays = {}, {}, random.Random(0)
     for _ in range(kills):
         with site(state) as node:
-            worker = node.connect("ann")
+            worker = node.connect("ann", patience=0)
             data = worker.datasets["t"].data
             threading.Timer(delays.uniform(0.2, 0.9), node.process.kill).start()
             with pytest.raises(sy.NodeConnectionError):  # noqa: PT012
