@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint test-slow sweep bench reproduce examples pins clean
+.PHONY: demo test lint test-slow sweep reference bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
@@ -27,6 +27,9 @@ test-slow: $(VENV)/with-test
 sweep: $(VENV)/with-test
 	$(BIN)/python -m tests.ops.sweep $(ARGS)
 	$(BIN)/python -m tests.ops.sweep_kinds $(ARGS)
+
+reference: $(VENV)/with-test
+	$(BIN)/python -m tests.reference
 
 bench: $(VENV)/with-bench build/flower/has-flower
 	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python $(ARGS)

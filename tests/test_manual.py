@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import syftnode as sy
 from syftnode.cli.parser import build_parser
+from tests import reference
 from tests.support import approving, cli, made_up_table, site, write_table
 
 ROOT = Path(__file__).parents[1]
@@ -74,3 +76,15 @@ def test_every_link_leads_somewhere(page):
         assert path.exists(), target
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_reference_is_that_of_the_code():
+    assert reference.PAGE.read_text() == reference.page(), "run `make reference`"
+
+
+def test_kinds_of_tensor(links):
+    with sy.connect(links["alice"]) as node:
+        names = {"node": node, "sy": sy, "torch": torch, "__name__": "manual"}
+        exec("\n".join(blocks("docs/kinds.md", "python")), names)
+    assert names["answer"].item() == pytest.approx(6.11)
+    assert names["y"].grad.tolist() == [3, 6, 9]

@@ -73,10 +73,12 @@ class BaseWorker:
 
     @property
     def datasets(self) -> Datasets:
+        """The node's datasets, by name."""
         return Datasets(self)
 
     @property
     def requests(self) -> Requests:
+        """Your requests, by id."""
         return Requests(self)
 
     def request(self, pointers: Any, reason: str) -> Request:

@@ -19,6 +19,8 @@ FEWEST_BITS, MOST_BITS = 2048, 8192
 
 @dataclass(frozen=True)
 class PublicKey:
+    """Encrypts, and may be sent to anybody."""
+
     n: int
 
     def __post_init__(self) -> None:

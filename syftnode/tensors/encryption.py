@@ -43,7 +43,7 @@ def encrypt(
 
 
 def decrypt(tensor: torch.Tensor, private_key: PrivateKey | None = None) -> Any:
-    """For any tensor whose kind has no `decrypt` of its own."""
+    """The values: with the key from under Paillier, and with none from shares. Kinds override this."""
     if isinstance(tensor, TensorKind) and tensor.transparent:
         return tensor.with_child(tensor.child.decrypt(private_key))
     if isinstance(tensor, TensorKind) and private_key is None:
@@ -54,4 +54,5 @@ def decrypt(tensor: torch.Tensor, private_key: PrivateKey | None = None) -> Any:
 
 
 def decrypt_module(module: Any) -> nn.Module:
+    """Open a shared module, and turn it back into floats."""
     return module.get().float_precision()

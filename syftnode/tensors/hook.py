@@ -55,6 +55,11 @@ def request_module(module: nn.Module, reason: str) -> Request:
     return file_request(dict(module.state_dict()), reason)
 
 
+def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """PySyft's name for `clone`."""
+    return tensor.clone()
+
+
 def copy_module(module: nn.Module) -> nn.Module:
     """An independent copy, in the same place."""
     return copy.deepcopy(module)
@@ -62,7 +67,7 @@ def copy_module(module: nn.Module) -> nn.Module:
 
 TENSOR_VERBS: dict[str, Any] = {
     "send": send,
-    "copy": lambda tensor: tensor.clone(),
+    "copy": copy_tensor,
     "encrypt": encryption.encrypt,
     "decrypt": encryption.decrypt,
     **fixed.FOR_TENSORS,

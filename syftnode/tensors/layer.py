@@ -19,6 +19,8 @@ def views_a_normal_tensor(args: Sequence[Any]) -> bool:
 
 
 class TensorLayer(torch.Tensor):
+    """What pointers and all kinds derive from. A new kind subclasses `TensorKind`."""
+
     child: Any = None
 
     # The attributes that make up a layer's value, as opposed to what users and torch attach to any tensor.

@@ -45,12 +45,16 @@ class _Numbers(TensorKind):
 
 
 class FloatTensor(_Numbers):
+    """A layer whose child must hold real numbers."""
+
     def check_child(self, child: torch.Tensor) -> None:
         if not child.is_floating_point():
             raise _refuse(self, "real numbers", child, "use an IntegerTensor, or float() the values")
 
 
 class IntegerTensor(_Numbers):
+    """A layer whose child must hold integers."""
+
     def check_child(self, child: torch.Tensor) -> None:
         if not _is_integer(child):
             raise _refuse(self, "integers", child, "use a FloatTensor, or fix_precision()")

@@ -35,6 +35,8 @@ class Ciphertexts:
 
 
 class PaillierTensor(TensorKind):
+    """What `tensor.encrypt(public_key)` gives for integers, and puts beneath fixed precision for floats."""
+
     child: Ciphertexts
 
     def __new__(cls, child: Ciphertexts) -> Self:

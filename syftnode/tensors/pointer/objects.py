@@ -8,6 +8,8 @@ from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, Poi
 
 
 class ObjectPointer(Pointer):
+    """A pointer to an object that is not a tensor."""
+
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
@@ -36,6 +38,7 @@ class Labelled:
     description: str | None = None
 
     def tag(self, *tags: str) -> Self:
+        """Add tags, by which `search` finds it once it is sent."""
         if not all(isinstance(tag, str) for tag in tags):
             raise TypeError('tags are text, given one by one: tag("#a", "#b")')
         self.tags = {*self.tags, *tags}
