@@ -19,20 +19,23 @@ def blocks(length: int) -> Iterator[slice]:
 
 
 class KeyStream:
-    """The words that a 256-bit key expands to. The nonce is fixed, so a key must serve one purpose only."""
+    """The words that a 256-bit key expands to. A key and a nonce together must serve one purpose only."""
 
-    def __init__(self, key: bytes) -> None:
-        self._cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None).encryptor()
+    def __init__(self, key: bytes, nonce: int = 0) -> None:
+        self._cipher = Cipher(algorithms.ChaCha20(key, bytes(8) + nonce.to_bytes(8, "little")), mode=None).encryptor()
 
     def fill(self, block: np.ndarray) -> np.ndarray:
         """Overwrite at most `BLOCK` contiguous words with the stream's next ones."""
         self._cipher.update_into(_ZEROS[: block.nbytes], block.view(np.uint8).data)
         return block
 
+    def words(self, length: int) -> np.ndarray:
+        words = np.empty(length, WORD)
+        for block in blocks(length):
+            self.fill(words[block])
+        return words
+
 
 def random_words(length: int) -> np.ndarray:
     """Uniform words under a fresh key from the operating system, so that a forked process never repeats them."""
-    stream, words = KeyStream(secrets.token_bytes(KEY_BYTES)), np.empty(length, WORD)
-    for block in blocks(length):
-        stream.fill(words[block])
-    return words
+    return KeyStream(secrets.token_bytes(KEY_BYTES)).words(length)

@@ -1,0 +1,87 @@
+"""Products and truncation.
+
+As in every protocol, the dealer is handed zeros of the inputs' shapes, and what it returns has only the right shape.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from syftnode.crypto.sharing.checks import check
+from syftnode.crypto.sharing.party import Party, Protocol
+from syftnode.crypto.sharing.ring import Words, signed, total
+from syftnode.crypto.stream import WORD
+
+Bilinear = Callable[[Words, Words], Words]
+
+TRUNCATABLE = 2**62
+GUARD_UNIT_BITS, GUARD_ERROR = 60, 2**59
+GUARDED = 3 * 2**GUARD_UNIT_BITS + GUARD_ERROR
+"""No product that passes its guard is larger than this. Every product up to 2**59 passes."""
+
+
+def product(party: Party, times: Bilinear, x: Words, y: Words, guard: int = 0) -> Protocol[Words]:
+    """Any bilinear function of two shared arrays, modulo 2**64.
+
+    Source: Beaver, "Efficient multiparty protocols using circuit randomization" (1991); for matrices, Mohassel and
+    Zhang, "SecureML" (2017). One round. The holders see x - a and y - b, for uniform a and b.
+
+    With a `guard` from `guard_for`, the product is also taken of x and y less that many low bits, which are dropped
+    from the same masked values. That one cannot wrap, and is close enough to show whether the real one did. This costs
+    the three rounds of `check`, and the holders learn whether it passed.
+    """
+    masks = party.pieces(x.shape), party.pieces(y.shape)
+    shifts = (0, guard) if guard else (0,)
+
+    def masks_less(shift: int) -> list[Words]:
+        return [total([piece >> shift for piece in pieces] if shift else pieces) for pieces in masks]
+
+    products = []
+    if party.is_dealer:
+        for shift in shifts:
+            products.append(times(*masks_less(shift)))
+            yield party.deal(products[-1])
+    else:
+        opened = yield from party.open(x - masks[0][0], y - masks[1][0])
+        for shift in shifts:
+            a, b = masks_less(shift)
+            e, f = [(each >> shift) + (party.holders + 1) // 2 for each in opened] if shift else opened
+            share = times(e, b + f if party.is_first else b) + times(a, f)
+            products.append(share + (yield from party.dealt(share.shape)))
+    if guard:
+        overflow = "a product of shared values is too large for 64 bits; scale them down or use a lower precision"
+        yield from check(party, products[1] << guard, GUARD_UNIT_BITS - guard, overflow)
+    return products[0]
+
+
+def guard_for(left: int, right: int, terms: int, holders: int) -> int | None:
+    """The guard for a sum of `terms` products of values with these bounds, or None if they are too large for any."""
+    for shift in range(GUARD_UNIT_BITS - 1 - (terms * (left + right)).bit_length(), 0, -1):
+        slip = (holders + 2) // 2 << shift  # Each share and the opened value lose up to a unit; half is added back.
+        error = terms * slip * (left + right + slip)
+        if error <= GUARD_ERROR:
+            return shift if terms * left * right + error <= 3 * 2**62 << shift else None
+    return None
+
+
+def truncate(party: Party, x: Words, divisor: Words) -> Protocol[Words]:
+    """x / divisor for |x| <= 2**62, rounded up with a probability equal to its fraction, and otherwise down.
+
+    Source: Dalskov, Escudero and Keller, "Secure evaluation of quantized neural networks" (2020), here for any public
+    divisor. One round. The holders see c = x + r, for uniform r. From the top two bits of c, they know a reading of c
+    and r, as signed or as unsigned numbers, in which x = c - r holds without a wrap. The dealer divides r both ways.
+    """
+    mask = party.random(x.shape)
+    if party.is_dealer:
+        yield party.deal(np.stack(_quotients(mask, divisor)))
+        return x
+    (opened,) = yield from party.open(x + mask)
+    as_signed, as_unsigned = yield from party.dealt((2, *x.shape))
+    if party.is_first:
+        public = _quotients(opened, divisor)
+        as_signed, as_unsigned = as_signed - public[0], as_unsigned - public[1]
+    return (as_signed - as_unsigned) * ((opened + TRUNCATABLE) >> 63) - as_signed
+
+
+def _quotients(words: Words, divisor: Words) -> tuple[Words, Words]:
+    return (signed(words) // signed(divisor)).view(WORD), words // divisor

@@ -1,0 +1,87 @@
+"""Sharing a tensor that the client has, or that is on a node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from syftnode.protocol.errors import EncodingError, PlacementError, RangeError, SharingError
+from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.pointer.handle import Location
+from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
+from syftnode.tensors.shared.nodes import NodeGroup, check_parties
+from syftnode.tensors.shared.secret import Secret
+from syftnode.tensors.shared.tensor import AdditiveSharingTensor
+from syftnode.tensors.shared.values import DTYPES, bound_of, public
+
+DEFAULT_BOUND = 2**48
+"""The same for all values, so that it tells nothing of them. It leaves room to add 32,767 without a range check."""
+
+# What gives the worker inside this client, which deals when no other node is named.
+OWN_DEALER: list[Callable[[], Location]] = []
+
+# What shares a private tensor: it takes the pointer, the holders, the dealer, and the bound or None.
+SHARE_PRIVATE: list[Callable[[PointerTensor, Sequence[Location], Any, int | None], AdditiveSharingTensor]] = []
+
+
+def default_bound(dtype: torch.dtype) -> int:
+    if dtype is torch.bool:
+        return 1
+    return min(DEFAULT_BOUND, max(torch.iinfo(dtype).max, -torch.iinfo(dtype).min))
+
+
+def _check_pysyft_options(
+    protocol: Any = "snn", field: Any = None, dtype: Any = None, requires_grad: Any = False
+) -> None:
+    """PySyft 0.2's choices, of which only those are taken that mean what happens anyway."""
+    if protocol not in ("snn", "fss"):
+        raise SharingError("there is one set of protocols, so leave protocol= out")
+    if field not in (None, 2**64) or dtype not in (None, "long", torch.int64):
+        raise EncodingError("shares are always taken modulo 2**64, so leave field= and dtype= out")
+    if requires_grad:
+        raise EncodingError("integers have no gradients; call fix_precision() before share(requires_grad=True)")
+
+
+def share(
+    tensor: torch.Tensor,
+    *holders: Location,
+    crypto_provider: Location | None = None,
+    bound: int | None = None,
+    **pysyft_options: Any,
+) -> AdditiveSharingTensor:
+    """Split a tensor of integers into one random share for each holder. A pointer's values do not pass this client.
+
+    `crypto_provider` is the dealer; without one, this client deals. `bound` is a public number that no value exceeds
+    in magnitude; a small one saves range checks, and leaves more room for the other factor of a product.
+    """
+    _check_pysyft_options(**pysyft_options)
+    if isinstance(tensor, AdditiveSharingTensor):
+        raise SharingError(f"this tensor is shared already, among {tensor.group}; get() it to share it anew")
+    if tensor.dtype not in DTYPES:
+        raise EncodingError(f"shares hold int64, not {tensor.dtype}; for real numbers, call fix_precision() first")
+    if bound is not None and (type(bound) is not int or not 0 <= bound <= 2**63):
+        raise RangeError("bound must be an integer from 0 to 2**63")
+    check_parties(holders, crypto_provider)
+    if isinstance(tensor, PrivateTensor):
+        return SHARE_PRIVATE[0](tensor, holders, crypto_provider, bound)
+    group = NodeGroup.of(holders, crypto_provider or OWN_DEALER[0]())
+    limit = default_bound(tensor.dtype) if bound is None or tensor.dtype is torch.bool else bound
+    if type(tensor) is PointerTensor:
+        token = group.take_from(tensor, limit)
+    elif isinstance(tensor, TensorLayer):
+        raise PlacementError(f"a {type(tensor).__name__} cannot be shared; get() or decode it first")
+    else:
+        values = public(tensor.detach())
+        if bound_of(values) > limit:
+            if bound is not None:
+                raise RangeError(f"a value to be shared lies beyond the bound of {bound:,}; pass a larger bound=")
+            limit = 2**63
+        token = group.put(values)
+    dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
+    return AdditiveSharingTensor.of(Secret.new(group, token, tensor.shape, limit), dtype)
+
+
+def share_in_place(tensor: torch.Tensor, *holders: Location, **options: Any) -> torch.Tensor:
+    """The verb `share`. On a pointer it gives a pointer, whose `get()` is the shared tensor and opens nothing."""
+    shared = share(tensor, *holders, **options)
+    return send_tensor(shared, tensor.location) if type(tensor) is PointerTensor else shared

@@ -1,0 +1,91 @@
+"""The messages that seat a node in a group and have it take steps. `docs/protocol.md` gives each one's meaning."""
+
+from typing import Any, NamedTuple
+
+from syftnode.crypto.sharing.steps import Operand, Step
+from syftnode.protocol.codes import Code
+from syftnode.protocol.messages import Id
+from syftnode.serde import fields
+from syftnode.serde.fields import BYTES, COUNT, ID, TEXT, VALUE, Field, many, optional, pair, register_record
+from syftnode.serde.messages import FLAG
+from syftnode.serde.registry import Tree, array
+
+Mail = tuple[tuple[int, Any], ...]  # sealed messages, each after the number of the party at its other end
+
+
+class TakeSeat(NamedTuple):
+    """Become a party of a group, and answer with a fresh key."""
+
+    group: Id
+    seat: int
+    holders: int
+    names: tuple[str, ...]  # the holders', and then any dealer's
+
+
+class PartyKey(NamedTuple):
+    public: bytes
+    signer: bytes | None = None
+    signature: bytes | None = None
+
+
+class MeetParties(NamedTuple):
+    """Agree on secrets with the other parties, and answer with a ticket for each of those that will dial."""
+
+    group: Id
+    keys: tuple[PartyKey, ...]
+    callers: tuple[int, ...] = ()
+
+
+class DialParty(NamedTuple):
+    group: Id
+    party: int
+    identity: str
+    ticket: str
+
+
+class RunStep(NamedTuple):
+    """Take a step alone, or over direct links. A failure takes the result's place, and is not reported."""
+
+    group: Id
+    number: int
+    step: Step
+    own: Id | None = None  # the plain tensor that an "input" step shares
+
+
+class RelayStep(NamedTuple):
+    """Begin a step whose messages the client carries or, with no step, go on with it."""
+
+    group: Id
+    number: int
+    step: Step | None = None
+    own: Id | None = None
+    mail: Mail = ()
+
+
+class StepProgress(NamedTuple):
+    done: bool
+    awaited: int | None = None
+    mail: Mail = ()
+
+
+class LeaveSeat(NamedTuple):
+    group: Id
+
+
+def _read_operand(_: Any, field: Tree) -> Operand:
+    stored, shape, strides, offset = array(field)
+    return Operand(fields.identifier(stored), fields.shape(shape), fields.shape(strides), fields.count(offset))
+
+
+_OPERAND = Field(lambda _, operand: tuple(operand), _read_operand)
+_MAIL = many(pair(COUNT, VALUE))
+
+register_record(Code.STEP, Step, TEXT, many(VALUE), many(_OPERAND), ID)
+register_record(Code.TAKE_SEAT, TakeSeat, ID, COUNT, COUNT, many(TEXT))
+register_record(Code.PARTY_KEY, PartyKey, BYTES, optional(BYTES), optional(BYTES))
+register_record(Code.MEET_PARTIES, MeetParties, ID, many(VALUE), many(COUNT))
+register_record(Code.DIAL_PARTY, DialParty, ID, COUNT, TEXT, TEXT)
+register_record(Code.RUN_STEP, RunStep, ID, COUNT, VALUE, optional(ID))
+register_record(Code.RELAY_STEP, RelayStep, ID, COUNT, VALUE, optional(ID), _MAIL)
+register_record(Code.STEP_PROGRESS, StepProgress, FLAG, optional(COUNT), _MAIL)
+register_record(Code.LEAVE_SEAT, LeaveSeat, ID)

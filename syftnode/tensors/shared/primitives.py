@@ -1,0 +1,59 @@
+"""What approximations of real functions need beyond torch's operators. Shared tensors go in and come out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from syftnode.crypto.sharing.checks import MAX_UNIT_BITS
+from syftnode.protocol.errors import OperationError
+from syftnode.tensors.shared import arithmetic, comparison
+from syftnode.tensors.shared.rules.products import PRODUCTS
+from syftnode.tensors.shared.secret import step
+from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
+from syftnode.tensors.shared.values import LARGEST, narrowed, public
+
+
+def truncate(x: Shared, divisor: Any) -> Shared:
+    """One of the two integers beside x / divisor, with no bias, for a positive public divisor. One round."""
+    return Shared.of(arithmetic.truncate(x.secret(), public(divisor)))
+
+
+def product(op: Any, *args: Any, divisor: Any = 1, bound: int | None = None) -> Shared:
+    """`op(*args)`, truncated, for `aten.mul.Tensor`, `mm`, `bmm` or `convolution`.
+
+    `bound` is the caller's proof of how large the product is before its truncation, and spares all range checks.
+    """
+    proven = bound if bound is not None and bound <= LARGEST else None
+    return Shared.of(arithmetic.truncate(PRODUCTS[op](*args, proven=proven), public(divisor)))
+
+
+def assume(x: Shared, bound: int) -> Shared:
+    """The same values, with a bound that the caller has proved. A false one gives wrong results."""
+    return Shared.of(x.secret().within(bound), x.dtype)
+
+
+def narrow(x: Shared, bound: int) -> Shared:
+    """The same values with a bound below 6 * bound, or a RangeError, which values within `bound` never are."""
+    bits = max(bound - 1, 0).bit_length()
+    return Shared.of(narrowed(x.secret(), bits) if bits <= MAX_UNIT_BITS else x.secret(), x.dtype)
+
+
+def require(condition: Shared, complaint: str) -> Shared:
+    """A zero to add to a result, which makes that a RangeError unless the shared 0s and 1s are all 1."""
+    return Shared.of(comparison.require_none(comparison.negated(condition.secret()), complaint))
+
+
+def bits(x: Shared, count: int) -> Shared:
+    """The lowest bits in two's complement, lowest first, along a new first dimension."""
+    return Shared.of(step("bits", (count,), [x.secret()], 1))
+
+
+def by_bit_length(x: Shared, tables: Sequence[Sequence[int]]) -> Shared:
+    """Each table's entry at the bit length of x, along a new first dimension, for x >= 0."""
+    columns = max(x.bound.bit_length(), 1) + 1
+    if any(len(table) <= x.bound.bit_length() for table in tables):
+        raise OperationError(f"each table needs an entry for every bit length up to {x.bound.bit_length()}")
+    rows = [[*table, 0][:columns] for table in tables]
+    largest = max(abs(entry) for row in rows for entry in row)
+    return Shared.of(step("by_bit_length", (torch.tensor(rows, device="cpu"),), [x.secret()], largest))

@@ -1,0 +1,122 @@
+"""The parties' seats on their nodes: agreeing on keys, linking peers, and carrying the messages of those who are not."""
+
+import itertools
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
+from typing import Any
+
+from syftnode.crypto.sharing.steps import RULES, Step
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import LimitError, ProtocolError, SharingError
+from syftnode.protocol.messages import Id
+from syftnode.tensors.pointer.handle import Location
+from syftnode.tensors.pointer.peers import are_peers
+from syftnode.tensors.shared import messages as m
+
+# Linked parties wait for each other, so all nodes must be given their steps in one order, whatever the group or thread.
+_POSTING = threading.RLock()
+
+
+def ask_each(nodes: Sequence[Location], questions: Mapping[int, Any]) -> dict[int, Any]:
+    """Ask several nodes at once, by their positions. The first failure ends the wait."""
+    futures = {index: nodes[index].channel.submit([question])[0] for index, question in questions.items()}
+    try:
+        wait(futures.values(), return_when=FIRST_EXCEPTION)
+    except KeyboardInterrupt:
+        for index, future in futures.items():
+            if not future.done():
+                nodes[index].channel.cancel()
+        raise
+    for index, future in futures.items():
+        if future.done() and (error := future.exception()):
+            nodes[index].channel.raise_trouble()  # It has the first cause, if there was one before.
+            raise type(error)(*error.args)
+    return {index: future.result() for index, future in futures.items()}
+
+
+class Seating:
+    """The holders come first in `nodes`, and then any dealer. The seats are given up with this object."""
+
+    def __init__(self, nodes: Sequence[Location], holders: int, may_link: bool = True) -> None:
+        self._nodes, self._holders = nodes, holders
+        self._id = secrets.token_urlsafe(9)
+        self._numbers = itertools.count(1)
+        self.has_dealer = len(nodes) > holders
+        names = tuple(node.id for node in nodes)
+        roster = ask_each(nodes, {seat: m.TakeSeat(self._id, seat, holders, names) for seat in range(len(nodes))})
+        calls = self._who_dials() if self.has_dealer and may_link else []
+        self.is_linked = self._meet(tuple(roster.values()), calls)
+
+    @classmethod
+    def of(cls, nodes: Sequence[Location], holders: int) -> "Seating":
+        try:
+            return cls(nodes, holders)
+        except LimitError:  # The user has all the links that a node allows.
+            return cls(nodes, holders, may_link=False)
+
+    def __del__(self) -> None:
+        for node in self._nodes:
+            node.channel.queue((int(Code.LEAVE_SEAT), (self._id,)))
+
+    def leave(self) -> None:
+        """Give up the seats now. That closes their links, so no party goes on waiting for one that was left out."""
+        self.__del__()
+        for node in self._nodes:
+            node.channel.flush_if_free()
+
+    def _who_dials(self) -> list[tuple[int, int]]:
+        """For each two parties, which can dial the other; nothing unless all can be linked."""
+        calls = []
+        for pair in itertools.combinations(range(len(self._nodes)), 2):
+            call = next(((a, b) for a, b in (pair, pair[::-1]) if are_peers(self._nodes[a], self._nodes[b])), None)
+            if call is None:
+                return []
+            calls.append(call)
+        return calls
+
+    def _meet(self, roster: tuple[m.PartyKey, ...], calls: list[tuple[int, int]]) -> bool:
+        nodes = self._nodes
+        callers = {seat: tuple(a for a, b in calls if b == seat) for seat in range(len(nodes))}
+        tickets = ask_each(nodes, {seat: m.MeetParties(self._id, roster, them) for seat, them in callers.items()})
+        return bool(calls) and all(
+            nodes[a].channel.ask(m.DialParty(self._id, b, nodes[b].identity or "", tickets[b][callers[b].index(a)]))
+            for a, b in calls
+        )
+
+    def take(self, step: Step, own: Mapping[int, Id]) -> None:
+        """Have the parties take a step. `own` has, by seat, the id of any plain tensor that the step shares."""
+        rule, number = RULES[step.name], next(self._numbers)
+        parties = self._nodes if rule.dealt else self._nodes[: self._holders]
+        if rule.talks and not self.is_linked:
+            self._relay(number, step, own)
+            return
+        with _POSTING:
+            for seat, node in reversed(list(enumerate(parties))):  # The dealer has the most to do before a round.
+                node.channel.send(m.RunStep(self._id, number, step, own.get(seat)))
+            for node in reversed(parties) if rule.talks else ():
+                node.channel.flush()
+
+    def _relay(self, number: int, step: Step, own: Mapping[int, Id]) -> None:
+        seats = range(len(self._nodes))
+        questions = {seat: m.RelayStep(self._id, number, step, own.get(seat)) for seat in seats}
+        mail: dict[int, list[tuple[int, Any]]] = {seat: [] for seat in seats}
+        busy: dict[int, int | None] = {}  # whom each unfinished party awaits, or None if it has more to send
+        while questions:
+            for seat, progress in ask_each(self._nodes, questions).items():
+                if type(progress) is not m.StepProgress or any(to not in mail for to, _ in progress.mail):
+                    raise ProtocolError(f"node {self._nodes[seat].id!r} did not answer as a party to a step does")
+                busy[seat] = progress.awaited
+                if progress.done:
+                    del busy[seat]
+                for recipient, sealed in progress.mail:
+                    mail[recipient].append((seat, sealed))
+            due = [seat for seat, awaited in busy.items() if any(sender == awaited for sender, _ in mail[seat])]
+            paused = [seat for seat, awaited in busy.items() if awaited is None]
+            # The dealer's next mail is fetched only when it is needed, since it could all come at once.
+            due = [*due, *(seat for seat in paused if seat < self._holders)] or paused
+            questions = {seat: m.RelayStep(self._id, number, mail=tuple(mail[seat])) for seat in due}
+            mail.update((seat, []) for seat in due)
+        if busy:
+            raise SharingError("the parties are waiting for each other; check that they run the same release")
