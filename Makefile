@@ -7,19 +7,32 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint test-slow sweep reference bench reproduce examples pins clean
+.PHONY: demo test lint browser console test-slow sweep reference bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
 
-test: lint
+test:
+	$(MAKE) --no-print-directory --jobs 2 lint browser
 	$(PYTEST) -n logical --maxprocesses 4 --dist worksteal $(ARGS)
 
-lint: $(VENV)/with-test
+lint: $(VENV)/with-test js/node_modules/.package-lock.json
+	cd js && npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The console's tests and the JavaScript client's drive the system's Chromium.
+browser:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || { \
+		[ "$$(id -u)" = 0 ] && apt-get -qq update && \
+		apt-get -qq install --yes --no-install-recommends chromium fonts-dejavu-core > /dev/null; \
+	} || { echo 'The tests need Chromium: install it, for instance with `sudo apt-get install chromium`.'; exit 1; }
+
+# Rebuilds the console's bundle, which is committed so that installing syftnode needs no Node.js.
+console: js/node_modules/.package-lock.json
+	cd js && node console/build.js
 
 test-slow: $(VENV)/with-test
 	$(PYTEST) -m slow $(ARGS)
@@ -36,6 +49,9 @@ bench: $(VENV)/with-bench build/flower/has-flower
 
 reproduce: $(VENV)/with-bench
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
+
+js/node_modules/.package-lock.json: js/package-lock.json
+	cd js && npm ci --no-audit --no-fund
 
 # Flower has an environment of its own, since it pins other versions of some of our dependencies.
 build/flower/has-flower:
@@ -57,7 +73,7 @@ pins:
 	rm -rf $(VENV)
 
 clean:
-	rm -rf .venv build dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
+	rm -rf .venv build dist js/dist js/node_modules .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
 
 # On Linux, plain `torch` brings gigabytes of CUDA. Take a CPU build from pip's own sources, or else from PyTorch's.
 $(VENV)/has-torch: constraints.txt

@@ -3,6 +3,7 @@
 from typing import Any
 
 import syftnode.serde as serde
+from syftnode import display
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
@@ -200,6 +201,8 @@ __all__ = [
     "split_dirichlet",
     "split_iid",
 ]
+
+display.install()
 
 local_worker: VirtualWorker
 

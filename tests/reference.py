@@ -64,9 +64,10 @@ def members(kind):
             seen.add(name)
             if isinstance(member, property | cached_property):
                 yield line(f".{name}", getattr(member, "fget", None) or member.func, "  ")
-            elif inspect.isfunction(function := getattr(member, "__func__", member)):
-                if name not in inherited or summary(function):
-                    yield line(f".{name}{signature(function, not isinstance(member, staticmethod))}", function, "  ")
+            elif inspect.isfunction(function := getattr(member, "__func__", member)) and (
+                name not in inherited or summary(function)
+            ):
+                yield line(f".{name}{signature(function, not isinstance(member, staticmethod))}", function, "  ")
 
 
 def entry(name):

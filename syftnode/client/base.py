@@ -26,17 +26,20 @@ class Requests(Mapping[str, Request]):
     def __init__(self, worker: "BaseWorker") -> None:
         self._worker = worker
 
+    def states(self) -> list[m.RequestState]:
+        return self._worker.channel.ask(m.ListRequests())
+
     def __getitem__(self, request_id: str) -> Request:
         return Request(self._worker, *self._worker.channel.ask(m.ListRequests(request_id)))
 
     def __iter__(self) -> Iterator[str]:
-        return (state.id for state in self._worker.channel.ask(m.ListRequests()))
+        return (state.id for state in self.states())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        return repr({state.id: state.status for state in self._worker.channel.ask(m.ListRequests())})
+        return repr({state.id: state.status for state in self.states()})
 
 
 def _tags(given: Any) -> tuple[str, ...]:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from tqdm.auto import tqdm
 
+from syftnode.client.progress import bar as progress_bar
 from syftnode.crypto.secure_sum import safe_threshold
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.checkpoint import Progress
@@ -242,7 +242,7 @@ class _Fit:
         if len(run.rounds) == options.rounds:
             return
         job, count = self._open()
-        bar = tqdm(
+        bar = progress_bar(
             total=options.rounds, initial=len(run.rounds), unit="round", desc="fit", disable=not options.progress
         )
         with bar, contextlib.closing(self._rounds(job)) as rounds:  # type: ignore[type-var]
