@@ -70,6 +70,7 @@ from syftnode.protocol.errors import (
     WorkerLostError,
 )
 from syftnode.tensors import (
+    AdditiveSharingTensor,
     AutogradTensor,
     CRTPrecisionTensor,
     DataTensor,
@@ -99,6 +100,7 @@ from syftnode.training.job import DP
 
 __all__ = [
     "DP",
+    "AdditiveSharingTensor",
     "AuthenticationError",
     "AutogradTensor",
     "BaseDataset",

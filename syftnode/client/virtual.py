@@ -16,6 +16,7 @@ from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors import hook
+from syftnode.tensors.shared.creation import OWN_DEALER
 from syftnode.worker.devices import Device
 from syftnode.worker.session import Session
 from syftnode.worker.store import Store
@@ -63,6 +64,8 @@ class _Tables:
             return (), []
         if service in ("secret", "budget"):
             return self._secret if service == "secret" else None, []
+        if service == "sign_sharing":
+            return None, []
         if service in ("publish", "unpublish", "has_peer"):
             return 0, []
         raise ObjectNotFoundError(f"the VirtualWorker {self._node!r} has no owner, private data or peers")
@@ -126,3 +129,6 @@ class VirtualWorker(BaseWorker):
 def default_worker() -> VirtualWorker:
     """`sy.local_worker`: a VirtualWorker called "me" that is always at hand."""
     return VirtualWorker(id="me")
+
+
+OWN_DEALER.append(default_worker)

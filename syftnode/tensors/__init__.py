@@ -15,9 +15,11 @@ from syftnode.tensors.pointer import (
     auto_send,
 )
 from syftnode.tensors.programs import Plan, PointerPlan, PointerProtocol, Promise, Protocol, func2plan
+from syftnode.tensors.shared import AdditiveSharingTensor
 from syftnode.tensors.typed import AutogradTensor, DataTensor, FloatTensor, IntegerTensor, SyftTensor
 
 __all__ = [
+    "AdditiveSharingTensor",
     "AutogradTensor",
     "CRTPrecisionTensor",
     "DataTensor",

@@ -19,6 +19,7 @@ from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import Labelled
 from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.tensor import send_tensor
+from syftnode.tensors.shared import share_in_place
 
 
 def send(tensor: torch.Tensor, location: Location, *more: Location) -> torch.Tensor:
@@ -67,6 +68,7 @@ def copy_module(module: nn.Module) -> nn.Module:
 
 TENSOR_VERBS: dict[str, Any] = {
     "send": send,
+    "share": share_in_place,
     "copy": copy_tensor,
     "encrypt": encryption.encrypt,
     "decrypt": encryption.decrypt,

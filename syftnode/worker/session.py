@@ -19,6 +19,7 @@ from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE, Executor
 from syftnode.worker.failures import explain
 from syftnode.worker.private.requests import Requests
+from syftnode.worker.shares import Seats
 from syftnode.worker.sharing import Sharing
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
 from syftnode.worker.training import Training
@@ -51,6 +52,7 @@ class Session:
         self._namespace = Namespace(store, restarted)
         self._executor = Executor(self._namespace, device, self.running)
         self._programs = programs.handlers(self._namespace, device, self.running)
+        self._seats = Seats(self._namespace, self._refusal)
         self._chunks = Assembler()
         self._processed = self._credited = 0
         self._commands: dict[int, Callable[[Any], Any]] = {
@@ -58,6 +60,7 @@ class Session:
             Code.RECOVER: lambda _: store.spoiled.clear(),
             Code.CLEAR_OBJECTS: lambda _: self._namespace.objects.clear(),
             Code.CANCEL: self._cancelled,
+            **self._seats.commands(),
         }
         self._questions: dict[int, Callable[[Any], Any]] = {
             Code.OBJECT_REQUEST: lambda message: self._namespace.resolve(message.id),
@@ -65,6 +68,7 @@ class Session:
             Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
             **Sharing(self._namespace, device).questions(),
+            **self._seats.questions(),
             **Requests(store, device).questions(),
             **Training(store, device, self._refusal).questions(),
         }
@@ -74,6 +78,7 @@ class Session:
         return self._namespace.objects
 
     def close(self) -> None:
+        self._seats.close()
         self._namespace.close()
 
     def receive(self, frame: bytes) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import syftnode as sy
+from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.node.console import messages as om
 from syftnode.ops.layout import PRIVATE
 from syftnode.protocol import messages as m
@@ -17,6 +18,9 @@ from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.wire import MultiPointerRecord, PointerRecord
 from syftnode.tensors.programs import messages as p
 from syftnode.tensors.programs.plan import _Sent
+from syftnode.tensors.shared import AdditiveSharingTensor
+from syftnode.tensors.shared import messages as sm
+from syftnode.tensors.shared.wire import SharedRecord
 
 LAYOUT = ("float32", (2, 3), (3, 1), 0, 0)
 DTYPES = sorted({each for each in vars(torch).values() if isinstance(each, torch.dtype)}, key=str)
@@ -50,6 +54,7 @@ def samples(alice, bob):
         *(alice.send({"a": 1}), sy.ObjectWrapper([1], ["#a"], "one"), sy.ObjectWrapper(None)),
         *(PointerRecord("far", "s", 1, LAYOUT, PointerRecord("near", "t", "x")), private_pointer(alice)),
         MultiPointerRecord([PointerRecord("far", "s", 1, LAYOUT)]),
+        *sharing(alice, bob),
         *(message for object_id in (0, 2**64 - 1, "", "größe") for message in messages_about(object_id)),
         *(
             m.Operation("abs"),
@@ -121,6 +126,16 @@ def messages_about(at):
     ]
 
 
+def sharing(alice, bob):
+    step = Step("scale", (np.arange(3),), (Operand("x", (2, 3), (0, 1), 4),), "y")
+    key, mail = sm.PartyKey(b"public", b"signer", b"signature"), ((1, np.arange(24, dtype=np.uint8)),)
+    return [
+        *(torch.arange(3).share(alice, bob), SharedRecord("far", (2,), ("a", "b"), "c"), step, key, sm.LeaveSeat("g")),
+        *(sm.TakeSeat("g", 0, 2, ("a", "b")), sm.MeetParties("g", (key,), (1,)), sm.DialParty("g", 1, "who", "t")),
+        *(sm.RunStep("g", 1, step, 7), sm.RelayStep("g", 2, step, None, mail), sm.StepProgress(False, 0, mail)),
+    ]
+
+
 def tensors_of_every_dtype():
     """Random bits, so NaNs of every kind too: whole, transposed, with gaps, 0-d and empty."""
     with warnings.catch_warnings(action="ignore"):  # complex32 is experimental
@@ -150,6 +165,8 @@ def describe(obj):
         return sy.Plan, describe(tuple(obj if kind is _Sent else obj.record()))
     if isinstance(obj, sy.MultiPointerTensor):
         return kind, [(name, child.location, child.id_at_location) for name, child in obj.child.items()]
+    if isinstance(obj, AdditiveSharingTensor):
+        return kind, obj.dtype, obj.secret()
     if isinstance(obj, sy.PaillierTensor):
         return kind, obj.packing, obj.shape, [(cell.ciphertext, slot) for cell, slot in obj.elements()], obj.description
     if isinstance(obj, sy.TensorKind):

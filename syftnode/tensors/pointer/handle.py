@@ -1,6 +1,7 @@
 """What a pointer knows of its node, and its claim on one object there."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
@@ -32,6 +33,16 @@ class Channel(Protocol):
     def ask_all(self, messages: Sequence[Any]) -> list[Any]: ...
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]: ...
+
+    def submit(self, messages: Sequence[Any]) -> list[Future[Any]]: ...
+
+    def flush(self) -> None: ...
+
+    def flush_if_free(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
+    def raise_trouble(self) -> None: ...
 
 
 class Location(Protocol):
