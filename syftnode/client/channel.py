@@ -17,6 +17,7 @@ from typing import Any
 from syftnode.client import log, outage
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
+from syftnode.client.progress import Meter
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -76,6 +77,7 @@ class Channel:
         self._reader = _Answers(hold)
         self._chunks = Assembler()
         self._verbose = False
+        self._meter = Meter(node)
         self._give_way: Callable[[], None] = lambda: None
 
         self._outbox: deque[Tree] = deque()
@@ -116,6 +118,11 @@ class Channel:
 
     within = staticmethod(outage.at_most)
 
+    @property
+    def condition(self) -> str:
+        """Open, closed or reconnecting, as far as this side knows."""
+        return "closed" if self._closed else "reconnecting" if self._outage else "open"
+
     def share_cores(self) -> None:
         """The node is on this machine. Linux queues a process that a socket wakes behind the one that wrote to it, so
         the node would not pass a frame to its worker until this thread next waited."""
@@ -148,7 +155,8 @@ class Channel:
             self._await_credit()
             epoch = self._epoch
             self._log("to", tree)
-            for piece in itertools.chain(chunk_frames(self._codec, writer.blobs), [frame]):
+            chunks = self._meter.sending(chunk_frames(self._codec, writer.blobs), writer.blobs)
+            for piece in itertools.chain(chunks, [frame]):
                 self._await_credit()
                 with Uninterrupted():
                     self._put(piece, epoch)
@@ -234,9 +242,16 @@ class Channel:
         futures = self.submit(messages)
         with self._cancelling:
             for future in futures:
-                while not _is_done(future, POLL_SECONDS):
-                    self._check_outage()
+                if not _is_done(future, POLL_SECONDS):
+                    self._await_slow(future)
         return self._answers(futures)
+
+    def _await_slow(self, future: Future[Any]) -> None:
+        with self._meter.waiting() as refresh:
+            self._check_outage()
+            while not _is_done(future, POLL_SECONDS):
+                self._check_outage()
+                refresh()
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
         futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
@@ -338,8 +353,10 @@ class Channel:
         code, fields = tree = split(self._codec.decode(frame))
         if code == Code.CHUNK:
             self._chunks.add(fields)
+            self._meter.chunk_arrived(fields)
             return
         self._reader.blobs = self._chunks.take()
+        self._meter.message_arrived()
         try:
             message = self._reader.value(tree)
         except SyftError as error:

@@ -5,6 +5,7 @@ import gc
 import os
 import select
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -88,9 +89,17 @@ class _Connection:
                 os._exit(ipc.EXIT_CANCELLED)
 
 
+def _silence_warnings() -> None:
+    """They would put users' text on the owner's terminal, or fill the log. Kernels write theirs to descriptor 2."""
+    warnings.simplefilter("ignore")
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)  # for this process's own tracebacks
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
 def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryview) -> None:
     """Confine this new process, and then be a job or a worker."""
-    warnings.simplefilter("ignore")  # They would put users' text on the owner's terminal.
+    _silence_warnings()
     torch.seed()
     gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
     allocator.keep_freed_memory(settings["memory"])
