@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
+import msgpack
 import torch
 from torch import nn
 
@@ -12,24 +13,29 @@ import syftnode as sy
 from syftnode.ops import allowlist
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError
+from syftnode.pysyft02 import codes, frames, payloads, reading
+from syftnode.pysyft02.objects import Stored
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import Reader, Writer, array, load_providers, split
 from syftnode.serde.stream import Assembler, chunk_frames
-from tests.serde.samples import samples
+from syftnode.worker.devices import Device
+from tests.pysyft02 import client, replay
+from tests.serde.samples import samples, with_grad
 from tests.serde.test_malformed import JUNK
 
 load_providers()
 MSGPACK, JSON = find_codec("msgpack"), find_codec("json")
 COMPRESSED = [find_codec(name) for name in ("msgpack+lz4", "msgpack+zstd")]
 _OPERATORS = frozenset(allowlist.NAMES)
+_DEVICE = Device()
 
 
 class Target(NamedTuple):
     read: Callable  # takes the bytes as the product does
     seeds: Callable
-    decode: Callable  # these two let `mutate` see the bytes as a tree
-    encode: Callable
+    decode: Callable | None = None  # these two let `mutate` see the bytes as a tree
+    encode: Callable | None = None
 
 
 @cache
@@ -39,7 +45,7 @@ def _samples():
     return samples(*workers), workers
 
 
-def _frames(codec):
+def _encoded(codec):
     return [codec.encode(simplify(sample)) for sample in _samples()[0]]
 
 
@@ -49,11 +55,11 @@ def _read_value(codec, data):
 
 def _read_stream(data):
     """An array of frames: chunks, and then the message that uses them. The first number chooses a compression."""
-    frames, assembler, reader = array(MSGPACK.decode(data)), Assembler(), Reader()
-    if len(frames) < 2 or frames[0] not in (0, 1, 2):
+    parts, assembler, reader = array(MSGPACK.decode(data)), Assembler(), Reader()
+    if len(parts) < 2 or parts[0] not in (0, 1, 2):
         raise ProtocolError("not a stream")
-    for frame in frames[1:]:
-        tree = COMPRESSED[int(frames[0]) - 1].decode(frame) if frames[0] and type(frame) is bytes else frame
+    for frame in parts[1:]:
+        tree = COMPRESSED[int(parts[0]) - 1].decode(frame) if parts[0] and type(frame) is bytes else frame
         code, fields = split(tree)
         if code == Code.CHUNK:
             assembler.add(fields)
@@ -102,19 +108,47 @@ def _plans():
     return [MSGPACK.encode(simplify(plan)[1]) for plan in plans]
 
 
+def _payloads():
+    for dtype in payloads.KINDS.values():
+        whole = torch.arange(24).view(2, 3, 4).to(dtype)
+        yield from map(client.saved, (whole, whole.permute(2, 0, 1), whole[1, ::2], whole[0, 0, 0], whole[:0]))
+    yield from map(client.saved, (torch.ones(1).expand(300, 70_000), torch.ones(1, 1, 1, 1, 2, requires_grad=True)))
+
+
+def _read_message(data):
+    """Every value in a message, with each pointer leading to a small tensor. No command is run."""
+    code, parts = split(frames.decode(data))
+    reader = reading.Reader("bob", _DEVICE, lambda object_id: Stored(object_id, with_grad(torch.ones(2))))
+    for part in split(parts[0])[1] if code == codes.COMMAND and parts else parts:
+        (reader.id if code == codes.DELETE else reader.value)(part)
+
+
+def _messages():
+    """What a real client sent, uncompressed, but for a few that stay as they were."""
+    sent = [each["payload"] for name in replay.NAMES for each in replay.frames(name) if each["dir"] == "c2s"]
+    return [*(_plain_message(client.unframed(each)) for each in sent), *(each.encode() for each in sent[::50])]
+
+
+def _plain_message(tree):
+    return b"\x28" + msgpack.packb(tree)
+
+
 TARGETS = {
-    "msgpack": Target(partial(_read_value, MSGPACK), partial(_frames, MSGPACK), MSGPACK.decode, MSGPACK.encode),
-    "json": Target(partial(_read_value, JSON), partial(_frames, JSON), JSON.decode, JSON.encode),
+    "msgpack": Target(partial(_read_value, MSGPACK), partial(_encoded, MSGPACK), MSGPACK.decode, MSGPACK.encode),
+    "json": Target(partial(_read_value, JSON), partial(_encoded, JSON), JSON.decode, JSON.encode),
     "chunks": Target(_read_stream, _streams, MSGPACK.decode, MSGPACK.encode),
     "plan": Target(_read_plan, _plans, MSGPACK.decode, MSGPACK.encode),
+    "pysyft_payload": Target(payloads.read, _payloads),
+    "pysyft_message": Target(_read_message, _messages, frames.decode, _plain_message),
 }
 
 
 def mutate(target, data, rng, mutate_bytes):
     """The input with one part of its tree changed, or None if it is no tree. Most changes of bytes end at the codec."""
-    with contextlib.suppress(Exception):
-        tree = target.decode(data)
-        return target.encode(_changed(tree, tree, rng, mutate_bytes))
+    if target.decode:
+        with contextlib.suppress(sy.SyftError, OverflowError):
+            tree = target.decode(data)
+            return target.encode(_changed(tree, tree, rng, mutate_bytes))
     return None
 
 

@@ -33,7 +33,7 @@ from tests.ports import reserved_port
 from tests.support import cli, eventually, made_up_table, site, write_table
 
 ROWS, BUDGET, ROUNDS = 200, 10**6, 25
-PATIENCE = 300  # seconds, for a user to be served or to notice a kill
+PATIENCE = 300  # seconds, for a user to be served
 
 
 class User:
@@ -44,7 +44,10 @@ class User:
 
     def run(self, link, stop):
         while not stop.is_set():
-            with contextlib.suppress(sy.NodeConnectionError, sy.WorkerLostError), sy.connect(link) as node:
+            with (
+                contextlib.suppress(sy.NodeConnectionError, sy.WorkerLostError),
+                sy.connect(link, patience=120) as node,
+            ):
                 self.connected(node)
                 while not stop.is_set():
                     self.busy = True
@@ -148,7 +151,8 @@ class Trainer(User):
         try:
             self._link.step("round", {**self._order, "index": (self.asked[self._job] - 1) % ROUNDS})
         except sy.GetNotPermittedError as refusal:
-            assert f"has had the {ROUNDS} rounds" in str(refusal), refusal
+            if f"has had the {ROUNDS} rounds" not in str(refusal):
+                raise
             self._job = None
             self._link.close(True)
             return
@@ -216,10 +220,10 @@ def prepare(folder):
     return folder / "state"
 
 
-def survive(folder, kills, seed=0):
+def survive(folder, kills, seed=0, kinds=(Requester, Spender, Trainer)):
     """Returns what was done, or raises AssertionError."""
-    state, delays, stop, busy = prepare(folder), random.Random(seed), threading.Event(), Counter()
-    users = [kind(state) for kind in (Requester, Spender, Trainer)]
+    state, delays, stop, during = prepare(folder), random.Random(seed), threading.Event(), 0
+    users = [kind(state) for kind in kinds]
     with reserved_port() as port, ThreadPoolExecutor(len(users)) as pool:
         links, running = [], []
         for life in range(kills + 1):
@@ -232,7 +236,7 @@ def survive(folder, kills, seed=0):
                     _wait_until_served(users, running)
                     if life < kills:
                         time.sleep(delays.uniform(0, 1))
-                        busy.update(type(user).__name__ for user in users if user.busy)
+                        during += all(user.busy for user in users)
                         node.process.kill()
                         node.process.wait()
                         check(state, users)
@@ -243,7 +247,7 @@ def survive(folder, kills, seed=0):
                 stop.set()
                 for each in running:
                     each.result(PATIENCE)
-                figures = {"kills": kills, "kills during all three kinds of work": min(busy.values())}
+                figures = {"kills": kills, "kills with every user at work": during}
                 for user, link in zip(users, links, strict=True):
                     with sy.connect(link) as worker:
                         figures |= user.finish(worker)

@@ -1,13 +1,10 @@
 """The state folder survives whatever happens to the node."""
 
 import os
-import random
 import resource
 import sqlite3
 import subprocess
 import sys
-import threading
-import time
 
 import pytest
 import torch
@@ -73,38 +70,6 @@ def test_the_audit_log_cannot_be_changed_unseen(state):
     db.execute("DELETE FROM audit WHERE number = 2")
     with pytest.raises(CommandFailed, match="altered at or just before entry 3"):
         cli("audit", "--state", state)
-
-
-def survive_kills(state, kills):
-    approved, filed, delays = {}, {}, random.Random(0)
-    for _ in range(kills):
-        with site(state) as node:
-            worker = node.connect("ann", patience=0)
-            data = worker.datasets["t"].data
-            threading.Timer(delays.uniform(0.2, 0.9), node.process.kill).start()
-            with pytest.raises(sy.NodeConnectionError):  # noqa: PT012
-                while True:
-                    request = (data.sum() + len(filed)).request("again")
-                    filed[request.id] = 200 + len(filed)
-                    node.run("requests", "approve", request.id)
-                    approved[request.id] = filed[request.id]
-                    time.sleep(0.03)
-    with site(state) as node, node.connect("ann") as worker:
-        assert approved
-        assert filed.keys() <= worker.requests.keys()
-        assert {name: worker.requests[name].result(60).item() for name in approved} == approved
-    logged = {entry["details"].get("request") for entry in assert_whole(state) if entry["action"] == "approve request"}
-    assert logged == approved.keys()
-
-
-def test_nothing_acknowledged_is_lost_to_a_kill(state):
-    survive_kills(state, 3)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_nothing_acknowledged_is_lost_to_many_kills(state):
-    survive_kills(state, 50)
 
 
 def limit_files_to(size):

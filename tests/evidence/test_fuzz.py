@@ -1,0 +1,32 @@
+"""The fuzzer's targets and its changes to trees, briefly and without its guidance."""
+
+import random
+
+import pytest
+
+import syftnode as sy
+from evidence.fuzz_targets import TARGETS, mutate
+
+pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
+
+
+def is_accepted(target, data):
+    try:
+        target.read(data)
+    except sy.SyftError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_seeds_are_valid_and_changed_ones_give_a_value_or_a_typed_error(name):
+    target, rng = TARGETS[name], random.Random(0)
+
+    def flip(data, _):
+        at = rng.randrange(len(data) + 1)
+        return data[:at] + rng.randbytes(1) + data[at + 1 :]
+
+    seeds = list(target.seeds())
+    assert sum(is_accepted(target, seed) for seed in seeds) > 0.9 * len(seeds)
+    changed = [mutate(target, seed, rng, flip) or flip(seed, 0) for seed in rng.choices(seeds, k=300)]
+    assert 0 < sum(is_accepted(target, data) for data in changed) < len(changed)
