@@ -16,8 +16,8 @@ def restore(options: argparse.Namespace) -> None:
     restored = backup.restore(options.folder, options.state)
     lines = [f"{options.state} is as it was at {restored.taken}, and knows nothing of what happened since."]
     lines += [
-        f"{name} has no budget now. It had {total:g}, with {left:g} left; take off what was spent since, "
-        f"and give the rest of the {total:g} with `syftnode data set {name} --epsilon`."
+        f"{name} has no budget now. It had {total:g}, with {left:g} left; "
+        f"run `syftnode data set {name} --epsilon E`, where E is {total:g} less what was spent since."
         for name, (total, left) in restored.budgets.items()
     ]
     if restored.denied:

@@ -16,6 +16,7 @@ from syftnode import __version__
 from syftnode.cli.terminal import printable
 from syftnode.client import dial
 from syftnode.client.socket import Tls
+from syftnode.node.hub import wire
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, SyftError, VersionError
 from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
@@ -48,6 +49,8 @@ class _Examination:
     def _form(self) -> str:
         dial.check_private(self._link, self._ca)
         dial.check_private(self._first, self._ca)
+        if wire.TO in self._link.path and not self._link.token:
+            raise AuthenticationError("it leads through a hub, and has lost its end, from the # on; quote it whole")
         return f"leads {'through a hub at' if self._link.via else 'to'} {self._link.address}"
 
     def _find_proxy(self) -> str:
@@ -113,8 +116,6 @@ class _Examination:
         assert response is not None
         if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
             self._is_hub = response.headers.get_all("Sec-WebSocket-Protocol") == [HUB_SUBPROTOCOL]
-            if self._is_hub and not self._link.token:
-                raise AuthenticationError("there is none; the link has lost its end, from the # on, so quote it whole")
             return "accepted by a hub; this link is for `syftnode serve --hub`" if self._is_hub else "accepted"
         refusal = dial.refusal(self._link, response)
         if isinstance(refusal, VersionError):

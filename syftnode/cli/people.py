@@ -1,6 +1,7 @@
 """`syftnode invite`, `revoke` and `users`."""
 
 import argparse
+import contextlib
 
 from syftnode.cli.output import print_rows
 from syftnode.node import people
@@ -12,8 +13,13 @@ def invite(options: argparse.Namespace) -> None:
 
 
 def revoke(options: argparse.Namespace) -> None:
-    people.revoke(State(options.state), options.name)
-    print(f"{options.name} can no longer connect.")
+    if options.name == users.OWNER.name:
+        with contextlib.closing(State(options.state)) as state:
+            users.replace_owner_token(state)
+        print("The owner's link no longer works. `syftnode serve` prints the new one.")
+    else:
+        people.revoke(State(options.state), options.name)
+        print(f"{options.name} can no longer connect.")
 
 
 def list_users(options: argparse.Namespace) -> None:

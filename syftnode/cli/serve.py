@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import sys
+import logging
 
 import uvloop
 
@@ -18,6 +18,8 @@ from syftnode.node.state import State, datasets
 from syftnode.protocol.errors import StateError
 from syftnode.worker.allocator import keep_freed_memory
 
+logger = logging.getLogger("syftnode.node")
+
 
 def _host_datasets(state: State, options: argparse.Namespace) -> None:
     """Host what this command line names, and no longer what the last one did."""
@@ -31,7 +33,7 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
     for name, file, public in given:
         table = read_table(file, options.target)
         datasets.add(state, name, table, public=public, transient=True)
-        print(describe_table(name, table, public), file=sys.stderr)
+        logger.info("%s", describe_table(name, table, public))
     state.sweep()
 
 

@@ -1,0 +1,208 @@
+"""The hub by itself, in this process, with stand-ins for nodes."""
+
+import asyncio
+import contextlib
+import os
+
+import pytest
+import torch
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+import syftnode as sy
+from syftnode.node.hub import places, server, wire
+from syftnode.node.settings import Settings
+from syftnode.node.state import State, users
+from syftnode.protocol.links import HUB_PIECE_BYTES, HUB_SUBPROTOCOL
+from tests.stored.test_formats import STORED
+from tests.support import CommandFailed, cli, write_table
+
+
+class Meeting:
+    def __init__(self, link, state, stack):
+        self.link, self.state, self._stack = link, state, stack
+
+    async def open(self, path, token="", **headers):
+        headers = {"Authorization": f"Bearer {token}".strip(), **headers}
+        options = {"subprotocols": [HUB_SUBPROTOCOL], "proxy": None, "additional_headers": headers, "max_queue": 1}
+        connection = await connect(f"ws://{self.link.address}{path}", compression=None, **options)
+        self._stack.callback(connection.transport.abort)
+        return connection
+
+    async def join(self, key, token=None):
+        return await self.open(wire.JOIN, token or users.invite(self.state, key), **{wire.KEY_HEADER: key})
+
+    async def call(self, key):
+        return await self.open(wire.TO + places.place_of(key))
+
+    async def stream(self, key, control):
+        return await self.call(key), await self.open(wire.ANSWER, await control.recv())
+
+
+@pytest.fixture
+async def meet(tmp_path, monkeypatch):
+    """Starts the hub, once the test has set its limits."""
+    monkeypatch.setattr(server, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(server, "_WATCH_SECONDS", 0.05)
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(**settings):
+            state = State(tmp_path / "hub", create=True)
+            link = await stack.enter_async_context(server.Hub(Settings(port=0, **settings), state).listening())
+            return Meeting(link, state, stack)
+
+        yield start
+
+
+async def refusal(opening):
+    with pytest.raises(InvalidStatus) as refused:
+        await opening
+    return refused.value.response.status_code, refused.value.response.body.decode()
+
+
+async def passes(one, other):
+    data = os.urandom(100)
+    await one.send(data)
+    return await other.recv() == data
+
+
+async def ends(*connections):
+    async with asyncio.timeout(10):
+        for connection in connections:
+            await connection.wait_closed()
+
+
+async def test_only_invited_nodes_join_and_a_revoked_one_is_cut_off(meet):
+    hub = await meet()
+    assert (await refusal(hub.join("a", "guess")))[0] == 401
+    assert (await refusal(hub.call("a")))[0] == 502
+    control = await hub.join("a", token := users.invite(hub.state, "a"))
+    client, node = await hub.stream("a", control)
+    assert await passes(client, node)
+    assert await passes(node, client)
+    cli("revoke", "a", "--state", hub.state.path)
+    await ends(control, client, node)
+    assert (await refusal(hub.join("a", token)))[0] == 401
+    assert [entry["action"] for entry in cli("audit", "--json", "--state", hub.state.path)] == [
+        "invite",
+        "join hub",
+        "revoke",
+    ]
+
+
+async def test_no_node_takes_anothers_place_or_calls(meet):
+    hub = await meet()
+    control = await hub.join("a", token := users.invite(hub.state, "a"))
+    await hub.join(places.place_of("a"))  # An invited node that knows the place, as each of its users does.
+    assert (await refusal(hub.join("thief", token)))[0] == 409
+    client = await hub.call("a")
+    for guess in ("", token, "0" * 32):
+        assert (await refusal(hub.open(wire.ANSWER, guess)))[0] == 410
+    node = await hub.open(wire.ANSWER, ticket := await control.recv())
+    assert (await refusal(hub.open(wire.ANSWER, ticket)))[0] == 410
+    assert await passes(client, node)
+
+
+async def test_a_node_that_redials_replaces_itself_and_a_new_invitation_frees_the_name(meet):
+    hub = await meet()
+    first = await hub.join("a", token := users.invite(hub.state, "a"))
+    second = await hub.join("a", token)
+    await ends(first)
+    assert await passes(*await hub.stream("a", second))
+    rebuilt = await hub.join("new key", users.invite(hub.state, "a"))
+    await ends(second)
+    assert await passes(*await hub.stream("new key", rebuilt))
+
+
+async def test_the_owners_link_admits_the_owners_nodes(meet):
+    hub = await meet()
+    for key in "ab":
+        assert await passes(*await hub.stream(key, await hub.join(key, hub.link.token)))
+
+
+async def test_each_limit_refuses_at_once_and_frees_its_room(meet, monkeypatch):
+    for name, value in (("NODES", 5), ("STREAMS", 8), ("UNANSWERED_PER_NODE", 1)):
+        monkeypatch.setattr(server, name, value)
+    hub = await meet()
+    controls = {key: await hub.join(key) for key in "abcde"}
+    assert await refusal(hub.join("f")) == (503, "this hub has 5 nodes, which is its limit\n")
+    await hub.call("a")
+    assert "1 calls waiting" in (await refusal(hub.call("a")))[1]
+    streams = [await hub.stream(key, controls[key]) for key in "bbccdde"]
+    assert "8 streams," in (await refusal(hub.call("e")))[1]
+    await streams[-1][0].close()
+    await ends(streams[-1][1])
+    await asyncio.sleep(0.1)
+    assert "2 streams to that node" in (await refusal(hub.call("b")))[1]
+    client, node = await hub.stream("e", controls["e"])
+    await client.send(bytes(HUB_PIECE_BYTES + 1))
+    await ends(client, node)
+    assert client.close_code == 1009
+
+
+async def test_a_silent_node_is_given_up(meet, monkeypatch):
+    monkeypatch.setattr("syftnode.protocol.limits.HANDSHAKE_SECONDS", 1)
+    hub = await meet(heartbeat=1)
+    (await hub.join("a")).transport.pause_reading()
+    await ends(client := await hub.call("a"))
+    assert "did not answer" in client.close_reason
+    await asyncio.sleep(1.5)
+    assert (await refusal(hub.call("a")))[0] == 502
+
+
+async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_at_last(meet, monkeypatch):
+    monkeypatch.setattr(wire, "STALL_SECONDS", 2)
+    hub = await meet()
+    control, sent = await hub.join("a"), 0
+    client, node = await hub.stream("a", control)
+    client.transport.pause_reading()
+
+    async def flood():
+        nonlocal sent
+        with contextlib.suppress(ConnectionClosed):
+            while sent < 2**28:
+                await node.send(bytes(HUB_PIECE_BYTES))
+                sent += HUB_PIECE_BYTES
+
+    flooding = asyncio.create_task(flood())
+    await asyncio.sleep(0.5)
+    assert await passes(*await hub.stream("a", control))
+    await asyncio.wait_for(flooding, 20)
+    assert sent < 2**26  # The kernel's buffers of four sockets hold nearly all of it.
+
+
+async def test_what_was_sent_before_a_goodbye_arrives(meet):
+    hub = await meet()
+    client, node = await hub.stream("a", await hub.join("a"))
+    pieces = [os.urandom(HUB_PIECE_BYTES) for _ in range(20)]
+
+    async def send():
+        for piece in pieces:
+            await node.send(piece)
+        await node.close()
+
+    sending = asyncio.create_task(send())
+    await asyncio.sleep(0.2)
+    assert [piece async for piece in client] == pieces
+    await sending
+
+
+def test_a_hubs_folder_and_a_nodes_are_not_mistaken_for_each_other(tmp_path):
+    hub, node = State(tmp_path / "hub", create=True), tmp_path / "node"
+    server.Hub(Settings(), hub)
+    table = write_table(tmp_path / "t.csv", torch.ones(3, 2))
+    cli("data", "add", "t", table, "--state", node)
+    with pytest.raises(sy.StateError, match="is a node's state folder"):
+        server.Hub(Settings(), State(node))
+    with pytest.raises(CommandFailed, match="is a hub's state folder"):
+        cli("data", "add", "t", table, "--state", hub.path)
+    hub.set("hub_format", "2")
+    with pytest.raises(sy.VersionError, match="upgrade"):
+        server.Hub(Settings(), hub)
+
+
+async def test_version_1_of_a_hubs_folder_and_of_a_back_up(meet, tmp_path):
+    cli("restore", STORED / "hub-backup", "--state", tmp_path / "hub")
+    hub, token = await meet(), (STORED / "hub-token").read_text().strip()
+    assert (await refusal(hub.join("another", token)))[0] == 409
+    assert await passes(*await hub.stream("key", await hub.join("key", token)))

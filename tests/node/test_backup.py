@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+import syftnode as sy
+from syftnode.node import backup
+from syftnode.node.state import State, datasets, requests
+from syftnode.protocol.links import Link
+from tests.node.hub.hubs import running_hub
+from tests.stored.test_formats import ROWS, STORED
+from tests.support import CommandFailed, cli, site, write_table
+
+
+@pytest.fixture
+def state(tmp_path):
+    """It has datasets, a budget, a user, a result, a pending request and a job under way."""
+    return shutil.copytree(STORED / "state", tmp_path / "state")
+
+
+@pytest.mark.parametrize("hub_is_lost", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_old_links_lead_to_a_restored_node_and_nothing_can_be_spent_twice(state, tmp_path, hub_is_lost):
+    with running_hub(tmp_path / "hub", "--tls") as hub:
+        invitation = hub.run("invite", "stored")
+        with site(state, "--hub", invitation) as node:
+            link = Link.parse(node.run("invite", "ben"))._replace(token=(STORED / "token").read_text().strip())
+            node.run("backup", tmp_path / "copy")
+            hub.run("backup", tmp_path / "hub copy")
+            node.run("revoke", "ben")
+        shutil.rmtree(state)
+        if hub_is_lost:
+            hub.kill()
+            shutil.rmtree(hub.state)
+            hub.run("restore", tmp_path / "hub copy")
+            hub.start()
+        said = cli("restore", tmp_path / "copy", "--state", state)
+        assert "ward has no budget now. It had 1, with 0.75 left" in said
+        assert "even if revoked since: ada, ben" in said
+        assert {path.stat().st_mode & 0o777 for path in (state, *state.rglob("*"))} == {0o700, 0o600}
+
+        with site(state, "--hub", invitation) as node, node.link and sy.connect(link.url()) as ada:
+            done, pending, job = ada.requests.values()
+            assert done.result(0).equal(ROWS.mean(0))
+            assert (pending.status, job.status, ada.datasets["ward"].budget) == ("pending", "denied", None)
+            assert ada.datasets["open"].data.get().equal(ROWS)
+            node.run("data", "set", "ward", "--epsilon", "0.5")
+            assert ada.datasets["ward"].budget == 0.25
+            assert "restore" in [entry["action"] for entry in node.run("audit", "--json")]
+
+
+def test_a_dataset_that_is_replaced_during_a_back_up(state, tmp_path, monkeypatch):
+    def replace_first(*arguments):
+        monkeypatch.undo()
+        cli("data", "remove", "open", "--state", state)
+        cli("data", "add", "new", write_table(tmp_path / "t.csv", torch.ones(2, 2)), "--state", state)
+        return shutil.copyfile(*arguments)
+
+    monkeypatch.setattr(shutil, "copyfile", replace_first)
+    backup.take(State(state), tmp_path / "copy")
+    backup.restore(tmp_path / "copy", tmp_path / "new")
+    restored = State(tmp_path / "new")
+    assert datasets.hosted(restored).keys() == {"ward", "new"}
+    assert {path.name for path in restored.files.iterdir()} == {path.name for path in (state / "files").iterdir()}
+    assert len(requests.everything(restored)) == 3
+
+
+def test_nothing_is_overwritten_and_nothing_damaged_is_restored(state, tmp_path):
+    copy, new = tmp_path / "copy", tmp_path / "new"
+
+    def refused(text, *command):
+        with pytest.raises(CommandFailed, match=text):
+            cli(*command)
+        assert not new.exists() or not list(new.iterdir())
+
+    cli("backup", copy, "--state", state)
+    refused("is not empty", "backup", copy, "--state", state)
+    refused("is not empty", "restore", copy, "--state", state)
+    refused("not a node's state folder", "users", "--state", copy)
+    refused("not a whole back-up", "restore", state, "--state", new)
+    next((copy / "files").iterdir()).write_bytes(b"rot")
+    refused("missing or damaged", "restore", copy, "--state", new)
+    manifest = json.loads((copy / "backup.json").read_text())
+    for change, text in (({"format": 2}, "upgrade"), ({"files": {"snapshot.db": "", "../x": ""}}, "not a whole")):
+        (copy / "backup.json").write_text(json.dumps(manifest | change))
+        refused(text, "restore", copy, "--state", new)
