@@ -16,7 +16,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY syftnode syftnode
 RUN pip install --constraint constraints.txt '.[zstd,parquet,dp]'
 
-RUN useradd --uid 10001 --create-home syftnode && install -d -m 0700 -o syftnode -g syftnode /state
+RUN useradd --uid 10001 --create-home syftnode && install -d -m 0700 -o syftnode -g syftnode /state /links
 USER 10001
 WORKDIR /home/syftnode
 VOLUME /state
