@@ -86,10 +86,10 @@ def _joint_sections(request: Request, known: dict[str, str]) -> dict[str, list[s
         about.append(f"The requester puts in {terms['hidden_inputs']:,} tensors that no owner can see.")
     if terms["checks"]:
         about.append(f"It has {terms['checks']:,} secret range checks. If one fails, the parties learn which.")
-    dealer = ", or the dealer with any one party," if len(terms["members"]) > terms["holders"] else ""
-    trust = [f"All the parties together{dealer} could read what is shared."] if request.review["datasets"] else []
+    if request.review["datasets"]:
+        members.append("All the parties together, or the dealer with any one party, could read what is shared.")
     opens = _results(terms["opens"], sum(each["bytes"] for each in terms["opens"]), "in all, to the requester alone")
-    return {"Joint": about, "Members": members + trust, "Opens": opens}
+    return {"Joint": about, "Members": members, "Opens": opens}
 
 
 def _results(outputs: list[dict[str, Any]], size: int, how: str) -> list[str]:

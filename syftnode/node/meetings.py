@@ -10,6 +10,7 @@ A caller connects to `/joint` with its invitation, and is greeted with `{"identi
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import random
 import socket
@@ -40,6 +41,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 20.0
 
 # For the links, once all were ready. One may have given its slot to another job since, and then the others let go too.
 _MEETING_SECONDS = 20.0
+_TURN_SECONDS, _TURNS_PER_QUESTION = 0.05, 10
 
 _ENDED = {"denied": "denied it", "withdrawn": "had it withdrawn", "failed": "failed", "done": "has ended its run"}
 
@@ -73,7 +75,7 @@ class Meetings:
                         if sockets := await self._gather(request, meeting, others, stack):
                             yield [each.fileno() for each in sockets]
                             return
-                await asyncio.sleep(random.uniform(0.5, 3))  # so that two programs do not block each other for ever
+                await asyncio.sleep(random.uniform(0.2, 1.5))  # so that two programs do not block each other for ever
         finally:
             del self._meetings[request.id]
 
@@ -106,11 +108,8 @@ class Meetings:
                 sockets.append(stack.enter_context(theirs))
             async with asyncio.timeout(_MEETING_SECONDS):
                 for seat, peer in others.items():
-                    end = meeting.ends[peer.signer]
-                    while end.pump is None:
-                        if seat < request.review["joint"]["seat"]:
-                            await _in_thread(self._ask, request, meeting, peer, end)
-                        await asyncio.sleep(0 if end.pump else 0.05)
+                    if not await self._join(request, meeting, peer, dials=seat < request.review["joint"]["seat"]):
+                        return []
                 for each in sockets:
                     each.setblocking(False)
                     await loop.sock_sendall(each, b"!")
@@ -121,6 +120,19 @@ class Meetings:
                 on_failure.pop_all()  # The job's last messages must arrive, so from here the links end by themselves.
                 return sockets
         return []
+
+    async def _join(self, request: Request, meeting: _Meeting, peer: Peer, dials: bool) -> bool:
+        """False if that member is no longer ready. It may be waiting for this node's slot, in another program."""
+        end = meeting.ends[peer.signer]
+        for turn in itertools.count(1):
+            if end.pump:
+                break
+            if dials or turn % _TURNS_PER_QUESTION == 0:
+                said = await _in_thread(self._ask, request, meeting, peer, end if dials else None)
+                if said != "ready":
+                    return end.pump is not None
+            await asyncio.sleep(_TURN_SECONDS)
+        return True
 
     def _ask(self, request: Request, meeting: _Meeting, peer: Peer, end: End | None = None) -> str | None:
         """How that member stands, or None if it cannot be reached. Given an end, it is asked for a link."""

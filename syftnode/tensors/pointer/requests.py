@@ -29,25 +29,28 @@ class Request:
         self.id = state.id
         self.reason = state.reason
         self.filed = state.filed
-        self._state = state
+        self.last_seen = state
 
     @property
     def status(self) -> str:
         """Asks the node: pending, approved, running, done, denied, withdrawn or failed."""
-        (self._state,) = self.location.channel.ask(ListRequests(self.id))
-        return self._state.status
+        (self.last_seen,) = self.location.channel.ask(ListRequests(self.id))
+        return self.last_seen.status
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the values. Raises if the request is denied or fails, or after `timeout` seconds."""
-        wait_for(self.id, lambda: {self.location.id: self.status}, timeout)
-        return self.location.channel.ask(GetResult(self.id))
+        with self.location.channel.within(timeout):
+            wait_for(self.id, lambda: {self.location.id: self.status}, timeout)
+            return self.location.channel.ask(GetResult(self.id))
 
     def withdraw(self) -> None:
         """Take back a pending request, or have the node delete a result that you have fetched."""
         self.location.channel.ask(Withdraw(self.id))
 
     def __repr__(self) -> str:
-        return f"Request({self.id!r}, on {self.location.id!r}, last seen {self._state.status}, reason={self.reason!r})"
+        return (
+            f"Request({self.id!r}, on {self.location.id!r}, last seen {self.last_seen.status}, reason={self.reason!r})"
+        )
 
 
 def wait_for(request: str, statuses: Callable[[], dict[str, str]], timeout: float | None) -> None:

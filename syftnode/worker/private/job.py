@@ -20,6 +20,9 @@ from syftnode.worker.executor import Executor, fills_storage
 from syftnode.worker.failures import explain
 from syftnode.worker.mapped import map_dataset
 from syftnode.worker.private import trainer
+from syftnode.worker.private.joint_job import Member
+from syftnode.worker.private.joint_program import JointProgram
+from syftnode.worker.private.joint_review import JointReview
 from syftnode.worker.private.program import Program
 from syftnode.worker.private.review import Review, operations, refs
 from syftnode.worker.store import Inherited, Namespace, Store
@@ -93,11 +96,48 @@ def _print(lines: Sequence[str], output: IO[bytes]) -> Any:
     output.writelines(line.encode("unicode_escape") + b"\n" for line in lines)
 
 
+def _run_on_files(
+    program: Program, settings: dict[str, Any], files: Sequence[int], device: Device, running: Any
+) -> list[Any]:
+    # Memory that an operator leaves unwritten must not show what an earlier one kept there.
+    allocator.clear_new_memory()
+    mapped = (device.place(map_dataset(descriptor)) for descriptor in files)
+    return run(program, dict(zip(settings["datasets"], mapped, strict=True)), device, running)
+
+
+def _joint(
+    settings: dict[str, Any], descriptors: Sequence[int], output: IO[bytes], device: Device, running: Any
+) -> Any:
+    """The descriptors are the program's, its datasets' and then the links'."""
+    program = JointProgram.read(descriptors[0])
+    review = JointReview(program, settings["datasets"], settings["member"])
+    if settings["task"] == "review":
+        return review.summary()
+    if settings["task"] == "print":
+        return _print(review.lines, output)
+    terms, seat, numbers, first_link = review.terms, review.seat, review.own_inputs, 1 + len(settings["datasets"])
+    del review
+    member = Member(program, terms, seat, descriptors[first_link:])
+    own: list[torch.Tensor] | SyftError = []
+    if program.own:
+        try:
+            results = _run_on_files(program.own, settings, descriptors[1:first_link], device, running)
+            by_id = dict(zip(program.own.outputs, results, strict=True))
+            own = [by_id[number] for number in numbers]
+        except SyftError as error:
+            own = error
+    for share in member.run(own):
+        output.write(share.tobytes())
+    return None
+
+
 def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> Any:
     if settings["task"] == "query":
         return trainer.query(settings, descriptors[0])
     output_file, program_file, *dataset_files = descriptors
     with os.fdopen(output_file, "wb") as output:
+        if settings.get("member"):
+            return _joint(settings, descriptors[1:], output, device, running)
         if settings["is_job"]:
             job = trainer.read_job(program_file, settings["datasets"])
             if settings["task"] == "review":
@@ -110,10 +150,7 @@ def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, 
         if settings["task"] == "print":
             return _print(review.lines, output)
         del review
-        # Memory that an operator leaves unwritten must not show what an earlier one kept there.
-        allocator.clear_new_memory()
-        mapped = (device.place(map_dataset(descriptor)) for descriptor in dataset_files)
-        results = run(program, dict(zip(settings["datasets"], mapped, strict=True)), device, running)
+        results = _run_on_files(program, settings, dataset_files, device, running)
         if settings["task"] == "preview":
             torch.set_printoptions(threshold=_PREVIEW_ELEMENTS, linewidth=110)
             text = "".join(

@@ -15,12 +15,23 @@ from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ProtocolError
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.tensors import DENSE_DTYPES
+from syftnode.tensors.joint.messages import FileJoint, GetJointShare
+from syftnode.tensors.joint.terms import Terms
 from syftnode.tensors.pointer.requests import named
 from syftnode.worker import parcels
 from syftnode.worker.devices import Device
+from syftnode.worker.private import joint_program
+from syftnode.worker.private.joint_program import JointProgram
 from syftnode.worker.private.program import Compiler, Program
 from syftnode.worker.private.recorder import Recorder
 from syftnode.worker.store import Outgoing, Store
+
+
+def _check_reason(reason: str) -> None:
+    if not reason.strip():
+        raise ProtocolError("a request needs a reason, for the owner to read")
+    if len(reason) > limits.REASON_CHARACTERS:
+        raise LimitError(f"a reason may have at most {limits.REASON_CHARACTERS} characters; shorten it")
 
 
 class Requests:
@@ -36,13 +47,13 @@ class Requests:
             Code.LIST_REQUESTS: self._list,
             Code.GET_RESULT: self._result,
             Code.WITHDRAW: self._withdraw,
+            Code.FILE_JOINT: self._file_joint,
+            Code.GET_JOINT_SHARE: self._joint_share,
+            Code.GET_NODE_KEY: lambda _: self._store.host.call("signer")[0],
         }
 
     def _file(self, message: m.FileRequest) -> m.RequestState:
-        if not message.reason.strip():
-            raise ProtocolError("a request needs a reason, for the owner to read")
-        if len(message.reason) > limits.REASON_CHARACTERS:
-            raise LimitError(f"a reason may have at most {limits.REASON_CHARACTERS} characters; shorten it")
+        _check_reason(message.reason)
         self._store.check_unspoiled(message.value)
         compiler = Compiler()
 
@@ -61,6 +72,19 @@ class Requests:
         self._rehearsals[state.id] = state, structure
         return state
 
+    def _file_joint(self, message: FileJoint) -> m.RequestState:
+        _check_reason(message.reason)
+        self._store.check_unspoiled(message.own)
+        if not all(isinstance(tensor, torch.Tensor) and self._store.is_private(tensor) for tensor in message.own):
+            raise ProtocolError("what a node puts into a joint program must be private tensors")
+        compiler, writer = Compiler(), Outgoing(self._store)
+        own = [
+            compiler.output(f"part {position}", self._recorder.recorded(tensor))
+            for position, tensor in enumerate(message.own, 1)
+        ]
+        pieces = joint_program.pack(message, compiler.tree(own, writer) if own else None, writer)
+        return m.RequestState(*self._store.host.call("file_joint", message.reason, upload=pieces)[0])
+
     def _list(self, message: m.ListRequests) -> list[m.RequestState]:
         if message.request in self._rehearsals:
             return [self._rehearsals[message.request][0]]
@@ -73,19 +97,29 @@ class Requests:
     def _result(self, message: m.GetResult) -> Any:
         if message.request in self._rehearsals:
             return self._rehearsals[message.request][1]
-        outputs, (program_file, result_file) = self._store.host.call("get_result", message.request)
+        tensors, program = self._collect(message.request, as_share=False)
+        return internals.tree_map(
+            lambda leaf: tensors[leaf.id] if type(leaf) is m.Ref else leaf,
+            Program.read(program).structure,
+            is_leaf=lambda x: type(x) is m.Ref,
+        )
+
+    def _joint_share(self, message: GetJointShare) -> Any:
+        tensors, descriptor = self._collect(message.request, as_share=True)
+        program = JointProgram.read(descriptor)
+        terms = Terms.read(program.terms)
+        seat = terms.members.index(self._store.host.call("signer")[0].hex())
+        return seat, terms.holders, program.form, list(tensors.values())
+
+    def _collect(self, request: str, as_share: bool) -> tuple[dict[int, torch.Tensor], int]:
+        """What was released, by id, and a descriptor of the program."""
+        outputs, (program_file, result_file) = self._store.host.call("get_result", request, as_share)
         try:
-            parts = parcels.parts(result_file)
+            tensors = {}
+            for output, part in zip(outputs, parcels.parts(result_file).values(), strict=True):
+                tensor = tensors[output["id"]] = torch.empty(output["shape"], dtype=DENSE_DTYPES[output["dtype"]])
+                bytes_of(tensor)[:] = part
         except BaseException:
             os.close(program_file)
             raise
-        tensors = {}
-        for output, part in zip(outputs, parts.values(), strict=True):
-            tensor = tensors[output["id"]] = torch.empty(output["shape"], dtype=DENSE_DTYPES[output["dtype"]])
-            bytes_of(tensor)[:] = part
-        structure = Program.read(program_file).structure
-        return internals.tree_map(
-            lambda leaf: tensors[leaf.id] if type(leaf) is m.Ref else leaf,
-            structure,
-            is_leaf=lambda x: type(x) is m.Ref,
-        )
+        return tensors, program_file

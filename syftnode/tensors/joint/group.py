@@ -1,0 +1,86 @@
+"""A group that only records its steps. A user can take over their workers, so those are never given a share of this."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from syftnode.crypto.sharing.steps import Operand
+from syftnode.protocol.errors import GetNotPermittedError, SharingError
+from syftnode.tensors.joint.messages import GetNodeKey
+from syftnode.tensors.joint.record import Entry
+from syftnode.tensors.joint.terms import HIDDEN
+from syftnode.tensors.pointer.handle import Location
+from syftnode.tensors.pointer.tensor import PointerTensor
+from syftnode.tensors.shared.creation import default_bound
+from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.nodes import NodeGroup
+from syftnode.tensors.shared.secret import Secret, Stored
+from syftnode.tensors.shared.tensor import AdditiveSharingTensor
+
+_GROUPS: weakref.WeakValueDictionary[NodeGroup, "JointGroup"] = weakref.WeakValueDictionary()
+_FORMING = threading.Lock()
+
+
+class JointGroup(Group):
+    records = True
+
+    def __init__(self, live: NodeGroup) -> None:
+        """`live` is the group in which the user's own values are shared among the same connections."""
+        super().__init__(live.holders, live.dealer)
+        self._live = live
+        self.nodes = (*live.nodes, live.provider)
+        if stranger := next((node for node in self.nodes if node.identity is None), None):
+            raise SharingError(
+                f"private data is shared only among its owner's peers, and {stranger.id!r} is in your own process"
+            )
+        self.keys = [node.channel.ask(GetNodeKey()).hex() for node in self.nodes]
+        self._adopted: weakref.WeakKeyDictionary[Stored, Entry] = weakref.WeakKeyDictionary()
+
+    def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> Entry:
+        return Entry(name, args, inputs)
+
+    def put(self, values: torch.Tensor) -> Entry:
+        return Entry(HIDDEN, (tuple(values.shape),), given=values.clone())
+
+    def open(self, operand: Operand) -> NoReturn:
+        raise GetNotPermittedError(
+            "this tensor derives from private data, so it has not been computed and does not open; "
+            'ask all its owners with .request("your reason").result()'
+        )
+
+    def adopt(self, secret: Secret) -> Secret:
+        """The user's own shared values are opened to this client, which gives each job a fresh share of them."""
+        stored = secret.stored
+        if stored.group is not self._live:
+            return super().adopt(secret)
+        if stored not in self._adopted:
+            self._adopted[stored] = self.put(self._live.open(Operand(stored.token, (stored.size,), (1,), 0)))
+        return secret._replace(stored=Stored(self, self._adopted[stored], stored.size))
+
+
+def share_private(
+    pointer: PointerTensor, holders: Sequence[Location], dealer: Location | None, bound: int | None
+) -> AdditiveSharingTensor:
+    if dealer is None:
+        raise SharingError(
+            "private data needs a dealer that its owner trusts, which your client is not; "
+            "pass crypto_provider= a further node that is its owner's peer"
+        )
+    live = NodeGroup.of(holders, dealer)
+    with _FORMING:
+        group = _GROUPS.get(live) or _GROUPS.setdefault(live, JointGroup(live))
+    if pointer.location not in group.nodes:
+        raise SharingError(
+            f"private data on {pointer.location.id!r} is shared by its own node, so name the connection that it "
+            "is on as a party or the dealer"
+        )
+    is_bool = pointer.dtype is torch.bool
+    limit = default_bound(pointer.dtype) if bound is None or is_bool else bound
+    as_it_is_now = pointer.to(torch.int64, copy=True)
+    entry = Entry("input", (group.nodes.index(pointer.location), tuple(pointer.shape), limit), given=as_it_is_now)
+    return AdditiveSharingTensor.of(
+        Secret.new(group, entry, pointer.shape, limit), torch.bool if is_bool else torch.int64
+    )

@@ -1,0 +1,74 @@
+"""The record behind tensors that are shared from private data: how each would be computed, and by whom."""
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from syftnode.crypto.sharing.steps import Operand, Step
+from syftnode.crypto.stream import random_words
+from syftnode.tensors.joint.terms import HIDDEN, Terms, check_size
+from syftnode.tensors.pointer.tensor import PointerTensor
+
+_NUMBERS = itertools.count()
+
+
+class Entry:
+    """One recorded step, whose operands have entries for their ids.
+
+    `given` is the private tensor behind an "input", or the values of a hidden input.
+    """
+
+    __slots__ = ("args", "given", "inputs", "name", "number")
+
+    def __init__(self, name: str, args: Sequence[Any], inputs: Sequence[Operand] = (), given: Any = None) -> None:
+        self.number = next(_NUMBERS)
+        self.name = name
+        self.args = tuple(args)
+        self.inputs = tuple(inputs)
+        self.given = given
+
+
+class Part(NamedTuple):
+    """What only one member is given."""
+
+    own: list[PointerTensor]
+    shares: list[torch.Tensor]
+
+
+def _needed(wanted: Sequence[Entry]) -> list[Entry]:
+    needed: set[Entry] = set()
+    waiting = list(wanted)
+    while waiting:
+        if (entry := waiting.pop()) not in needed:
+            needed.add(entry)
+            waiting += (operand.id for operand in entry.inputs)
+    return sorted(needed, key=lambda entry: entry.number)
+
+
+def _split(values: torch.Tensor, holders: int) -> list[torch.Tensor]:
+    masks = [torch.from_numpy(random_words(values.numel()).view(np.int64)) for _ in range(holders - 1)]
+    return [*masks, values.flatten() - sum(masks)]
+
+
+def compile_program(members: Sequence[str], outputs: Sequence[tuple[str, Operand]]) -> tuple[Terms, list[Part]]:
+    """The steps that these results need, and each member's part in them."""
+    opening = [Entry("open", (), [view]) for _, view in outputs]
+    ids = {entry: position for position, entry in enumerate(_needed(opening))}
+    check_size(len(ids), len(outputs))
+    parts = [Part([], []) for _ in members]
+    for entry in ids:
+        if entry.name == "input":
+            parts[entry.args[0]].own.append(entry.given)
+        elif entry.name == HIDDEN:
+            for part, share in zip(parts[:-1], _split(entry.given, len(members) - 1), strict=True):
+                part.shares.append(share)
+    steps = tuple(
+        Step(entry.name, entry.args, tuple(each._replace(id=ids[each.id]) for each in entry.inputs), position)
+        for entry, position in ids.items()
+    )
+    released = tuple((name, ids[entry]) for (name, _), entry in zip(outputs, opening, strict=True))
+    return Terms(secrets.token_bytes(16), tuple(members), steps, released), parts
