@@ -43,12 +43,6 @@ def _polynomial(x: Integers, coefficients: list[int]) -> Integers:
     return result
 
 
-def split(x: Integers, divisor: int) -> tuple[Integers, Integers]:
-    """`high` and `low`, for which `x = high * divisor + low` and `|low| < divisor`."""
-    high = z.truncate(x, divisor)
-    return high, z.assume(z.subtract(x, z.multiply(high, divisor)), divisor)
-
-
 def _magnitude(x: Integers) -> tuple[Integers, Integers]:
     """`|x|`, and the bit that says whether `x >= 0`."""
     bit = z.at_least(x, 0)
@@ -92,17 +86,17 @@ def positive_quotient(dividend: Integers, divisor: Integers) -> Integers:
     """For a positive divisor and a quotient below 2**30."""
     mantissa, factor, (up, down) = _normalise(divisor, lambda shift: (2**shift // ONE, 2**shift % ONE))
     # Shift the dividend as the divisor was, less 30 bits. That makes it quotient * mantissa / 2, which is below 2**60.
-    high, low = split(dividend, ONE)
+    high, low = z.split(dividend, ONE)
     shifted = z.add(z.multiply(high, factor, bound=3 * 2**59), z.multiply(low, up, bound=2**59))
     shifted = z.assume(z.add(shifted, z.multiply(low, down, ONE, 2**59)), 2**60 + 1)
-    high, low = split(shifted, 2**29)
+    high, low = z.split(shifted, 2**29)
     inverse = _reciprocal(mantissa)
     return z.add(z.multiply(high, inverse, bound=2**60 + 2**32), z.multiply(low, inverse, 2**29, 2**60))
 
 
 def _square(x: Integers) -> Integers:
     """Of a working number up to exp(10), which is below 2**44.5, in two halves that each fit."""
-    high, low = split(x, 2**15)
+    high, low = z.split(x, 2**15)
     rest = z.multiply(low, z.subtract(z.multiply(x, 2), low), ONE, LARGEST)
     return z.add(z.multiply(high, high, bound=min(z.bound(high) ** 2, 2**59)), rest)
 

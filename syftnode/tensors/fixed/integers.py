@@ -130,6 +130,12 @@ def truncate(x: Integers, divisor: Integers) -> Integers:
     return holder(x, divisor).truncate(x, divisor)
 
 
+def split(x: Integers, divisor: int) -> tuple[Integers, Integers]:
+    """`high` and `low`, for which `x = high * divisor + low` and `|low| < divisor`."""
+    high = truncate(x, divisor)
+    return high, assume(subtract(x, multiply(high, divisor)), divisor)
+
+
 def scaled(x: Integers, ratio: Fraction | int) -> Integers:
     """`x * ratio`, to within one. For a ratio of 1 this is `x` itself, and no copy."""
     if ratio.denominator == 1:

@@ -20,6 +20,7 @@ from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor, read_only_array, send_tensor
 from syftnode.tensors.pointer.transfer import transfer
+from syftnode.tensors.shared import share
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool)
 _SCALE_BITS = 1000  # A Paillier ciphertext's scale grows with each product, and must stay within a float64.
@@ -120,10 +121,11 @@ class FixedPrecisionTensor(TensorKind):
 
     float_prec = float_precision
 
-    def share(
-        self, *holders: Any, crypto_provider: Any = None, requires_grad: bool = False, bound: float | None = None
-    ) -> Any:
-        """Split the values among the holders. `bound` is a public limit on their magnitude, which can save checks."""
+    def share(self, *holders: Any, requires_grad: bool = False, bound: float | None = None, **options: Any) -> Any:
+        """Split the values among the holders, with `crypto_provider=` as the dealer.
+
+        `bound` is a public limit on their magnitude, which can save range checks.
+        """
         if isinstance(self.child, ResidueTensor):
             raise EncodingError("shares have 64 bits, too few for storage='crt'; use fix_precision() without it")
         origin = self.child.location if type(self.child) is PointerTensor else None
@@ -132,7 +134,7 @@ class FixedPrecisionTensor(TensorKind):
             limit = -(-encoding.fraction(bound) * self.scale // 1)
 
         def there(layer: FixedPrecisionTensor) -> Any:
-            shared = layer.with_child(layer.child.share(*holders, crypto_provider=crypto_provider, bound=limit))
+            shared = layer.with_child(share(layer.child, *holders, bound=limit, **options))
             return shared.float() if requires_grad and not shared.is_floating_point() else shared
 
         def back(grad: Any) -> Any:

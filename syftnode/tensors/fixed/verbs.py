@@ -48,19 +48,13 @@ def float_module(module: nn.Module) -> nn.Module:
     return _convert_floats(module, lambda tensor: tensor.float_precision())
 
 
-def share_module(
-    module: nn.Module,
-    *holders: Any,
-    crypto_provider: Any = None,
-    requires_grad: bool = False,
-    bound: float | None = None,
-) -> nn.Module:
+def share_module(module: nn.Module, *holders: Any, requires_grad: bool = False, **options: Any) -> nn.Module:
     """Share a module of fixed precision. Each parameter keeps its own `requires_grad`, whatever the argument says."""
 
     def share(tensor: torch.Tensor) -> torch.Tensor:
         if not isinstance(tensor, FixedPrecisionTensor):
             raise EncodingError("only a module of fixed precision can be shared; call fix_precision() on it first")
-        return tensor.share(*holders, crypto_provider=crypto_provider, bound=bound)
+        return tensor.share(*holders, **options)
 
     return _convert_floats(module, share)
 

@@ -164,6 +164,8 @@ def dot(left: Any, right: Any) -> Any:
 
 def _affine(bias: Any, product: Any, beta: Any, alpha: Any) -> Any:
     bias = bias.expand(product.shape)
+    if not product.is_floating_point() and (isinstance(alpha, float) or isinstance(beta, float)):
+        raise OperationError("alpha and beta must be integers for tensors of integers; convert them with float() first")
     return torch.add(product if alpha == 1 else product * alpha, bias, alpha=beta)
 
 
