@@ -59,7 +59,7 @@ def splice(near, port):
 
 @contextlib.contextmanager
 def http_proxy(name, login=None):
-    """It reaches `name`, which is this machine, and nothing else. Gives its URL, and the list of what was asked of it."""
+    """It reaches `name`, which is this machine, and nothing else. Gives its URL, and what was asked of it."""
     asked = []
 
     def handle(sock):
