@@ -77,6 +77,7 @@ from syftnode.tensors import (
     FixedPrecisionTensor,
     FloatTensor,
     IntegerTensor,
+    JointRequest,
     LoggingTensor,
     MultiPointerTensor,
     ObjectPointer,
@@ -95,6 +96,7 @@ from syftnode.tensors import (
     TensorLayer,
     auto_send,
     func2plan,
+    request,
 )
 from syftnode.training.job import DP
 
@@ -128,6 +130,7 @@ __all__ = [
     "FloatTensor",
     "GetNotPermittedError",
     "IntegerTensor",
+    "JointRequest",
     "Krum",
     "LimitError",
     "LoggingTensor",
@@ -196,6 +199,7 @@ __all__ = [
     "launch_node",
     "local_worker",
     "make_hook",
+    "request",
     "search",
     "serde",
     "simulate",

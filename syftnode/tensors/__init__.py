@@ -1,6 +1,7 @@
 """Kinds of tensor, each a layer on `__torch_dispatch__`. Importing this registers them with serde."""
 
 from syftnode.tensors.fixed import CRTPrecisionTensor, FixedPrecisionTensor
+from syftnode.tensors.joint import JointRequest, request
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.logged import LoggingTensor
@@ -26,6 +27,7 @@ __all__ = [
     "FixedPrecisionTensor",
     "FloatTensor",
     "IntegerTensor",
+    "JointRequest",
     "LoggingTensor",
     "MultiPointerTensor",
     "ObjectPointer",
@@ -44,4 +46,5 @@ __all__ = [
     "TensorLayer",
     "auto_send",
     "func2plan",
+    "request",
 ]

@@ -13,11 +13,11 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError
 from syftnode.tensors import encryption, modules
 from syftnode.tensors.fixed import verbs as fixed
+from syftnode.tensors.joint import request
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import Labelled
-from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.tensor import send_tensor
 from syftnode.tensors.shared import share_in_place
 
@@ -51,9 +51,9 @@ def get_module(module: nn.Module) -> nn.Module:
     return module
 
 
-def request_module(module: nn.Module, reason: str) -> Request:
-    """Ask the node's owner for the module's values. The result is a state dict, to be loaded into a local model."""
-    return file_request(dict(module.state_dict()), reason)
+def request_module(module: nn.Module, reason: str) -> Any:
+    """Ask the data's owners for the module's values. The result is a state dict, to be loaded into a local model."""
+    return request(dict(module.state_dict()), reason)
 
 
 def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
@@ -68,6 +68,7 @@ def copy_module(module: nn.Module) -> nn.Module:
 
 TENSOR_VERBS: dict[str, Any] = {
     "send": send,
+    "request": request,
     "share": share_in_place,
     "copy": copy_tensor,
     "encrypt": encryption.encrypt,

@@ -14,6 +14,7 @@ from syftnode.ops.layout import PRIVATE
 from syftnode.protocol import messages as m
 from syftnode.serde import registry
 from syftnode.serde.stream import Assembler, chunk_frames
+from syftnode.tensors.joint import messages as jm
 from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.wire import MultiPointerRecord, PointerRecord
 from syftnode.tensors.programs import messages as p
@@ -91,6 +92,10 @@ def samples(alice, bob):
         *(m.Resume(), m.Resume(b"secret", 3), m.Resumed(b"secret", 4, 5), m.Ack(3), m.Ping()),
         *(m.Hello((1, 2)), m.Welcome(1, "alice", "ada", 8, "i"), m.Batch((m.Call(1), m.Recover())), m.Batch()),
         *(m.Failure(None, "quota", "why"), m.Chunk(0, 4, 2, b"ab"), m.Credit(0), m.Cancel(), m.Reset("error", "why")),
+        jm.FileJoint(
+            "why", torch.ones(2, dtype=torch.uint8), torch.ones(1, dtype=torch.uint8), (m.Ref(1),), (torch.arange(2),)
+        ),
+        *(jm.GetJointShare("r"), jm.GetNodeKey()),
         *plans(alice),
         *kinds(),
     ]
