@@ -184,7 +184,7 @@ def _heard(socket: WebSocket, link: Link, seconds: float) -> dict[str, Any]:
 
 def call(link: Link, identity: str, path: str) -> tuple[WebSocket, dict[str, Any]]:
     """A WebSocket to the peer at the link that this node's owner gave, and its greeting, once it is verified."""
-    socket = dial_for(link._replace(path=link.path.rstrip("/") + path), (), limits.HANDSHAKE_SECONDS)
+    socket = dial_for(link.below(path), (), limits.HANDSHAKE_SECONDS)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(socket.close)
         greeting = _heard(socket, link, limits.HANDSHAKE_SECONDS)

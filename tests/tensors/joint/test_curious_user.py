@@ -89,7 +89,7 @@ def test_one_program_is_not_filed_twice_with_other_inputs(nodes, terms):
 
 def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path):
     own_key = Signer(State(tmp_path / "state", create=True))
-    with pytest.raises(sy.SharingError, match="the dealer .* is not a peer"):
+    with pytest.raises(sy.SharingError, match=r"the dealer .* is not a peer"):
         file(nodes[0], terms._replace(members=(*terms.members[:2], own_key.public.hex())))
 
     request = approve(sy.JointRequest(file(nodes[0], terms).id, nodes[0]), owners[0])

@@ -151,7 +151,7 @@ def test_a_denial_anywhere_ends_it(owners, nodes):
     request = approve(total_of(nodes).request("the total"), owners[0])
     owners[2].run("requests", "deny", request.id, "--note", "not this week")
     assert "your peer carol denied it" in eventually(lambda: owners[0].show(request)["error"])
-    with pytest.raises(sy.RequestDeniedError, match="owner of 'carol' denied .*not this week"):
+    with pytest.raises(sy.RequestDeniedError, match=r"owner of 'carol' denied .*not this week"):
         request.result(60)
     assert request.statuses == {"alice": "failed", "bob": "withdrawn", "carol": "denied"}
 
@@ -193,7 +193,7 @@ def test_every_member_must_be_a_peer_when_it_is_filed_and_when_it_runs(owners, n
     filed = total_of(nodes).request("while they are peers")
     owners[1].run("peer", "remove", "carol")
     try:
-        with pytest.raises(sy.SharingError, match="the dealer .* is not a peer of node 'bob'"):
+        with pytest.raises(sy.SharingError, match=r"the dealer .* is not a peer of node 'bob'"):
             total_of(nodes).request("afterwards")
         for each in owners:
             assert [row["reason"] for row in each.run("requests", "list", "--json") if row["status"] == "pending"] == [
