@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint browser console test-slow sweep reference bench reproduce examples pins clean
+.PHONY: demo test lint browser console test-slow sweep kills fuzz reference bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
@@ -40,6 +40,12 @@ test-slow: $(VENV)/with-test
 sweep: $(VENV)/with-test
 	$(BIN)/python -m tests.ops.sweep $(ARGS)
 	$(BIN)/python -m tests.ops.sweep_kinds $(ARGS)
+
+kills: $(VENV)/with-test
+	$(BIN)/python -m evidence.kills $(ARGS)
+
+fuzz: $(VENV)/with-fuzz
+	$(BIN)/python -m evidence.fuzz $(ARGS)
 
 reference: $(VENV)/with-test
 	$(BIN)/python -m tests.reference

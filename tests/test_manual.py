@@ -61,7 +61,7 @@ def test_federated_training(sites):
     assert run("docs/federated.md", sites)["run"].epsilon == {"site0": 2, "site1": 2}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/owners.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/owners.md", "docs/deployment.md"])
 def test_every_command_is_one_that_the_parser_takes(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("syftnode ")]
     assert len(lines) > 5

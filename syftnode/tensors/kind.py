@@ -10,7 +10,7 @@ from syftnode.ops import allowlist, internals
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError
+from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError, SyftError
 from syftnode.serde.fields import TEXT, many
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer, register
 from syftnode.serde.tensors import labels, set_labels
@@ -259,7 +259,13 @@ def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree,
     inner = reader.value(child)
     if type(inner) is not torch.Tensor and not isinstance(inner, TensorLayer):
         raise ValueError("the child is not a tensor with values")
-    layer = kind(inner.detach(), **dict(zip(names, reader.values(settings), strict=True))).requires_grad_(False)
+    given = dict(zip(names, reader.values(settings), strict=True))
+    try:
+        layer = kind(inner.detach(), **given).requires_grad_(False)
+    except SyftError:
+        raise
+    except (RuntimeError, AttributeError, ArithmeticError) as error:  # A peer's setting may be any value at all.
+        raise ValueError("the settings do not fit the kind") from error
     set_labels(layer, _TEXTS.read(reader, tags), None if description is None else TEXT.read(reader, description))
     return layer.requires_grad_(grad is True and layer.is_floating_point())
 
