@@ -1,5 +1,6 @@
 """A job process: it reviews one program, or runs one that the owner has approved. Only it ever reads private data."""
 
+import contextlib
 import os
 import socket
 from collections.abc import Sequence
@@ -117,7 +118,6 @@ def _joint(
         return _print(review.lines, output)
     terms, seat, numbers, first_link = review.terms, review.seat, review.own_inputs, 1 + len(settings["datasets"])
     del review
-    member = Member(program, terms, seat, descriptors[first_link:])
     own: list[torch.Tensor] | SyftError = []
     if program.own:
         try:
@@ -126,8 +126,8 @@ def _joint(
             own = [by_id[number] for number in numbers]
         except SyftError as error:
             own = error
-    for share in member.run(own):
-        output.write(share.tobytes())
+    with contextlib.closing(Member(program, terms, seat, descriptors[first_link:])) as member:
+        output.writelines(share.tobytes() for share in member.run(own))
     return None
 
 

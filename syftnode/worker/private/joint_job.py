@@ -39,6 +39,9 @@ class Member:
         self._failure: SyftError | None = None
         self._all_know = False  # that it has failed; further verdicts on real values would tell the holders more
 
+    def close(self) -> None:
+        self._links.close()
+
     def run(self, own: Sequence[torch.Tensor] | SyftError) -> list[Words]:
         """This node's shares of the outputs, given what it puts in, or why that could not be computed."""
         terms, party = self._terms, self._party
