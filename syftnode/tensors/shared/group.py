@@ -41,9 +41,6 @@ class Group(ABC):
         """Each holder's flat share."""
         raise GetNotPermittedError("these shares may not leave their nodes; request() the result")
 
-    def request(self, tensor: torch.Tensor, reason: str) -> Any:
-        raise SharingError("these values are your own, so nobody need be asked; get() opens them")
-
     def adopt(self, secret: "Secret") -> "Secret":
         """Another group's values, as this one's."""
         raise SharingError(

@@ -1,5 +1,6 @@
 """Moving shared values about, by public indices. None of it takes a round."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -54,12 +55,12 @@ def numbered(shape: Sequence[int], start: int = 0) -> torch.Tensor:
 
 
 def rearrange(values: Sequence[Value], move: Callable[..., torch.Tensor]) -> Secret:
-    """Any operator that only copies elements and makes zeros. It is run on the elements' numbers, to see where they go."""
+    """Any operator that only copies elements and makes zeros. It is run on their numbers, to see where they go."""
     starts = [1]
     for value in values:
         starts.append(starts[-1] + math.prod(value.shape))
     index = move(*[numbered(value.shape, start) for value, start in zip(values, starts, strict=False)])
     pool = blank(starts[-1:])
-    places = [pool[start:end] for start, end in zip(starts, starts[1:], strict=False)]
+    places = [pool[start:end] for start, end in itertools.pairwise(starts)]
     parts = [(place.view(tuple(value.shape)), value) for place, value in zip(places, values, strict=True)]
     return take(assemble(starts[-1:], parts), 0, index)

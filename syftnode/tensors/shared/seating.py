@@ -1,4 +1,4 @@
-"""The parties' seats on their nodes: agreeing on keys, linking peers, and carrying the messages of those who are not."""
+"""The parties' seats on their nodes: agreeing on keys, linking peers, and carrying the messages of the rest."""
 
 import itertools
 import secrets

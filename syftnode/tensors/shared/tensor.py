@@ -84,10 +84,6 @@ class AdditiveSharingTensor(TensorKind):
         """A copy of each holder's share, in the order of `group.holders`. They add up to the values, modulo 2**64."""
         return [share.view(self.shape) for share in self.group.shares(self.secret().operand)]
 
-    def request(self, reason: str) -> Any:
-        """Ask the owners of the private data that went into this tensor for its values."""
-        return self.group.request(self, reason)
-
     @classmethod
     def apply(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for arg in (*args, *kwargs.values()):

@@ -39,7 +39,7 @@ class Sliding(NamedTuple):
         return ..., *(slice(pad, pad + size) for size, pad in zip(image[2:], self.padding, strict=True))
 
     def patches(self, image: Sequence[int], places: Sequence[int], transposed: bool = False) -> Unfolding:
-        """For each group, a matrix with a column for each sample and place, which has the padded image's patch there."""
+        """For each group, a matrix whose columns are the padded image's patches, by sample and place."""
         sample, channel, *steps = row_major(self.padded(image))
         depth = image[1] // self.groups
         patch = [

@@ -9,7 +9,7 @@ from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotA
 from syftnode.tensors.shared.arithmetic import ONE, ZERO, add, combine, multiply, subtract
 from syftnode.tensors.shared.comparison import differ, equal, extreme, less, negated, select, signed_as
 from syftnode.tensors.shared.division import divide
-from syftnode.tensors.shared.rules.common import cast, dtype_of, exact, implements, numbers_only, truth
+from syftnode.tensors.shared.rules.common import aten, cast, dtype_of, exact, implements, numbers_only, truth
 from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
@@ -73,6 +73,7 @@ def _quotient(x: Any, y: Any, *, rounding_mode: str | None = None) -> Shared:
 
 
 implements("floor_divide floor_divide.Scalar")(lambda x, y: _quotient(x, y, rounding_mode="floor"))
+implements("floor_divide_.Tensor floor_divide_.Scalar")(lambda x, y: aten.copy_(x, torch.floor_divide(x, y)))
 implements("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(lambda x, y: Shared.of(_divide(x, y, True)[1]))
 implements("fmod.Tensor fmod.Scalar")(lambda x, y: Shared.of(_divide(x, y, False)[1]))
 implements("floor ceil round trunc")(lambda x: Shared.of(x.secret(), x.dtype))

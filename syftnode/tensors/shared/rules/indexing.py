@@ -142,6 +142,9 @@ def _added(x: torch.Tensor, places: torch.Tensor, source: Value) -> Shared:
 
 @implements("index_put")
 def _index_put(x: torch.Tensor, indices: Any, source: torch.Tensor, accumulate: bool = False) -> Shared:
+    mask = indices[0] if len(indices) == 1 and isinstance(indices[0], Shared) else None
+    if mask is not None and mask.shape == x.shape[: mask.dim()] and not (source.dim() or accumulate):
+        return aten.masked_fill.Tensor(x, mask[(..., *[None] * (x.dim() - mask.dim()))], source)
     _plain(indices)
     if accumulate:
         return _added(x, aten.index.Tensor(numbered(x.shape), indices), value(source))
