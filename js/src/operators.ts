@@ -25,7 +25,7 @@ const isScalar = (other: unknown) => typeof other?.valueOf() !== "object";
 const listed = (dims: Dimensions | undefined) => (typeof dims === "number" ? [dims] : dims);
 
 /** A dtype as an operator's argument. */
-export function dtype(name: DType): unknown {
+export function dtype(name: DType): { name: string } {
   return DTypeName({ name: checkDType(name) });
 }
 
@@ -40,21 +40,20 @@ export function parseArguments(given: unknown[], change: (argument: unknown) => 
   };
 }
 
+/** The kind of pointer, or of a plan's value, that is among these arguments. */
+type Among<Args extends unknown[]> = Extract<FlatArray<Args, 1>, Operators>;
+
 /** Any allowlisted operator with `count` results, run where its arguments are: `ops(2, "sort", x)`. */
-export function ops<T extends { context: Context<T> }>(
-  count: number,
-  name: string,
-  ...args: (T | T[] | unknown)[]
-): T[] {
-  let context: Context<T> | undefined;
-  parseArguments(args, (argument) => (context ??= (argument as T | null)?.context));
+export function ops<Args extends unknown[]>(count: number, name: string, ...args: Args): Among<Args>[] {
+  let context: Context<unknown> | undefined;
+  parseArguments(args, (argument) => (context ??= (argument as Operators | null)?.context));
   if (!context) throw new PlacementError(`no argument of ${name} says where it is to run; use node.op()`);
-  return context.ops(count, name, ...args);
+  return context.ops(count, name, ...args) as Among<Args>[];
 }
 
 /** Any allowlisted operator with one result: `op("cat", [x, y], 0)`. */
-export function op<T extends { context: Context<T> }>(name: string, ...args: (T | T[] | unknown)[]): T {
-  return ops<T>(1, name, ...args)[0];
+export function op<Args extends unknown[]>(name: string, ...args: Args): Among<Args> {
+  return ops(1, name, ...args)[0];
 }
 
 /** Each has torch's meaning and defaults. */

@@ -1,5 +1,7 @@
 /** Objects that stay on a node. Each is dropped there by `dispose()`, or some time after its pointer is garbage. */
 
+/// <reference lib="esnext.disposable" preserve="true" />
+
 import type { Connection } from "./connection.ts";
 import { ObjectNotFoundError, PlacementError, WorkerLostError } from "./errors.ts";
 import type { RemoteWorker } from "./node.ts";

@@ -10,15 +10,13 @@ from tests.js.tools import javascript
 from tests.support import approving, made_up_table, site
 
 DTYPES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
+UNARY = "neg abs exp log sqrt round relu sigmoid tanh t clone sum mean std var max min argmax flatten"
 
 OPERATORS = {
     **{f"x.{name}(y)": lambda x, y, name=name: getattr(x, name)(y) for name in ("add", "sub", "mul", "div", "maximum")},
     **{f"x.{name}(y)": lambda x, y, name=name: getattr(x, name)(y) for name in ("minimum", "eq", "ne", "lt", "ge")},
     **{f"x.{name}(0.5)": lambda x, y, name=name: getattr(x, name)(0.5) for name in ("sub", "div", "le", "gt")},
-    **{
-        f"x.{name}()": lambda x, y, name=name: getattr(x, name)()
-        for name in "neg abs exp log sqrt round relu sigmoid tanh t clone sum mean std var max min argmax flatten".split()  # noqa: SIM905
-    },
+    **{f"x.{name}()": lambda x, y, name=name: getattr(x, name)() for name in UNARY.split()},
     **{
         f"x.{name}(1)": lambda x, y, name=name: getattr(x, name)(1)
         for name in ("sum", "mean", "std", "var", "argmin", "softmax", "unsqueeze", "squeeze")
@@ -117,7 +115,8 @@ def test_results_that_only_the_node_can_count(link):
         const rows = await node.call("unbind.int", x);
         assert.deepEqual(await Promise.all(rows.map((row) => row.sum().item())), [1, 4, 11]);
         assert.deepEqual(await node.call("equal", x, x.clone()), [true]);
-        assert.deepEqual(await x.op("nonzero").inspect(), { dtype: "int64", shape: [4, 2], readOnly: false, private: false });
+        const places = await x.op("nonzero").inspect();
+        assert.deepEqual(places, { dtype: "int64", shape: [4, 2], readOnly: false, private: false });
         """,
         link=link,
     )
@@ -129,7 +128,8 @@ def test_failures_are_typed_and_none_is_lost(link):
         const reported = [];
         const other = await connect(given.link, { onError: (error) => reported.push(error) });
         const x = other.send(tensor([1, 2, 3]));
-        await assert.rejects(x.matmul(tensor([1, 2])).relu().get(), { name: "OperationError", message: /matmul.*clinic/ });
+        const product = x.matmul(tensor([1, 2]));
+        await assert.rejects(product.relu().get(), { name: "OperationError", message: /matmul.*clinic/ });
         await assert.rejects(x.select(0, 9).get(), sy.OperationIndexError);
         await assert.rejects(other.op("from_file", "table.csv").get(), sy.OperatorNotAllowedError);
         await assert.rejects(other.dataset("none"), sy.ObjectNotFoundError);

@@ -70,7 +70,7 @@ def client():
 
 
 def javascript(body, **given):
-    """Runs the body of an async function and gives what it returns. It sees `given`, and a `node` if that has a link."""
+    """What the body of an async function returns. It sees `given`, and a `node` if that has a link."""
     client()
     script = ("--expose-gc", "--input-type=module", "--eval", _PRELUDE % body)
     return sy.serde.deserialize(run("node", *script, input=sy.serde.serialize(given)))
