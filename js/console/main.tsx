@@ -63,7 +63,6 @@ function Frame() {
   }, [pending, view, owner]);
   useEffect(() => {
     scrollTo(0, 0);
-    document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   }, [view]);
 
   return (

@@ -46,7 +46,7 @@ export function Notice({ tone, children }: Parent & { tone: "good" | "warn" | "b
 export function Problem({ text, retry }: { text: string | undefined; retry?: () => void }) {
   return text === undefined ? null : (
     <Notice tone="bad">
-      <Text of={text.charAt(0).toUpperCase() + text.slice(1)} />{" "}
+      <Text of={text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".")} />{" "}
       {retry && (
         <button type="button" class="link" onClick={retry}>
           Try again

@@ -26,25 +26,25 @@ export function Text({ of }: { of: string }) {
   );
 }
 
-const STYLED_LINES = 2000; // A longer listing is one text node, which a browser lays out far faster.
+const STYLED_LINES = 500; // A longer listing is one text node, which a browser lays out far faster, and it scrolls.
 
 function Line({ text }: { text: string }) {
-  if (/^\s*(release|return) /.test(text)) return <span class="release">{`${text}\n`}</span>;
-  const comment = text.startsWith("# ") ? 0 : text.lastIndexOf("  # ");
-  if (comment < 0) return <>{`${text}\n`}</>;
+  const isResult = /^\s*(release|return) /.test(text);
+  const comment = text.startsWith("# ") ? 0 : isResult ? -1 : text.lastIndexOf("  # ");
   return (
-    <>
-      {text.slice(0, comment)}
-      <span class="comment">{`${text.slice(comment)}\n`}</span>
-    </>
+    <span class={isResult ? "statement release" : "statement"}>
+      {comment < 0 ? text : text.slice(0, comment)}
+      <span class="comment">{`${comment < 0 ? "" : text.slice(comment)}\n`}</span>
+    </span>
   );
 }
 
 export function Listing({ lines, label, program }: { lines: string[]; label: string; program?: boolean }) {
   const shown = lines.map(printable);
+  const styled = program && shown.length <= STYLED_LINES;
   return (
-    <pre class="listing" tabIndex={0} role="region" aria-label={label}>
-      {program && shown.length <= STYLED_LINES ? shown.map((text) => <Line text={text} />) : shown.join("\n")}
+    <pre class={styled ? "listing" : "listing long"} tabIndex={0} role="region" aria-label={label}>
+      {styled ? shown.map((text) => <Line text={text} />) : shown.join("\n")}
     </pre>
   );
 }

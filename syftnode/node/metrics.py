@@ -1,7 +1,8 @@
 """/metrics, in Prometheus's text format. It has counts and sizes, and no token, reason or value of any dataset."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -9,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from syftnode import __version__
-from syftnode.node.state import State, budgets, peers, users
+from syftnode.node.state import State, budgets, peers, requests, users
 
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -30,8 +31,8 @@ def _family(name: str, meaning: str, values: Mapping[Any, float | None] | float 
 
 
 class _Reading(Collector):
-    def __init__(self, state: State, activity: dict[str, Any]) -> None:
-        self._state, self._activity = state, activity
+    def __init__(self, state: State, activity: dict[str, Any], is_job: Callable[[str], bool]) -> None:
+        self._state, self._activity, self._is_job = state, activity, is_job
 
     def collect(self) -> Iterator[Metric]:
         yield _family("info", "The node's release.", {__version__: 1}, "version")
@@ -54,12 +55,11 @@ class _Reading(Collector):
 
     def _stored(self) -> Iterator[Metric]:
         state = self._state
-        query = "SELECT json_type(review, '$.job') NOTNULL, status, count(*), total(rounds_used) FROM requests"
-        groups = state.rows(f"{query} GROUP BY 1, 2")
+        filed = Counter((self._is_job(row[0]), row[1]) for row in state.rows("SELECT id, status FROM requests"))
         for name, is_job, meaning in (("requests", False, "Requests"), ("jobs", True, "Training and evaluation jobs")):
-            counts = dict.fromkeys(_STATUSES, 0) | {status: count for job, status, count, _ in groups if job == is_job}
-            yield _family(name, f"{meaning}, by status.", counts, "status")
-        yield _family("rounds_total", "Rounds that jobs have begun.", sum(rounds for *_, rounds in groups))
+            counts = {status: count for (job, status), count in filed.items() if job == is_job}
+            yield _family(name, f"{meaning}, by status.", dict.fromkeys(_STATUSES, 0) | counts, "status")
+        yield _family("rounds_total", "Rounds that jobs have run.", state.rows("SELECT count(*) FROM rounds")[0][0])
         hosted = budgets.datasets_listed(state)
         for name, fact, meaning in (
             ("budget_epsilon", "epsilon", "A dataset's whole budget of epsilon."),
@@ -75,6 +75,12 @@ class _Reading(Collector):
         yield _family("peers", "Nodes that this one may dial.", len(peers.listed(state)))
 
 
-def text(state: State, activity: dict[str, Any]) -> bytes:
-    """`activity` is what `Activity.now` gave. This reads the state folder, so keep it off the event loop."""
-    return generate_latest(_Reading(state, activity))
+class Metrics:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        # A request never changes its kind, and its review is too long to read at every scrape.
+        self._is_job = functools.cache(lambda request_id: requests.get(state, request_id).is_job)
+
+    def text(self, activity: dict[str, Any]) -> bytes:
+        """`activity` is what `Activity.now` gave. This reads the state folder, so keep it off the event loop."""
+        return generate_latest(_Reading(self._state, activity, self._is_job))

@@ -21,8 +21,8 @@ function Body({ now }: { now: Now }) {
   const [limit, setLimit] = useState(PAGE);
   const figures = {
     Connections: whole(now.connections.filter((each) => !each.on_lease).length),
-    "The node's memory": bytes(now.memory),
-    "Refused since the start": whole(Object.values(now.refusals).reduce((sum, count) => sum + count, 0)),
+    "Node's memory": bytes(now.memory),
+    Refusals: whole(Object.values(now.refusals).reduce((sum, count) => sum + count, 0)),
     "Running for": duration(now.time - now.started),
   };
   return (

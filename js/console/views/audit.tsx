@@ -22,6 +22,8 @@ function Details({ details }: AuditEntry) {
           </small>{" "}
           {name === "request" && typeof value === "string" && /^\w+$/.test(value) ? (
             <a href={`#/requests/${value}`}>{value}</a>
+          ) : name === "program" && typeof value === "string" && /^\w{64}$/.test(value) ? (
+            <code title={value}>{value.slice(0, 12)}…</code>
           ) : (
             <Text of={shown(value)} />
           )}

@@ -15,7 +15,7 @@ const FILTERS = [
   { title: "Under way", statuses: ["approved", "running", "active"], empty: "Nothing is under way" },
   { title: "All", statuses: [], empty: "No requests yet" },
 ] as const;
-const KINDS = { result: "Result", training: "Training", evaluation: "Evaluation", shared: "Shared computation" };
+const KINDS = { result: "Computation", training: "Training", evaluation: "Evaluation", shared: "Shared computation" };
 
 function Row({ request, current }: { request: Filed; current: boolean }) {
   return (

@@ -1,16 +1,19 @@
 /** One request, with all that `syftnode requests show` says of it, and the decision. */
 
 import { useEffect, useRef, useState } from "preact/hooks";
+import { ObjectNotFoundError } from "../../src/errors.ts";
 import type { Briefing, Printed } from "../../src/owner.ts";
 import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
-import { Confirm, Loaded, Loading, Notice, Problem, Status, When } from "../parts.tsx";
+import { Confirm, Empty, Loaded, Loading, Notice, Problem, Status, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
 
 const OPEN = ["pending", "approved", "running", "active"];
 const NOTE_CHARACTERS = 4000;
 /** The sections that have a place of their own. Any other goes in the list of facts. */
 const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure"];
+/** Those that the question before an approval does not repeat. */
+const DETAILS = ["Classes", "Sites", "Operators"];
 
 const section = (request: Briefing, title: string) => request.sections.find(([name]) => name === title)?.[1] ?? [];
 
@@ -102,8 +105,8 @@ function Approval({ request, onClose }: { request: Briefing; onClose: () => void
       onClose={onClose}
     >
       <p>What is released cannot be taken back.</p>
-      <Facts sections={request.sections.filter(([title]) => ["Reads", "Releases"].includes(title))} />
       <Warnings request={request} />
+      <Facts sections={request.sections.filter(([title]) => ![...PLACED, ...DETAILS].includes(title))} />
     </Confirm>
   );
 }
@@ -156,9 +159,14 @@ function Body({ request }: { request: Briefing }) {
   );
 }
 
+function unlessMissing(error: unknown): null {
+  if (error instanceof ObjectNotFoundError) return null;
+  throw error;
+}
+
 export function Review({ id }: { id: string }) {
   const { online } = useLive();
-  const answer = useAnswer((owner) => owner.request(id));
+  const answer = useAnswer((owner) => owner.request(id).catch(unlessMissing));
   // It holds the request as it was when the owner pressed Approve, whatever arrives later.
   const [approving, setApproving] = useState<Briefing>();
   const [denying, setDenying] = useState(false);
@@ -178,7 +186,17 @@ export function Review({ id }: { id: string }) {
         <Icon name="back" />
         Requests
       </a>
-      <Loaded answer={answer}>{(shown) => <Body request={shown} />}</Loaded>
+      <Loaded answer={answer}>
+        {(shown) =>
+          shown ? (
+            <Body request={shown} />
+          ) : (
+            <Empty icon="requests" title="No such request">
+              It may have been filed with another node.
+            </Empty>
+          )
+        }
+      </Loaded>
       {isOpen && (
         <footer>
           <small>{request?.status === "pending" && section(request, "Judge").join(" ")}</small>

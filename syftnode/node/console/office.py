@@ -30,7 +30,7 @@ _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the loopback one a
 class Office:
     def __init__(self, node: str, identity: str, state: State, gate: Gate, jobs: Jobs, activity: Activity) -> None:
         self._welcome = Welcome(limits.VERSION, node, users.OWNER.name, limits.WINDOW_BYTES, identity)
-        self._state = state
+        self._metrics = metrics.Metrics(state)
         self._gate = gate
         self._activity = activity
         self._token = users.owner_token(state)
@@ -52,7 +52,7 @@ class Office:
             if query:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "send the owner's token as `Authorization: Bearer TOKEN`")
             await self._check_owner(connection, request)
-            text = await asyncio.to_thread(metrics.text, self._state, await self._activity.now())
+            text = await asyncio.to_thread(self._metrics.text, await self._activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
         if path == PATH:
             await self._check_owner(connection, request)

@@ -1,0 +1,39 @@
+import itertools
+
+import pytest
+
+import syftnode as sy
+from tests.support import cli, made_up_table, site, write_table
+
+_NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    """A node with the private dataset `ward`, whose rows are in `.data` and `.targets`."""
+    folder = tmp_path_factory.mktemp("clinic")
+    data, targets, labels = made_up_table(0, rows=200)
+    table = write_table(folder / "ward.csv", data, labels)
+    cli("data", "add", "ward", table, "--target", "label", "--epsilon", "3", "--state", folder / "state")
+    with site(folder / "state", "--id", "clinic", "--allow-origin", "https://lab.example") as node:
+        node.data, node.targets, node.table = data, targets, table
+        yield node
+
+
+@pytest.fixture(scope="session")
+def open_house():
+    """A node with nothing on it that asks for no token: its link and its console's address, as it printed them."""
+    with sy.launch_node("--no-auth") as node:
+        printed = (line.decode().strip() for line in node.process.stdout if line.startswith((b"ws:", b"http:")))
+        yield next(printed), next(printed)
+
+
+@pytest.fixture
+def ada(clinic):
+    """A user of this test's own, whose name is `.name`. Revoking her denies whatever she left open."""
+    name = f"ada{next(_NUMBERS)}"
+    with clinic.connect(name) as worker:
+        worker.name = name
+        yield worker
+    if name in [user["name"] for user in clinic.run("users", "--json")]:
+        clinic.run("revoke", name)

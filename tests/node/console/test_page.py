@@ -1,0 +1,280 @@
+"""The console in headless Chromium. Every test also fails if its page breaks the policy or looks elsewhere."""
+
+import os
+import re
+from importlib.resources import files
+from urllib.parse import urlsplit
+
+import pytest
+import torch
+from playwright.sync_api import expect, sync_playwright
+from torch import nn
+
+import syftnode as sy
+from syftnode.node.state import State, peers
+from syftnode.protocol.links import Link
+from tests.js import tools
+from tests.node.console.clients import token_of, train
+from tests.support import approving, site
+
+VIEWS = ["Requests", "Training", "Datasets", "Users", "Peers", "Activity", "Audit log"]
+PHONE = {"width": 360, "height": 720}
+HOSTILE = (
+    "<img src=//elsewhere.invalid onerror=alert(1)></pre><script>alert(2)</script>\u202egpj\x1b[2J\u200b\n" + "w" * 200
+)
+ESCAPED = HOSTILE.encode("unicode_escape").decode()
+UNSEEN = re.compile("[\u202e\x1b\u200b]")
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
+
+
+def console_of(link, token=None):
+    return f"http://{Link.parse(link).address}/console/#token={token or token_of(link)}"
+
+
+@pytest.fixture
+def page(browser):
+    """`page.faults` has what went wrong in it, and `page.fetched` every address that it asked for."""
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        page = context.new_page()
+        page.faults, page.fetched = [], []
+        page.on("pageerror", lambda error: page.faults.append(str(error)))
+        page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "console", lambda line: re.search("Security Policy|Trusted", line.text) and page.faults.append(line.text)
+        )
+        page.on("request", lambda request: page.fetched.append(request.url))
+        page.on("websocket", lambda socket: page.fetched.append(socket.url))
+        yield page
+        assert page.faults == []
+        assert len({urlsplit(url).netloc for url in page.fetched}) == 1
+
+
+def visit(page, view):
+    page.get_by_role("navigation").get_by_role("link", name=view).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(view)
+    expect(page.locator(".loading")).to_have_count(0)
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def press(page, name):
+    """Reaches a link or a button with Tab alone, and presses Enter."""
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if page.locator(":focus").filter(has_text=name).and_(page.locator("a, button")).count():
+            return page.keyboard.press("Enter")
+    pytest.fail(f"the keyboard does not reach {name}")
+
+
+def test_the_bundle_is_built_from_its_source(tmp_path):
+    tools.node_modules()
+    tools.run("node", "console/build.js", tmp_path)
+    kept = files("syftnode.node.console") / "static"
+    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(kept))
+    stale = [file.name for file in tmp_path.iterdir() if file.read_bytes() != (kept / file.name).read_bytes()]
+    assert not stale, "run `make console`"
+
+
+def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
+    page.goto(console_of(clinic.link))
+    expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
+    assert "token" not in page.url
+
+    request = ada.datasets["ward"].data[:, :2].mean(0).request("means of two columns")
+    expect(page).to_have_title("(1) Requests · clinic")
+    expect(page.get_by_role("list", name="Requests")).to_contain_text(ada.name)
+    press(page, "means of two columns")
+    expect(page.get_by_role("region", name="Program")).to_have_text("\n".join(clinic.show(request)["program"]))
+    expect(page.get_by_role("article")).to_contain_text("at most 200 of 200 rows; columns: c0, c1")
+    press(page, "Run preview")
+    expect(page.get_by_role("region", name="Preview")).to_have_text(f"'result': {clinic.data[:, :2].mean(0)}")
+
+    press(page, "Approve")
+    expect(button(page, "Cancel")).to_be_focused()
+    page.keyboard.press("Escape")
+    assert request.status == "pending"
+    page.keyboard.press("Enter")  # The focus is back on Approve.
+    expect(page.get_by_role("dialog")).to_contain_text("8 bytes in all")
+    press(page, "Approve")
+    assert torch.equal(request.result(60), clinic.data[:, :2].mean(0))
+    expect(page.get_by_role("article").locator(".status")).to_have_text("done")
+
+    page.reload()
+    expect(page.get_by_role("article").locator(".status")).to_have_text("done")
+    visit(page, "Audit log")
+    page.get_by_role("searchbox").fill(f"OWNER {request.id}")
+    expect(page.locator("td[data-title=Action]")).to_have_text(["approve request", "preview request"])
+    expect(page.get_by_text("The chain is intact")).to_be_visible()
+
+
+def test_a_denial_on_a_phone_and_a_decision_that_comes_too_late(page, clinic, ada):
+    first, second = (ada.datasets["ward"].data[0].request(reason) for reason in ("one row", "that row again"))
+    page.set_viewport_size(PHONE)
+    page.goto(console_of(clinic.link))
+    page.get_by_role("link", name="one row").click()
+    expect(page.get_by_text("so the result is about individuals")).to_be_visible()
+    button(page, "Deny").click()
+    page.get_by_label("A note for the requester").fill("ask for a mean")
+    button(page.get_by_role("dialog"), "Deny").click()
+    with pytest.raises(sy.RequestDeniedError, match="ask for a mean"):
+        first.result(60)
+
+    page.get_by_role("article").get_by_role("link", name="Requests").click()
+    page.get_by_role("link", name="that row again").click()
+    button(page, "Approve").click()
+    second.withdraw()
+    button(page.get_by_role("dialog"), "Approve").click()
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("is withdrawn")
+
+
+def test_inviting_watching_and_revoking_a_user(page, clinic):
+    page.goto(console_of(clinic.link))
+    visit(page, "Users")
+    name = page.get_by_role("textbox", name="Name")
+    name.fill("<b>")
+    name.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("which '<b>' is not")
+    name.fill("dev")
+    name.press("Enter")
+    with sy.connect(page.get_by_label("The link for dev").input_value()) as dev:
+        visit(page, "Activity")
+        held = torch.ones(1).send(dev).repeat(25 * 2**20)
+        assert held[-1].item() == 1
+        expect(page.get_by_role("table", name="Connections")).to_contain_text("dev")
+        expect(page.get_by_role("table", name="Workers")).to_contain_text(re.compile(r"dev\s*1\d\d MiB of"))
+        visit(page, "Users")
+        button(page, "Revoke : dev").click()
+        button(page.get_by_role("dialog"), "Revoke").click()
+        expect(page.get_by_role("row", name="dev")).to_have_count(0)
+        assert "dev" not in [user["name"] for user in clinic.run("users", "--json")]
+
+
+def test_a_curve_grows_while_it_is_watched(page, clinic, ada):
+    page.goto(console_of(clinic.link))
+    visit(page, "Training")
+    with approving([clinic]):
+        run = train(nn.Linear(5, 2), ada, "ward", 4)
+    job = page.get_by_role("article").filter(has_text=ada.name)
+    expect(job).to_contain_text("4 of 4 rounds")
+    loss = job.get_by_role("figure").filter(has_text="Loss on your rows")
+    expect(loss).to_contain_text(f"{run.rounds[-1].loss:.4g} in round 4")
+    heights = [float(y) for y in re.findall(r"[ML]\S+ ([\d.]+)", loss.locator("path").get_attribute("d"))]
+    assert len(heights) == 4
+    assert heights == sorted(heights)  # The loss falls, and y grows downwards.
+
+
+def test_hostile_text_stays_text_and_fits_a_phone(page, clinic, ada):
+    text = ("--description", HOSTILE, "--tag", HOSTILE)
+    table = clinic.table.with_name("hostile.csv")
+    table.write_text('"<i>\u202ea</i>",b\n1,2\n3,4\n')
+    clinic.run("data", "add", "hostile", table, *text)
+    state = State(clinic.state)
+    peers.add(state, "p", HOSTILE, "00", Link(False, "127.0.0.1", 1))
+    request = ada.datasets["hostile"].data.mean().request(HOSTILE)
+    page.set_viewport_size(PHONE)
+    page.goto(console_of(clinic.link))
+
+    def check(*texts):
+        for each in texts:
+            expect(page.get_by_role("main")).to_contain_text(each)
+        assert not UNSEEN.search(page.content())
+        assert page.locator("main :is(img, script, i)").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    expected = {"Requests": ESCAPED[:150], "Datasets": ESCAPED, "Peers": ESCAPED, "Audit log": ESCAPED}
+    for view in VIEWS:
+        visit(page, view)
+        check(expected.get(view, view))
+    page.goto(f"{page.url.partition('#')[0]}#/requests/{request.id}")
+    check(ESCAPED, "<i>")
+    clinic.run("data", "remove", "hostile")
+    peers.remove(state, "p")
+
+
+def test_the_browser_enforces_the_policy(page, clinic):
+    page.goto(console_of(clinic.link))
+    expect(page.get_by_role("navigation")).to_be_visible()
+    attempts = """async (other) => {
+        const broken = new Set();
+        addEventListener("securitypolicyviolation", (event) => broken.add(event.effectiveDirective));
+        try { document.body.innerHTML = "<p>markup</p>"; } catch {}
+        document.body.setAttribute("style", "display: none");
+        document.body.append(Object.assign(document.createElement("iframe"), { src: location.href }));
+        await fetch(other).catch(() => {});
+        for (let tries = 0; broken.size < 4 && tries < 400; tries++) await new Promise((go) => setTimeout(go, 25));
+        return [...broken].sort();
+    }"""
+    same_node_other_origin = f"http://localhost:{Link.parse(clinic.link).port}/healthz"
+    broken = page.evaluate(attempts, same_node_other_origin)
+    assert broken == ["connect-src", "frame-src", "require-trusted-types-for", "style-src-attr"]
+    expect(page.get_by_role("navigation")).to_be_visible()
+    assert page.faults
+    page.faults.clear()
+
+
+def test_the_door(page, clinic):
+    page.goto(console_of(clinic.link, token_of(clinic.run("invite", "eve"))))
+    expect(page.get_by_role("alert")).to_contain_text("not the owner's token")
+    clinic.run("revoke", "eve")
+    assert "token" not in page.url
+    for text, answer in (("ws://x/?token=00", "does not know that token"), ("two words", "no token in it")):
+        page.get_by_label("The owner's link").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(answer)
+    page.get_by_label("The owner's link").fill(clinic.link)
+    page.keyboard.press("Enter")
+    button(page, "Lock").click()
+    page.reload()
+    expect(page.get_by_label("The owner's link")).to_be_visible()
+    assert page.evaluate("sessionStorage.length + localStorage.length + document.cookie.length") == 0
+
+
+def test_a_new_node_is_empty_and_the_page_reconnects(page, open_house):
+    sockets, up = [], [True]
+
+    def relay(socket):
+        sockets.append(socket)
+        socket.connect_to_server() if up[0] else socket.close()
+
+    page.route_web_socket("**/owner*", relay)
+    page.goto(open_house[1])
+    for view in VIEWS:
+        visit(page, view)
+        expect(page.locator(".empty")).to_be_visible()
+    visit(page, "Users")
+    up[0] = False
+    sockets[0].close()
+    expect(page.get_by_role("alert")).to_contain_text("Reconnecting")
+    expect(button(page, "Invite")).to_be_disabled()
+    up[0] = True
+    expect(button(page, "Invite")).to_be_enabled()
+
+
+@pytest.mark.slow
+def test_the_page_outlives_a_restart(page, tmp_path):
+    with site(tmp_path / "state") as node:
+        link = node.link
+        page.goto(console_of(link))
+        visit(page, "Users")
+    expect(page.get_by_role("alert")).to_contain_text("Reconnecting")
+    with site(tmp_path / "state", "--port", str(Link.parse(link).port)) as node:
+        node.run("invite", "fay")
+        expect(page.get_by_role("row", name="fay")).to_be_visible()
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_request_that_is_not_there(page, clinic):
+    page.goto(console_of(clinic.link))
+    expect(page.get_by_role("navigation")).to_be_visible()
+    page.goto(f"{page.url}#/requests/none")
+    expect(page.get_by_role("article")).to_contain_text("No such request")
+    expect(button(page, "Approve")).to_have_count(0)
