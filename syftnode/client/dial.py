@@ -12,13 +12,13 @@ from http import HTTPStatus
 from typing import cast
 
 from websockets.client import ClientProtocol
-from websockets.exceptions import InvalidProxy, WebSocketException
+from websockets.exceptions import InvalidProxy, InvalidURI, WebSocketException
 from websockets.http11 import Response
 from websockets.proxy import get_proxy, parse_proxy
 from websockets.sync.client import connect_http_proxy
 from websockets.sync.utils import Deadline
 from websockets.typing import Subprotocol
-from websockets.uri import parse_uri
+from websockets.uri import WebSocketURI, parse_uri
 
 from syftnode.client.socket import Closed, Tls, WebSocket
 from syftnode.client.tunnel import Tunnel
@@ -90,9 +90,16 @@ def check_pin(link: Link, certificate: bytes | None) -> None:
         )
 
 
+def _first_hop(link: Link) -> WebSocketURI:
+    try:
+        return parse_uri(Link((link.hub or link).secure, link.host, link.port).url())
+    except (InvalidURI, ValueError):
+        raise NodeConnectionError("the link's host is not a valid name; ask its owner for the link again") from None
+
+
 def proxy_for(link: Link) -> str | None:
     """The HTTP proxy that the environment names for this link."""
-    proxy = None if is_loopback(link.host) else get_proxy(parse_uri((link.hub or link).url()))
+    proxy = None if is_loopback(link.host) else get_proxy(_first_hop(link))
     try:
         if proxy is None or parse_proxy(proxy).scheme == "http":
             return proxy
@@ -104,7 +111,7 @@ def proxy_for(link: Link) -> str | None:
 def open_socket(link: Link, timeout: float) -> socket.socket:
     """To the link's host and port, through the proxy if there is one."""
     if proxy := proxy_for(link):
-        return connect_http_proxy(parse_proxy(proxy), parse_uri((link.hub or link).url()), Deadline(timeout))
+        return connect_http_proxy(parse_proxy(proxy), _first_hop(link), Deadline(timeout))
     return socket.create_connection((link.host, link.port), timeout)
 
 

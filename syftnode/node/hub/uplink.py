@@ -16,7 +16,7 @@ from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.asyncio.server import Server
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.typing import Subprotocol
 
 from syftnode.client import dial
@@ -44,18 +44,19 @@ class _Connect(connect):
         return exc  # A node dials the hub that its owner named, and nowhere that the hub names.
 
 
-async def _open(link: Link, headers: dict[str, str], heartbeat: float | None = None) -> ClientConnection:
+async def _open(
+    link: Link, context: ssl.SSLContext | None, headers: dict[str, str], heartbeat: float | None = None
+) -> ClientConnection:
     class Pinned(ClientConnection):
         async def handshake(self, *args: Any, **kwargs: Any) -> None:
             tls = self.transport.get_extra_info("ssl_object")
             dial.check_pin(link, tls and tls.getpeercert(binary_form=True))
             await super().handshake(*args, **kwargs)
 
-    dial.check_private(link)
     try:
         return await _Connect(
             link._replace(token=None, pin=None).url(),
-            ssl=dial.tls_context(link) if link.secure else None,
+            ssl=context,
             proxy=dial.proxy_for(link),
             subprotocols=[Subprotocol(HUB_SUBPROTOCOL)],
             additional_headers={"Authorization": f"Bearer {link.token}", **headers},
@@ -71,13 +72,15 @@ async def _open(link: Link, headers: dict[str, str], heartbeat: float | None = N
         raise dial.refusal(link, error.response) from None
     except SyftError:
         raise
-    except (OSError, ValueError, WebSocketException) as error:
+    except Exception as error:  # Whatever a hub or a proxy makes the library raise, the redialling must go on.
         raise dial.failure(link, error, "the hub") from None
 
 
 class _Uplink:
     def __init__(self, hub: Link, key: str, heartbeat: float, door: tuple[str, int]) -> None:
+        dial.check_private(hub)
         self._hub = hub
+        self._context = dial.tls_context(hub) if hub.secure else None
         self._key = key
         self._heartbeat = heartbeat
         self._door = door
@@ -86,7 +89,7 @@ class _Uplink:
 
     async def join(self) -> ClientConnection | SyftError:
         try:
-            return await _open(self._hub.below(wire.JOIN), {wire.KEY_HEADER: self._key}, self._heartbeat)
+            return await _open(self._hub.below(wire.JOIN), self._context, {wire.KEY_HEADER: self._key}, self._heartbeat)
         except SyftError as error:
             return error
 
@@ -132,7 +135,7 @@ class _Uplink:
 
     async def _answer(self, ticket: str) -> None:
         with contextlib.suppress(SyftError, OSError), contextlib.ExitStack() as stack:
-            outer = await _open(self._hub.below(wire.ANSWER)._replace(token=ticket), {})
+            outer = await _open(self._hub.below(wire.ANSWER)._replace(token=ticket), self._context, {})
             stack.callback(outer.transport.abort)
             reader, writer = await asyncio.open_connection(*self._door, limit=HUB_PIECE_BYTES)
             stack.callback(writer.transport.abort)
@@ -170,10 +173,10 @@ async def dialling_out(
     if settings.hub is None:
         yield
         return
-    door = listener.bind("127.0.0.1", 0)
-    uplink = _Uplink(settings.hub, places.key_for(settings.hub, state), settings.heartbeat, door.getsockname())
-    server = await serve(door, identity.context_for(identity.own_certificate(state)))
     with contextlib.ExitStack() as stack:
+        door = stack.enter_context(listener.bind("127.0.0.1", 0))
+        uplink = _Uplink(settings.hub, places.key_for(settings.hub, state), settings.heartbeat, door.getsockname())
+        server = await serve(door.dup(), identity.context_for(identity.own_certificate(state)))
         stack.callback(server.close, close_connections=False)
         attempt = await uplink.join()
         if isinstance(attempt, AuthenticationError | CertificateError):

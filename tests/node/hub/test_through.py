@@ -8,7 +8,6 @@ import time
 import psutil
 import pytest
 import torch
-from torch import nn
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -87,6 +86,39 @@ def test_peers_deliver_through_the_hub(sites, nodes):
     assert data.send(nodes[0]).move(nodes[1]).get().equal(data)
     assert sites[0].run("audit", "--json")[-1]["action"] == "send to peer"
     assert sites[0].run("peer", "list", "--json")[0]["identity"] == nodes[1].identity
+
+
+def test_shares_travel_between_the_nodes(nodes, monkeypatch):
+    x, w = torch.randint(-99, 99, (100, 200)), torch.randint(-99, 99, (200, 50))
+    a, b = (each.share(*nodes[:2], crypto_provider=nodes[2]) for each in (x, w))
+    assert (a[0] * a[1]).get().equal(x[0] * x[1])
+    with monkeypatch.context() as patch:
+        for node in nodes:
+            patch.setattr(node.channel, "submit", None)  # The client asks for nothing, and so carries nothing.
+        result = (a @ b).relu()
+    assert result.get().equal((x @ w).relu())
+
+
+@pytest.mark.slow
+def test_a_joint_program_on_private_data(sites, nodes):
+    sums = [node.datasets["ward"].data.sum(0).fix_precision() for node in nodes[:2]]
+    a, b = (each.share(*nodes[:2], crypto_provider=nodes[2]) for each in sums)
+    with approving(sites) as seen:
+        product = (a * b).request("a product").result(120).float_precision()
+    assert len(seen) == 3
+    torch.testing.assert_close(product, sites[0].rows[0].sum(0) * sites[1].rows[0].sum(0), atol=0.05, rtol=0)
+
+
+@pytest.mark.slow
+def test_shared_tensors_outlast_the_hub(hub, nodes):
+    x = torch.tensor([3, -4]).share(*nodes[:2], crypto_provider=nodes[2])
+    assert (x * x).get().tolist() == [9, 16]
+    hub.kill()
+    hub.start()
+    assert x.get().tolist() == [3, -4]
+    with contextlib.suppress(sy.SharingError):  # The step that finds the nodes' own links broken says so.
+        assert (x * x).get().tolist() == [9, 16]
+    assert (x * x * x).get().tolist() == [27, -64]
 
 
 def test_several_nodes_are_searched_at_once(nodes):
@@ -223,7 +255,7 @@ def test_a_secure_fit_gives_the_right_weights_although_the_hub_is_restarted(hub,
                 threading.Timer(0.002, restart).start()
         return step(site, name, given)
 
-    def after_a_round(record, model: nn.Module):
+    def after_a_round(record, model):
         if len(shared) == 1:
             restart()
 
