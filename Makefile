@@ -50,8 +50,8 @@ fuzz: $(VENV)/with-fuzz
 reference: $(VENV)/with-test
 	$(BIN)/python -m tests.reference
 
-bench: $(VENV)/with-bench build/flower/has-flower
-	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python $(ARGS)
+bench: $(VENV)/with-bench build/flower/has-flower build/crypten/has-crypten
+	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten $(ARGS)
 
 reproduce: $(VENV)/with-bench
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
@@ -63,6 +63,12 @@ js/node_modules/.package-lock.json: js/package-lock.json
 build/flower/has-flower:
 	$(PYTHON) -m venv build/flower
 	build/flower/bin/python -m pip --disable-pip-version-check install --quiet flwr==1.42.0
+	touch $@
+
+# CrypTen's own list of dependencies no longer installs, so it gets a folder with those that it needs.
+build/crypten/has-crypten: | $(VENV)/with-bench
+	$(PIP) install --quiet --no-deps --target build/crypten crypten==0.4.1 omegaconf onnx protobuf ml_dtypes \
+		antlr4-python3-runtime==4.9.3
 	touch $@
 
 # Installs what the programs in examples/ need.

@@ -27,22 +27,25 @@ REPEATED = [
     *((RPC, "W4.cnn.local"), (OURS, "W4.cnn")),
     *(("bench_plans.py", workload) for workload in ("plan.cnn", "plan.transformer", "plan.round_trip")),
     *(("bench_flower.py", "W5"), ("bench_federated.py", "W5"), ("bench_federated.py", "loop")),
+    *(("bench_crypten.py", "W6"), ("bench_sharing.py", "W6"), ("bench_paillier.py", "W7")),
 ]
 ONCE = [
     (OURS, "link"),
     *(("bench_federated.py", name) for name in ("dp", "coordinator.4", "coordinator.12", "thousand")),
+    ("bench_sharing.py", "W6.relayed"),
 ]
 TENFOLD = [(OURS, "W3"), (OURS, "link")]
 
 
-def measure(passes, flower):
+def measure(passes, flower, crypten):
     values = defaultdict(list)
     each_pass = [(*job, 1) for job in REPEATED] + [(OURS, "W2", 10)]
     plan = each_pass * passes + [(*job, 1) for job in ONCE] + [(*job, 10) for job in TENFOLD]
     for script, workload, scale in plan:
         python = flower if script == "bench_flower.py" else sys.executable
+        settings = {"SCALE": str(scale), **({"PYTHONPATH": crypten} if script == "bench_crypten.py" else {})}
         done = subprocess.run(
-            [python, HERE / script, workload], env={**os.environ, "SCALE": str(scale)}, capture_output=True, text=True
+            [python, HERE / script, workload], env=os.environ | settings, capture_output=True, text=True
         )
         if done.returncode:
             sys.exit(f"{script} {workload} failed:\n{done.stderr}")
@@ -95,6 +98,13 @@ def comparisons(figures):
         row("A DP-SGD epoch on a node", "s", "dp", "opacus", "<= 1.1"),
         row("Coordinator's memory, 12 sites", "MiB", "coordinator.12", "4 sites", "<= 1.1", ours("coordinator.4")),
         row("1,000 simulated sites", "MiB", "thousand", "4 GB", "<= 1", 4e9 / 2**20),
+        row("W6 shared MLP inference", "ms", "W6", "crypten", "<= 1"),
+        row("W6 on a batch not used before", "ms", "W6.fresh", "crypten", "<= 1", figures["crypten", "W6"]),
+        row("W6 between nodes that are not peers", "ms", "W6.relayed", "crypten", None, figures["crypten", "W6"]),
+        row("W6 largest error", "", "W6.error", "allowed", "<= 1", 1e-3),
+        row("W7 encrypt, add and decrypt", "values/s", "W7", "phe", ">= 50"),
+        *(row(f"W7 {stage} alone", "values/s", f"W7.{stage}", "phe", None) for stage in ("encrypt", "add", "decrypt")),
+        row("W7 with one operand reversed", "values/s", "W7.reversed", "phe", None, figures["phe", "W7"]),
         linear("W2", "ops/s", "W2", ">= 0.8"),
         linear("W3 put", "MB/s", "W3.put", ">= 0.8"),
         linear("W3 get", "MB/s", "W3.get", ">= 0.8"),
@@ -115,8 +125,15 @@ def number(value):
 def table(rows, passes):
     lines = ["| Workload | syftnode | Set against | Ratio | Target | Met |", "|---|--:|---|--:|---|---|"]
     for title, unit, ours, peer, theirs, bound in rows:
-        verdict = "yes" if is_met(ours / theirs, bound) else "**no**"
-        cells = title, f"{number(ours)} {unit}", f"{peer}: {number(theirs)}", f"{ours / theirs:.2f}", bound, verdict
+        verdict = "" if bound is None else "yes" if is_met(ours / theirs, bound) else "**no**"
+        cells = (
+            title,
+            f"{number(ours)} {unit}",
+            f"{peer}: {number(theirs)}",
+            f"{ours / theirs:.2f}",
+            bound or "none",
+            verdict,
+        )
         lines.append(f"| {' | '.join(cells)} |")
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{os.cpu_count()} cores ({cpu[1] if cpu else platform.machine()}), {platform.system()}"
@@ -125,9 +142,11 @@ def table(rows, passes):
 
 
 def plot(rows, path):
-    against = [row for row in rows if row[3] in ("torch-rpc", "flower", "opacus", "local")][::-1]
+    against = [
+        row for row in rows if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe")
+    ][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
-    figure = Figure(figsize=(8, 4), layout="constrained")
+    figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh([f"{row[0]} (against {row[3]})" for row in against], [speed - 1 for speed in speeds], left=1)
     axes.bar_label(bars, [f"{speed:.2f}x" for speed in speeds], padding=3)
@@ -140,9 +159,10 @@ def plot(rows, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--flower", required=True, metavar="PYTHON", help="an interpreter that has flwr")
+    parser.add_argument("--crypten", required=True, metavar="DIR", help="a folder that CrypTen is installed in")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    rows = comparisons(measure(options.passes, options.flower))
+    rows = comparisons(measure(options.passes, options.flower, os.path.abspath(options.crypten)))
     text = table(rows, options.passes)
     print(text)
     before, _, after = re.split(r"<!-- (?:begin|end) figures -->\n", PAGE.read_text())

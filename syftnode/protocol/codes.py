@@ -113,6 +113,7 @@ class Code(IntEnum):
     RELAY_STEP = 177
     STEP_PROGRESS = 178
     LEAVE_SEAT = 179
+    CHECK_LINKS = 180
 
     GET_SUMMARY = 200
     AWAIT_CHANGE = 201

@@ -138,6 +138,7 @@ def sharing(alice, bob):
         *(torch.arange(3).share(alice, bob), SharedRecord("far", (2,), ("a", "b"), "c"), step, key, sm.LeaveSeat("g")),
         *(sm.TakeSeat("g", 0, 2, ("a", "b")), sm.MeetParties("g", (key,), (1,)), sm.DialParty("g", 1, "who", "t")),
         *(sm.RunStep("g", 1, step, 7), sm.RelayStep("g", 2, step, None, mail), sm.StepProgress(False, 0, mail)),
+        sm.CheckLinks("g"),
     ]
 
 

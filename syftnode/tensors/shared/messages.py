@@ -68,6 +68,12 @@ class StepProgress(NamedTuple):
     mail: Mail = ()
 
 
+class CheckLinks(NamedTuple):
+    """Ask whether the seat is still there, with all its links."""
+
+    group: Id
+
+
 class LeaveSeat(NamedTuple):
     group: Id
 
@@ -89,3 +95,4 @@ register_record(Code.RUN_STEP, RunStep, ID, COUNT, VALUE, optional(ID))
 register_record(Code.RELAY_STEP, RelayStep, ID, COUNT, VALUE, optional(ID), _MAIL)
 register_record(Code.STEP_PROGRESS, StepProgress, FLAG, optional(COUNT), _MAIL)
 register_record(Code.LEAVE_SEAT, LeaveSeat, ID)
+register_record(Code.CHECK_LINKS, CheckLinks, ID)

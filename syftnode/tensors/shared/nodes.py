@@ -69,10 +69,9 @@ class NodeGroup(Group):
     def _seated(self, with_dealer: bool) -> Iterator[Seating]:
         """Shares outlast seats: after a failure the parties meet afresh, and without the dealer until it is needed."""
         with self._lock:
-            if self._seating is None or (with_dealer and not self._seating.has_dealer):
-                dealer = [self.provider] if with_dealer else []
-                self._seating = Seating.of([*self.nodes, *dealer], len(self.nodes))
             try:
+                if self._seating is None or (with_dealer and not self._seating.can_deal()):
+                    self._seating = Seating.of([*self.nodes, *[self.provider] * with_dealer], len(self.nodes))
                 yield self._seating
             except BaseException as error:
                 self._unseat(error)
@@ -94,7 +93,7 @@ class NodeGroup(Group):
         return result
 
     def put(self, values: torch.Tensor) -> Token:
-        token, rest = self._token(), values.reshape(-1).numpy().view(WORD)
+        token, rest = self._token(), values.reshape(-1).clone().numpy().view(WORD)
         for handle in token:
             share = rest if handle is token[-1] else random_words(rest.size)
             handle.location.channel.send(ObjectMessage(handle.id, share))

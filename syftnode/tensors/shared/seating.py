@@ -3,6 +3,7 @@
 import itertools
 import secrets
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any
@@ -18,17 +19,17 @@ from syftnode.tensors.shared import messages as m
 # Linked parties wait for each other, so all nodes must be given their steps in one order, whatever the group or thread.
 _POSTING = threading.RLock()
 
+# Links that have been unused for this long are checked before the next step, at the cost of one round trip.
+_IDLE_SECONDS = 1.0
+
 
 def ask_each(nodes: Sequence[Location], questions: Mapping[int, Any]) -> dict[int, Any]:
-    """Ask several nodes at once, by their positions. The first failure ends the wait."""
+    """Ask several nodes at once, by their positions. The first failure ends the wait.
+
+    So does Ctrl-C, which cancels nothing: the steps that are still queued may be the only way to a model's weights.
+    """
     futures = {index: nodes[index].channel.submit([question])[0] for index, question in questions.items()}
-    try:
-        wait(futures.values(), return_when=FIRST_EXCEPTION)
-    except KeyboardInterrupt:
-        for index, future in futures.items():
-            if not future.done():
-                nodes[index].channel.cancel()
-        raise
+    wait(futures.values(), return_when=FIRST_EXCEPTION)
     for index, future in futures.items():
         if future.done() and (error := future.exception()):
             nodes[index].channel.raise_trouble()  # It has the first cause, if there was one before.
@@ -43,11 +44,11 @@ class Seating:
         self._nodes, self._holders = nodes, holders
         self._id = secrets.token_urlsafe(9)
         self._numbers = itertools.count(1)
-        self.has_dealer = len(nodes) > holders
         names = tuple(node.id for node in nodes)
         roster = ask_each(nodes, {seat: m.TakeSeat(self._id, seat, holders, names) for seat in range(len(nodes))})
-        calls = self._who_dials() if self.has_dealer and may_link else []
+        calls = self._who_dials() if len(nodes) > holders and may_link else []
         self.is_linked = self._meet(tuple(roster.values()), calls)
+        self._used = time.monotonic()
 
     @classmethod
     def of(cls, nodes: Sequence[Location], holders: int) -> "Seating":
@@ -65,6 +66,12 @@ class Seating:
         self.__del__()
         for node in self._nodes:
             node.channel.flush_if_free()
+
+    def can_deal(self) -> bool:
+        """False without a dealer, and if a link ended while nothing used it, as when a hub restarts."""
+        if not self.is_linked or time.monotonic() - self._used < _IDLE_SECONDS:
+            return len(self._nodes) > self._holders
+        return all(ask_each(self._nodes, dict.fromkeys(range(len(self._nodes)), m.CheckLinks(self._id))).values())
 
     def _who_dials(self) -> list[tuple[int, int]]:
         """For each two parties, which can dial the other; nothing unless all can be linked."""
@@ -97,6 +104,8 @@ class Seating:
                 node.channel.send(m.RunStep(self._id, number, step, own.get(seat)))
             for node in reversed(parties) if rule.talks else ():
                 node.channel.flush()
+        if rule.talks:
+            self._used = time.monotonic()
 
     def _relay(self, number: int, step: Step, own: Mapping[int, Id]) -> None:
         seats = range(len(self._nodes))

@@ -1,5 +1,6 @@
 """One connection's seats in groups, and the messages that act on them. A share is stored as an array of words."""
 
+import select
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,12 @@ class _Seat:
         self.links: Links | None = None
         self.relayed: tuple[int, Step, Run] | None = None
 
+    def is_linked(self) -> bool:
+        poller = select.poll()
+        for sock in self.sockets.values():
+            poller.register(sock, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return not poller.poll(0)
+
     def close(self) -> None:
         for sock in self.sockets.values():
             sock.close()
@@ -56,6 +63,7 @@ class Seats:
             Code.TAKE_SEAT: self._take,
             Code.MEET_PARTIES: self._meet,
             Code.DIAL_PARTY: self._dial,
+            Code.CHECK_LINKS: lambda message: message.group in self._seats and self._seats[message.group].is_linked(),
             Code.RELAY_STEP: self._relay,
         }
 
