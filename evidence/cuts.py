@@ -1,6 +1,6 @@
 """Link cuts at random bytes, during in-place work and transfers, must leave the result as it is with none.
 
-    python -m evidence.cuts [--cuts 1000]
+    python -m evidence.cuts [--cuts 1000] [--outage SECONDS]
 
 The same seeded steps run over a link that is cut, over one that is not, and in local torch. They are integer steps that
 do not commute, so one that is lost, repeated or moved changes every later value. Every answer is compared as it comes.
@@ -12,11 +12,13 @@ import json
 import math
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 
 import syftnode as sy
 from evidence.faults import DOWN, UP, FaultProxy
+from tests.support import eventually
 
 MODULUS = 2**31 - 1
 LARGEST = 2**21  # elements in a transfer: 16 MiB, which is twice the window
@@ -84,12 +86,36 @@ def compare(link, cuts, seed=0, codec="msgpack"):
     }
 
 
+def outlast(link, seconds):
+    """The link goes silent after an update has reached the node, and before any reply. A call waits throughout."""
+    with FaultProxy(link) as proxy, sy.connect(proxy.link) as node:
+        pointer = torch.zeros(3).send(node)
+        node.synchronize()
+        proxy.swallowing[DOWN], before = True, proxy.carried[DOWN]
+        pointer.add_(1)
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(pointer.get)
+            eventually(lambda: proxy.carried[DOWN] > before)
+            proxy.frozen = True
+            assert not wait([answer], seconds).done
+            proxy.cut()
+            proxy.frozen = proxy.swallowing[DOWN] = False
+            back = time.monotonic()
+            assert answer.result(60).tolist() == pointer.get().tolist() == [1, 1, 1]
+    return {"seconds out": seconds, "seconds to come back": round(time.monotonic() - back, 1)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cuts", type=int, default=1000, help="for each of a plain link and one with TLS")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--outage", type=float, help="in place of the cuts, one outage of this many seconds")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    if options.outage:
+        with sy.launch_node() as node:
+            print(json.dumps(outlast(node.link, options.outage)))
+        return
     for name, flags in (("plain", ()), ("TLS", ("--tls",))):
         with sy.launch_node(*flags) as node:
             print(json.dumps({"link": name, **compare(node.link, options.cuts, options.seed)}), flush=True)

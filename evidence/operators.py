@@ -156,9 +156,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=allowlist.NAMES, metavar="NAME")
     names = parser.parse_args().names
-    with tempfile.TemporaryDirectory(prefix="syftnode-operators-") as folder:
-        with site(Path(folder), "--memory", "256M") as node:
-            figures, culprits = sweep(node, names)
+    with tempfile.TemporaryDirectory(prefix="syftnode-") as folder, site(Path(folder), "--memory", "256M") as node:
+        figures, culprits = sweep(node, names)
     print(json.dumps(culprits), json.dumps(figures), sep="\n")
 
 

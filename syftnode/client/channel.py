@@ -18,6 +18,7 @@ from syftnode.client import log, outage
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.client.progress import Meter
+from syftnode.client.trouble import Trouble, afresh
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -32,7 +33,6 @@ from syftnode.serde.stream import Assembler, chunk_frames
 _MESSAGE_WORK = 2**11
 _FLUSH_WORK = 2**17
 _BATCH_MESSAGES = 4096
-_FAILURES_KEPT = 5
 _BATCH, _CALL = int(Code.BATCH), int(Code.CALL)
 
 # While the link is down, about a thousand small operators can be queued before one waits.
@@ -89,10 +89,7 @@ class Channel:
 
         self._requests = itertools.count(1)
         self._pending: dict[m.Id, Future[Any]] = {}
-        self._failures: list[SyftError] = []  # what the node reported, and the user has not yet been told
-        self._closed: SyftError | None = None
-        self._outage: Outage | None = None
-        self._troubled = False
+        self._trouble = Trouble()
 
         # Each Reset starts a new epoch. The node drops frames until it is greeted, and counts bytes from then.
         self._epoch = self._greeted = 0
@@ -114,14 +111,14 @@ class Channel:
             log.enable()
 
     def _set_flush_at(self) -> None:
-        self._flush_at = _OUTAGE_WORK if self._outage else 0 if self._verbose else _FLUSH_WORK
+        self._flush_at = _OUTAGE_WORK if self._trouble.outage else 0 if self._verbose else _FLUSH_WORK
 
     within = staticmethod(outage.at_most)
 
     @property
     def condition(self) -> str:
         """Open, closed or reconnecting, as far as this side knows."""
-        return "closed" if self._closed else "reconnecting" if self._outage else "open"
+        return "closed" if self._trouble.closed else "reconnecting" if self._trouble.outage else "open"
 
     def share_cores(self) -> None:
         """The node is on this machine. Linux queues a process that a socket wakes behind the one that wrote to it, so
@@ -132,7 +129,7 @@ class Channel:
 
     def post(self, tree: Tree, work: int) -> None:
         """Queue a small message that is simplified already."""
-        if self._troubled:
+        if self._trouble.is_any:
             self.raise_trouble()
         self._outbox.append(tree)
         self._work += work + _MESSAGE_WORK
@@ -162,7 +159,7 @@ class Channel:
                     self._put(piece, epoch)
                 if epoch != self._epoch:
                     self.raise_trouble()
-                    raise type(self._loss)(*self._loss.args)
+                    raise afresh(self._loss)
         if sum(map(len, writer.blobs)) > self._window and not isinstance(message, m.Call):
             self.ask(None)  # It has waited for credit already, so a refusal can be raised here at little cost.
         return writer.keep
@@ -174,7 +171,7 @@ class Channel:
     def _turn_to_send(self) -> "threading.RLock":
         """The thread that has the lock may have more patience with an outage than this one."""
         while not self._sending.acquire(timeout=POLL_SECONDS):
-            self._check_outage()
+            self._trouble.check_outage()
         self._sending.release()
         return self._sending
 
@@ -204,7 +201,7 @@ class Channel:
         self._put(self._codec.encode((_BATCH, (trees,))), self._epoch)
 
     def _put(self, frame: bytes, epoch: int) -> None:
-        if epoch != self._epoch or self._closed:
+        if epoch != self._epoch or self._trouble.closed:
             return  # Whoever sent this is about to hear that the worker, or the connection, is gone.
         if self._greeted != epoch:
             self._greeted, self._sent = epoch, 0
@@ -214,7 +211,7 @@ class Channel:
 
     def _has_credit(self) -> bool:
         has_room = self._sent - self._credited < self._window or self._greeted != self._epoch
-        return (has_room and not self._outage) or bool(self._closed)
+        return (has_room and not self._trouble.outage) or bool(self._trouble.closed)
 
     def _await_credit(self) -> None:
         if not self._has_credit():
@@ -223,11 +220,7 @@ class Channel:
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._credit:
             while not self._credit.wait_for(condition, POLL_SECONDS):
-                self._check_outage()
-
-    def _check_outage(self) -> None:
-        if (down := self._outage) and not self._closed:
-            down.check()
+                self._trouble.check_outage()
 
     # Asking
 
@@ -248,21 +241,21 @@ class Channel:
 
     def _await_slow(self, future: Future[Any]) -> None:
         with self._meter.waiting() as refresh:
-            self._check_outage()
+            self._trouble.check_outage()
             while not _is_done(future, POLL_SECONDS):
-                self._check_outage()
+                self._trouble.check_outage()
                 refresh()
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
         futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
         answers = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
         while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
-            self._check_outage()
+            self._trouble.check_outage()
         return self._answers(futures)
 
     def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:
-        if self._outage:  # A question that gives up here was never sent, and one that waits survives a restart.
-            self._await(lambda: not self._outage or bool(self._closed))
+        if self._trouble.outage:  # A question that gives up here was never sent, and one that waits survives a restart.
+            self._await(lambda: not self._trouble.outage or bool(self._trouble.closed))
         futures = []
         for message in messages:
             request, future = self._expect()
@@ -277,17 +270,17 @@ class Channel:
 
     def finish(self) -> None:
         """Wait for the queued work if the node can be reached, and raise any failure not yet raised."""
-        if not self._closed:
+        if not self._trouble.closed:
             with contextlib.suppress(OutageError, SessionLostError), outage.at_most(_CLOSING_PATIENCE):
                 self.ask(None)
-        self._raise_failures()
+        self._trouble.raise_failures()
 
     def settle(self, timeout: float) -> None:
         """Give the queued work a limited time to run, without raising its failures."""
         request, done = self._expect()
         self.queue(simplify(m.Call(request)))
         self.flush_if_free()
-        if not (self._closed or self._outage):
+        if not (self._trouble.closed or self._trouble.outage):
             done.exception(timeout)
 
     def _expect(self) -> tuple[int, Future[Any]]:
@@ -296,34 +289,16 @@ class Channel:
         return request, future
 
     def _answers(self, futures: Sequence[Future[Any]]) -> list[Any]:
-        if self._failures:
-            self._raise_failures(*[error for future in futures if (error := future.exception())])
+        if self._trouble.failures:
+            self._trouble.raise_failures(*[error for future in futures if (error := future.exception())])
         for future in futures:
             if error := future.exception():
-                raise type(error)(*error.args)  # A fresh one, since other threads may be raising this too.
+                raise afresh(error)
         return [future.result() for future in futures]
 
     def raise_trouble(self) -> None:
         """Raise what went wrong earlier, if the user has yet to hear of it, or why the channel is closed."""
-        self._raise_failures()
-        if self._closed:
-            raise type(self._closed)(*self._closed.args)
-        self._check_outage()
-
-    def _raise_failures(self, *also: BaseException) -> None:
-        failures = self._take_failures()
-        if failures:
-            first = type(failures[0])(*failures[0].args)
-            for text in dict.fromkeys(map(str, (*failures, *also))):
-                if not text.startswith(str(first)):
-                    first.add_note(f"After that: {text}")
-            raise first
-
-    def _take_failures(self) -> list[SyftError]:
-        with self._credit:
-            failures, self._failures = self._failures, []
-            self._troubled = bool(self._closed or self._outage)
-        return failures
+        self._trouble.raise_any()
 
     def cancel(self) -> None:
         """Have the node stop what it was sent. This goes at once, ahead of the outbox and whatever the credit."""
@@ -331,7 +306,7 @@ class Channel:
 
     def _cancel(self, interruption: KeyboardInterrupt) -> None:
         """Stop the node's work, and wait the few seconds that this can take. A second Ctrl-C ends the wait."""
-        if self._outage:  # A Cancel that arrived minutes later would only destroy work.
+        if self._trouble.outage:  # A Cancel that arrived minutes later would only destroy work.
             interruption.add_note(f"Node {self.node!r} is out of reach. Work that was queued runs when it is back.")
             return
         epoch = self._epoch
@@ -340,10 +315,10 @@ class Channel:
             self.cancel()
             self._put(self._codec.encode(simplify(m.Call(request))), epoch)
         with contextlib.suppress(TimeoutError):
-            if not self._closed:
+            if not self._trouble.closed:
                 stopped.exception(limits.CANCEL_FINISH_SECONDS + limits.CANCEL_KERNEL_SECONDS + 5)
         if self._epoch != epoch:
-            for failure in self._take_failures():
+            for failure in self._trouble.take_failures():
                 interruption.add_note(str(failure))
 
     # Receiving
@@ -373,7 +348,7 @@ class Channel:
             case m.Reply(request, value):
                 self._settle(request, value, None)
             case m.Failure(None, kind, text):
-                self._report(errors.from_code(kind, text))
+                self._trouble.report(errors.from_code(kind, text))
             case m.Failure(request, kind, text):
                 self._settle(request, None, errors.from_code(kind, text))
             case m.Credit(processed):
@@ -382,7 +357,7 @@ class Channel:
                     self._credit.notify_all()
             case m.Reset(kind, text):
                 loss = errors.from_code(kind, text)
-                self._report(loss)
+                self._trouble.report(loss)
                 self._outbox.clear()
                 self.restart(loss)
             case m.Welcome():
@@ -392,11 +367,9 @@ class Channel:
 
     def suspend(self, down: Outage | None) -> None:
         """The link is down or, with None, it is back."""
-        with self._credit:
-            self._outage = down
-            self._troubled = bool(self._failures or self._closed or down)
-            self._set_flush_at()
-            self._credit.notify_all()
+        self._trouble.set_outage(down)
+        self._set_flush_at()
+        self._wake()
 
     def restart(self, loss: SyftError) -> None:
         """The node has forgotten all that it was sent. What is still in the outbox goes to its fresh session."""
@@ -408,16 +381,14 @@ class Channel:
 
     def close(self, reason: SyftError) -> None:
         """Fail every call, now and later, for this reason."""
-        with self._credit:
-            self._closed = self._closed or reason
-            self._troubled = True
+        self._trouble.close(reason)
         self._outbox.clear()
         self._abandon(set(self._pending), reason)
 
     def disown(self) -> None:
         """In a forked child, which would otherwise repeat the parent's messages and reuse its ids."""
         self._sending, self._credit = threading.RLock(), threading.Condition()
-        self._pending, self._failures = {}, []
+        self._pending, self._trouble = {}, Trouble()
         reason = f"the connection to node {self.node!r} belongs to the process that this one was forked from"
         self.close(NodeConnectionError(f"{reason}; connect again here, or give a DataLoader num_workers=0"))
 
@@ -426,15 +397,12 @@ class Channel:
             with contextlib.suppress(InvalidStateError):  # An awaiting task was cancelled.
                 future.set_exception(error) if error else future.set_result(value)
 
-    def _report(self, error: SyftError) -> None:
-        with self._credit:
-            del self._failures[_FAILURES_KEPT:]  # The first few say what went wrong, and the last how it ended.
-            self._failures.append(error)
-            self._troubled = True
-
     def _abandon(self, requests: set[m.Id], error: SyftError) -> None:
         for request in requests:
             self._settle(request, None, error)
+        self._wake()
+
+    def _wake(self) -> None:
         with self._credit:
             self._credit.notify_all()
 

@@ -39,6 +39,9 @@ NESTING = 64
 DIMENSIONS = 64
 ID_CHARACTERS = 128
 
+# Ids that one user holds at once. A pointer to each row of ImageNet would be 1.3 million, and a large model has 2,000.
+OBJECTS = 2_000_000
+
 # Each connection that does work costs a thread and two sockets. A user with a notebook per colleague needs dozens.
 CONNECTIONS_PER_USER = 512
 CONNECTIONS = 4096
