@@ -119,8 +119,10 @@ def _read_message(data):
     """Every value in a message, with each pointer leading to a small tensor. No command is run."""
     code, parts = split(frames.decode(data))
     reader = reading.Reader("bob", _DEVICE, lambda object_id: Stored(object_id, with_grad(torch.ones(2))))
-    for part in split(parts[0])[1] if code == codes.COMMAND and parts else parts:
-        (reader.id if code == codes.DELETE else reader.value)(part)
+    if code == codes.COMMAND and parts:
+        parts = split(parts[0])[1]
+    for part in (parts,) if code == codes.DELETE else parts:
+        reader.value(part)
 
 
 def _messages():

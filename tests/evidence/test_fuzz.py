@@ -1,11 +1,13 @@
-"""The fuzzer's targets and its changes to trees, briefly and without its guidance."""
+"""The fuzzer's targets and its changes to trees, briefly and without its guidance; then what it has found."""
 
 import random
 
 import pytest
+import torch
 
 import syftnode as sy
 from evidence.fuzz_targets import TARGETS, mutate
+from syftnode.serde import detail, simplify
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
@@ -30,3 +32,12 @@ def test_seeds_are_valid_and_changed_ones_give_a_value_or_a_typed_error(name):
     assert sum(is_accepted(target, seed) for seed in seeds) > 0.9 * len(seeds)
     changed = [mutate(target, seed, rng, flip) or flip(seed, 0) for seed in rng.choices(seeds, k=300)]
     assert 0 < sum(is_accepted(target, data) for data in changed) < len(changed)
+
+
+@pytest.mark.parametrize("setting", [torch.ones(2), torch.zeros(1, dtype=torch.uint8).view(torch.uint4)], ids=range(2))
+def test_a_tensor_as_a_layers_setting(setting):
+    code, (name, child, settings, *rest) = simplify(torch.ones(2).fix_precision())
+    for at in range(len(settings)):
+        changed = (*settings[:at], simplify(setting), *settings[at + 1 :])
+        with pytest.raises(sy.SyftError):
+            detail((code, (name, child, changed, *rest)))
