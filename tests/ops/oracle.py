@@ -35,6 +35,7 @@ class Differs(Exception):
     pass
 
 
+@functools.cache
 def entries():
     """The dense CPU entries, by name. `sparse.*` need sparse inputs, and `jiterator_*` compile CUDA code."""
     on_cpu = {op.full_name: op for op in op_db if op.supported_dtypes("cpu")}
@@ -243,7 +244,7 @@ def _equal(left, right):
     return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
-def _defines_values(op, sample):
+def defines_values(op, sample):
     if op.name in RESIZERS:
         return torch.Size(getattr(sample.args[0], "shape", sample.args[0])).numel() <= sample.input.numel()
     return op.name not in UNINITIALISED
@@ -277,7 +278,7 @@ def _check(report, label, form, function, op, sample):
     if expected is None:
         return  # torch itself does not support this form of this sample.
     try:
-        exact = compare(expected, _on_a_node(function, op, sample), _defines_values(op, sample))
+        exact = compare(expected, _on_a_node(function, op, sample), defines_values(op, sample))
     except sy.SyftError as error:
         report.refused.append(f"{label}: {error}")
     except Exception as error:

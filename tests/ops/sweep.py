@@ -21,19 +21,23 @@ _ENTRY_SECONDS = 300
 
 
 def isolated(name, *options):
-    """The entry's report, from a process of its own, so that a crash or a hang is one more finding."""
+    return in_a_process(lambda: check_entry(name, *options), lambda why: Report(name, True, wrong=[why]))
+
+
+def in_a_process(check, finding):
+    """The result of `check()`, from a process of its own, so that a crash or a hang is one more `finding(why)`."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=lambda: theirs.send(check_entry(name, *options)))
+    process = context.Process(target=lambda: theirs.send(check()))
     process.start()
     theirs.close()
     try:
         if ours.poll(_ENTRY_SECONDS):
             return ours.recv()
-        return Report(name, True, wrong=[f"no answer in {_ENTRY_SECONDS} s"])
+        return finding(f"no answer in {_ENTRY_SECONDS} s")
     except EOFError:
         process.join()
-        return Report(name, True, wrong=[f"the process ended with status {process.exitcode}"])
+        return finding(f"the process ended with status {process.exitcode}")
     finally:
         process.kill()
         process.join()

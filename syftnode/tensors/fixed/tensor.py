@@ -92,6 +92,10 @@ class FixedPrecisionTensor(TensorKind):
             f"{cls.__name__} does not support {op}; compute it another way, or call float_precision() first"
         )
 
+    def __rtruediv__(self, other: Any) -> Any:
+        """torch would multiply by the reciprocal, which for a large divisor has no digits left."""
+        return torch.div(other, self)
+
     def of_my_kind(self, other: torch.Tensor) -> Self:
         if isinstance(other, FixedPrecisionTensor) and other.precision != self.precision:
             raise mismatch(self, other)
@@ -193,6 +197,10 @@ class FixedPrecisionTensor(TensorKind):
         if self.is_floating_point():
             return integers.holder(child).floats(child, self.scale).tolist()
         return exact(child).astype(bool if self.dtype is torch.bool else object).tolist()
+
+    def item(self) -> Any:
+        """torch's own could not return an integer of more than 64 bits."""
+        return self.with_child(self.child.reshape(())).tolist() if self.numel() == 1 else super().item()
 
     def numpy(self, *, force: bool = False) -> Any:
         values = torch.tensor(self.tolist(), dtype=self.dtype).view(self.shape)

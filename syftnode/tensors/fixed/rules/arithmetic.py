@@ -236,6 +236,12 @@ def std(x: Any, *args: Any, **kwargs: Any) -> Any:
     return var(x, *args, **kwargs).sqrt()
 
 
+@rule("std_mean.correction")
+def std_mean(x: Any, *args: Any, **kwargs: Any) -> Any:
+    variance, middle = var_mean(x, *args, **kwargs)
+    return variance.sqrt(), middle
+
+
 @rule("linalg_vector_norm")
 def norm(x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Any:
     if order == 1:

@@ -1,5 +1,6 @@
 """Powers, exp, log, and the activations that are made of them, each with its derivative."""
 
+import math
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ rule("sigmoid")(partial(_function, torch.sigmoid, approximations.sigmoid))
 rule("tanh")(partial(_function, torch.tanh, approximations.tanh))
 rule("log1p")(lambda x: (x + 1).log())
 rule("expm1")(lambda x: x.exp() - 1)
+rule("log2")(lambda x: x.log() / math.log(2))
+rule("log10")(lambda x: x.log() / math.log(10))
 rule("sqrt")(lambda x: raised(x, 0.5))
 rule("rsqrt")(lambda x: raised(x, -0.5))
 
@@ -42,6 +45,13 @@ def raised(x: Any, exponent: Any) -> Any:
     return result
 
 
+@rule("pow_.Scalar")
+def raise_in_place(x: Any, exponent: Any) -> Any:
+    if promoted(x, exponent).is_floating_point != x.is_floating_point():
+        raise OperationError("this power of integers is not an integer; use the form without `_`")
+    return x.copy_(raised(x, exponent))
+
+
 def _shifted(x: Any, dim: int) -> Any:
     return x - x.amax(dim, keepdim=True)
 
@@ -52,6 +62,9 @@ def softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
         return x.clone()
     secret = partial(approximations.softmax, dim=dim)
     return _function(partial(torch.softmax, dim=dim), secret, _shifted(x, dim))
+
+
+rule("_safe_softmax")(lambda x, dim, dtype=None: softmax(x.to(dtype or x.dtype), dim))
 
 
 def _log_sum_exp(shifted: Any, dim: int) -> Any:

@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 
+from syftnode.ops import internals
+from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.frame import Frame, Real, promoted, rule
+from syftnode.tensors.fixed.rules.arithmetic import count
 from syftnode.tensors.fixed.rules.movement import is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
 
@@ -58,11 +61,15 @@ def convolution_backward(grad: Any, x: Any, weight: Any, _: Any, *settings: Any)
     return of_input, of_weight, grad.sum(_but_channels(grad)) if wanted[2] else None
 
 
+def _to_winners(rank: int, grad: Any, x: Any, indices: Any) -> Any:
+    flat = torch.zeros(x.shape, dtype=grad.dtype).flatten(-rank)
+    return scatter_add(flat, -1, indices.flatten(-rank), grad.flatten(-rank)).view(x.shape)
+
+
 def _max_pool_backward(op: Any, rank: int, grad: Any, x: Any, *settings: Any) -> Any:
     *settings, indices = settings  # type: ignore[assignment]
     if not is_secret(indices):
-        flat = torch.zeros(x.shape, dtype=grad.dtype).flatten(-rank)
-        return scatter_add(flat, -1, indices.flatten(-rank), grad.flatten(-rank)).view(x.shape)
+        return _to_winners(rank, grad, x, indices)
     frame = Frame(grad, x, indices)
     values, scale = frame.read(grad)
     return frame.wrap(Real(op(frame.held(values), x.child, *settings, indices.child), scale), grad.dtype)
@@ -102,6 +109,23 @@ def _adaptive(rank: int, x: Any, counts: Sizes) -> list[Windows]:
         inside = [range(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
         result.append((inside, [len(each) for each in inside]))
     return result
+
+
+def _adaptive_max_pool(rank: int, x: Any, counts: Sizes) -> Any:
+    """Windows are made equally long by repeating their last element, which cannot change who wins."""
+    places = torch.arange(x.shape[-rank:].numel()).view(x.shape[-rank:])
+    for dim, (spans, lengths) in enumerate(_adaptive(rank, x, counts)):
+        rows = [[span[min(at, len(span) - 1)] for at in range(max(lengths))] for span in spans]
+        places = places[(*[slice(None)] * dim, torch.tensor(rows))].movedim(dim + 1, -1)
+    # Each dimension's window went to the end in turn, so they are still in the order in which torch scans them.
+    places = places.flatten(rank)
+    values, winners = x.flatten(-rank)[..., places].max(-1, keepdim=True)
+    return values.squeeze(-1), places.expand(*winners.shape[:-1], -1).gather(-1, winners).squeeze(-1)
+
+
+for _rank in (2, 3):
+    rule(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
+    rule(f"adaptive_max_pool{_rank}d_backward")(partial(_to_winners, _rank))
 
 
 def _window_sums(x: Any, windows: Sequence[Windows], back_to: Sizes | None = None) -> Any:
@@ -148,8 +172,14 @@ def _scaled_and_shifted(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def _standard_backward(grad: Any, standard: Any, inverse: Any, dims: Sizes) -> Any:
-    """Through `standard = (x - mean) * inverse`, whose mean and inverse deviation were taken along `dims`."""
-    return (grad - grad.mean(dims, keepdim=True) - standard * (grad * standard).mean(dims, keepdim=True)) * inverse
+    """Through `standard = (x - mean) * inverse`, whose mean and inverse deviation were taken along `dims`.
+
+    It divides last: a rounded mean would shift all the elements alike, and later sums would multiply that error.
+    """
+    n = count(grad, dims)
+    return (
+        (grad * n - grad.sum(dims, keepdim=True) - standard * (grad * standard).sum(dims, keepdim=True)) * inverse / n
+    )
 
 
 @rule("native_batch_norm")
@@ -158,10 +188,10 @@ def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *sett
     mean, variance = means, variances
     if training:
         variance, mean = torch.var_mean(x, _but_channels(x), correction=0)
-        count = x.numel() // x.shape[1]
+        n = count(x, _but_channels(x))
         if means is not None:
             means.lerp_(mean, momentum)
-            variances.lerp_(variance * (count / (count - 1)), momentum)
+            variances.lerp_(variance * (n / (n - 1)), momentum)
     inverse = (variance + eps).rsqrt()
     gain = _by_channel(inverse if weight is None else inverse * weight, x)
     result = _scaled_and_shifted(x - _by_channel(mean, x), gain, None if bias is None else _by_channel(bias, x))
@@ -200,3 +230,41 @@ def layer_norm_backward(grad: Any, x: Any, shape: Sizes, mean: Any, inverse: Any
         (grad * standard).sum_to_size(shape) if wanted[1] else None,
         grad.sum_to_size(shape) if wanted[2] else None,
     )
+
+
+@rule("native_group_norm")
+def group_norm(x: Any, weight: Any, bias: Any, n: int, channels: int, size: int, groups: int, eps: float) -> Any:
+    rows = x.reshape(n, groups, channels // groups * size)
+    standard, mean, inverse = layer_norm(rows, rows.shape[-1:], None, None, eps)
+    affine = (None if each is None else _by_channel(each, x) for each in (weight, bias))
+    return _scaled_and_shifted(standard.view(x.shape), *affine), mean.squeeze(-1), inverse.squeeze(-1)
+
+
+@rule("native_group_norm_backward")
+def group_norm_backward(grad: Any, x: Any, mean: Any, inverse: Any, weight: Any, *rest: Any) -> Any:
+    n, channels, size, groups, wanted = rest
+    rows, dims = (n, groups, channels // groups * size), _but_channels(x)
+    standard = (x.reshape(rows) - mean.unsqueeze(-1)) * inverse.unsqueeze(-1)
+    inner = (grad if weight is None else grad * _by_channel(weight, x)).reshape(rows)
+    return (
+        _standard_backward(inner, standard, inverse.unsqueeze(-1), [2]).view(x.shape) if wanted[0] else None,
+        (grad * standard.view(x.shape)).sum(dims) if wanted[1] else None,
+        grad.sum(dims) if wanted[2] else None,
+    )
+
+
+def _portably(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The CPU's fused attention and LSTM kernels, in plain operators. Their backward passes use autograd."""
+    frame = Frame(*args)
+
+    def detached(tensor: torch.Tensor) -> torch.Tensor:
+        return (frame.fixed(tensor, tensor.dtype) if tensor.is_floating_point() else tensor).detach()
+
+    inner = internals.tree_map_only(torch.Tensor, detached, args)
+    with internals.pristine(), torch.no_grad():
+        return function(*inner, **kwargs)
+
+
+for _name, _function in PORTABLE.items():
+    if _name != "log_sigmoid_forward":
+        rule(_name)(partial(_portably, _function))

@@ -44,6 +44,33 @@ def huber_backward(grad: Any, x: Any, target: Any, reduction: int, delta: float)
     return _weighted((x - target).clamp(-delta, delta), grad, reduction)
 
 
+@rule("smooth_l1_loss")
+def smooth_l1(x: Any, target: Any, reduction: int = MEAN, beta: float = 1.0) -> Any:
+    return huber(x, target, reduction, beta) / beta
+
+
+@rule("smooth_l1_loss_backward")
+def smooth_l1_backward(grad: Any, x: Any, target: Any, reduction: int, beta: float) -> Any:
+    return huber_backward(grad, x, target, reduction, beta) / beta
+
+
+@rule("binary_cross_entropy")
+def binary(x: Any, target: Any, weight: Any = None, reduction: int = MEAN) -> Any:
+    both = torch.stack([x, 1 - x])
+    never = both == 0
+    logs = (both + never).log() - never * 100  # torch takes the logarithm of 0 to be -100.
+    losses = -(target * logs[0] + (1 - target) * logs[1])
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@rule("binary_cross_entropy_backward")
+def binary_backward(grad: Any, x: Any, target: Any, weight: Any = None, reduction: int = MEAN) -> Any:
+    """A probability of 0 for what did happen has no finite slope, and raises."""
+    shares = torch.stack([target, 1 - target])
+    ratios = shares / (torch.stack([x, 1 - x]) + (shares == 0))
+    return _weighted(ratios[1] - ratios[0], grad if weight is None else grad * weight, reduction)
+
+
 @rule("binary_cross_entropy_with_logits")
 def logistic(x: Any, target: Any, weight: Any = None, positive_weight: Any = None, reduction: int = MEAN) -> Any:
     x = Frame(x, target, weight, positive_weight).fixed(x, x.dtype)

@@ -1,5 +1,6 @@
 """Comparisons and truth values, and all that chooses by them. Over shares, each result is as secret as its inputs."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ aten = z.aten
 
 
 def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> Any:
+    if isinstance(right, float) and math.isinf(right):  # All finite values compare with it alike, as isfinite() asks.
+        left, right = torch.zeros_like(left), math.copysign(1, right)
     frame = Frame(left, right)
     (x, y), _ = frame.aligned(left, right)
     bits = test(y, x) if swapped else test(x, y)
@@ -120,6 +123,8 @@ rule("hardtanh")(lambda x, low=-1, high=1: clamp(x, low, high).to(x.dtype))
 rule("hardtanh_backward")(lambda grad, x, low, high: grad * ((x > low) & (x < high)))
 rule("leaky_relu")(lambda x, slope=0.01: where(x > 0, x, x * slope))
 rule("leaky_relu_backward")(lambda grad, x, slope, is_result: where(x > 0, grad, grad * slope))
+rule("_prelu_kernel")(lambda x, slope: where(x > 0, x, x * slope))
+rule("_prelu_kernel_backward")(lambda grad, x, slope: (where(x > 0, grad, grad * slope), grad * x.clamp(max=0)))
 
 
 def _whole(rounded: Any, x: Any) -> Any:

@@ -11,7 +11,7 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.frame import Frame, Real, checked_dtype, promoted, rule
-from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
+from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 
 aten = z.aten
 
@@ -106,6 +106,8 @@ def zero(target: FixedPrecisionTensor) -> Any:
 def filled(x: FixedPrecisionTensor, blank: torch.Tensor, value: Any, dtype: Any = None, **options: Any) -> Any:
     """A tensor that is held as `x` is, and laid out as `blank`."""
     _check_options(**options)
+    if not blank.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
+        return torch.empty_like(blank, dtype=dtype, device="cpu")
     frame, dtype = Frame(x), checked_dtype(dtype or x.dtype)
     single = frame.wrap(converted(frame, value, dtype), dtype)
     steps = zip(blank.shape, blank.stride(), strict=True)
@@ -133,7 +135,8 @@ rule("zeros_like empty_like")(partial(full_like, value=0))
 rule("ones_like")(partial(full_like, value=1))
 rule("new_zeros new_empty")(partial(new_full, value=0))
 rule("new_ones")(partial(new_full, value=1))
-rule("isnan isinf")(partial(full_like, value=0, dtype=torch.bool))
+rule("isnan isinf isneginf isposinf")(partial(full_like, value=0, dtype=torch.bool))
+rule("fill.Scalar fill.Tensor")(full_like)
 
 
 @rule("bernoulli_.float")
