@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test lint browser console test-slow sweep kills fuzz reference bench reproduce examples pins clean
+.PHONY: cuts load operators demo test lint browser console test-slow sweep kills fuzz reference bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
@@ -46,6 +46,10 @@ kills: $(VENV)/with-test
 
 fuzz: $(VENV)/with-fuzz
 	$(BIN)/python -m evidence.fuzz $(ARGS)
+
+# The evidence in docs/reliability.md.
+cuts load operators: $(VENV)/with-test
+	$(BIN)/python -m evidence.$@ $(ARGS)
 
 reference: $(VENV)/with-test
 	$(BIN)/python -m tests.reference

@@ -9,7 +9,8 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
-from syftnode.protocol.errors import ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
@@ -148,6 +149,11 @@ class Store:
         """Fail as an allocation does if something of this size, just made, has eaten into the reserve."""
         self._unprobed += size + _OBJECT_BYTES
         if self._unprobed > _PROBE_BYTES:
+            if sum(len(namespace.objects) for namespace in list(self.namespaces)) >= limits.OBJECTS:
+                raise LimitError(
+                    f"you hold {limits.OBJECTS:,} objects on node {self.node!r}, which is the limit; "
+                    "delete pointers that you no longer need, or stack small tensors into larger ones"
+                )
             torch.empty(RESERVE_BYTES, dtype=torch.uint8, device="cpu")
             self._unprobed = 0
 

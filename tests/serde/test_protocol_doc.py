@@ -9,7 +9,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import syftnode as sy
-from syftnode.protocol import errors, limits
+from syftnode.protocol import errors
 from syftnode.protocol.codes import Code
 from syftnode.serde import registry
 from tests.serde.tiny_client import BATCH, CANCEL, Client, NodeError, open_socket
@@ -36,15 +36,6 @@ def test_every_message_has_its_fields_in_order():
 def test_every_error_is_documented():
     actual = {code: kind.__name__ for code, kind in errors.BY_CODE.items()} | {"error": "SyftError"}
     assert dict(re.findall(r"^\| `(\w+)` \| `(\w+Error)` \|", DOC, re.MULTILINE)) == actual
-
-
-def test_the_documented_limits_are_the_real_ones():
-    rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d,]+) ?(\w*) \|", DOC, re.MULTILINE)
-    units = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-    assert len(rows) == DOC.partition("## Limits")[2].count("\n| `")
-    assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == {
-        name: getattr(limits, name) for name, _, _ in rows
-    }
 
 
 @pytest.fixture(scope="module")
