@@ -102,6 +102,7 @@ class DialectRelay:
         self._held: deque[bytes] = deque()  # pieces that wait until the client has shown that it is listening
         self._doubt: asyncio.Task[None] | None = None
         self._heard = False  # from this worker
+        self._opening = b""  # of the latest request
         self._replying = self._dropping = False  # in the middle of a reply, which may be an unwanted one
         connection.protocol.max_message_size = dialects.MESSAGE_BYTES
         if connection.keepalive_task:
@@ -190,7 +191,8 @@ class DialectRelay:
                 f"your worker on node {self._dialect.node!r} {ending}. The objects that it held are lost, and a fresh "
                 "one serves your next call; send the data again"
             )
-            restarted, notices = True, [dialects.NOTICE + text.encode()] * (len(self._asked) - len(self._early))
+            notice = dialects.NOTICE + self._opening + text.encode()
+            restarted, notices = True, [notice] * (len(self._asked) - len(self._early))
             if not self._asked:
                 self._wanted.clear()
 
@@ -205,6 +207,7 @@ class DialectRelay:
 
     def _request(self, message: bytes) -> None:
         self._asked.append(time.monotonic())
+        self._opening = bytes(message[:2]).ljust(2)
         if self._pipe is None:
             self._early.append(message)
             self._socket.read(False)

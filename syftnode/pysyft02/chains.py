@@ -29,6 +29,8 @@ def call(name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, An
             raise PlacementError(f"it was given {each.why}")
         if not isinstance(each, Chain):
             raise OperationError(f"it works on tensors, and was given a {type(each).__name__}")
+    if name == "__setattr__":
+        raise OperationError("only a plain tensor's attributes can be set, and only to plain values")
     writes = name == "__setitem__" or names.is_in_place(name.rpartition(".")[2])
     if private := [each for each in special if type(each) is Private]:
         return _privately(name, is_method, args, kwargs, private, writes)
@@ -58,7 +60,7 @@ def _privately(
 ) -> Any:
     """The result is for those users alone whom every input allows."""
     users = tuple(user for user in private[0].users if all(user in each.users for each in private[1:]))
-    for written in leaves((args[:1] if writes else (), kwargs.get("out") or ())):
+    for written in leaves((args[:1] if writes else (), () if kwargs.get("out") is None else kwargs["out"])):
         if type(written) is not Private or len(written.users) != len(users):
             raise GetNotPermittedError("private values cannot be written to a tensor that others may get")
     result = call(name, is_method, *_peeled(Private, args, kwargs))

@@ -80,10 +80,7 @@ def _add_quotient(today: Function, tensor: Tensor, *args: Any, value: Any = 1, *
     return tensor.add_(quotient) if today.__name__.endswith("_") else torch.add(tensor, quotient, **options)
 
 
-@_changes(
-    "clamp clamp_ clamp_min clamp_min_ clamp_max clamp_max_ remainder remainder_ fmod fmod_ __mod__ __rpow__ "
-    "eq_ ne_ lt_ le_ gt_ ge_"
-)
+@_changes("clamp_min clamp_min_ clamp_max clamp_max_ remainder remainder_ fmod fmod_ __mod__ __rpow__")
 def _with_whole_scalars(today: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     def cast(value: Any) -> Any:
         return int(value) if type(value) is float and not tensor.is_floating_point() else value
@@ -94,7 +91,7 @@ def _with_whole_scalars(today: Function, tensor: Tensor, *args: Any, **kwargs: A
 @_changes("clamp clamp_")
 def _clamp(today: Function, tensor: Tensor, min: Any = None, max: Any = None, **options: Any) -> Tensor:
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
-        crossed = torch.full_like(tensor, max).masked_fill(tensor < min, min)
+        crossed = tensor.masked_fill(~(tensor < min), max).masked_fill(tensor < min, min)
         return tensor.copy_(crossed) if today.__name__.endswith("_") else crossed
     return _with_whole_scalars(today, tensor, min, max, **options)
 
@@ -188,6 +185,28 @@ def _masked(today: Function, input: Tensor, mask: Tensor, *args: Any, **kwargs: 
     return today(input, _as_mask(mask), *args, **kwargs)
 
 
+@_changes("__setitem__ index_put index_put_")
+def _indexed(today: Function, input: Tensor, index: Any, *args: Any, **kwargs: Any) -> Any:
+    return today(input, tuple(map(_as_mask, index)) if type(index) is tuple else _as_mask(index), *args, **kwargs)
+
+
+@_changes("fake_quantize_per_channel_affine")
+def _fake_quantize(today: Function, input: Tensor, scale: Tensor, zero_point: Tensor, *args: Any) -> Tensor:
+    return today(input, scale, zero_point.int(), *args)
+
+
+@_changes("frobenius_norm")
+def _frobenius_norm(today: Function, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return today(input, *args, **kwargs) if args or kwargs else input.norm()
+
+
+@_changes("native_layer_norm")
+def _layer_norm(today: Function, input: Tensor, weight: Any, bias: Any, M: int, N: int, eps: float) -> Any:
+    flat = (each if each is None else each.flatten() for each in (weight, bias))
+    result, mean, inverse_deviation = today(input.reshape(M, N), (N,), *flat, eps)
+    return result.view(input.shape), mean.flatten(), inverse_deviation.flatten()
+
+
 @_changes("full")
 def _full(today: Function, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
     return today(*args, dtype=dtype or (None if "out" in options else torch.float32), **options)
@@ -236,7 +255,7 @@ def _detach(today: Function, tensor: Tensor) -> Tensor:
 
 
 _replaces("real conj")(lambda input: input.clone(memory_format=torch.contiguous_format))
-_replaces("imag angle")(lambda input: input.new_zeros(input.shape))
+_replaces("imag angle")(lambda input: input.masked_fill(input.new_ones((), dtype=torch.bool), 0))
 _replaces("manual_seed")(lambda seed: torch.default_generator.manual_seed(seed) and None)
 _replaces("seed")(lambda: torch.default_generator.seed())
 

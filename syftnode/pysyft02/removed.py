@@ -79,8 +79,10 @@ def irfft(
     input: Tensor, signal_ndim: int, normalized: bool = False, onesided: bool = True, signal_sizes: Sequence[int] = ()
 ) -> Tensor:
     numbers = _complex(input)
+    if not onesided:
+        return torch.fft.ifftn(numbers, **_signal(signal_ndim, normalized)).real.contiguous()
     sizes = list(signal_sizes or numbers.shape[-signal_ndim:])
-    if onesided and not signal_sizes:  # The original length is lost, and is taken to be odd.
+    if not signal_sizes:  # The original length is lost, and is taken to be odd.
         sizes[-1] = 2 * sizes[-1] - 1
     return torch.fft.irfftn(numbers, sizes, **_signal(signal_ndim, normalized))
 

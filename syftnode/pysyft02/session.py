@@ -70,23 +70,24 @@ class Session:
         self._holdings.leave()
 
     def receive(self, piece: bytes) -> None:
+        if self._message.is_between_messages:
+            self._is_hex = frames.is_hex(piece[1:3])
+            self._commands.doing = "a request"
         if piece[:1] == dialects.NOTICE:
-            reply = frames.encode(writing.failure(WorkerLostError(piece[1:].decode())), as_hex=True)
+            reply = frames.encode(writing.failure(WorkerLostError(piece[3:].decode())), self._is_hex)
         else:
             try:
                 if (message := self._message.add(piece)) is None:
                     return
-                reply = self.answer(message)
+                reply = self._answer(message)
             except MemoryError as error:
                 reply = self._failure(error)
         for part in dialects.pieces(reply):
             self._emit(part)
 
-    def answer(self, message: bytes) -> bytes:
+    def _answer(self, message: bytes) -> bytes:
         """The reply, in hex if the message was."""
         is_new, self._is_new = self._is_new, False
-        self._is_hex = frames.is_hex(message)
-        self._commands.doing = "a request"
         try:
             tree = frames.decode(message)
             if type(tree) is not tuple or len(tree) != 2 or type(tree[0]) is not int or type(tree[1]) is not tuple:

@@ -28,7 +28,7 @@ class Triples:
         """Each batch has a leading axis that counts its triples."""
         for op, batches in primitives.items():
             if op not in _PRODUCTS:
-                raise OperatorNotAllowedError('a node takes triples only; share with the default protocol, "snn"')
+                raise OperatorNotAllowedError("a node takes no keys for comparing shares; get() the values to compare")
             for (shapes, *kind), (a, b, c) in batches:
                 if not all(isinstance(each, Tensor) for each in (a, b, c)):
                     raise SharingError("a triple is three plain tensors")

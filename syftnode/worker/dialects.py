@@ -16,8 +16,9 @@ SESSIONS = {PYSYFT: ("syftnode.pysyft02.session", "Session"), PYSYFT_COURIER: ("
 # holds for one user. MNIST's training set takes a fifth of it.
 MESSAGE_BYTES = 240 * MIB
 
-# A message crosses in pieces, each after one byte: MORE follows, this is the LAST, or a NOTICE, which is the text of
-# an error that the node wants worded as a reply. Old clients join fragments by copying, so pieces are large.
+# A message crosses in pieces, each after one byte: MORE follows, this is the LAST, or a NOTICE, which has the first
+# two bytes of a request and then the text of an error to answer it with. Old clients join fragments by copying, so
+# pieces are large.
 PIECE_BYTES = 8 * MIB
 MORE, LAST, NOTICE = b"+", b".", b"!"
 
@@ -40,6 +41,10 @@ class Joiner:
 
     def __init__(self) -> None:
         self._parts: list[bytes] | None = []  # None once there has been no room for one
+
+    @property
+    def is_between_messages(self) -> bool:
+        return self._parts == []
 
     def add(self, piece: bytes) -> bytes | None:
         """The message, if this piece ends it. Only then does it raise MemoryError, so that there is one answer."""
