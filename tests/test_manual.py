@@ -48,6 +48,7 @@ def run(page, sites):
 
 def test_the_readme(sites):
     names = run("README.md", sites)
+    assert names["scores"].shape == (4, 2)
     assert names["means"][0].item() == pytest.approx(14.1273, abs=1e-3)
     assert names["run"].rounds[-1].loss < names["run"].rounds[0].loss
 
