@@ -14,7 +14,7 @@ from pathlib import Path
 
 from common import CHAIN, HOST, main, mlp, repeats, report, trainer
 
-REFERENCE = Path(__file__).parents[1] / "interop" / "reference_server.py"
+REFERENCE = Path(__file__).resolve().parents[1] / "interop" / "reference_server.py"
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from syftnode.protocol.errors import OperationError
@@ -23,7 +24,7 @@ def eig(input: Tensor, eigenvectors: bool = False) -> tuple[Tensor, Tensor]:
 
 
 def solve(input: Tensor, A: Tensor) -> tuple[Tensor, Tensor]:
-    batch = torch.broadcast_shapes(input.shape[:-2], A.shape[:-2])
+    batch = np.broadcast_shapes(input.shape[:-2], A.shape[:-2])
     square = A.expand(*batch, -1, -1)
     return torch.linalg.solve(square, input.expand(*batch, -1, -1)), torch.linalg.lu_factor(square.detach())[0]
 
