@@ -2,19 +2,24 @@
 
 import dataclasses
 import os
+import socket
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 import syftnode as sy
+from syftnode.crypto.secure_sum import SumTerms
 from syftnode.federated.links import NodeLink
+from syftnode.node.trainers import Trainers
 from syftnode.protocol import messages as m
 from syftnode.training.descent import LocalSettings
 from syftnode.training.job import Job
 from syftnode.training.updates import Layout
+from syftnode.worker import ipc
 from tests.support import CommandFailed, approving, eventually, made_up_table, site, write_table
 
 CONFIG = sy.TrainConfig(optimizer_args={"lr": 0.5}, batch_size=100)
@@ -300,3 +305,16 @@ def test_queries_at_the_same_time_cannot_overspend(hospital, host):
     for thread in threads:
         thread.join()
     assert (len(answers), answers.count(None)) == (5, 3)
+
+
+async def test_a_job_gets_nothing_signed_but_the_statements_of_a_secure_sum():
+    signed = []
+    trainers = Trainers(None, SimpleNamespace(seconds=30), SimpleNamespace(sign=signed.append))
+    statement = SumTerms("job", 0, ("a", "b", "c"), 2, 1).statement("keys")
+    node, job = socket.socketpair()
+    with node, job:
+        for each in (statement, b"I am this node"):
+            ipc.send(job, ("sign", each))
+        with pytest.raises(sy.OperationError, match="no part of a secure sum"):
+            await trainers._converse(None, node, "round", [])
+    assert signed == [statement]

@@ -10,6 +10,7 @@ import { Listing, Text } from "../text.tsx";
 
 const OPEN = ["pending", "approved", "running", "active"];
 const NOTE_CHARACTERS = 4000;
+const TITLE_CHARACTERS = 120; // A longer reason goes among the facts.
 /** The sections that have a place of their own. Any other goes in the list of facts. */
 const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure"];
 /** Those that the question before an approval does not repeat. */
@@ -131,11 +132,13 @@ function Denial({ id, verb, onClose }: { id: string; verb: string; onClose: () =
 
 function Body({ request }: { request: Briefing }) {
   const [reason = ""] = section(request, "Reason");
+  const isTitle = reason.length <= TITLE_CHARACTERS;
+  const facts = request.sections.filter(([title]) => !PLACED.includes(title) || (title === "Reason" && !isTitle));
   return (
     <>
       <header>
         <div class="line">
-          <h2>{reason ? <Text of={reason} /> : "No reason given"}</h2>
+          <h2>{reason ? <Text of={isTitle ? reason : "Request"} /> : "No reason given"}</h2>
           <Status of={request.status} />
         </div>
         <small>
@@ -152,7 +155,7 @@ function Body({ request }: { request: Briefing }) {
         </Notice>
       ))}
       <Warnings request={request} />
-      <Facts sections={request.sections.filter(([title]) => !PLACED.includes(title))} />
+      <Facts sections={facts} />
       <Program request={request} />
       {request.has_preview && request.has_program && <Preview id={request.id} />}
     </>

@@ -1,5 +1,6 @@
 """The console in headless Chromium. Every test also fails if its page breaks the policy or looks elsewhere."""
 
+import contextlib
 import os
 import re
 from importlib.resources import files
@@ -11,17 +12,17 @@ from playwright.sync_api import expect, sync_playwright
 from torch import nn
 
 import syftnode as sy
+from syftnode.node.console import messages as om
 from syftnode.node.state import State, peers
 from syftnode.protocol.links import Link
 from tests.js import tools
-from tests.node.console.clients import token_of, train
+from tests.node.console.clients import owner_calls, token_of, train
 from tests.support import approving, site
+from tests.tensors.joint.owners import shared_pair, three_owners
 
 VIEWS = ["Requests", "Training", "Datasets", "Users", "Peers", "Activity", "Audit log"]
 PHONE = {"width": 360, "height": 720}
-HOSTILE = (
-    "<img src=//elsewhere.invalid onerror=alert(1)></pre><script>alert(2)</script>\u202egpj\x1b[2J\u200b\n" + "w" * 200
-)
+HOSTILE = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>\u202egpj\x1b[2J\u200b\n" + "w" * 200
 ESCAPED = HOSTILE.encode("unicode_escape").decode()
 UNSEEN = re.compile("[\u202e\x1b\u200b]")
 
@@ -41,7 +42,7 @@ def console_of(link, token=None):
 @pytest.fixture
 def page(browser):
     """`page.faults` has what went wrong in it, and `page.fetched` every address that it asked for."""
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 800}, ignore_https_errors=True) as context:
         page = context.new_page()
         page.faults, page.fetched = [], []
         page.on("pageerror", lambda error: page.faults.append(str(error)))
@@ -178,7 +179,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, clinic, ada):
     table.write_text('"<i>\u202ea</i>",b\n1,2\n3,4\n')
     clinic.run("data", "add", "hostile", table, *text)
     state = State(clinic.state)
-    peers.add(state, "p", HOSTILE, "00", Link(False, "127.0.0.1", 1))
+    peers.add(state, "p", HOSTILE, "00", Link.parse(clinic.link)._replace(token=None))
     request = ada.datasets["hostile"].data.mean().request(HOSTILE)
     page.set_viewport_size(PHONE)
     page.goto(console_of(clinic.link))
@@ -278,3 +279,21 @@ def test_a_request_that_is_not_there(page, clinic):
     page.goto(f"{page.url}#/requests/none")
     expect(page.get_by_role("article")).to_contain_text("No such request")
     expect(button(page, "Approve")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_shared_computation_is_approved_under_tls(page, tmp_path):
+    with three_owners(tmp_path) as owners, contextlib.ExitStack() as stack:
+        first, second = shared_pair([stack.enter_context(each.connect("ann")) for each in owners], "x")
+        request = (first + second).request("the total")
+        page.goto(console_of(owners[0].link).replace("http", "https"))
+        page.get_by_role("link", name="Shared computation on x").click()
+        expect(page.get_by_role("article")).to_contain_text("your peer carol")
+        expect(button(page, "Run preview")).to_have_count(0)
+        button(page, "Approve").click()
+        button(page.get_by_role("dialog"), "Approve").click()
+        for other in owners[1:]:
+            with owner_calls(other.link) as ask:
+                assert [row["kind"] for row in ask(om.ListFiled(("pending",), 5))] == ["shared"]
+                ask(om.Approve(request.id, ask(om.ShowRequest(request.id))["digest"]))
+        assert request.result(60).float_precision().tolist() == [[5]]
