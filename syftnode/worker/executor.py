@@ -126,7 +126,8 @@ class Executor:
                 raise OperationError("only dense tensors with values can be held on a node")
 
         if called and not ids:
-            store.charge(sum(result.nbytes for result in results if isinstance(result, Tensor)))
+            if sizes := [result.nbytes for result in results if isinstance(result, Tensor)]:  # item() stores nothing.
+                store.charge(sum(sizes))
             return Outcome(tuple(namespace.lend(r) if isinstance(r, Tensor) else r for r in results), rng)
         if ids:
             self._keep(op, results, array(ids), layouts)
