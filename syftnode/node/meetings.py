@@ -49,6 +49,7 @@ _ENDED = {"denied": "denied it", "withdrawn": "had it withdrawn", "failed": "fai
 @dataclass
 class _Meeting:
     ready: set[str] = field(default_factory=set)  # the keys of the members that were, when they were last asked
+    callers: set[str] = field(default_factory=set)  # since that asking began
     unreached: set[str] = field(default_factory=set)
     news: asyncio.Event = field(default_factory=asyncio.Event)
     ends: dict[str, End] = field(default_factory=dict)  # by the other member's key, while this node holds a slot
@@ -83,7 +84,7 @@ class Meetings:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             async with self._slots:  # There is no use in asking before one is free.
-                meeting.news.clear()
+                meeting.callers.clear()
             others = await asyncio.to_thread(joint.others, self._state, request.review)
             heard = await asyncio.gather(*(_in_thread(self._ask, request, meeting, peer) for peer in others.values()))
             for peer, status in zip(others.values(), heard, strict=True):
@@ -92,6 +93,10 @@ class Meetings:
             meeting.ready = {peer.signer for peer, said in zip(others.values(), heard, strict=True) if said == "ready"}
             if len(meeting.ready) == len(others):
                 return others
+            if meeting.callers <= meeting.ready:
+                meeting.news.clear()
+            else:
+                meeting.news.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(meeting.news.wait(), pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -168,6 +173,7 @@ class Meetings:
             request = await asyncio.to_thread(joint.find, self._state, program, key)
             said = request.status if request else "unknown"
             if request and said in ("approved", "running") and (meeting := self._meetings.get(request.id)):
+                meeting.callers.add(key)
                 if key not in meeting.ready:
                     meeting.news.set()
                 end = meeting.ends.get(key)

@@ -81,7 +81,8 @@ class Member:
             return (yield from steps.run(self._party, number, step, arrays, mine))
         except OutOfRange as error:
             self._failure, self._all_know = self._failure or RangeError(f"step s{number - 1}: {error}"), True
-            return np.zeros(math.prod(steps.check(step, arrays and [array.size for array in arrays])), WORD)
+            words = math.prod(steps.check(step, [array.size for array in arrays or ()]))
+            return np.zeros(words, WORD)
 
     def _conclude(self) -> None:
         """Nobody releases anything unless all have done well."""

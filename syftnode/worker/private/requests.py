@@ -111,7 +111,7 @@ class Requests:
         seat = terms.members.index(self._store.host.call("signer")[0].hex())
         return seat, terms.holders, program.form, list(tensors.values())
 
-    def _collect(self, request: str, as_share: bool) -> tuple[dict[int, torch.Tensor], int]:
+    def _collect(self, request: str, as_share: bool) -> tuple[dict[m.Id, torch.Tensor], int]:
         """What was released, by id, and a descriptor of the program."""
         outputs, (program_file, result_file) = self._store.host.call("get_result", request, as_share)
         try:
