@@ -122,4 +122,5 @@ def install() -> None:
     for name, method in fixed.FOR_OPTIMIZERS.items():
         setattr(torch.optim.Optimizer, name, method)
     register_optimizer_step_pre_hook(modules.before_step)
+    register_optimizer_step_pre_hook(fixed.check_optimizer)
     internals.before_data_assignment(_check_data_assignment)
