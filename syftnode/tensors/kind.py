@@ -181,6 +181,12 @@ class TensorKind(TensorLayer):
             lambda child: child.send(pointer.location) if isinstance(pointer, Pointer) else child,
         )
 
+    def share(self, *holders: Location, **options: Any) -> Any:
+        """The same kind around shares of its child."""
+        if not isinstance(self.child, torch.Tensor):
+            return torch.Tensor.share(self, *holders, **options)  # type: ignore[attr-defined]
+        return self._around(lambda child: child.share(*holders, **options), lambda child: child.get())
+
     def move(self, location: Location) -> Any:
         origin = self.location
         return self._around(lambda child: child.move(location), lambda child: child.move(origin))

@@ -103,7 +103,8 @@ def _vander(_: OpOverload, points: Tensor, columns: int | None = None, increasin
 def _with_helpers(overload: OpOverload, *args: Any) -> Any:
     """What these make locally comes from their other arguments alone, so it may travel if those may."""
     op = allowlist.describe(overload)
-    for name, value in zip(op.places, args, strict=False):
+    remote = any(getattr(value, "is_remote", isinstance(value, TensorLayer)) for value in args)
+    for name, value in zip(op.places, args, strict=False) if remote else ():
         if isinstance(value, Tensor) and not isinstance(value, TensorLayer) and not travel.may_travel(op, name, value):
             raise travel.stays(op, value, "a node")
     if op.packet == "ctc_loss" and torch.is_autocast_enabled("cpu") and args[0].dtype is not torch.float64:

@@ -102,3 +102,13 @@ def test_a_kind_around_a_pointer(alice, bob):
     assert moved.location is bob
     assert repr(moved.get()) == "LoggingTensor > tensor([2., 2.])"
     assert (layer.send(bob) * 3).get().get().tolist() == [3, 3]
+
+
+def test_thin_layers_nest_with_fixed_precision_and_shares():
+    holders, x = (sy.VirtualWorker(), sy.VirtualWorker()), torch.tensor([1.5, -2.0])
+    shared = sy.AutogradTensor(sy.LoggingTensor(x.fix_precision())).share(*holders)
+    assert chain(shared)[:4] == ["AutogradTensor", "LoggingTensor", "FixedPrecisionTensor", "AdditiveSharingTensor"]
+    (shared * shared).sum().backward()
+    assert shared.grad.get().float_precision().tolist() == [3, -4]
+    assert (Integer([2, 3]).share(*holders) * 4).get().tolist() == [8, 12]
+    assert (Float(x).fix_precision().share(*holders) * 2).get().float_precision().tolist() == [3, -4]
