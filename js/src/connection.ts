@@ -217,6 +217,7 @@ export class Connection {
   }
 
   #reportStrays(delivered: SyftError | null): void {
+    if (this.#missed?.message === delivered?.message) this.#missed = null;
     for (const error of this.#strays.splice(0)) {
       if (error.message === delivered?.message) continue;
       this.#missed ??= error;

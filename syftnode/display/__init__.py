@@ -9,6 +9,7 @@ from syftnode.client.datasets import Dataset, Datasets
 from syftnode.display import programs, remote
 from syftnode.federated.history import Run
 from syftnode.federated.scoring import Evaluation
+from syftnode.tensors.joint.requests import JointRequest
 from syftnode.tensors.pointer.requests import Request
 from syftnode.tensors.pointer.tensor import PointerTensor
 from syftnode.tensors.programs import Plan, PointerPlan
@@ -20,6 +21,7 @@ _VIEWS: dict[type, Callable[[Any], str]] = {
     PointerTensor: remote.pointer,
     Requests: remote.requests,
     Request: remote.request,
+    JointRequest: remote.joint_request,
     Plan: programs.plan,
     PointerPlan: programs.plan,
     Run: programs.run,

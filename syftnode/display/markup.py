@@ -91,7 +91,7 @@ def listing(text: str, summary: str) -> Html:
 
 def card(kind: str, title: object, mark: Html | None, *body: Html) -> Html:
     heading = join([element("span", "opacity:.75", kind), element("b", "", title), *([mark] if mark else [])], " ")
-    frame = f"border:{_RULE};border-radius:8px;padding:10px 14px;line-height:1.5;overflow-wrap:anywhere"
+    frame = f"border:{_RULE};border-radius:8px;padding:10px 14px;line-height:1.5;overflow:auto"
     return element(
         "div", f"display:inline-block;box-sizing:border-box;max-width:min(100%,56em);{frame}", heading, *body
     )

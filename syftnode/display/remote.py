@@ -4,6 +4,7 @@ from syftnode.client.base import BaseWorker, Requests
 from syftnode.client.datasets import Dataset, Datasets
 from syftnode.display.markup import AMBER, GREEN, GREY, RED, Html, badge, badges, card, facts, note, table
 from syftnode.plans.printing import tensor_type
+from syftnode.tensors.joint.requests import JointRequest
 from syftnode.tensors.pointer.handle import Pointer
 from syftnode.tensors.pointer.requests import WAITING, Request
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor
@@ -73,6 +74,11 @@ def request(filed: Request) -> Html:
     known = {"Node": filed.location.id, "Reason": filed.reason, "Filed": filed.filed, "Owner's note": state.note}
     hint = note("This is its status when last seen. .status asks again, and .result() waits for the values.")
     return card("Request", filed.id, _mark(state.status), facts(known), hint)
+
+
+def joint_request(filed: JointRequest) -> Html:
+    hint = note("Each owner must approve. .statuses asks them all, and .result() waits for the values.")
+    return card("Joint request", filed.id, None, facts({"Nodes": badges([each.id for each in filed.nodes])}), hint)
 
 
 def requests(filed: Requests) -> Html:

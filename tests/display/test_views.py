@@ -63,6 +63,7 @@ def test_users_text_stays_text_and_nothing_is_asked_of_the_node(show, plan, monk
             plan.send(node).tag(UNRULY).describe(UNRULY),
             sy.Plan(MARKUP),
             sy.Request(node, RequestState(UNRULY, UNRULY, UNRULY, UNRULY, UNRULY)),
+            sy.JointRequest(UNRULY, node),
             sy.Run(rounds, (UNRULY,), (UNRULY,), {UNRULY: 1.0}),
             sy.Evaluation(1, 0.5, 1.0, torch.ones(1, 1), {UNRULY: Metrics(1, 0.5)}, (UNRULY,)),
         ]

@@ -141,6 +141,7 @@ def test_failures_are_typed_and_none_is_lost(link):
         await assert.rejects(other.sync(), /add_/);
         assert.equal(reported.length, 1);
         await assert.rejects(x.get(), /add_/);
+        await other.sync();
         other.recover();
         x.op("add_.Tensor", 1);
         assert.deepEqual((await x.get()).toArray(), [2, 3, 4]);
@@ -252,17 +253,37 @@ def test_noised_queries_spend_the_budget(link):
     assert counts == pytest.approx(targets.bincount().tolist(), abs=4)
 
 
-def test_a_long_kernel_is_waited_for_and_can_be_cancelled(clinic):
+def test_a_worker_that_is_busy_past_the_timeout_is_waited_for(clinic):
+    others = set(clinic.workers())
+    with sy.connect(own := clinic.run("invite", "patient")) as python:
+        python.synchronize()
+        (worker,) = set(clinic.workers()) - others
+        try:
+            javascript(
+                """
+                const watchful = await connect(given.own, { timeout: 5 });
+                await watchful.sync();
+                process.kill(given.pid, "SIGSTOP");
+                setTimeout(() => process.kill(given.pid, "SIGCONT"), 7000);
+                assert.equal(await watchful.send(tensor(new Float32Array(3_000_000).fill(1))).sum().item(), 3_000_000);
+                watchful.close();
+                """,
+                own=own,
+                pid=worker.pid,
+            )
+        finally:
+            worker.resume()
+
+
+def test_a_cancelled_kernel_costs_the_worker_and_not_the_connection(clinic):
     javascript(
         """
-        const impatient = await connect(given.link, { timeout: 2, onError() {} });
-        const before = impatient.send(tensor([1n]));
+        const before = node.send(tensor([1n]));
         const endless = assert.rejects(before.op("expand", [2 ** 42]).sum().get(), sy.WorkerLostError);
-        await assert.rejects(impatient.cancel(), sy.WorkerLostError); // It takes the node 3 s to end the worker.
+        await assert.rejects(node.cancel(), sy.WorkerLostError); // It takes the node 3 s to end the worker.
         await endless;
         assert.throws(() => before.abs(), sy.WorkerLostError);
-        assert.equal(await impatient.send(tensor(new Float32Array(3_000_000).fill(1))).sum().item(), 3_000_000);
-        impatient.close();
+        assert.equal(await node.send(tensor(new Float32Array(3_000_000).fill(1))).sum().item(), 3_000_000);
         """,
         link=clinic.run("invite", "hasty"),
     )
@@ -293,7 +314,7 @@ def test_a_pin_is_checked_and_a_frozen_node_is_given_up(tmp_path):
                 assert.ok(given.link.startsWith("wss://") && unpinned !== given.link);
                 await assert.rejects(connect(`${unpinned}&pin=${"A".repeat(43)}`), sy.CertificateError);
                 await assert.rejects(connect(unpinned), sy.CertificateError);
-                const watchful = await connect(given.link, { timeout: 2 });
+                const watchful = await connect(given.link, { timeout: 4 });
                 process.kill(given.pid, "SIGSTOP");
                 await assert.rejects(watchful.sync(), /has not answered/);
                 process.kill(given.pid, "SIGKILL");
