@@ -15,7 +15,7 @@ import torch
 # CrypTen imports this module, which torch no longer has, only to convert ONNX models.
 sys.modules.setdefault("torch.onnx._internal.registration", types.SimpleNamespace(registry=None))
 
-import crypten
+import crypten  # noqa: E402
 
 
 def take_part(rank, folder):

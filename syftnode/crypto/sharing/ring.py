@@ -41,7 +41,7 @@ def unfold(words: Words, unfolding: Unfolding | None) -> Words:
 
 def matmul(left: Words, right: Words) -> Words:
     """Of two stacks of matrices. torch's integer kernel wraps as the ring does, and is many times numpy's speed."""
-    first, second = (torch.from_numpy(signed(np.require(each, requirements="CW"))) for each in (left, right))
+    first, second = (torch.from_numpy(signed(np.require(each, requirements=("C", "W")))) for each in (left, right))
     return (torch.mm(first[0], second[0])[None] if len(first) == 1 else torch.bmm(first, second)).numpy().view(WORD)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError, SharingError
+from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
@@ -83,5 +84,7 @@ def share(
 
 def share_in_place(tensor: torch.Tensor, *holders: Location, **options: Any) -> torch.Tensor:
     """The verb `share`. On a pointer it gives a pointer, whose `get()` is the shared tensor and opens nothing."""
+    if isinstance(tensor, TensorKind) and tensor.transparent:
+        return tensor.with_child(tensor.child.share(*holders, **options))
     shared = share(tensor, *holders, **options)
     return send_tensor(shared, tensor.location) if type(tensor) is PointerTensor else shared

@@ -87,7 +87,7 @@ class NodeGroup(Group):
 
     def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> Token:
         result = self._token()
-        operands = tuple([Operand(token[0].id, *view) for token, *view in inputs])
+        operands = tuple([Operand(each.id[0].id, each.shape, each.strides, each.offset) for each in inputs])
         with self._seated(RULES[name].dealt) as seating:
             seating.take(Step(name, args, operands, result[0].id), {})
         return result

@@ -69,7 +69,7 @@ class Secret(NamedTuple):
         return self if tuple(shape) == self.shape else self.view(lambda t: t.expand(shape))
 
     def permute(self, dims: Sequence[int]) -> "Secret":
-        return self.view(lambda t: t.permute(dims))
+        return self.view(lambda t: t.permute(tuple(dims)))
 
     def at(self, index: Any) -> "Secret":
         """Indexed with slices, integers and None."""
@@ -84,7 +84,11 @@ class Secret(NamedTuple):
         try:
             return self.view(lambda t: t.view(shape))
         except (RuntimeError, ValueError):
-            return step("combine", ((1,), _NOTHING), [self], self.bound).reshape(shape)
+            return self.copy().reshape(shape)
+
+    def copy(self) -> "Secret":
+        """In row-major order, and stored apart."""
+        return step("combine", ((1,), _NOTHING), [self], self.bound)
 
     def compact(self) -> "Secret":
         """Without the repeats that `expand` made, so that it broadcasts to what it was."""
@@ -116,7 +120,12 @@ def step(name: str, args: tuple[Any, ...], inputs: Sequence[Secret], bound: int,
     if group is None:
         inputs = together(inputs)
         group = inputs[0].group
-    args = tuple([arg.numpy().copy() if isinstance(arg, torch.Tensor) else arg for arg in args])
+    args = tuple(
+        [
+            arg.clone(memory_format=torch.contiguous_format).numpy() if isinstance(arg, torch.Tensor) else arg
+            for arg in args
+        ]
+    )
     operands = tuple([each.operand for each in inputs])
     try:
         shape = steps.check(Step(name, args, operands, 0), [each.stored.size for each in inputs])

@@ -104,6 +104,10 @@ class AdditiveSharingTensor(TensorKind):
         )
 
     @property
+    def memory(self) -> Memory:
+        return self.child
+
+    @property
     def is_remote(self) -> bool:
         return True
 

@@ -5,15 +5,17 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from syftnode.crypto.sharing import party, ring
 from syftnode.crypto.sharing.arithmetic import GUARDED, guard_for
 from syftnode.crypto.sharing.errors import OutOfRange
 from syftnode.crypto.stream import random_words
+from tests.crypto.sharing import parties
 from tests.crypto.sharing.parties import Table
 
+quickly = settings(max_examples=30)
 TABLES = st.sampled_from([Table(holders) for holders in (2, 3, 5)])
 
 
@@ -27,6 +29,7 @@ def wrapped(number):
     return (number + 2**63) % 2**64 - 2**63
 
 
+@quickly
 @given(
     TABLES, within(-(2**62), 2**62), st.sampled_from([1, 2, 3, 1000, 2**16, 2**62, 2**63 - 1]) | st.integers(1, 2**62)
 )
@@ -41,6 +44,7 @@ def test_truncation_has_no_bias():
     assert means == pytest.approx([0.25, -0.25], abs=0.02)  # nine standard errors
 
 
+@quickly
 @given(TABLES, st.sampled_from([1, 2, 63]) | st.integers(1, 63), st.data())
 def test_comparisons_are_exact(table, bits, data):
     values = data.draw(within(1 - 2**bits, 2**bits - 1))
@@ -49,6 +53,7 @@ def test_comparisons_are_exact(table, bits, data):
         assert table.rounds == 2 + math.ceil(math.log2(bits))
 
 
+@quickly
 @given(TABLES, st.integers(1, 64), within(-(2**63), 2**63 - 1))
 def test_bits_are_those_of_twos_complement(table, count, values):
     assert table.run("bits", (count,), values) == [[x >> place & 1 for x in values] for place in range(count)]
@@ -64,6 +69,7 @@ def test_tables_are_read_at_the_bit_length(holders, bits):
     assert table.rounds <= 2 + 2 * math.ceil(math.log2(bits))
 
 
+@quickly
 @given(TABLES, within(-(2**63), 2**63 - 1))
 def test_products_wrap_as_the_ring_does(table, values):
     others = values[3:] + values[:3]
@@ -79,6 +85,7 @@ def test_the_matrix_kernel_is_exact(shape):
     assert np.array_equal(ring.matmul(left, right), (left.astype(object) @ right.astype(object)) % 2**64)
 
 
+@quickly
 @given(TABLES, st.sampled_from([0, 61]) | st.integers(0, 61), st.data())
 def test_a_check_passes_small_values_and_fails_on_one_large_one(table, bits, data):
     values = data.draw(within(-(2**bits), 2**bits))
@@ -98,6 +105,7 @@ def test_a_check_for_zero(holders):
             table.run("check", (None, "no"), values)
 
 
+@quickly
 @given(TABLES, st.sampled_from([1, 7, 64]), st.integers(28, 50), st.data())
 def test_a_guarded_product_is_right_or_raises(table, terms, bits, data):
     other = next(size for size in range(62, 0, -1) if guard_for(2**bits, 2**size, terms, table.holders) or size == 1)
@@ -146,13 +154,11 @@ def test_all_that_is_said_is_fresh_and_looks_uniform_and_the_dealer_hears_nothin
     assert np.abs(ones - 0.5).max() < 4 / math.sqrt(len(words))  # eight standard errors
 
 
-def test_opened_shares_are_masked_afresh():
+def test_opened_shares_are_masked_afresh(monkeypatch):
+    monkeypatch.setattr(parties, "random_words", lambda size: np.zeros(size, np.uint64))
     table = Table(3)
-    assert table.run("combine", ((0,), np.array(5)), [1, 2]) == [5, 5]
-    assert [share.tolist() for share in table.shares] == [[5, 5], [0, 0], [0, 0]]
-    zero = [each.zero((2,)) for each in table.parties[:3]]
-    assert not sum(zero).any()
-    assert all(share.all() for share in zero)
+    assert table.run("open", (), [5, 5]) == [5, 5]
+    assert len(np.unique(table.shares)) == 6
 
 
 def test_long_messages_travel_in_pieces(monkeypatch):

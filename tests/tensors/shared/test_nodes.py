@@ -10,10 +10,14 @@ import pytest
 import torch
 
 import syftnode as sy
+from syftnode.node.links import LINKS_PER_USER
+from syftnode.tensors.shared import seating
+from syftnode.tensors.shared.messages import LeaveSeat
 from syftnode.tensors.shared.seating import Seating
 from tests.support import site
 
 VALUES = torch.tensor([[1, -2, 3], [40, 0, -60]])
+USERS = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +32,8 @@ def sites(tmp_path_factory):
 
 
 @pytest.fixture
-def nodes(sites, users=itertools.count()):
-    name = f"user{next(users)}"
+def nodes(sites):
+    name = f"user{next(USERS)}"
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(each.connect(name, patience=0)) for each in sites]
 
@@ -44,6 +48,7 @@ def test_peers_compute_without_the_client(nodes, monkeypatch):
     assert (a[0] * a[1]).get().equal(x[0] * x[1])
     sent = []
     with monkeypatch.context() as patch:
+        patch.setattr(seating, "_IDLE_SECONDS", 60)
         for node in nodes:
             carry = node.channel._transmit
             patch.setattr(node.channel, "_transmit", lambda frame, carry=carry: (sent.append(len(frame)), carry(frame)))
@@ -114,6 +119,23 @@ def test_a_party_that_dies_is_an_error_soon(sites, nodes, lost):
         nodes[lost].synchronize()
     again = square if lost == 2 else among(nodes, VALUES**2)  # The dealer had nothing to lose.
     assert (again * again).get().equal(VALUES**4)
+
+
+def test_links_that_ended_while_idle_are_made_again(nodes, monkeypatch):
+    x = among(nodes, VALUES)
+    assert (x * x).get().equal(VALUES**2)
+    nodes[2].channel.ask(LeaveSeat(x.group._seating._id))
+    monkeypatch.setattr(seating, "_IDLE_SECONDS", 0)
+    assert (x * x).get().equal(VALUES**2)
+    assert x.group._seating.is_linked
+
+
+@pytest.mark.slow
+def test_past_a_nodes_limit_of_links_the_client_relays(nodes):
+    seatings = [Seating.of(nodes, 2) for _ in range(LINKS_PER_USER // 2)]
+    assert all(each.is_linked for each in seatings)
+    x = among(nodes, VALUES)
+    assert ((x * x).get().equal(VALUES**2), x.group._seating.is_linked) == (True, False)
 
 
 def test_the_manual(nodes):

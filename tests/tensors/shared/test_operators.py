@@ -25,22 +25,23 @@ def assert_same(results, expected):
 
 
 def evaluate(source, x, y):
-    return eval(source, {**globals(), **vars(torch), "x": x, "y": y, "torch": torch})
+    return eval(source, {**globals(), **vars(torch), "x": x, "y": y, "torch": torch, "F": torch.nn.functional})
 
 
 BINARY = """
     x + y; x - y; x * y; torch.add(x, y, alpha=-3); torch.rsub(x, y, alpha=2); x[:1] * y[:, :1]; x[0, 0] * y[1, 1]
     x < y; x <= y; x > y; x >= y; x == y; x != y; maximum(x, y); minimum(x, y); where(x > 0, x, y); where(y > 0, 7, x)
     x @ y.t(); x[0] @ y[1]; x @ y[0]; x[0] @ y.t(); x.view(2, 2, 5) @ y.view(2, 5, 2); F.linear(x, y, y[:, 0])
-    addmm(x[:, :4], y, y.t(), beta=2, alpha=-1); einsum('ij,kj->ki', x, y); outer(x[0], y[0]); addcmul(x, y, y, value=2)
+    addmm(x[:, :4], y, y.t(), beta=2, alpha=-1); einsum('ij,kj->ki', x, y); outer(x[0], y[0])
     cat([x, y, x], 1); stack([y, x], -1); cat([x[:0], y]); x[:0] * y[:0]; x[:, :0] @ y[:, :0].t(); x.clamp(y, y + 2)
     (x > 0) & (y > 0); (x > 0) | (y > 0); (x > 0) ^ (y > 0); logical_and(x, y); (x > 0) + (y > 0); (x > 0) * y
     x.masked_fill(y > 0, 4); x.index_add(0, ROWS % 4, y, alpha=2); x.index_put((ROWS,), y, True); x.tril() + y.triu()
     x.scatter_add(1, COLUMNS, y); x.index_copy(0, ROWS[:2], y[:2]); aten.threshold_backward(x, y, 0)
+    addcmul(x, y, y, value=2)
 """
 UNARY = """
     -x; ~x; 3 - x; x * -7; x + True; x**3; x**0; x.square(); x.abs(); x.sign(); x.relu(); x.clamp(-2, 3); x.clamp(max=1)
-    x.clamp(3, -2); x > 0.0; x < 2**63 - 1; x >= -2**63; x == 2**62; ~(x > 0); x.bool(); (x > 0).long(); F.threshold(x, 1, 5)
+    x.clamp(3, -2); x > 0.0; x < 2**63 - 1; x >= -2**63; x == 2**62; ~(x > 0); x.bool(); (x > 0).long()
     x // 4; x // -4; x % 4; x % -3; fmod(x, -4); div(x, 4, rounding_mode='trunc'); x // arange(1, 6); x[0, 0] // 1
     x.sum(); x.sum(0); x.sum((0, -1), keepdim=True); (x > 0).sum(1); x.cumsum(1); x[0, 0].sum(); x[:0].sum(0)
     x.max(); x.min(); x.max(1); x.min(0, keepdim=True); x.amax((0, 1)); x.argmax(); x.argmin(1); x[:, :1].max(1)
@@ -50,7 +51,8 @@ UNARY = """
     x[ROWS]; x[:, COLUMNS]; x[ROWS, ROWS]; x[ROWS > 0]; x.gather(1, COLUMNS); x.index_select(1, COLUMNS[0]); x.flip(0, 1)
     x.roll(2); x.repeat(2, 1); F.embedding(COLUMNS % 4, x); F.pad(x, (1, 2)); F.pad(x, (-1, 2, 1, -2), value=3)
     F.pad(x[None], (1, 1), 'reflect'); zeros_like(x) + x; ones_like(x.t()); x.new_full((2,), 4) * 2; x.new_zeros(())
-    aten.select_backward(x[0], [4, 5], 0, 1); aten.slice_backward(x[:2], [4, 5], 0, 0, 4, 2)
+    aten.select_backward(x[0], [4, 5], 0, 1); aten.slice_backward(x[:2], [4, 5], 0, 0, 4, 2); F.threshold(x, 1, 5)
+    F.relu6(x); x.rot90(); x.count_nonzero(1); torch.fill(x, 3); x.slice_scatter(x[:2], 0, 1, 3)
 """
 
 
@@ -81,7 +83,8 @@ WRITES = """
     x += y; x -= 2; x *= y; x //= 3; x.relu_(); x.neg_(); x.clamp_(-1, 2); x.copy_(y[0]); x.zero_(); x.t().fill_(3)
     x[1] = y[2]; x[1:, ::2] += 5; x.t()[0].mul_(y[:, 1]); x.t().copy_(y.view(5, 4)); x[:, 0] = 7; x[ROWS[:2]] = y[:2]
     x[ROWS > 0] = 1; x[y > 0] = 0; x.diagonal().zero_(); x.masked_fill_(y < 0, 1); x.gt_(y); x[1:] = x[:-1].clone()
-    x.t_(); x.unsqueeze_(0); x.index_add_(0, ROWS % 4, y); x.data = x * y; x[:0] = 1; x[y[:, 0] > 0] = 2; x.addcmul_(y, y)
+    x.t_(); x.unsqueeze_(0); x.index_add_(0, ROWS % 4, y); x.data = x * y; x[:0] = 1; x.addcmul_(y, y)
+    x[y[:, 0] > 0] = 2; x **= 2
 """
 
 

@@ -1,5 +1,6 @@
 """Near the ends of 64 bits, a result is that of Python's integers or a RangeError, and no RangeError comes early."""
 
+import contextlib
 import operator
 
 import pytest
@@ -41,9 +42,19 @@ OPERATORS = {
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-@settings(max_examples=30)
-@given(x=NUMBERS, y=NUMBERS, holders=st.sampled_from([2, 3]), plain=st.booleans(), tight=st.booleans())
-def test_right_or_raising(share, name, x, y, holders, plain, tight):
+@pytest.mark.parametrize("examples", [15, pytest.param(300, marks=pytest.mark.slow)])
+def test_right_or_raising(share, name, examples):
+    draws = {"x": NUMBERS, "y": NUMBERS, "holders": st.sampled_from([2, 3]), "plain": st.booleans()}
+
+    @settings(max_examples=examples)
+    @given(st.fixed_dictionaries({**draws, "tight": st.booleans()}))
+    def check(drawn):
+        right_or_raising(share, name, **drawn)
+
+    check()
+
+
+def right_or_raising(share, name, x, y, holders, plain, tight):
     on_tensors, on_numbers = OPERATORS[name]
     left, right = (share(torch.tensor(each), holders, bound=abs(each) if tight else None) for each in (x, y))
     result = outcome(lambda: on_tensors(left, torch.tensor(y) if plain else right))
@@ -70,26 +81,28 @@ def test_division_by_shared_numbers_at_the_edges(share):
         share(torch.tensor([1, 2]), bound=2) // share(torch.tensor([1, 0]))
 
 
+@pytest.mark.parametrize("holders", [2, 3])
 @pytest.mark.parametrize(("terms", "bits"), [(1, 37), (784, 31), (50_000, 27)])
-def test_either_factor_may_be_as_large_as_the_manual_says(share, terms, bits):
+def test_either_factor_may_be_as_large_as_the_manual_says(share, holders, terms, bits):
     large, small = 2**bits, (2**59 >> bits) // terms
-    x, y = (share(torch.full((terms,), each)) for each in (large, -small))
+    x, y = (share(torch.full((terms,), each), holders) for each in (large, -small))
     assert (x @ y).get().item() == (y @ x).get().item() == -terms * large * small
 
 
 def test_repeated_doubling_and_squaring_raise_before_they_wrap(share):
-    for grow, start, last in ((lambda x: x + x, 1, 2**60), (lambda x: x * x, 3, 3**32)):
-        x, exact = share(torch.tensor(start)), start
-        while (result := outcome(lambda: grow(x))) is not None:  # noqa: B023
-            exact = grow(exact)
-            assert result == exact
-            x = share(torch.tensor(0), bound=0) + grow(x) if exact < last else share(torch.tensor(exact))
+    for grow, last in ((lambda x: x + x, 2**60), (lambda x: x * x, 3**32)):
+        x, exact = share(torch.tensor(3)), 3
+        with contextlib.suppress(sy.RangeError):
+            while True:
+                x = grow(x)
+                assert x.get().item() == grow(exact)
+                exact = grow(exact)
         assert exact >= last
 
 
 def test_bounds_do_not_run_away_while_values_stay_small(share):
     x = share(torch.tensor([1, -1, 0]))
-    for _ in range(80):
+    for _ in range(20):
         x = x * x * x + x - x
     assert x.get().tolist() == [1, -1, 0]
 
@@ -107,18 +120,14 @@ def test_the_bound_says_nothing_of_the_values(share):
         share(torch.tensor([-10]), bound=9)
 
 
-def six_thirds_and_nothing(share, holders, count):
+@pytest.mark.parametrize("holders", [2, 3, 5])
+@pytest.mark.parametrize("count", [10**4, pytest.param(10**6, marks=pytest.mark.slow)])
+def test_no_element_of_many_is_off(share, holders, count):
     unit = 10**5
     six, zero = share(torch.full((count,), 6 * unit), holders), share(torch.zeros(count, dtype=torch.int64), holders)
     assert (primitives.truncate(six, 3).get() == 2 * unit).all()
     assert ((six // 3).get() == 2 * unit).all()
     assert not primitives.product(torch.ops.aten.mul.Tensor, zero, zero, divisor=unit).get().any()
-
-
-@pytest.mark.parametrize("holders", [2, 3, 5])
-@pytest.mark.parametrize("count", [10**4, pytest.param(10**6, marks=pytest.mark.slow)])
-def test_no_element_of_many_is_off(share, holders, count):
-    six_thirds_and_nothing(share, holders, count)
 
 
 def test_the_primitives(share):

@@ -209,6 +209,19 @@ def test_copies_and_repr(share):
     assert (sy.LoggingTensor().on(twin) * twin).child.get().equal(VALUES**2)
 
 
+def test_a_transparent_layer_stays_on_top(share):
+    x = share(sy.SyftTensor.IntegerTensor(VALUES))
+    assert isinstance(x.innermost, AdditiveSharingTensor)
+    assert (x * x).get().tolist() == (VALUES**2).tolist()
+
+
+def test_the_clone_of_a_slice_lets_the_rest_go(trio):
+    part = torch.arange(1000).share(*trio)[:3].clone()
+    trio[0].synchronize()
+    assert [box.value.size for box in trio[0]._session._store.objects()] == [3]
+    assert part.get().tolist() == [0, 1, 2]
+
+
 def test_threads_share_a_group(share):
     x = share(VALUES)
     with ThreadPoolExecutor(3) as pool:

@@ -58,6 +58,9 @@ def _power(x: Shared, exponent: Any) -> Shared:
     return Shared.of(result if exponent else lift(ONE, x.group).expand(x.shape), dtype_of(x, exponent))
 
 
+implements("pow_.Scalar")(lambda x, exponent: aten.copy_(x, _power(x, exponent)))
+
+
 def _divide(x: Any, y: Any, floor: bool) -> tuple[Secret, Secret]:
     numbers_only("division", x, y)
     return divide(value(x), value(y), floor)
@@ -151,6 +154,7 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Shared:
 
 
 implements("clamp_max clamp_max.Tensor")(lambda x, high: _clamp(x, None, high))
+implements("hardtanh")(lambda x, low=-1, high=1: _clamp(x, exact(low), exact(high)))
 
 
 def _choose(condition: torch.Tensor, chosen: Value, otherwise: Value, dtype: torch.dtype) -> Shared:

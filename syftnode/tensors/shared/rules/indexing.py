@@ -17,8 +17,9 @@ from syftnode.tensors.shared.values import Value, group_of, lift, public
 # Operators that only copy elements, by the positions of the arguments that the elements come from.
 _COPYING = {
     (0,): """
-        flip roll repeat tril triu gather take masked_select diag_embed pixel_shuffle pixel_unshuffle channel_shuffle
-        reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
+        flip roll rot90 repeat tril triu gather take masked_select diag_embed pixel_shuffle pixel_unshuffle
+        channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+        replication_pad2d replication_pad3d
     """,
     (0, 1): "slice_scatter select_scatter diagonal_scatter",
     (0, 2): "masked_scatter",

@@ -89,9 +89,10 @@ implements("is_same_size")(lambda x, other: x.shape == other.shape)
 def _copy(x: Shared, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Shared:
     _check_place(options)
     dtype, view = asked_dtype(dtype, x.dtype), _like(x, memory_format)
-    secret = lift(cast(x, dtype), x.group)
-    order = sorted(range(x.dim()), key=view.stride, reverse=True)
-    return Shared.over(Memory(secret.permute(order).reshape((x.numel(),))), layout(view), dtype)
+    secret = lift(cast(x, dtype), x.group).permute(sorted(range(x.dim()), key=view.stride, reverse=True))
+    if secret.numel() < secret.stored.size:  # It would keep all the rest alive.
+        secret = secret.copy()
+    return Shared.over(Memory(secret.reshape((x.numel(),))), layout(view), dtype)
 
 
 @implements("copy_ fill_.Scalar fill_.Tensor")
@@ -103,3 +104,4 @@ def _write(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Sha
 
 
 implements("zero_")(lambda x: _write(x, 0))
+implements("fill.Scalar fill.Tensor")(lambda x, number: _write(x.clone(), number))

@@ -41,6 +41,9 @@ def _sum(x: Shared, dim: Dims = None, keepdim: bool = False, *, dtype: Any = Non
     return Shared.of(total(x.secret(), dims).reshape(_reduced(x, dims, keepdim)))
 
 
+implements("count_nonzero count_nonzero.dim_IntList")(lambda x, dim=None: _sum(x != 0, dim))
+
+
 @implements("cumsum")
 def _running_sum(x: Shared, dim: int, *, dtype: Any = None) -> Shared:
     _whole(dtype)
