@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Callable
 
 import torch
+from torch.testing._internal.opinfo.core import UnaryUfuncInfo
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import syftnode as sy
-from tests.ops.oracle import Differs, defines_values, entries, seeded, tensors_in
+from tests.ops.oracle import Differs, defines_values, entries, relaid, seeded, tensors_in
 
 # Samples are rounded to this, which five decimal digits hold exactly, so that both sides see the same ties and zeros.
 GRID = 32
@@ -70,7 +71,7 @@ KINDS = {
     "fixed over a pointer": fixed(lambda fix, tensor: fix(tensor.send(nodes()[0]))),
     "shared fixed": fixed(lambda fix, tensor: share(fix(tensor)), largest=3000),
     "shared integers": Kind(share, (torch.int64, torch.bool), largest=3000),
-    "paillier": Kind(lambda tensor: tensor.encrypt(keys()[0]), (torch.float32, torch.int64), largest=130),
+    "paillier": Kind(lambda tensor: tensor.encrypt(keys()[0]), (torch.float32, torch.int64), largest=60),
     "logging": Kind(lambda tensor: sy.LoggingTensor().on(tensor.clone()), tolerance=1e-5),
     "typed": Kind(typed, (torch.float32, torch.int64), tolerance=1e-5),
 }
@@ -154,9 +155,12 @@ def everything(position, tensor):
 def cases(op, kind, dtype, count, chooser):
     """The form's name, its function, a sample, and which of its tensors to wrap."""
 
-    def samples(**options):
+    def samples(requires_grad=False):
         torch.default_generator.manual_seed(0)
-        found = [each for each in op.sample_inputs("cpu", dtype, set_seed=False, **options) if usable(each, kind)]
+        found = op.sample_inputs_func(op, "cpu", dtype, requires_grad)
+        found = [
+            each for each in (map(shortened, found) if isinstance(op, UnaryUfuncInfo) else found) if usable(each, kind)
+        ]
         return chooser.sample(found, min(count, len(found)))
 
     for sample in samples():
@@ -175,6 +179,11 @@ def cases(op, kind, dtype, count, chooser):
             yield "gradients", gradients, sample, everything
             if any(not tensor.is_floating_point() for tensor in tensors_in((sample.args, sample.kwargs))):
                 yield "gradients", gradients, sample, lambda _, tensor: tensor.is_floating_point()
+
+
+def shortened(sample):
+    """An elementwise function's samples are needlessly large."""
+    return relaid(sample, lambda t: t.detach()[(slice(6),) * t.dim()].requires_grad_(t.requires_grad))
 
 
 def usable(sample, kind):

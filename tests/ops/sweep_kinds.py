@@ -26,8 +26,8 @@ def verdict(found):
 
 def table(results, samples):
     lines = [
-        f"torch {torch.__version__.partition('+')[0]}, {len(entries())} entries, with up to {samples} samples of each in "
-        "the kind's main dtype and one in each other.",
+        f"torch {torch.__version__.partition('+')[0]}, {len(entries())} entries, with up to {samples} samples of each "
+        "in the kind's main dtype and one in each other.",
         "",
         "| Kind | Entries always right | Right or raising | Always raising | No sample | **Wrong** "
         "| Comparisons right | Need more digits | `SyftError` | torch's own error |",

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from syftnode.ops import internals
-from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
+from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError, RangeError
 from syftnode.tensors.fixed import encoding
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.integers import Integers
@@ -95,7 +95,14 @@ class Frame:
         """The operands' integers at one scale, and that scale."""
         reals = [each if isinstance(each, Real) else self.read(each) for each in operands]
         scale = math.lcm(*(real.scale for real in reals))
-        return [z.scaled(real.integers, scale // real.scale) for real in reals], scale
+        return [self._checked(z.scaled(real.integers, scale // real.scale)) for real in reals], scale
+
+    def _checked(self, x: Integers) -> Integers:
+        if isinstance(x, int) and abs(x) >= 2**63 and self.precision.storage == "int64":
+            raise RangeError(
+                f"with {self.precision}, a number must be within {2**63 / self.unit:.3g}; use a smaller one"
+            )
+        return x
 
     def times(self, real: Real, factor: Fraction) -> Real:
         """The product with a number, at no finer a scale than the precision, if the integers can be divided."""
@@ -131,7 +138,7 @@ class Frame:
     def held(self, x: Integers) -> Integers:
         """The integers, held as the operands' are."""
         if isinstance(x, int):
-            return z.add(z.constant(self.like, torch.zeros((), dtype=torch.int64)), x)
+            return z.add(z.constant(self.like, torch.zeros((), dtype=torch.int64)), self._checked(x))
         return z.constant(self.like, x)
 
     def fixed(self, operand: Any, dtype: torch.dtype) -> FixedPrecisionTensor:

@@ -59,16 +59,12 @@ class Int64(Holder):
         return quotient + (remainder + (quotient & 1) > divisor - remainder)  # to nearest, and a tie to even
 
     def at_least(self, left: Integers, right: Integers) -> Integers:
-        if _is_wide(left) or _is_wide(right):
-            raise overflow(64, _WAY_OUT)
         return (left >= right).long()
 
     def order(self, op: Any, x: Integers, *rest: Any) -> tuple[Integers, Integers]:
         return op(x, *rest)
 
     def select(self, bit: Integers, chosen: Integers, otherwise: Integers) -> Integers:
-        if _is_wide(chosen) or _is_wide(otherwise):
-            raise overflow(64, _WAY_OUT)
         return bit * chosen + (1 - bit) * otherwise
 
     def require(self, x: Integers, bits: Integers, message: str) -> Integers:

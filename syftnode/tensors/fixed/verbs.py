@@ -64,6 +64,19 @@ def fix_optimizer(optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> torch
     return optimizer
 
 
+def check_optimizer(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """Runs before each step. Adam and its kin divide by roots of squared gradients, which need many more digits."""
+    for group in optimizer.param_groups:
+        first = next(iter(group["params"]), None)
+        if isinstance(first, FixedPrecisionTensor) and "eps" in group:
+            eps = group["eps"][-1] if isinstance(group["eps"], tuple) else group["eps"]
+            if eps * first.precision.unit < 1:
+                raise EncodingError(
+                    f"{type(optimizer).__name__} works with numbers as small as its eps, which are 0 with "
+                    f"{first.precision}; use SGD, with momentum if you like"
+                )
+
+
 def _with_short_names(fix: Any, decode: Any) -> dict[str, Any]:
     return {"fix_precision": fix, "fix_prec": fix, "float_precision": decode, "float_prec": decode}
 

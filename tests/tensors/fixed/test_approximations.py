@@ -1,11 +1,15 @@
 """Functions of shared values, over all of the range that docs/encrypted.md states, and beyond it."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 import syftnode as sy
 from syftnode.tensors.fixed import shares
+from syftnode.tensors.shared import seating
 from tests.tensors.fixed.values import UNIT, assert_near, floats
 
 
@@ -121,3 +125,25 @@ def test_other_precisions(parties, base, digits):
     shared = x.fix_precision(base, digits).share(*parties[:2], crypto_provider=parties[2])
     for function in (torch.exp, torch.log, torch.reciprocal, torch.tanh):
         torch.testing.assert_close(floats(function(shared)), function(x), rtol=2e-7, atol=base**-digits + 1e-7)
+
+
+def test_the_manual_counts_rounds_rightly(hide, monkeypatch):
+    ask_each, messages = seating.ask_each, []
+
+    def counting(nodes, questions):
+        answers = ask_each(nodes, questions)
+        messages.extend(seat for seat, _ in getattr(answers.get(0), "mail", ()) if seat == 1)
+        return answers
+
+    monkeypatch.setattr(seating, "ask_each", counting)
+    page = (Path(__file__).parents[3] / "docs" / "encrypted.md").read_text()
+    stated, counted = re.findall(r"^\| `(.*)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE), []
+    for expression, *_ in stated:
+        counted.append(row := [expression])
+        for options in ({}, {"bound": 20}):
+            operands = {name: hide(torch.arange(1.0, 11.0), **options) for name in "xy"}
+            messages.clear()
+            eval(expression, operands)
+            row.append(str(len(messages)))
+    assert len(stated) > 10
+    assert counted == list(map(list, stated))

@@ -113,6 +113,17 @@ def test_momentum_follows_its_parameter_into_shares_and_back(hide):
     torch.testing.assert_close(secret.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.RMSprop])
+def test_an_optimizer_that_needs_more_digits_is_refused(optimizer):
+    plain, data, targets = mlp(), torch.randn(8, 5), torch.arange(8) % 3
+    coarse, fine = plain.copy().fix_precision(), plain.copy().fix_precision(precision_fractional=16, storage="crt")
+    with pytest.raises(sy.EncodingError, match="use SGD"):
+        train(coarse, optimizer(coarse.parameters()), F.cross_entropy, data, targets, 1)
+    for model in (plain, fine):
+        train(model, optimizer(model.parameters()), F.cross_entropy, data, targets, 2)
+    torch.testing.assert_close(fine.float_precision().state_dict(), plain.state_dict(), atol=1e-5, rtol=0)
+
+
 def test_a_label_out_of_range_raises(encode):
     with pytest.raises((sy.RangeError, sy.OperationError), match="not from 0 to 2"):
         assert_near(F.cross_entropy(encode(torch.randn(2, 3)), encode(torch.tensor([1, 3]))), torch.zeros(()))

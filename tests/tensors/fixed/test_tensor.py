@@ -49,6 +49,12 @@ def test_what_has_no_encoding_is_refused(storage, value):
             attempt()
 
 
+def test_a_number_too_large_for_shares_is_refused(hide):
+    for attempt in (lambda x: x < 1e30, lambda x: x + 1e30, lambda x: x * 1e30, lambda x: x.fill_(1e30)):
+        with pytest.raises(sy.RangeError):
+            attempt(hide(X))
+
+
 def test_four_million_squared(hide):
     x = torch.tensor([4e6, -4e6])
     for storage in ("int64", "crt"):

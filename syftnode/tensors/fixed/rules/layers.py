@@ -95,18 +95,18 @@ def _sliding(
     counts = pool(torch.empty(x.shape, device="meta"), kernel, stride, padding, ceil_mode).shape[-rank:]
     settings = (_each(each, rank) for each in (kernel, stride or kernel, padding))
     result = []
-    for size, count, width, step, margin in zip(x.shape[-rank:], counts, *settings, strict=True):
-        padded = [range(at * step - margin, min(at * step - margin + width, size + margin)) for at in range(count)]
+    for size, number, width, step, margin in zip(x.shape[-rank:], counts, *settings, strict=True):
+        padded = [range(at * step - margin, min(at * step - margin + width, size + margin)) for at in range(number)]
         inside = [range(max(each.start, 0), min(each.stop, size)) for each in padded]
         divisors = [len(each) for each in (padded if count_include_pad else inside)]
-        result.append((inside, divisors if divisor is None else [1 if result else divisor] * count))
+        result.append((inside, divisors if divisor is None else [1 if result else divisor] * number))
     return result
 
 
 def _adaptive(rank: int, x: Any, counts: Sizes) -> list[Windows]:
     result = []
-    for size, count in zip(x.shape[-rank:], counts, strict=True):
-        inside = [range(at * size // count, -(-(at + 1) * size // count)) for at in range(count)]
+    for size, number in zip(x.shape[-rank:], counts, strict=True):
+        inside = [range(at * size // number, -(-(at + 1) * size // number)) for at in range(number)]
         result.append((inside, [len(each) for each in inside]))
     return result
 
