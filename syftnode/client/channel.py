@@ -38,10 +38,7 @@ _BATCH, _CALL = int(Code.BATCH), int(Code.CALL)
 # While the link is down, about a thousand small operators can be queued before one waits.
 _OUTAGE_WORK = 2**21
 _CLOSING_PATIENCE = 2
-
-# Questions that change nothing and name no object, so a fresh session can answer them in a lost one's place.
-_REPEATABLE = (m.ListRequests, m.GetResult, m.GetBudget, m.ListDatasets, m.OpenDataset, m.Search, m.CountObjects)
-_REPEATS = 3
+_REPEATS = 3  # of a question whose session was lost
 
 
 class _Answers(Reader):
@@ -226,7 +223,7 @@ class Channel:
 
     def ask(self, message: Any) -> Any:
         """The node's answer. With None for a message, this only waits until all before it has run."""
-        for _ in range(_REPEATS if type(message) in _REPEATABLE else 0):
+        for _ in range(_REPEATS if outage.is_repeatable(message) else 0):
             with contextlib.suppress(SessionLostError):
                 return self.ask_all((message,))[0]
         return self.ask_all((message,))[0]
@@ -249,8 +246,11 @@ class Channel:
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
         futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
         answers = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
-        while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
-            self._trouble.check_outage()
+        try:
+            while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
+                self._trouble.check_outage()
+        finally:
+            answers.cancel()
         return self._answers(futures)
 
     def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:

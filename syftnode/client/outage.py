@@ -1,4 +1,4 @@
-"""How long a call waits for a link that is down."""
+"""How long a call waits for a link that is down, and which calls outlive the session that they were made in."""
 
 import contextlib
 import logging
@@ -8,13 +8,18 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from syftnode.protocol import limits
+from syftnode.protocol import messages as m
 from syftnode.protocol.errors import NodeConnectionError, WorkerLostError
+from syftnode.tensors.joint.messages import GetJointShare, GetNodeKey
 
 # How often a waiting call looks at the link, and how long an outage lasts before the user is told of it.
 POLL_SECONDS = 0.1
 _NOTICE_SECONDS = 3
 
 _AT_MOST: ContextVar[float] = ContextVar("patience", default=math.inf)
+
+_ABOUT_REQUESTS = (m.ListRequests, m.GetResult, GetJointShare, GetNodeKey)
+_ABOUT_THE_NODE = (m.ListDatasets, m.OpenDataset, m.GetBudget, m.GetSigner, m.Search, m.CountObjects, m.HasPeer)
 
 
 class OutageError(NodeConnectionError):
@@ -23,6 +28,13 @@ class OutageError(NodeConnectionError):
 
 class SessionLostError(WorkerLostError, NodeConnectionError):
     """The node stopped, or the lease ran out, while a call was under way. A fresh session serves the next."""
+
+
+def is_repeatable(message: object) -> bool:
+    """Whether it changes nothing and names no object, so that a fresh session can answer in a lost one's place."""
+    if isinstance(message, m.OpenJob):
+        return isinstance(message.job, str)
+    return type(message) in _ABOUT_REQUESTS or type(message) in _ABOUT_THE_NODE
 
 
 @contextlib.contextmanager

@@ -97,6 +97,8 @@ class Connection(ServerConnection):
         super().connection_lost(exc)
         self._splitter.buffer.clear()
         self._fragments.clear()
+        if self.protocol.parser_exc:
+            self.protocol.parser_exc.__traceback__ = None  # It holds the last frame, in a cycle.
 
     def _take_turn(self) -> None:
         turns, waited = self.turns, self._awaits_turn

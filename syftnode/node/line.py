@@ -20,6 +20,15 @@ from syftnode.serde.registry import split
 _GOODBYES = (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD)
 
 
+def _ignore(_: object) -> None:
+    pass
+
+
+def _let_go(socket: Connection) -> None:
+    socket.deliver_to(_ignore)
+    socket.on_congestion = _ignore
+
+
 class Share:
     """What all of one user's connections have between them."""
 
@@ -89,8 +98,7 @@ class Line:
         ledger, old = self._ledger, self.socket
         assert ledger is not None
         ledger.release(received)
-        old.deliver_to(lambda _: None)
-        old.on_congestion = lambda _: None
+        _let_go(old)
         old.transport.abort()
         self.socket, self._socket_is_full, socket.on_congestion = socket, False, self._socket_filled
         self._say_aside(Resumed(secret, ledger.acknowledge(), ledger.sent))
@@ -105,8 +113,11 @@ class Line:
         self._socket_filled(False)
 
     def release(self) -> None:
-        self._ledger = None
+        """The session has ended. No cycle of references is left, so its memory is freed now."""
+        self._ledger, self._on_frame, self._on_congestion = None, _ignore, _ignore
         self._weigh()
+        if self.socket.connection_lost_waiter.done():
+            _let_go(self.socket)
 
     def _say_aside(self, message: Any) -> None:
         self.socket.write(self.codec.encode(simplify(message)), self.codec.text)

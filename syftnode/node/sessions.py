@@ -64,6 +64,7 @@ class Sessions:
         self._lease = lease
         self.dialect = Dialect(node, identity, workers)
         self._accounts: dict[users.User, _Account] = {}
+        self._running: set[asyncio.Task[None]] = set()
 
     def _all(self) -> list[tuple[AnyRelay, _Entry]]:
         return [each for account in self._accounts.values() for each in account.relays.items()]
@@ -98,18 +99,24 @@ class Sessions:
         else:
             relay = self.dialect.relay(connection, user)
         account.relays[relay] = _Entry(admission, (connection.remote_address or ("",))[0], time.time())
+        if not admission.codec:
+            self.establish(relay)
+        # A session may outlive this socket, and the socket may turn out to be an earlier session's.
+        running = asyncio.create_task(self._run(relay, account))
+        self._running.add(running)
+        running.add_done_callback(self._running.discard)
+        await connection.wait_closed()
+
+    async def _run(self, relay: AnyRelay, account: _Account) -> None:
         try:
-            if not admission.codec:
-                self.establish(relay)
             await relay.run(self._lease)
         except Exception:
-            logger.exception("A connection of %s failed.", user.name)
-            connection.transport.abort()
+            logger.exception("A connection of %s failed.", relay.user.name)
+            relay.abort()
         finally:
             account.relays.pop(relay, None)
-            if not account.relays and self._accounts.get(user) is account:
-                del self._accounts[user]
-        await connection.wait_closed()  # It may now be an earlier session's, and returning would close it.
+            if not account.relays and self._accounts.get(relay.user) is account:
+                del self._accounts[relay.user]
 
     def find(self, user: users.User, secret: bytes) -> Relay | None:
         theirs = (relay for relay in self._accounts[user].relays if isinstance(relay, Relay))
