@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: cuts load operators demo test lint browser console test-slow sweep kills fuzz reference bench reproduce examples pins clean
+.PHONY: cuts load operators demo test lint browser console test-slow sweep kills fuzz reference interop bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
@@ -54,8 +54,17 @@ cuts load operators: $(VENV)/with-test
 reference: $(VENV)/with-test
 	$(BIN)/python -m tests.reference
 
-bench: $(VENV)/with-bench build/flower/has-flower build/crypten/has-crypten
-	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten $(ARGS)
+interop: $(VENV)/has-syftnode build/pysyft02/has-syft
+	$(BIN)/python interop/run.py build/pysyft02/bin/python $(ARGS)
+
+# The released PySyft 0.2.9 needs Python 3.7: pyenv's, or python3.7, or `make PYTHON37=...`.
+build/pysyft02/has-syft: interop/make-env
+	interop/make-env build/pysyft02 $(PYTHON37)
+	touch $@
+
+bench: $(VENV)/with-bench build/pysyft02/has-syft build/flower/has-flower build/crypten/has-crypten
+	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten \
+		--pysyft build/pysyft02/bin/python $(ARGS)
 
 reproduce: $(VENV)/with-bench
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)

@@ -28,6 +28,7 @@ REPEATED = [
     *(("bench_plans.py", workload) for workload in ("plan.cnn", "plan.transformer", "plan.round_trip")),
     *(("bench_flower.py", "W5"), ("bench_federated.py", "W5"), ("bench_federated.py", "loop")),
     *(("bench_crypten.py", "W6"), ("bench_sharing.py", "W6"), ("bench_paillier.py", "W7")),
+    *(("bench_pysyft.py", workload) for workload in ("W1", "W2", "W4")),
 ]
 ONCE = [
     (OURS, "link"),
@@ -37,13 +38,14 @@ ONCE = [
 TENFOLD = [(OURS, "W3"), (OURS, "link")]
 
 
-def measure(passes, flower, crypten):
+def measure(passes, flower, crypten, pysyft):
     values = defaultdict(list)
     each_pass = [(*job, 1) for job in REPEATED] + [(OURS, "W2", 10)]
     plan = each_pass * passes + [(*job, 1) for job in ONCE] + [(*job, 10) for job in TENFOLD]
     for script, workload, scale in plan:
-        python = flower if script == "bench_flower.py" else sys.executable
+        python = {"bench_flower.py": flower, "bench_pysyft.py": pysyft}.get(script, sys.executable)
         settings = {"SCALE": str(scale), **({"PYTHONPATH": crypten} if script == "bench_crypten.py" else {})}
+        settings["NODE_PYTHON"] = sys.executable
         done = subprocess.run(
             [python, HERE / script, workload], env=os.environ | settings, capture_output=True, text=True
         )
@@ -82,6 +84,9 @@ def comparisons(figures):
         row("W3 growth of the node's processes", "MiB", "W3.rss", "the tensor", "<= 1.3", 64),
         row("W4 eager step, MLP", "ms", "W4", "torch-rpc", "<= 0.333"),
         row("W4 eager step, CNN", "ms", "W4.cnn", "local", "<= 1.2"),
+        row("W1, PySyft 0.2.9's client", "us", "pysyft.W1", "pysyft", "<= 1"),
+        row("W2, PySyft 0.2.9's client", "ops/s", "pysyft.W2", "pysyft", ">= 1"),
+        row("W4, PySyft 0.2.9's client", "ms", "pysyft.W4", "pysyft", "<= 1"),
         row(
             "100 steps over a 50 ms link",
             "ms",
@@ -160,9 +165,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--flower", required=True, metavar="PYTHON", help="an interpreter that has flwr")
     parser.add_argument("--crypten", required=True, metavar="DIR", help="a folder that CrypTen is installed in")
+    parser.add_argument("--pysyft", required=True, metavar="PYTHON", help="an interpreter that has PySyft 0.2.9")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
-    rows = comparisons(measure(options.passes, options.flower, os.path.abspath(options.crypten)))
+    rows = comparisons(measure(options.passes, options.flower, os.path.abspath(options.crypten), options.pysyft))
     text = table(rows, options.passes)
     print(text)
     before, _, after = re.split(r"<!-- (?:begin|end) figures -->\n", PAGE.read_text())
