@@ -116,8 +116,7 @@ def test_shared_tensors_outlast_the_hub(hub, nodes):
     hub.kill()
     hub.start()
     assert x.get().tolist() == [3, -4]
-    with contextlib.suppress(sy.SharingError):  # The step that finds the nodes' own links broken says so.
-        assert (x * x).get().tolist() == [9, 16]
+    time.sleep(1)  # A link is checked before a step only once it has been idle so long.
     assert (x * x * x).get().tolist() == [27, -64]
 
 
