@@ -3,10 +3,12 @@
 import shutil
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
 import syftnode as sy
+from syftnode.node.state import State
 from syftnode.protocol.links import Link
 from tests.support import site
 
@@ -44,3 +46,10 @@ def test_a_state_folder_and_a_checkpoint(tmp_path):
         resumed = trained(ada, "ward", checkpoint=copy / "checkpoint.safetensors", approval_timeout=0)
         torch.testing.assert_close(resumed, trained(ada, "open"))
         assert node.run("audit", "--json")[0]["action"] == "add dataset"
+
+        # The owner's link of that time could not approve, and still cannot.
+        old = Link.parse(node.link)._replace(token=State(copy / "state").setting("owner_client_token"))
+        with sy.connect(old.url()) as owner:
+            assert owner.user == "owner"
+        with pytest.raises(sy.SyftError, match="for the node's owner"):
+            sy.connect(old._replace(path="/owner").url())

@@ -34,6 +34,7 @@ class Office:
         self._gate = gate
         self._activity = activity
         self._token = users.owner_token(state)
+        self._scraper = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
         self._desk = Desk(state, jobs, activity)
         self._cleared: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
@@ -51,7 +52,9 @@ class Office:
         if path == metrics.PATH:
             if query:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "send the owner's token as `Authorization: Bearer TOKEN`")
-            await self._check_owner(connection, request)
+            given = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
+            if not hmac.compare_digest(given, self._scraper):
+                await self._check_owner(connection, request)
             text = await asyncio.to_thread(self._metrics.text, await self._activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
         if path == PATH:

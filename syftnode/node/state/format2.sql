@@ -7,4 +7,7 @@ CREATE TABLE rounds (  -- what this site measured in each round of a job, for th
     accuracy REAL,  -- of an evaluation
     change REAL,  -- the update's Euclidean norm
     PRIMARY KEY (job, round)
-)
+);
+
+-- Under format 1 the owner's link could not approve, and may have been passed on. It keeps just the rights that it had.
+UPDATE settings SET name = 'owner_client_token' WHERE name = 'owner_token'

@@ -43,12 +43,18 @@ def owner_token(state: State) -> str:
     return token
 
 
+def metrics_token(state: State) -> str:
+    """It reads /metrics and nothing else, and changes when the owner's does."""
+    return hmac.new(owner_token(state).encode(), b"metrics", "sha256").hexdigest()
+
+
 def replace_owner_token(state: State) -> None:
     """A running node would go on with the old one, in its open connections if nowhere else."""
     if not state.claim():
         raise StateError("the owner's link can be replaced only while the node is stopped; stop it first")
-    with state.transaction():
+    with state.transaction() as db:
         state.set("owner_token", _new_token())
+        db.execute("DELETE FROM settings WHERE name = 'owner_client_token'")
         audit.record(state, OWNER.name, "revoke", user=OWNER.name)
 
 
@@ -89,6 +95,8 @@ class Keyring:
         self._owner = _hash(owner_token(state))
         rows = state.rows("SELECT token_hash, number, name FROM users WHERE token_hash NOTNULL")
         self._users = {digest: User(number, name) for digest, number, name in rows}
+        if token := state.setting("owner_client_token"):  # It is a client's, and does not open the console.
+            self._users[_hash(token)] = OWNER
 
     def user(self, token: str) -> User | None:
         digest = _hash(token)

@@ -65,3 +65,9 @@ def test_labels_are_escaped_and_unknown_memory_is_left_out(tmp_path):
     now = parsed(metrics.Metrics(State(tmp_path / "state", create=True)).text(activity).decode())
     assert (now["connections", name], now["leases", name], now["users",]) == (2, 1, 0)
     assert not [key for key in now if "memory" in key[0]]
+
+
+def test_the_scrapers_token_reads_them_and_does_nothing_else(clinic):
+    header = f"Bearer {clinic.run('metrics-token')}"
+    assert get(clinic.link, "/metrics", Authorization=header)[0] == 200
+    assert {get(clinic.link, path, Authorization=header)[0] for path in ("/owner", "/")} <= {401, 429}
