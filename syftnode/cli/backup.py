@@ -22,6 +22,5 @@ def restore(options: argparse.Namespace) -> None:
     ]
     if restored.denied:
         lines.append(f"These were approved and unfinished, and are now denied: {', '.join(restored.denied)}.")
-    if restored.invited:
-        lines.append(f"These links work as they did then, even if revoked since: {', '.join(restored.invited)}.")
+    lines.append(f"These links work as they did then, even if revoked since: {', '.join(restored.invited)}.")
     print("\n".join(map(printable, lines)))

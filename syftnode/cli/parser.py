@@ -167,6 +167,7 @@ def _add_people(commands: Any) -> None:
     ).add_argument("name")
     _command(commands, "revoke", "people:revoke", "cut a user off at once", state=True).add_argument("name")
     _command(commands, "users", "people:list_users", "list who is invited", state=True, listing=True)
+    _command(commands, "metrics-token", "people:metrics_token", "print a token for /metrics alone", state=True)
 
 
 def _add_upkeep(commands: Any) -> None:

@@ -1,4 +1,4 @@
-"""`syftnode invite`, `revoke` and `users`."""
+"""`syftnode invite`, `revoke`, `users` and `metrics-token`."""
 
 import argparse
 import contextlib
@@ -24,3 +24,7 @@ def revoke(options: argparse.Namespace) -> None:
 
 def list_users(options: argparse.Namespace) -> None:
     print_rows(users.invited(State(options.state)), options.json, ("name", "invited"), "Nobody is invited.")
+
+
+def metrics_token(options: argparse.Namespace) -> None:
+    print(users.metrics_token(State(options.state)))

@@ -117,7 +117,7 @@ def restore(backup: Path, path: Path) -> Restored:
         with contextlib.closing(State(draft)) as state, state.transaction():
             audit.entries(state)
             audit.record(state, users.OWNER.name, "restore", taken=taken)
-            invited = [user["name"] for user in users.invited(state)]
+            invited = [users.OWNER.name, *(user["name"] for user in users.invited(state))]
             return Restored(taken, _take_budgets(state), _deny_approved(state), invited)
 
 

@@ -36,7 +36,7 @@ def test_old_links_lead_to_a_restored_node_and_nothing_can_be_spent_twice(state,
             hub.start()
         said = cli("restore", tmp_path / "copy", "--state", state)
         assert "ward has no budget now. It had 1, with 0.75 left" in said
-        assert "even if revoked since: ada, ben" in said
+        assert "even if revoked since: owner, ada, ben" in said
         assert {path.stat().st_mode & 0o777 for path in (state, *state.rglob("*"))} == {0o700, 0o600}
 
         with site(state, "--hub", invitation) as node, node.link and sy.connect(link.url()) as ada:
