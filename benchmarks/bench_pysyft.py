@@ -14,6 +14,11 @@ from pathlib import Path
 
 from common import CHAIN, HOST, main, mlp, repeats, report, trainer
 
+# isort: split
+import syft as sy
+import torch
+from syft.workers.websocket_client import WebsocketClientWorker
+
 REFERENCE = Path(__file__).resolve().parents[1] / "interop" / "reference_server.py"
 
 
@@ -35,10 +40,6 @@ def free_port():
 @contextlib.contextmanager
 def servers():
     """A client of each, by the name of its peer."""
-    import syft as sy
-    import torch
-    from syft.workers.websocket_client import WebsocketClientWorker
-
     torch.set_num_threads(1)
     hook, port = sy.TorchHook(torch), free_port()
     serve = os.environ["NODE_PYTHON"], "-m", "syftnode", "serve", "--port", 0, "--id", "syftnode"
@@ -70,8 +71,6 @@ def compare(workload, prepare, calls, figure, unit):
 
 
 def ones(client):
-    import torch
-
     return torch.ones(16).send(client)
 
 

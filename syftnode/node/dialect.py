@@ -21,7 +21,6 @@ from syftnode.node.connection import Connection
 from syftnode.node.state import State, audit, peers
 from syftnode.node.state.users import User
 from syftnode.node.workers import Pipe, Workers
-from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, PlacementError, StateError, SyftError
 from syftnode.worker import dialects
 
@@ -33,6 +32,9 @@ _MOVE_SECONDS = 50  # A client gives up after 60.
 
 # A request that has taken this long may have been given up, by a timeout or by Ctrl-C.
 _PATIENCE_SECONDS = 0.25
+
+# A client asks one thing at a time, so only one that is broken has this many requests open.
+_UNANSWERED = 1000
 
 
 class Dialect:
@@ -96,7 +98,7 @@ class DialectRelay:
         self._dialect = dialect
         self._pipe: Pipe | None = None
         self._over = asyncio.Event()
-        self._wanted = asyncio.Event()  # a worker is
+        self._wanted = asyncio.Event()  # set while a request needs a worker
         self._early: list[bytes] = []
         self._asked: deque[float] = deque()  # when each unanswered request came
         self._held: deque[bytes] = deque()  # pieces that wait until the client has shown that it is listening
@@ -158,7 +160,8 @@ class DialectRelay:
 
     async def _carry(self) -> None:
         """Keep the connection joined to a worker. Closing it instead would make the client repeat its request."""
-        connection, restarted, notices = self._socket, False, []
+        connection, restarted = self._socket, False
+        notices: list[bytes] = []
         connection.on_congestion = lambda slow: self._pipe.read(not slow) if self._pipe else None
         connection.deliver_to(self._request)
         while True:
@@ -215,7 +218,7 @@ class DialectRelay:
             return
         for piece in dialects.pieces(message):
             self._pipe.write(piece)
-        if len(self._asked) > limits.CONNECTIONS_PER_USER:  # A client asks one thing at a time.
+        if len(self._asked) > _UNANSWERED:
             self.abort()
 
     def _answer(self, piece: memoryview) -> None:
@@ -250,7 +253,7 @@ class DialectRelay:
         protocol = self._socket.protocol
         if self._dropping or protocol.state is not SocketState.OPEN or self._socket.transport.is_closing():
             return
-        send = protocol.send_text if data[:2] == b"b'" else protocol.send_binary
+        send = protocol.send_text if bytes(data[:2]) == b"b'" else protocol.send_binary
         (send if is_first else protocol.send_continuation)(data, is_last)
         self._socket.send_data()
 

@@ -142,7 +142,7 @@ def apply(name: str, in_place: bool, run: Run, args: tuple[Any, ...], kwargs: di
         if in_place:
             return args[0]
     elif (verb in _SUMS or verb in _PRODUCTS or verb in _QUOTIENTS) and len(args) == 2 and not kwargs:
-        result = _arithmetic(verb, run, *args, like)  # type: ignore[call-arg]
+        result = _arithmetic(verb, run, args[0], args[1], like)
     else:
         result = _on_values(run, args, kwargs, like)
     if in_place:

@@ -91,7 +91,8 @@ class _Cursor:
         return value
 
     def counts(self) -> tuple[int, ...]:
-        is_marked, items = self.takes(b"("), []
+        is_marked = self.takes(b"(")
+        items: list[int] = []
         while len(items) <= limits.DIMENSIONS and (item := self.count()) is not None:
             items.append(item)
         if len(items) > (limits.DIMENSIONS if is_marked else 3):

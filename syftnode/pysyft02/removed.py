@@ -45,7 +45,7 @@ def lstsq(input: Tensor, A: Tensor) -> tuple[Tensor, Tensor]:
 
 def matrix_rank(input: Tensor, tol: float | bool | None = None, symmetric: bool = False) -> Tensor:
     if type(tol) is bool:
-        tol, symmetric = None, tol
+        return matrix_rank(input, None, tol)
     return torch.linalg.matrix_rank(input, atol=tol, rtol=None if tol is None else 0.0, hermitian=symmetric)
 
 

@@ -12,6 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
+from syftnode.worker import dialects
 from tests.pysyft02 import replay
 from tests.pysyft02.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
 from tests.support import eventually, made_up_table, site, write_table
@@ -25,7 +26,7 @@ LEASE = 2
 def sites(tmp_path_factory):
     """Bob hosts a public and a private dataset, and has Alice as a peer."""
     folder = tmp_path_factory.mktemp("dialect")
-    options = "--heartbeat", "0.5", "--lease", str(LEASE), "--memory", "1GiB"
+    options = "--heartbeat", "0.5", "--lease", str(LEASE), "--memory", "2GiB"
     with site(folder / "b", "--id", "bob", *options) as bob, site(folder / "a", "--id", "alice") as alice:
         table = write_table(folder / "table.csv", DATA, LABELS)
         bob.run("data", "add", "open", table, "--target", "label", "--public", "--tag", "#rows")
@@ -209,3 +210,13 @@ def test_a_move_replaces_nothing(dial):
         bob.move(Pointer(there.id), "alice")
     assert alice.get(there).equal(X)
     assert bob.get(Pointer(there.id)).item() == 1
+
+
+@pytest.mark.slow
+def test_messages_are_served_up_to_the_limit(dial):
+    client, large = dial(), torch.randn(25 * 2**20)
+    assert client.get(client.send(large)).equal(large)
+    x = client.send(X)
+    with pytest.raises(ConnectionClosed):
+        client.exchange(bytes(dialects.MESSAGE_BYTES + 1))
+    assert dial().get(x).equal(X)
