@@ -34,6 +34,7 @@ ONCE = [
     (OURS, "link"),
     *(("bench_federated.py", name) for name in ("dp", "coordinator.4", "coordinator.12", "thousand")),
     ("bench_sharing.py", "W6.relayed"),
+    *(("bench_encrypted.py", name) for name in ("functions", "cnn")),
 ]
 TENFOLD = [(OURS, "W3"), (OURS, "link")]
 
@@ -107,6 +108,11 @@ def comparisons(figures):
         row("W6 on a batch not used before", "ms", "W6.fresh", "crypten", "<= 1", figures["crypten", "W6"]),
         row("W6 between nodes that are not peers", "ms", "W6.relayed", "crypten", None, figures["crypten", "W6"]),
         row("W6 largest error", "", "W6.error", "allowed", "<= 1", 1e-3),
+        *(
+            row(f"Shared {name}, worst error", "", f"{name}.error", "1e-3 relative or 2 units", "<= 1", 1)
+            for name in ("exp", "log", "reciprocal", "sigmoid", "tanh")
+        ),
+        row("Shared CNN, the plain model's labels", "%", "cnn.agreement", "required", ">= 1", 99.5),
         row("W7 encrypt, add and decrypt", "values/s", "W7", "phe", ">= 50"),
         *(row(f"W7 {stage} alone", "values/s", f"W7.{stage}", "phe", None) for stage in ("encrypt", "add", "decrypt")),
         row("W7 with one operand reversed", "values/s", "W7.reversed", "phe", None, figures["phe", "W7"]),

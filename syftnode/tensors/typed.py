@@ -90,4 +90,6 @@ class SyftTensor(TensorKind):
     @classmethod
     def IntegerTensor(cls, values: Any) -> Self:
         tensor = torch.as_tensor(values)
-        return cls(IntegerTensor(DataTensor(tensor.clone() if tensor.numel() else tensor.long())))
+        return cls(
+            IntegerTensor(DataTensor(tensor.clone() if tensor.numel() or _is_integer(tensor) else tensor.long()))
+        )
