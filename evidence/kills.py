@@ -1,6 +1,6 @@
 """Kills a node again and again while it takes requests, runs approved ones, charges a budget and trains.
 
-    python -m evidence.kills [--kills 100]
+    python -m evidence.kills [--kills 100] [--minutes 60]
 
 Three users work without pause and note what they asked and what was acknowledged. Once each has been served by the
 present node, it gets SIGKILL at a random moment, and another starts on its folder and port. After every kill the folder
@@ -14,6 +14,7 @@ import itertools
 import json
 import random
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -220,8 +221,9 @@ def prepare(folder):
     return folder / "state"
 
 
-def survive(folder, kills, seed=0, kinds=(Requester, Spender, Trainer)):
-    """Returns what was done, or raises AssertionError."""
+def survive(folder, kills, seed=0, kinds=(Requester, Spender, Trainer), minutes=60):
+    """Returns what was done, which is fewer kills if the time ran out, or raises AssertionError."""
+    deadline = time.monotonic() + 60 * minutes
     state, delays, stop, during = prepare(folder), random.Random(seed), threading.Event(), 0
     users = [kind(state) for kind in kinds]
     with reserved_port() as port, ThreadPoolExecutor(len(users)) as pool:
@@ -234,12 +236,13 @@ def survive(folder, kills, seed=0, kinds=(Requester, Spender, Trainer)):
                         running = [pool.submit(user.run, link, stop) for user, link in zip(users, links, strict=True)]
                     assert node.link
                     _wait_until_served(users, running)
-                    if life < kills:
+                    if life < kills and time.monotonic() < deadline:
                         time.sleep(delays.uniform(0, 1))
                         during += all(user.busy for user in users)
                         node.process.kill()
                         node.process.wait()
                         check(state, users)
+                        print(f"Kill {life + 1}: nothing is amiss.", file=sys.stderr)
                         continue
                 except BaseException:
                     stop.set()
@@ -247,10 +250,11 @@ def survive(folder, kills, seed=0, kinds=(Requester, Spender, Trainer)):
                 stop.set()
                 for each in running:
                     each.result(PATIENCE)
-                figures = {"kills": kills, "kills with every user at work": during}
+                figures = {"kills": life, "kills with every user at work": during}
                 for user, link in zip(users, links, strict=True):
                     with sy.connect(link) as worker:
                         figures |= user.finish(worker)
+                break
     check(state, users)
     return figures
 
@@ -271,11 +275,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float, default=60, help="after which no further kill is begun")
     options, began = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="syftnode-kills-") as folder:
-        figures = survive(Path(folder), options.kills, options.seed)
+        figures = survive(Path(folder), options.kills, options.seed, minutes=options.minutes)
     print(json.dumps({**figures, "seconds": round(time.monotonic() - began)}, indent=2))
+    return 0 if figures["kills"] == options.kills else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
