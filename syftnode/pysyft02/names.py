@@ -61,7 +61,8 @@ _MISTAKEN = {"__invert__": "p.bitwise_not()", "__int__": "int(p.get())", "__inde
 
 
 def find(name: str, is_method: bool) -> Function:
-    if (function := (METHODS if is_method else FUNCTIONS).get(name)) is not None:
+    function = METHODS.get(name) if is_method else FUNCTIONS.get(name.replace("torch.functional.", "torch."))
+    if function is not None:
         return function
     if name in _MISTAKEN:
         raise OperatorNotAllowedError(f"PySyft 0.2 discards the result of this operator; write {_MISTAKEN[name]}")

@@ -109,3 +109,7 @@ def test_an_operator_off_the_allowlist_is_stopped_wherever_it_comes_from(client,
     monkeypatch.setitem(names.METHODS, "to_sparse", torch.Tensor.to_sparse)
     with pytest.raises(NodeSaid, match="'_to_sparse' is not on the allowlist"):
         client.call("to_sparse", client.send(torch.ones(2)))
+
+
+def test_a_function_has_its_name_in_torch_functional_too(client):
+    assert client.compute("torch.functional.einsum", None, "i->", client.send(torch.ones(3))).item() == 3
