@@ -125,6 +125,8 @@ class Seating:
             paused = [seat for seat, awaited in busy.items() if awaited is None]
             # The dealer's next mail is fetched only when it is needed, since it could all come at once.
             due = [*due, *(seat for seat in paused if seat < self._holders)] or paused
+            if all(node.identity is None for node in self._nodes[: self._holders]):
+                del due[1:]  # Workers in this process cannot overlap, and by turns each gets two rounds' mail at once.
             questions = {seat: m.RelayStep(self._id, number, mail=tuple(mail[seat])) for seat in due}
             mail.update((seat, []) for seat in due)
         if busy:

@@ -138,6 +138,16 @@ def test_past_a_nodes_limit_of_links_the_client_relays(nodes):
     assert ((x * x).get().equal(VALUES**2), x.group._seating.is_linked) == (True, False)
 
 
+@pytest.mark.slow
+def test_a_long_run_and_a_large_step(nodes):
+    total = x = among(nodes, torch.tensor([1, -1]))
+    for _ in range(500):
+        total = total + x * x
+    assert (total.get().tolist(), nodes[0].objects_count()) == ([501, 499], 2)
+    values = torch.arange(1_200_000) - 600_000  # Each message comes in several pieces.
+    assert among(nodes, values).relu().get().equal(values.relu())
+
+
 def test_the_manual(nodes):
     names = dict(zip(("alice", "bob", "carol"), nodes, strict=True), torch=torch, sy=sy)
     page = (Path(__file__).parents[3] / "docs/sharing.md").read_text()

@@ -48,11 +48,11 @@ UNARY = """
     x[0, 0].argmax(); (x > 7).any(); (x > -8).all(1); x.any(0); (x > 0).max(0); x.t().argmax()
     x.t(); x.t().reshape(-1); x[1:, ::2]; x[..., None].expand(4, 5, 2) * 2; x.diagonal(); x.unfold(1, 2, 1); x.chunk(2)
     x.unbind(1); x.t().contiguous(); x.t().clone().t().view(-1); x[1:].clone(); x.as_strided((2, 2), (1, 2), 3)
-    x[ROWS]; x[:, COLUMNS]; x[ROWS, ROWS]; x[ROWS > 0]; x.gather(1, COLUMNS); x.index_select(1, COLUMNS[0]); x.flip(0, 1)
+    x[ROWS]; x[:, COLUMNS]; x[ROWS, ROWS]; x[ROWS > 0]; x.gather(1, COLUMNS); x.index_select(1, COLUMNS[0])
     x.roll(2); x.repeat(2, 1); F.embedding(COLUMNS % 4, x); F.pad(x, (1, 2)); F.pad(x, (-1, 2, 1, -2), value=3)
-    F.pad(x[None], (1, 1), 'reflect'); zeros_like(x) + x; ones_like(x.t()); x.new_full((2,), 4) * 2; x.new_zeros(())
+    F.pad(x[None], (1, 1), 'reflect'); zeros_like(x) + x; ones_like(x.t()); x.new_full((2,), 4) * 2
     aten.select_backward(x[0], [4, 5], 0, 1); aten.slice_backward(x[:2], [4, 5], 0, 0, 4, 2); F.threshold(x, 1, 5)
-    F.relu6(x); x.rot90(); x.count_nonzero(1); torch.fill(x, 3); x.slice_scatter(x[:2], 0, 1, 3)
+    x.flip(0, 1); x.new_zeros(()); F.relu6(x); x.rot90(); x.count_nonzero(1); torch.fill(x, 3); x.slice_scatter(x[:2], 0, 1, 3)
 """
 
 
