@@ -253,7 +253,11 @@ class DialectRelay:
         protocol = self._socket.protocol
         if self._dropping or protocol.state is not SocketState.OPEN or self._socket.transport.is_closing():
             return
-        send = protocol.send_text if bytes(data[:2]) == b"b'" else protocol.send_binary
+        is_text = bytes(data[:2]) == b"b'"
+        if is_first and is_last:
+            self._socket.write(data, is_text)
+            return
+        send = protocol.send_text if is_text else protocol.send_binary
         (send if is_first else protocol.send_continuation)(data, is_last)
         self._socket.send_data()
 
