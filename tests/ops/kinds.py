@@ -48,6 +48,16 @@ def nodes():
     return [sy.VirtualWorker(id=name) for name in ("first", "second", "dealer")]
 
 
+@functools.lru_cache(maxsize=32)
+def _encrypted(values, dtype, shape):
+    """Each form of a sample would encrypt the same values again, and that takes longer than all the rest."""
+    return torch.tensor(values, dtype=dtype).view(shape).encrypt(keys()[0])
+
+
+def encrypt(tensor):
+    return _encrypted(tuple(tensor.reshape(-1).tolist()), tensor.dtype, tensor.shape).clone()
+
+
 def share(tensor):
     *holders, dealer = nodes()
     return tensor.share(*holders, crypto_provider=dealer)
@@ -71,7 +81,7 @@ KINDS = {
     "fixed over a pointer": fixed(lambda fix, tensor: fix(tensor.send(nodes()[0]))),
     "shared fixed": fixed(lambda fix, tensor: share(fix(tensor)), largest=3000),
     "shared integers": Kind(share, (torch.int64, torch.bool), largest=3000),
-    "paillier": Kind(lambda tensor: tensor.encrypt(keys()[0]), (torch.float32, torch.int64), largest=60),
+    "paillier": Kind(encrypt, (torch.float32, torch.int64), largest=60),
     "logging": Kind(lambda tensor: sy.LoggingTensor().on(tensor.clone()), tolerance=1e-5),
     "typed": Kind(typed, (torch.float32, torch.int64), tolerance=1e-5),
 }

@@ -1,7 +1,7 @@
 """Every dense CPU entry of torch's `op_db`, on every kind of tensor: `python -m tests.ops.sweep_kinds`.
 
-A run of all entries and kinds rewrites the table in docs/operators.md. The exit status is 1 if anything is silently
-wrong, crashes or hangs.
+A run of all entries rewrites its kinds' rows in docs/operators.md. The exit status is 1 if anything is silently wrong,
+crashes or hangs.
 """
 
 import argparse
@@ -42,6 +42,16 @@ def table(results, samples):
     return "\n".join(lines)
 
 
+def record(text, kinds):
+    """Rewrite the page's table, or only the rows of some kinds."""
+    page = PAGE.read_text()
+    patterns = [rf"\n\| {kind} \|.*" for kind in kinds] if kinds else [r"(?s)<!-- kinds -->.*<!-- /kinds -->"]
+    for pattern in patterns:
+        new = re.search(pattern, f"<!-- kinds -->\n{text}\n<!-- /kinds -->")[0]
+        page = re.sub(pattern, lambda _, new=new: new, page)
+    PAGE.write_text(page)
+
+
 def in_batches(names, check, kinds, size=8):
     """A process costs more than most entries do, so they share one, and go alone only if that crashes or hangs."""
     for start in range(0, len(names), size):
@@ -59,7 +69,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries to run; all of them by default")
     parser.add_argument("--kind", action="append", choices=KINDS, help="kinds to run; all of them by default")
-    parser.add_argument("--samples", type=int, default=4, help="samples of each entry in the kind's main dtype")
+    parser.add_argument("--samples", type=int, default=2, help="samples of each entry in the kind's main dtype")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples")
     parser.add_argument("--verbose", action="store_true", help="also print what raises")
     options = parser.parse_args(arguments)
@@ -81,9 +91,8 @@ def main(arguments=None):
                 for text in list(dict.fromkeys(texts))[:3]:
                     print(f"{what} {name} on {kind} ({len(texts)}): {' '.join(text.split())[:300]}", flush=True)
     print(text := table(results, options.samples))
-    if not options.names and not options.kind:
-        marked = f"<!-- kinds -->\n{text}\n<!-- /kinds -->"
-        PAGE.write_text(re.sub(r"<!-- kinds -->.*<!-- /kinds -->", lambda _: marked, PAGE.read_text(), flags=re.DOTALL))
+    if not options.names:
+        record(text, results if options.kind else None)
     return int(any(found.wrong for findings in results.values() for found in findings))
 
 

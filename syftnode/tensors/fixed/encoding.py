@@ -49,10 +49,10 @@ class Precision(NamedTuple):
         return f"base={self.base}, precision_fractional={self.digits}{storage}"
 
 
-def encode(values: torch.Tensor, precision: Precision) -> Integers:
+def encode(values: torch.Tensor, precision: Precision, finer: int = 1) -> Integers:
     """The integers for a tensor of floats. For a pointer, they are made and checked on its node."""
     values = integers.require(values, values.isfinite(), _NOT_FINITE)
-    unit = precision.unit
+    unit = precision.unit * finer
     if precision.storage == "crt":
         exact = [round(Fraction(value) * unit) for value in values.reshape(-1).tolist()]
         return ResidueTensor.of(np.array(exact, object).reshape(values.shape))

@@ -61,15 +61,19 @@ def checked_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 class Frame:
-    """The precision that an operator's arguments have in common, and how they are held."""
+    """The precision that an operator's arguments have in common, and how they are held.
 
-    def __init__(self, *operands: Any) -> None:
+    With `finer`, floats are read and made with that many times the usual scale: for a value that a later step would
+    multiply, together with its rounding error.
+    """
+
+    def __init__(self, *operands: Any, finer: int = 1) -> None:
         first, *others = fixed = [each for each in operands if isinstance(each, FixedPrecisionTensor)]
         self.precision = first.precision
         for other in others:
             if other.precision != self.precision:
                 raise mismatch(first, other)
-        self.unit = self.precision.unit
+        self.finer, self.unit = finer, self.precision.unit * finer
         self.like = next((each.child for each in fixed if isinstance(each.child, TensorLayer)), first.child)
         self._borrowed: list[Integers] = []
 
@@ -87,9 +91,18 @@ class Frame:
         elif isinstance(operand, TensorLayer) and not isinstance(operand, PointerTensor):
             raise EncodingError(f"a {type(operand).__name__} of floats cannot be mixed with fixed precision")
         else:
-            return Real(encoding.encode(operand, self.precision), self.unit)
+            return self.encoded(operand)
         self._borrowed.append(real.integers)
         return real
+
+    def encoded(self, floats: torch.Tensor) -> Real:
+        return Real(encoding.encode(floats, self.precision, self.finer), self.unit)
+
+    def unrounded(self, operand: Any) -> Real:
+        """As `read`, but a number keeps its digits."""
+        if (value := number(operand)) is None:
+            return self.read(operand)
+        return Real(*encoding.simplest(value, self.precision).as_integer_ratio())
 
     def aligned(self, *operands: Any) -> tuple[list[Integers], int]:
         """The operands' integers at one scale, and that scale."""

@@ -84,7 +84,8 @@ def rebuild(residues: Sequence[torch.Tensor]) -> Any:
     with internals.pristine():
         arrays = [part.numpy().ravel().astype(object) for part in residues]
     half = _MODULUS // 2
-    return ((sum(map(operator.mul, arrays, _WEIGHTS)) + half) % _MODULUS - half).reshape(residues[0].shape)
+    weighted: Any = sum(map(operator.mul, arrays, _WEIGHTS))
+    return ((weighted + half) % _MODULUS - half).reshape(residues[0].shape)
 
 
 def exact(x: Integers) -> Any:

@@ -33,7 +33,7 @@ class FixedPrecisionTensor(TensorKind):
     truth values, which is what `argmax` and comparisons give, have a scale of 1.
     """
 
-    contents = ("child", "base", "precision_fractional", "scale", "stands_for")  # type: ignore[assignment]
+    contents = ("child", "base", "precision_fractional", "scale", "stands_for")
     storage_kind: ClassVar[str] = "int64"
 
     base: int = BASE

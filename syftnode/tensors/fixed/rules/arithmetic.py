@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from syftnode.tensors.fixed import approximations, encoding
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.frame import Frame, Real, dims_of, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
+from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
 
 aten = z.aten
 
@@ -77,7 +79,7 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
     if value is not None and rounding_mode is None:
         return times(left, 1 / value, floating(left, right))
     frame = Frame(left, right)
-    (x, y), _ = frame.aligned(left, right)
+    (x, y), _ = frame.aligned(frame.unrounded(left), frame.unrounded(right))
     if not z.holder(y).readable:
         if rounding_mode is not None:
             raise refuse("a rounded quotient or a remainder by shared values")
@@ -107,9 +109,7 @@ def floor_divide(left: Any, right: Any) -> Any:
 
 
 def _rest(left: Any, right: Any, rounding_mode: str) -> Any:
-    frame = Frame(left, right)
-    dtype = promoted(left, right)
-    return left - divide(left, right, rounding_mode) * (frame.fixed(right, dtype) if number(right) else right)
+    return left - divide(left, right, rounding_mode) * right
 
 
 @rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
@@ -122,14 +122,26 @@ def fmod(left: Any, right: Any) -> Any:
     return _rest(left, right, "trunc")
 
 
+def _magnified(op: Any, left: Any, right: Any, factor: Any) -> Any:
+    """`factor * op(left, right)`. A large factor goes in first, as a whole number, so that it multiplies no error."""
+    if not any(isinstance(each, FixedPrecisionTensor) for each in (left, right)):
+        return op(left, right) * factor
+    value = encoding.fraction(factor)
+    whole = max(1, math.ceil(abs(value)))
+    result = op(left if whole == 1 else left * whole, right)
+    if isinstance(factor, float) and not result.is_floating_point():
+        raise OperationError("a factor must be an integer for tensors of integers; convert them with float() first")
+    return result if value == whole else times(result, value / whole)
+
+
 @rule("addcmul")
 def addcmul(x: Any, first: Any, second: Any, value: Any = 1) -> Any:
-    return torch.add(x, first * second, alpha=value)
+    return x + _magnified(torch.mul, first, second, value)
 
 
 @rule("addcdiv")
 def addcdiv(x: Any, first: Any, second: Any, value: Any = 1) -> Any:
-    return torch.add(x, first / second, alpha=value)
+    return x + _magnified(torch.div, first, second, value)
 
 
 @rule("lerp.Scalar lerp.Tensor")
@@ -162,26 +174,14 @@ def dot(left: Any, right: Any) -> Any:
     return mv(left.unsqueeze(0), right).squeeze(0)
 
 
-def _affine(bias: Any, product: Any, beta: Any, alpha: Any) -> Any:
-    bias = bias.expand(product.shape)
-    if not product.is_floating_point() and (isinstance(alpha, float) or isinstance(beta, float)):
-        raise OperationError("alpha and beta must be integers for tensors of integers; convert them with float() first")
-    return torch.add(product if alpha == 1 else product * alpha, bias, alpha=beta)
+def _affine(op: Any, bias: Any, left: Any, right: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = _magnified(op, left, right, alpha)
+    return torch.add(product, bias.expand(product.shape), alpha=beta)
 
 
-@rule("addmm")
-def addmm(bias: Any, left: Any, right: Any, beta: Any = 1, alpha: Any = 1) -> Any:
-    return _affine(bias, torch.mm(left, right), beta, alpha)
-
-
-@rule("baddbmm")
-def baddbmm(bias: Any, left: Any, right: Any, beta: Any = 1, alpha: Any = 1) -> Any:
-    return _affine(bias, torch.bmm(left, right), beta, alpha)
-
-
-@rule("addmv")
-def addmv(bias: Any, matrix: Any, vector: Any, beta: Any = 1, alpha: Any = 1) -> Any:
-    return _affine(bias, torch.mv(matrix, vector), beta, alpha)
+rule("addmm")(partial(_affine, torch.mm))
+rule("baddbmm")(partial(_affine, torch.bmm))
+rule("addmv")(partial(_affine, torch.mv))
 
 
 def _summand(x: Any, dtype: torch.dtype | None) -> Any:
@@ -217,29 +217,28 @@ def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | No
     return total(x, dim, keepdim, dtype) / count(x, dim)
 
 
+def _deviations(x: Any, dim: Any, correction: Any) -> tuple[Any, Any, Any]:
+    """From the mean, which comes next, and then the degrees of freedom."""
+    middle = mean(x, dim, keepdim=True)
+    return x - middle, middle, max(0, count(x, dim) - (1 if correction is None else correction))
+
+
 @rule("var_mean.correction")
 def var_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
-    middle = mean(x, dim, keepdim=True)
-    deviations = x - middle
-    freedom = max(0, count(x, dim) - (1 if correction is None else correction))
+    deviations, middle, freedom = _deviations(x, dim, correction)
     variance = total(deviations * deviations, dim, keepdim) / freedom
     return variance, middle.reshape(variance.shape)
 
 
-@rule("var.correction")
-def var(x: Any, *args: Any, **kwargs: Any) -> Any:
-    return var_mean(x, *args, **kwargs)[0]
-
-
-@rule("std.correction")
-def std(x: Any, *args: Any, **kwargs: Any) -> Any:
-    return var(x, *args, **kwargs).sqrt()
-
-
 @rule("std_mean.correction")
-def std_mean(x: Any, *args: Any, **kwargs: Any) -> Any:
-    variance, middle = var_mean(x, *args, **kwargs)
-    return variance.sqrt(), middle
+def std_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    deviations, middle, freedom = _deviations(x, dim, correction)
+    deviation = root_of_squares(Frame(x), deviations, dim, keepdim, freedom)
+    return deviation, middle.reshape(deviation.shape)
+
+
+rule("var.correction")(lambda *args, **kwargs: var_mean(*args, **kwargs)[0])
+rule("std.correction")(lambda *args, **kwargs: std_mean(*args, **kwargs)[0])
 
 
 @rule("linalg_vector_norm")
@@ -248,9 +247,27 @@ def norm(x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: 
         return total(x.abs(), dim, keepdim, dtype)
     if order != 2:
         raise refuse("norms other than 1 and 2")
-    # Truncated squares would lose all of a small gradient, whose norm need not be small.
-    squares = z.total(z.multiply(x.child, x.child), dims_of(x, dim), keepdim)
-    return power(Frame(x), Real(squares, x.scale**2), Fraction(1, 2), dtype or floating(x))
+    return root_of_squares(Frame(x), x, dim, keepdim, 1).to(dtype or floating(x))
+
+
+def root_of_squares(
+    frame: Frame, x: Any, dim: Any, keepdim: bool, divisor: Any, eps: float = 0, exponent: Fraction = Fraction(1, 2)
+) -> Any:
+    """`(sum(x**2) / divisor + eps) ** exponent`. The squares keep all their digits, since a root magnifies the last."""
+    if not divisor:
+        raise RangeError(_BY_ZERO)
+    dims, share = dims_of(x, dim), 1 / encoding.fraction(divisor)
+
+    def in_the_clear(values: torch.Tensor) -> torch.Tensor:
+        return ((values * values).sum(dims, keepdim) / divisor + eps) ** float(exponent)
+
+    def in_secret(values: z.Integers, scale: int) -> z.Integers:
+        # Summed in two parts, so that only the mean has to fit. Their rounding could take that just below 0.
+        high, low = (z.total(part, dims, keepdim) for part in z.split(z.multiply(values, values), scale))
+        squares = z.add(z.scaled(high, scale * share), z.scaled(low, share)).relu()
+        return approximations.power(z.add(squares, round(eps * scale**2)), scale**2, exponent)
+
+    return evaluate(frame, Real(x.child, x.scale), floating(x), in_the_clear, in_secret)
 
 
 def power(frame: Frame, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
@@ -271,4 +288,4 @@ def evaluate(frame: Frame, real: Real, dtype: torch.dtype, in_the_clear: Any, in
         return frame.wrap(Real(in_secret(*real), approximations.ONE), dtype)
     values = in_the_clear(holder.floats(*real))
     values = z.require(values, values.isfinite(), "a value is outside this function's domain, or its result too large")
-    return frame.wrap(Real(encoding.encode(values, frame.precision), frame.unit), dtype)
+    return frame.wrap(frame.encoded(values), dtype)

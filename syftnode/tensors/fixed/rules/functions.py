@@ -25,8 +25,8 @@ rule("log1p")(lambda x: (x + 1).log())
 rule("expm1")(lambda x: x.exp() - 1)
 rule("log2")(lambda x: x.log() / math.log(2))
 rule("log10")(lambda x: x.log() / math.log(10))
-rule("sqrt")(lambda x: raised(x, 0.5))
-rule("rsqrt")(lambda x: raised(x, -0.5))
+rule("sqrt")(lambda x: x**0.5)
+rule("rsqrt")(lambda x: x**-0.5)
 
 
 @rule("pow.Tensor_Scalar")

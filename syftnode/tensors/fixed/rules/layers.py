@@ -1,4 +1,4 @@
-"""Convolution, pooling and normalisation, forward and backward."""
+"""Convolution, pooling, attention and LSTM, forward and backward."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +10,6 @@ from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.frame import Frame, Real, promoted, rule
-from syftnode.tensors.fixed.rules.arithmetic import count
 from syftnode.tensors.fixed.rules.movement import is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
 
@@ -24,11 +23,11 @@ def _each(sizes: Sizes, rank: int) -> list[int]:
     return list(sizes) * rank if len(sizes) == 1 else list(sizes)
 
 
-def _by_channel(values: Any, x: Any) -> Any:
+def by_channel(values: Any, x: Any) -> Any:
     return values.view(-1, *[1] * (x.dim() - 2))
 
 
-def _but_channels(x: Any) -> list[int]:
+def but_channels(x: Any) -> list[int]:
     return [0, *range(2, x.dim())]
 
 
@@ -36,7 +35,7 @@ def _but_channels(x: Any) -> list[int]:
 def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
     frame = Frame(x, weight, bias)
     result = frame.wrap(frame.product(aten.convolution.default, x, weight, None, *settings), promoted(x, weight))
-    return result if bias is None else result + _by_channel(bias, x)
+    return result if bias is None else result + by_channel(bias, x)
 
 
 @rule("convolution_backward")
@@ -58,7 +57,7 @@ def convolution_backward(grad: Any, x: Any, weight: Any, _: Any, *settings: Any)
         images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
         kernels = aten.convolution(images, narrow.transpose(0, 1), None, dilation, padding, stride, False, none, groups)
         of_weight = kernels.transpose(0, 1)[(..., *map(slice, weight.shape[2:]))].contiguous()
-    return of_input, of_weight, grad.sum(_but_channels(grad)) if wanted[2] else None
+    return of_input, of_weight, grad.sum(but_channels(grad)) if wanted[2] else None
 
 
 def _to_winners(rank: int, grad: Any, x: Any, indices: Any) -> Any:
@@ -94,7 +93,7 @@ def _sliding(
     pool = getattr(aten, f"avg_pool{rank}d")
     counts = pool(torch.empty(x.shape, device="meta"), kernel, stride, padding, ceil_mode).shape[-rank:]
     settings = (_each(each, rank) for each in (kernel, stride or kernel, padding))
-    result = []
+    result: list[Windows] = []
     for size, number, width, step, margin in zip(x.shape[-rank:], counts, *settings, strict=True):
         padded = [range(at * step - margin, min(at * step - margin + width, size + margin)) for at in range(number)]
         inside = [range(max(each.start, 0), min(each.stop, size)) for each in padded]
@@ -116,7 +115,7 @@ def _adaptive_max_pool(rank: int, x: Any, counts: Sizes) -> Any:
     places = torch.arange(x.shape[-rank:].numel()).view(x.shape[-rank:])
     for dim, (spans, lengths) in enumerate(_adaptive(rank, x, counts)):
         rows = [[span[min(at, len(span) - 1)] for at in range(max(lengths))] for span in spans]
-        places = places[(*[slice(None)] * dim, torch.tensor(rows))].movedim(dim + 1, -1)
+        places = aten.index.Tensor(places, [*[None] * dim, torch.tensor(rows)]).movedim(dim + 1, -1)
     # Each dimension's window went to the end in turn, so they are still in the order in which torch scans them.
     places = places.flatten(rank)
     values, winners = x.flatten(-rank)[..., places].max(-1, keepdim=True)
@@ -164,93 +163,6 @@ for _rank in (2, 3):
     for _name, _find in ((f"avg_pool{_rank}d", _sliding), (f"_adaptive_avg_pool{_rank}d", _adaptive)):
         rule(_name)(partial(_average_pool, partial(_find, _rank)))
         rule(f"{_name}_backward")(partial(_average_pool_backward, partial(_find, _rank)))
-
-
-def _scaled_and_shifted(x: Any, weight: Any, bias: Any) -> Any:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _standard_backward(grad: Any, standard: Any, inverse: Any, dims: Sizes) -> Any:
-    """Through `standard = (x - mean) * inverse`, whose mean and inverse deviation were taken along `dims`.
-
-    It divides last: a rounded mean would shift all the elements alike, and later sums would multiply that error.
-    """
-    n = count(grad, dims)
-    return (
-        (grad * n - grad.sum(dims, keepdim=True) - standard * (grad * standard).sum(dims, keepdim=True)) * inverse / n
-    )
-
-
-@rule("native_batch_norm")
-def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *settings: Any) -> Any:
-    training, momentum, eps = settings
-    mean, variance = means, variances
-    if training:
-        variance, mean = torch.var_mean(x, _but_channels(x), correction=0)
-        n = count(x, _but_channels(x))
-        if means is not None:
-            means.lerp_(mean, momentum)
-            variances.lerp_(variance * (n / (n - 1)), momentum)
-    inverse = (variance + eps).rsqrt()
-    gain = _by_channel(inverse if weight is None else inverse * weight, x)
-    result = _scaled_and_shifted(x - _by_channel(mean, x), gain, None if bias is None else _by_channel(bias, x))
-    return (result, mean, inverse) if training else (result, result.new_empty(0), result.new_empty(0))
-
-
-@rule("native_batch_norm_backward")
-def batch_norm_backward(grad: Any, x: Any, weight: Any, means: Any, variances: Any, *rest: Any) -> Any:
-    mean, inverse, training, eps, wanted = rest
-    if not training:
-        mean, inverse = means, (variances + eps).rsqrt()
-    dims = _but_channels(x)
-    standard = (x - _by_channel(mean, x)) * _by_channel(inverse, x)
-    gain = _by_channel(inverse if weight is None else inverse * weight, x)
-    return (
-        (_standard_backward(grad, standard, gain, dims) if training else grad * gain) if wanted[0] else None,
-        (grad * standard).sum(dims) if wanted[1] else None,
-        grad.sum(dims) if wanted[2] else None,
-    )
-
-
-@rule("native_layer_norm")
-def layer_norm(x: Any, shape: Sizes, weight: Any, bias: Any, eps: float) -> Any:
-    aten.native_layer_norm(torch.empty(x.shape, device="meta"), shape, None, None, eps)  # torch checks the shape.
-    variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
-    inverse = (variance + eps).rsqrt()
-    return _scaled_and_shifted((x - mean) * inverse, weight, bias), mean, inverse
-
-
-@rule("native_layer_norm_backward")
-def layer_norm_backward(grad: Any, x: Any, shape: Sizes, mean: Any, inverse: Any, weight: Any, *rest: Any) -> Any:
-    wanted, standard = rest[-1], (x - mean) * inverse
-    inner = _scaled_and_shifted(grad, weight, None)
-    return (
-        _standard_backward(inner, standard, inverse, list(range(-len(shape), 0))) if wanted[0] else None,
-        (grad * standard).sum_to_size(shape) if wanted[1] else None,
-        grad.sum_to_size(shape) if wanted[2] else None,
-    )
-
-
-@rule("native_group_norm")
-def group_norm(x: Any, weight: Any, bias: Any, n: int, channels: int, size: int, groups: int, eps: float) -> Any:
-    rows = x.reshape(n, groups, channels // groups * size)
-    standard, mean, inverse = layer_norm(rows, rows.shape[-1:], None, None, eps)
-    affine = (None if each is None else _by_channel(each, x) for each in (weight, bias))
-    return _scaled_and_shifted(standard.view(x.shape), *affine), mean.squeeze(-1), inverse.squeeze(-1)
-
-
-@rule("native_group_norm_backward")
-def group_norm_backward(grad: Any, x: Any, mean: Any, inverse: Any, weight: Any, *rest: Any) -> Any:
-    n, channels, size, groups, wanted = rest
-    rows, dims = (n, groups, channels // groups * size), _but_channels(x)
-    standard = (x.reshape(rows) - mean.unsqueeze(-1)) * inverse.unsqueeze(-1)
-    inner = (grad if weight is None else grad * _by_channel(weight, x)).reshape(rows)
-    return (
-        _standard_backward(inner, standard, inverse.unsqueeze(-1), [2]).view(x.shape) if wanted[0] else None,
-        (grad * standard.view(x.shape)).sum(dims) if wanted[1] else None,
-        grad.sum(dims) if wanted[2] else None,
-    )
 
 
 def _portably(function: Any, /, *args: Any, **kwargs: Any) -> Any:

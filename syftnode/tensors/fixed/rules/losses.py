@@ -32,26 +32,30 @@ def mse_backward(grad: Any, x: Any, target: Any, reduction: int) -> Any:
     return _weighted((x - target) * 2, grad, reduction)
 
 
-@rule("huber_loss")
-def huber(x: Any, target: Any, reduction: int = MEAN, delta: float = 1.0) -> Any:
-    difference = x - target
-    near = difference.clamp(-delta, delta)
-    return _reduced(near * (difference - near / 2), reduction)
+def _robust(difference: Any, width: float, factor: Any) -> tuple[Any, Any]:
+    """Huber's loss and its slope, times `factor`. Both are first worked out in the form whose slope reaches at least 1,
+    so that the factor does not magnify their rounding."""
+    if width >= 1:
+        slope = difference.clamp(-width, width)
+        loss = slope * (difference - slope / 2)
+    else:
+        slope, factor = (difference / width).clamp(-1, 1), factor * width
+        loss = slope * (difference - slope * (width / 2))
+    return loss * factor, slope * factor
 
 
-@rule("huber_loss_backward")
-def huber_backward(grad: Any, x: Any, target: Any, reduction: int, delta: float) -> Any:
-    return _weighted((x - target).clamp(-delta, delta), grad, reduction)
+rule("huber_loss")(lambda x, y, reduction=MEAN, delta=1.0: _reduced(_robust(x - y, delta, 1)[0], reduction))
+rule("huber_loss_backward")(lambda grad, x, y, how, delta: _weighted(_robust(x - y, delta, 1)[1], grad, how))
 
 
 @rule("smooth_l1_loss")
 def smooth_l1(x: Any, target: Any, reduction: int = MEAN, beta: float = 1.0) -> Any:
-    return huber(x, target, reduction, beta) / beta
+    return _reduced(_robust(x - target, beta, 1 / beta)[0] if beta else (x - target).abs(), reduction)
 
 
 @rule("smooth_l1_loss_backward")
 def smooth_l1_backward(grad: Any, x: Any, target: Any, reduction: int, beta: float) -> Any:
-    return huber_backward(grad, x, target, reduction, beta) / beta
+    return _weighted(_robust(x - target, beta, 1 / beta)[1] if beta else (x - target).sign(), grad, reduction)
 
 
 @rule("binary_cross_entropy")

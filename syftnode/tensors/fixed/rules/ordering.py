@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import OperationError
+from syftnode.tensors.fixed import encoding
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.frame import Frame, Real, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, total
@@ -19,12 +20,15 @@ def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> 
     if isinstance(right, float) and math.isinf(right):  # All finite values compare with it alike, as isfinite() asks.
         left, right = torch.zeros_like(left), math.copysign(1, right)
     frame = Frame(left, right)
+    if isinstance(right, float) and (threshold := encoding.fraction(right) * left.scale).denominator > 1:
+        # It lies between two values that the tensor can hold, and so compares as their midpoint does.
+        right = Real(2 * math.floor(threshold) + 1, 2 * left.scale)
     (x, y), _ = frame.aligned(left, right)
     bits = test(y, x) if swapped else test(x, y)
     return frame.truth(z.subtract(1, bits) if negated else bits)
 
 
-for _name, *_how in (
+for _name, _test, _swapped, _negated in (
     ("ge", z.at_least, False, False),
     ("le", z.at_least, True, False),
     ("lt", z.at_least, False, True),
@@ -32,7 +36,7 @@ for _name, *_how in (
     ("eq", z.equal, False, False),
     ("ne", z.equal, False, True),
 ):
-    rule(f"{_name}.Tensor {_name}.Scalar")(partial(_compare, *_how))
+    rule(f"{_name}.Tensor {_name}.Scalar")(partial(_compare, _test, _swapped, _negated))
 
 
 def _logic(both: int, either: int, bitwise: bool, left: Any, right: Any) -> Any:
@@ -44,9 +48,9 @@ def _logic(both: int, either: int, bitwise: bool, left: Any, right: Any) -> Any:
     return frame.truth(z.add(z.scaled(z.multiply(x, y), both), z.scaled(z.add(x, y), either)))
 
 
-for _name, *_weights in (("and", 1, 0), ("or", -1, 1), ("xor", -2, 1)):
-    rule(f"logical_{_name}")(partial(_logic, *_weights, False))
-    rule(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(partial(_logic, *_weights, True))
+for _name, _both, _either in (("and", 1, 0), ("or", -1, 1), ("xor", -2, 1)):
+    rule(f"logical_{_name}")(partial(_logic, _both, _either, False))
+    rule(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(partial(_logic, _both, _either, True))
 rule("logical_not")(lambda x: _logic(-2, 1, False, x, True))
 rule("bitwise_not")(lambda x: _logic(-2, 1, True, x, True))
 
