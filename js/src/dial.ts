@@ -51,9 +51,12 @@ function dialFromBrowser(url: URL, subprotocol: string, refused: (error: Error) 
   const error = new NodeConnectionError(
     `the node at ${url.host} did not let this page in; check that ${causes.join(", and ")}`,
   );
+  // Not in the address, which proxies write to their logs and browsers to their consoles.
+  const token = url.searchParams.get("token")?.replace(/[^\w-]/g, "_");
+  const offers = token ? [subprotocol, `syftnode.token.${token}`] : [subprotocol];
   let socket: Socket;
   try {
-    socket = new WebSocket(url, subprotocol) as unknown as Socket;
+    socket = new WebSocket(`${url.protocol}//${url.host}${url.pathname}`, offers) as unknown as Socket;
   } catch {
     throw new NodeConnectionError(
       `this page may not open ${url.protocol}//${url.host}; a secure page needs a wss:// link`,

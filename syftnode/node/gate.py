@@ -21,6 +21,9 @@ from syftnode.serde.codecs import SUBPROTOCOL_PREFIX, Codec, find_codec
 FAILURES_PER_MINUTE = 10
 _ADDRESSES_REMEMBERED = 10_000
 
+# A web page can set no header but this one, and a token in the address would be written to a proxy's log.
+_TOKEN_OFFER = "syftnode.token."
+
 
 class Refusal(Exception):
     def __init__(self, status: HTTPStatus, text: str) -> None:
@@ -106,15 +109,19 @@ def _token(request: Request) -> str:
     for header in request.headers.get_all("Authorization"):
         if header.lower().startswith("bearer "):
             return header[7:].strip()
+    for offer in _offers(request):
+        if offer.startswith(_TOKEN_OFFER):
+            return offer.removeprefix(_TOKEN_OFFER)
     return parse_qs(request.path.partition("?")[2]).get("token", [""])[0]
 
 
+def _offers(request: Request) -> list[str]:
+    return [offer.strip() for line in request.headers.get_all("Sec-WebSocket-Protocol") for offer in line.split(",")]
+
+
 def _codec(request: Request) -> Codec:
-    offers = [
-        offer.strip() for header in request.headers.get_all("Sec-WebSocket-Protocol") for offer in header.split(",")
-    ]
     problem = f"offer a subprotocol such as {SUBPROTOCOL_PREFIX}msgpack or {SUBPROTOCOL_PREFIX}json"
-    for offer in offers:
+    for offer in _offers(request):
         if offer.startswith(SUBPROTOCOL_PREFIX):
             try:
                 return find_codec(offer.removeprefix(SUBPROTOCOL_PREFIX))

@@ -19,6 +19,7 @@ from websockets.typing import Subprotocol
 from syftnode.client.dial import QUIET
 from syftnode.node import identity, links, listener, meetings, peering
 from syftnode.node.activity import Activity
+from syftnode.node.calls import Calls, Endpoint
 from syftnode.node.connection import Connection
 from syftnode.node.console import office
 from syftnode.node.dialect import MOVE_PATH
@@ -87,11 +88,12 @@ class Node:
         )
         self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
         self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
+        self._calls = Calls(state)
         self._activity = Activity(self._sessions, self._workers, settings.memory)
         self._office = office.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
         self.console_address = ""  # known once it is listening
         # WebSockets at any other path are clients'.
-        self._endpoints: dict[str, Callable[[Connection, Admission], Awaitable[None]]] = {
+        self._endpoints: dict[str, Endpoint] = {
             office.PATH: self._office.serve,
             peering.PATH: lambda connection, _: self._deliveries.receive(connection),
             MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(connection, admitted.user),
@@ -159,8 +161,7 @@ class Node:
             admission = await self._gate.admit(request, address)
             if via_hub and admission.user == users.OWNER:
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "through a hub, only invitations work; get one")
-            if admission.path not in self._endpoints:
-                self._sessions.check_room(admission.user)
+            (self._calls if admission.path in self._endpoints else self._sessions).check_room(admission.user)
         except Refusal as refusal:
             self._activity.refusals[refusal.status] += 1
             return connection.respond(refusal.status, refusal.text + "\n")
@@ -174,7 +175,10 @@ class Node:
     async def _handle(self, connection: ServerConnection) -> None:
         assert isinstance(connection, Connection)
         admission = self._admitted.pop(connection)
-        await self._endpoints.get(admission.path, self._sessions.serve)(connection, admission)
+        if endpoint := self._endpoints.get(admission.path):
+            await self._calls.serve(endpoint, connection, admission)
+        else:
+            await self._sessions.serve(connection, admission)
 
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
         Services(sock, user, self._facilities).serve()
@@ -185,7 +189,8 @@ class Node:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
                 self._sessions.cut_hoarders()
-                await self._sessions.cut_revoked()
+                self._calls.cut_hoarders()
+                await asyncio.gather(self._sessions.cut_revoked(), self._calls.cut_revoked())
                 await self._jobs.start_approved(self._meetings.attend)
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()

@@ -46,6 +46,8 @@ def test_the_token_is_needed_in_the_link_or_a_header(node):
     token = node.link.partition("token=")[2]
     assert status(node, token=False) == 401
     assert status(node, token=False, additional_headers={"Authorization": f"Bearer {token}"}) == 101
+    for offered, expected in ((token, 101), (token + "0", 401)):
+        assert status(node, token=False, subprotocols=["syftnode.v1.msgpack", f"syftnode.token.{offered}"]) == expected
     with pytest.raises(sy.AuthenticationError, match="ask the node's owner") as error:
         sy.connect(node.link + "0")
     assert token not in str(error.value)

@@ -55,6 +55,7 @@ def page(browser):
         yield page
         assert page.faults == []
         assert len({urlsplit(url).netloc for url in page.fetched}) == 1
+        assert not any("token" in urlsplit(url).query for url in page.fetched)  # A proxy would log it.
 
 
 def visit(page, view):
