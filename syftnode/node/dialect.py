@@ -11,6 +11,7 @@ import socket
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from typing import Any
 
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
@@ -18,15 +19,18 @@ from websockets.protocol import State as SocketState
 
 from syftnode.node import peering
 from syftnode.node.connection import Connection
+from syftnode.node.handshake import Handshake
+from syftnode.node.signing import Signer
 from syftnode.node.state import State, audit, peers
 from syftnode.node.state.users import User
 from syftnode.node.workers import Pipe, Workers
-from syftnode.protocol.errors import LimitError, PlacementError, StateError, SyftError
+from syftnode.protocol.errors import AuthenticationError, LimitError, PlacementError, StateError, SyftError
 from syftnode.worker import dialects
 
 logger = logging.getLogger("syftnode.node")
 
-# A peer that brings a moved tensor says `{"user", "size"}`, sends the bytes, and then asks `{}` for the verdict.
+# A peer that brings a moved tensor is greeted with `{"identity", "offer"}`. It says `{"user", "size", "signer",
+# "offer", "signature"}`, sends the bytes, and then asks `{}` for the verdict.
 MOVE_PATH = "/pysyft-move"
 _MOVE_SECONDS = 50  # A client gives up after 60.
 
@@ -51,10 +55,16 @@ class Dialect:
     def relay(self, connection: Connection, user: User) -> "DialectRelay":
         return DialectRelay(connection, user, self)
 
-    async def receive_move(self, connection: Connection, sender: User) -> None:
+    async def receive_move(self, connection: Connection, sender: User, state: State, signer: Signer) -> None:
         """Hand what a peer brings to the worker of the user whom it names, and the worker's verdict back."""
-        async with peering.answering(connection, identity=self._identity) as opening:
+        handshake = Handshake(signer, is_caller=False)
+        async with peering.answering(connection, identity=self._identity, offer=handshake.offer) as opening:
             name, size = opening.get("user"), opening.get("size")
+            if not await asyncio.to_thread(_is_from_peer, opening, handshake, state):
+                raise AuthenticationError(
+                    f"node {self.node!r} takes moved tensors from its own peers alone; ask its owner to run "
+                    "`syftnode peer add` for the sending node, or use get() and then send()"
+                )
             if type(size) is not int or not 0 < size <= dialects.MESSAGE_BYTES:
                 raise LimitError(f"one move carries up to {dialects.MESSAGE_BYTES:,} bytes; move the tensor in slices")
             try:
@@ -262,6 +272,17 @@ class DialectRelay:
         self._socket.send_data()
 
 
+def _is_from_peer(opening: dict[str, Any], handshake: Handshake, state: State) -> bool:
+    """The recipient gives no ticket, so the caller is taken at its word about whose tensor this is. An invitation,
+    which every user has, does not earn that."""
+    try:
+        handshake.meet(MOVE_PATH, opening.get("signer"), opening.get("offer"))
+        handshake.verify(opening.get("user"), opening.get("signature"))
+    except AuthenticationError:
+        return False
+    return opening["signer"] in peers.by_signer(state)
+
+
 def move_to_peer(state: State, user: User, name: str, size: int, upload: Iterable[bytes]) -> None:
     """Bring an object to the peer of that name, for its user of this user's name. It blocks until the peer has it."""
     identity = next((peer["identity"] for peer in peers.listed(state) if peer["name"] == name), "")
@@ -270,9 +291,13 @@ def move_to_peer(state: State, user: User, name: str, size: int, upload: Iterabl
             f"this node has no peer called {str(name)[:80]!r}; ask its owner to run `syftnode peer add`, "
             "or use get() and then send()"
         )
-    connection, _ = peering.call(peer.link, peer.identity, MOVE_PATH)
+    connection, greeting = peering.call(peer.link, peer.identity, MOVE_PATH)
     with contextlib.closing(connection):
-        peering.ask(connection, peer.link, user=user.name, size=size)
+        signer = Signer(state)
+        handshake = Handshake(signer, is_caller=True)
+        handshake.meet(MOVE_PATH, peer.signer, greeting.get("offer"))
+        proof = {"signer": signer.public.hex(), "offer": handshake.offer, "signature": handshake.sign(user.name)}
+        peering.ask(connection, peer.link, user=user.name, size=size, **proof)
         for piece in upload:
             connection.send(piece, text=False)
         peering.ask(connection, peer.link)

@@ -9,17 +9,22 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
+from websockets.asyncio.server import ServerConnection
 from websockets.http11 import Request
 
 from syftnode.node.settings import Settings
 from syftnode.node.state.users import GUEST, Keyring, User
 from syftnode.protocol.errors import VersionError
+from syftnode.protocol.limits import KIB
 from syftnode.protocol.links import is_loopback
 from syftnode.serde.codecs import SUBPROTOCOL_PREFIX, Codec, find_codec
 
 # Somebody who mistypes a link stays under this many failures a minute. Past it, each costs its sender a second.
 FAILURES_PER_MINUTE = 10
 _ADDRESSES_REMEMBERED = 10_000
+
+# The request line and headers, as nginx has it. The library alone would hold a megabyte for a socket with no token.
+REQUEST_BYTES = 32 * KIB
 
 # A web page can set no header but this one, and a token in the address would be written to a proxy's log.
 _TOKEN_OFFER = "syftnode.token."
@@ -36,6 +41,22 @@ class Admission(NamedTuple):
     codec: Codec | None  # None if no subprotocol was offered, as by a peer or a PySyft 0.2 client
     path: str
     address: str  # the client's, or "hub"
+
+
+class Arrival(ServerConnection):
+    """A connection whose HTTP request is bounded."""
+
+    _request_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self.request is None:
+            self._request_bytes += len(data)
+        if self._request_bytes <= REQUEST_BYTES:
+            super().data_received(data)
+        elif not self.transport.is_closing():
+            text = f"a request may have {REQUEST_BYTES:,} bytes of headers; clear this address's cookies\n"
+            self.transport.write(self.respond(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text).serialize())
+            self.transport.close()
 
 
 class Gate:

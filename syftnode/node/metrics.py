@@ -3,13 +3,13 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import version
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from syftnode import __version__
 from syftnode.node.state import State, budgets, peers, requests, users
 
 PATH = "/metrics"
@@ -35,7 +35,7 @@ class _Reading(Collector):
         self._state, self._activity, self._is_job = state, activity, is_job
 
     def collect(self) -> Iterator[Metric]:
-        yield _family("info", "The node's release.", {__version__: 1}, "version")
+        yield _family("info", "The node's release.", {version("syftnode"): 1}, "version")
         yield from self._live()
         yield from self._stored()
 

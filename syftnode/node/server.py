@@ -96,7 +96,9 @@ class Node:
         self._endpoints: dict[str, Endpoint] = {
             office.PATH: self._office.serve,
             peering.PATH: lambda connection, _: self._deliveries.receive(connection),
-            MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(connection, admitted.user),
+            MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(
+                connection, admitted.user, state, signer
+            ),
             links.PATH: self._links.receive,
             meetings.PATH: self._meetings.receive,
         }

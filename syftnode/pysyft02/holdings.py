@@ -22,7 +22,7 @@ from syftnode.worker.store import Namespace, Store
 _HOSTED = "dataset:"  # before a hosted dataset's name, it makes its id
 
 # What peers have brought and the user has yet to touch. It holds two large models, and is all of the user's quota that
-# another user of this node could take up.
+# a peer could take up.
 UNCLAIMED_BYTES = 256 * limits.MIB
 _UNCLAIMED_OVERHEAD = 1024
 
@@ -127,7 +127,7 @@ class Holdings:
         """Hold what a peer has brought, unread and out of any listing, until the user names its id."""
         size = len(message) + _UNCLAIMED_OVERHEAD
         with self._lock:
-            if object_id in self._objects or object_id in self._unclaimed or str(object_id).startswith(_HOSTED):
+            if object_id in self._objects or object_id in self._unclaimed:
                 raise PlacementError(f"node {self._store.node!r} has an object with that id already; move a copy()")
             if self._unclaimed_bytes + size > UNCLAIMED_BYTES:
                 raise LimitError(

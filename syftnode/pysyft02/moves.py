@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 import torch
 
-from syftnode.protocol.errors import OperationError, ProtocolError
+from syftnode.protocol.errors import OperationError, PlacementError, ProtocolError
 from syftnode.pysyft02 import frames, writing
 from syftnode.pysyft02.holdings import Holdings
 from syftnode.pysyft02.objects import Chain, Stored
@@ -27,7 +27,7 @@ def send(stored: Stored, peer: str, store: Store) -> None:
 
 
 class Courier:
-    """Any user of this node could be at the other end, so it can do nothing but leave one message for its recipient."""
+    """Another node is at the other end, so it can do nothing but leave one message for its recipient."""
 
     def __init__(
         self, store: Store, emit: Callable[[bytes], None], device: Device, running: Any, restarted: bool
@@ -50,6 +50,8 @@ class Courier:
                 object_id, content = msgpack.unpackb(message, max_array_len=2, max_map_len=0)
             except (ValueError, TypeError, msgpack.UnpackException):
                 raise ProtocolError("a move is an id and a tensor") from None
+            if type(object_id) is str:  # It would stand in for the recipient's search by that tag or name.
+                raise PlacementError("a tensor whose id is text cannot be moved; move a copy()")
             self._holdings.deliver(fields.identifier(object_id), fields.exactly(bytes, content))
         except Exception as cause:
             error = explain(cause, "taking a moved tensor", self._node)

@@ -12,6 +12,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
+from syftnode.node import peering
+from syftnode.node.dialect import MOVE_PATH
+from syftnode.node.handshake import Handshake
+from syftnode.node.signing import Signer
+from syftnode.node.state import State
+from syftnode.protocol.links import Link
 from syftnode.worker import dialects
 from tests.pysyft02 import replay
 from tests.pysyft02.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
@@ -24,7 +30,7 @@ LEASE = 2
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    """Bob hosts a public and a private dataset, and has Alice as a peer."""
+    """Bob hosts a public and a private dataset, and he and Alice are each other's peers."""
     folder = tmp_path_factory.mktemp("dialect")
     options = "--heartbeat", "0.5", "--lease", str(LEASE), "--memory", "2GiB"
     with site(folder / "b", "--id", "bob", *options) as bob, site(folder / "a", "--id", "alice") as alice:
@@ -32,6 +38,7 @@ def sites(tmp_path_factory):
         bob.run("data", "add", "open", table, "--target", "label", "--public", "--tag", "#rows")
         bob.run("data", "add", "closed", table, "--target", "label", "--tag", "#rows")
         bob.run("peer", "add", alice.run("invite", "bob"))
+        alice.run("peer", "add", bob.run("invite", "alice"))
         yield {"bob": bob, "alice": alice}
 
 
@@ -200,6 +207,18 @@ def test_move_reaches_the_same_user_on_a_peer_and_nobody_else(sites, dial):
     assert alice.compute("__add__", moved, 1).equal(X + 1)
     assert len(alice.search("#moved")) == 1
     eventually(lambda: "send to peer" in sites["bob"].run("audit"))
+
+
+def test_an_invitation_alone_brings_nothing_to_another_user(sites, dial, tmp_path):
+    link, stranger = Link.parse(dial("eve").link), Signer(State(tmp_path, create=True))
+    key = sites["bob"].run("identity")
+    for claimed in (None, stranger.public.hex(), sites["alice"].run("identity")):
+        socket, greeting = peering.call(link, f"loopback:{key}", MOVE_PATH)
+        handshake = Handshake(stranger, is_caller=True)
+        handshake.meet(MOVE_PATH, key, greeting["offer"])
+        proof = {"signer": claimed, "offer": handshake.offer, "signature": handshake.sign("ann")}
+        with contextlib.closing(socket), pytest.raises(sy.AuthenticationError, match="its own peers alone"):
+            peering.ask(socket, link, user="ann", size=1, **proof)
 
 
 def test_a_move_replaces_nothing(dial):

@@ -43,7 +43,9 @@ def test_unused_deliveries_are_bounded(client, bring, monkeypatch):
 def test_a_delivery_cannot_reach_the_recipients_objects(client, bring):
     own = client.send(torch.ones(1))
     assert bring(parcel(own.id, tensor_tree(torch.zeros(1), own.id))) == "placement"
-    assert bring(parcel("dataset:open", tensor_tree(torch.zeros(1), "dataset:open"))) == "placement"
+    for name in ("dataset:open", "#tag"):
+        assert bring(parcel(name, tensor_tree(torch.zeros(1), name))) == "placement"
+        assert client.search(name) == []
     for number, tree, words in [
         (1, tensor_tree(torch.zeros(1), own.id), "not that tensor"),
         (2, tensor_tree(torch.empty(0), 2, chain=simple(own)), "cannot refer to other objects"),

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from importlib.metadata import version
 from typing import Any
 
-from syftnode import __version__
 from syftnode.node import briefing, people
 from syftnode.node.activity import Activity
 from syftnode.node.console import listings
@@ -68,7 +68,7 @@ class Desk:
         return revision
 
     def _summary(self) -> dict[str, Any]:
-        return {"version": __version__, "requests": listings.statuses(self._state)}
+        return {"version": version("syftnode"), "requests": listings.statuses(self._state)}
 
     def _show(self, request_id: str) -> dict[str, Any]:
         request = requests.get(self._state, request_id)
