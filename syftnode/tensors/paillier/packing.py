@@ -42,7 +42,11 @@ class Cell:
 
 
 Element = tuple[Cell, int]  # a cell and a slot
-Term = tuple[Element, int]  # and a factor
+
+# A plain number, and its place in its operand. Anybody can see which results share a ciphertext, so that follows from
+# the places, and never from which numbers are equal.
+Number = tuple[int, int]
+Term = tuple[Element, Number]  # an element and its factor
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,9 @@ class Packing:
     slot_bits: int = SLOT_BITS
 
     def __post_init__(self) -> None:
-        if not NARROWEST_SLOT <= self.slot_bits <= self.key.bits - 2:
-            raise EncodingError(f"with this key, slot_bits must be from {NARROWEST_SLOT} to {self.key.bits - 2}")
+        widest = self.key.bits - 2
+        if type(self.slot_bits) is not int or not NARROWEST_SLOT <= self.slot_bits <= widest:
+            raise EncodingError(f"with this key, slot_bits must be an integer from {NARROWEST_SLOT} to {widest}")
 
     @cached_property
     def filled(self) -> int:
@@ -103,16 +108,16 @@ class Packing:
 
     def combine(self, sums: Iterable[Sequence[Term]]) -> list[Element]:
         """Each sum of multiples. Those that differ only in their slot share the work, and one cell."""
-        made: dict[tuple[tuple[Cell, int], ...], Cell] = {}
+        made: dict[tuple[tuple[Cell, Number], ...], Cell] = {}
 
-        def same_slot(terms: tuple[tuple[Cell, int], ...]) -> Cell:
+        def same_slot(terms: tuple[tuple[Cell, Number], ...]) -> Cell:
             if terms not in made:
-                made[terms] = self._weigh([(cell, factor, 0) for cell, factor in terms])
+                made[terms] = self._weigh([(cell, factor, 0) for cell, (factor, _) in terms])
             return made[terms]
 
         elements = []
         for terms in sums:
-            by_slot: dict[int, list[tuple[Cell, int]]] = {}
+            by_slot: dict[int, list[tuple[Cell, Number]]] = {}
             for (cell, slot), factor in terms:
                 by_slot.setdefault(slot, []).append((cell, factor))
             parts = {slot: same_slot(tuple(each)) for slot, each in by_slot.items()}
@@ -137,21 +142,23 @@ class Packing:
                 total = gmpy2.powmod(total, 1 << further * self.slot_bits, square)
         return Cell(total, top, bound, spill)
 
-    def add_plain(self, elements: Sequence[Element], values: Sequence[int]) -> list[Element]:
-        groups: list[tuple[Cell, dict[int, int]]] = []
+    def add_plain(self, elements: Sequence[Element], numbers: Sequence[Number]) -> list[Element]:
+        groups: list[tuple[Cell, dict[int, Number]]] = []
         latest: dict[Cell, int] = {}
         places = []
-        for (cell, slot), value in zip(elements, values, strict=True):
-            if cell not in latest or groups[latest[cell]][1].get(slot, value) != value:
+        for (cell, slot), number in zip(elements, numbers, strict=True):
+            if cell not in latest or groups[latest[cell]][1].get(slot, number) != number:
                 latest[cell] = len(groups)
                 groups.append((cell, {}))
-            groups[latest[cell]][1][slot] = value
+            groups[latest[cell]][1][slot] = number
             places.append((latest[cell], slot))
-        most = max(map(abs, values), default=0)  # One figure for all, so that no cell's bound singles a value out.
+        # One figure for all, so that no cell's bound singles a value out.
+        most = max((abs(value) for value, _ in numbers), default=0)
         cells = []
         for cell, digits in groups:
             self.check(cell.top, cell.bound + most, cell.spill + most)
-            ciphertext = cell.ciphertext * self.key.encode(self._join(digits.items())) % self.key.square
+            added = self._join((slot, value) for slot, (value, _) in digits.items())
+            ciphertext = cell.ciphertext * self.key.encode(added) % self.key.square
             cells.append(Cell(ciphertext, cell.top, cell.bound + most, cell.spill + most))
         return [(cells[group], slot) for group, slot in places]
 

@@ -11,7 +11,7 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
-from syftnode.tensors.paillier.packing import SLOT_BITS, Element, Packing
+from syftnode.tensors.paillier.packing import SLOT_BITS, Element, Number, Packing
 
 aten = torch.ops.aten
 
@@ -107,10 +107,19 @@ def _plain(value: Any) -> torch.Tensor:
     return value.detach().cpu()
 
 
-def _numbers(value: Any, shape: Sequence[int]) -> list[int]:
+def _table(value: Any, shape: Sequence[int]) -> tuple[list[Number], torch.Tensor]:
+    """A plain operand's numbers, and which of them is at each position once it is broadcast to the shape."""
     if isinstance(value, int):
-        return [int(value)] * torch.Size(shape).numel()
-    return list(map(int, _plain(value).expand(shape).flatten().tolist()))
+        return [(int(value), 0)], torch.tensor(0).expand(shape)
+    plain = _plain(value).expand(shape)
+    once = plain[tuple(slice(None if stride else 1) for stride in plain.stride())]
+    numbers = [(int(number), place) for place, number in enumerate(once.flatten().tolist())]
+    return numbers, torch.arange(len(numbers)).view(once.shape).expand(shape)
+
+
+def _numbers(value: Any, shape: Sequence[int]) -> list[Number]:
+    numbers, places = _table(value, shape)
+    return [numbers[place] for place in places.flatten().tolist()]
 
 
 def _shared_packing(*operands: Any) -> Packing:
@@ -133,7 +142,7 @@ def _linear(left: Any, right: Any, left_factor: Any, right_factor: Any) -> Paill
     if isinstance(other, PaillierTensor):
         both = zip(elements, other.elements(blank.shape), strict=True)
         return PaillierTensor.of(packing, packing.combine(((a, factor), (b, other_factor)) for a, b in both), blank)
-    values = [value * other_factor for value in _numbers(other, blank.shape)]
+    values = [(value * other_factor[0], place) for value, place in _numbers(other, blank.shape)]
     scaled = packing.combine(((element, factor),) for element in elements)
     return PaillierTensor.of(packing, packing.add_plain(scaled, values), blank)
 
@@ -171,10 +180,10 @@ def _contract(secret: PaillierTensor, plain: Any, shape: Sequence[int]) -> Paill
     blank, length = torch.empty(tuple(shape), dtype=torch.int64), secret.shape[-1]
     held = secret.memory.elements
     rows = secret.child.positions.expand(*shape, length)
-    factors = (torch.tensor(plain) if isinstance(plain, int) else _plain(plain)).long().expand(*shape, length)
+    numbers, factors = _table(plain, (*shape, length))
     places = torch.ones(tuple(shape)).nonzero().tolist()
     sums = (
-        [(held[at], factor) for at, factor in zip(rows[(*p,)].tolist(), factors[(*p,)].tolist(), strict=True)]
+        [(held[at], numbers[by]) for at, by in zip(rows[(*p,)].tolist(), factors[(*p,)].tolist(), strict=True)]
         for p in places
     )
     return PaillierTensor.of(secret.packing, secret.packing.combine(sums), blank)
@@ -192,6 +201,8 @@ def _product(operator: Any) -> Callable[[Any, Any], PaillierTensor]:
 
 @PaillierTensor.implements(aten.addmm.default)
 def _addmm(bias: Any, left: Any, right: Any, beta: int = 1, alpha: int = 1) -> PaillierTensor:
+    if not isinstance(right, PaillierTensor):  # A product of two plain tensors could wrap.
+        left = _encrypted(left, _shared_packing(bias, left))
     product = left.mm(right)
     return _linear(bias.expand(product.shape), product, beta, alpha)
 
@@ -229,7 +240,7 @@ def _fill(target: Any, value: Any) -> PaillierTensor:
 def _encrypted(tensor: torch.Tensor, packing: Packing) -> PaillierTensor:
     if isinstance(tensor, PaillierTensor):
         return tensor
-    return PaillierTensor.from_integers(_plain(tensor).long(), packing.key, packing.slot_bits)
+    return PaillierTensor.from_integers(tensor, packing.key, packing.slot_bits)
 
 
 def _view(operator: Any) -> Callable[..., Any]:

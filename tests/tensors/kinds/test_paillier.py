@@ -118,6 +118,31 @@ def test_only_the_elements_that_were_sent_can_be_read(keys):
         assert min(map(abs, digits)) > 2**MASK_BITS
 
 
+@pytest.mark.parametrize(
+    "program",
+    [lambda x, w: x * w, lambda x, w: x[:1] + w, lambda x, w: w[:, None] @ x[None]],
+    ids=["product", "sum", "matmul"],
+)
+def test_which_results_share_a_ciphertext_does_not_show_which_plain_values_are_equal(keys, program):
+    secret = torch.tensor([5, 6, 7, 8]).encrypt(keys[0])
+    first, second = (detail(simplify(program(secret, torch.tensor(w)))) for w in ([1, 0, 0, 1], [1, 1, 1, 0]))
+    assert simplify(first)[1][5:7] == simplify(second)[1][5:7]
+
+
+def test_a_factor_that_is_broadcast_keeps_the_packing(keys):
+    secret = X[0].encrypt(keys[0])
+    for result in (secret * 3, secret * torch.tensor([3]), secret + X[1], torch.tensor([[2]]) @ secret[None]):
+        assert len({cell for cell, _ in result.elements()}) == 1
+
+
+def test_no_plain_operand_wraps(keys):
+    public, private = keys
+    secret, large = torch.tensor([3]).encrypt(public, slot_bits=200), torch.tensor([2**63 + 5], dtype=torch.uint64)
+    assert (secret @ large).integers(private) == [3 * (2**63 + 5)]
+    assert torch.cat([secret, large]).integers(private) == [3, 2**63 + 5]
+    assert torch.addmm(secret, *torch.full((2, 1, 1), 2**40)).integers(private) == [3 + 2**80]
+
+
 def test_randomness_is_fresh_whatever_the_seed(keys):
     public, _ = keys
     secret = torch.zeros(1, dtype=torch.int64).encrypt(public)
@@ -149,6 +174,7 @@ def test_refusals(keys):
         (lambda: secret.decrypt(other_private), "another key"),
         (lambda: secret.decrypt(public), "private key"),
         (lambda: X.encrypt(private), "public key"),
+        (lambda: X.encrypt(public, slot_bits=100.5), "an integer"),
         (lambda: X.clone().add_(secret), "plain tensor"),
         (secret.tolist, "decode"),
     ):
