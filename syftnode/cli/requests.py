@@ -4,7 +4,8 @@ import argparse
 import asyncio
 import json
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
@@ -12,12 +13,18 @@ from syftnode.node import briefing
 from syftnode.node.jobs import Jobs
 from syftnode.node.processes import ForkServer
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, requests
+from syftnode.node.state import State, datasets, requests
 from syftnode.node.state.requests import Request
 
 
+def _facts(request: Request, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
+    return {**briefing.facts(request), "warnings": briefing.warnings(request, hosted)}
+
+
 def list_requests(options: argparse.Namespace) -> None:
-    rows = [briefing.facts(request) for request in requests.everything(State(options.state))]
+    state = State(options.state)
+    hosted = datasets.hosted(state)
+    rows = [_facts(request, hosted) for request in requests.everything(state)]
     for row in rows:
         del row["program"]
         if not options.json:
@@ -53,7 +60,7 @@ def show(options: argparse.Namespace) -> None:
         program = _from_job(state, briefing.whole_program, request)
     preview = _from_job(state, briefing.preview, request) if options.preview else None
     if options.json:
-        print(json.dumps({**briefing.facts(request), "program": program, "preview": preview}, indent=2))
+        print(json.dumps({**_facts(request, datasets.hosted(state)), "program": program, "preview": preview}, indent=2))
         return
     for title, lines in briefing.sections(request, state).items():
         for position, line in enumerate(lines):

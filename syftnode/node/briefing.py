@@ -2,14 +2,15 @@
 
 import asyncio
 import tempfile
+from collections.abc import Mapping
 from typing import Any
 
 from syftnode.node.jobs import Jobs
-from syftnode.node.state import State, audit, peers
+from syftnode.node.state import State, audit, datasets, joint, peers
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import OWNER
 from syftnode.protocol.errors import StateError
-from syftnode.worker.private.seats import role
+from syftnode.worker.private.wording import counted, role
 
 _OUTPUTS_SHOWN = 20
 
@@ -22,10 +23,23 @@ def facts(request: Request) -> dict[str, Any]:
     return {**stored, "user": request.user_name, **request.review}
 
 
+def warnings(request: Request, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
+    """The review's, and one for each of the owner's present requirements that does not bind this request."""
+    is_bound = request.is_joint or (request.is_job and request.review["job"]["trains"])
+    unmet = [
+        f"You require {joint.required(hosted[name])} for {name}, but that binds only training. "
+        "If you approve this request, it is answered without."
+        for name in request.review["datasets"]
+        if not is_bound and name in hosted and hosted[name].policy.require
+    ]
+    return [*unmet, *request.review["warnings"]]
+
+
 def _reading(name: str, dataset: dict[str, Any]) -> str:
     columns = [*dataset["columns"], *(["the targets"] if dataset["targets"] else [])]
     return (
-        f"{name}: at most {dataset['rows_read']:,} of {dataset['rows']:,} rows; columns: {', '.join(columns) or 'none'}"
+        f"{name}: at most {dataset['rows_read']:,} of {counted(dataset['rows'], 'row')}; "
+        f"columns: {', '.join(columns) or 'none'}"
     )
 
 
@@ -55,7 +69,8 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
             privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job['unvetted'])}")
     return {
         "Job": [
-            f"{job['rounds']} rounds of training, of which {request.rounds_used} have run, with the loss {job['loss']}",
+            f"{counted(job['rounds'], 'round')} of training, of which {request.rounds_used} "
+            f"{'has' if request.rounds_used == 1 else 'have'} run, with the loss {job['loss']}",
             ", ".join(f"{name}={value}" for name, value in job["settings"].items() if value not in (None, {})),
         ],
         "Classes": [", ".join(job["classes"])] if job["classes"] else [],
@@ -83,9 +98,10 @@ def _joint_sections(request: Request, known: dict[str, str]) -> dict[str, list[s
         else "This node deals random masks. It holds no share and releases nothing.",
     ]
     if terms["hidden_inputs"]:
-        about.append(f"The requester puts in {terms['hidden_inputs']:,} tensors that no owner can see.")
+        about.append(f"The requester puts in {counted(terms['hidden_inputs'], 'tensor')} that no owner can see.")
     if terms["checks"]:
-        about.append(f"It has {terms['checks']:,} secret range checks. If one fails, the parties learn which.")
+        checks = counted(terms["checks"], "secret range check")
+        about.append(f"It has {checks}. The parties learn which is the first to fail, if any does.")
     if request.review["datasets"]:
         members.append("All the parties together, or the dealer with any one party, could read what is shared.")
     opens = _results(terms["opens"], sum(each["bytes"] for each in terms["opens"]), "in all, to the requester alone")
@@ -96,7 +112,7 @@ def _results(outputs: list[dict[str, Any]], size: int, how: str) -> list[str]:
     lines = [f"{each['name']}: {each['dtype']}, shape {each['shape']}" for each in outputs[:_OUTPUTS_SHOWN]]
     if len(outputs) > _OUTPUTS_SHOWN:
         lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists")
-    return [*lines, f"{size:,} bytes {how}"]
+    return [*lines, f"{counted(size, 'byte')} {how}"]
 
 
 def sections(request: Request, state: State) -> dict[str, list[str]]:
@@ -110,7 +126,7 @@ def sections(request: Request, state: State) -> dict[str, list[str]]:
         **(_joint_sections(request, peers.by_signer(state)) if request.is_joint else {}),
         "Reads": [_reading(name, dataset) for name, dataset in review["datasets"].items()],
         "Releases": [] if request.is_joint else _results(review["outputs"], review["bytes"], how),
-        "WARNING": review["warnings"],
+        "WARNING": warnings(request, datasets.hosted(state)),
         "Judge": ["A program can hide a record in any number, so having no warning does not make a request safe."],
         "Your note": [request.note] if request.note else [],
         "Failure": [request.error] if request.error else [],

@@ -30,7 +30,7 @@ from syftnode.node.state import State, audit, joint
 from syftnode.node.state.peers import Peer
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
-from syftnode.protocol.errors import LimitError, SharingError, SyftError
+from syftnode.protocol.errors import LimitError, ProtocolError, SharingError, SyftError
 
 logger = logging.getLogger("syftnode.node")
 
@@ -170,6 +170,8 @@ class Meetings:
             program, key = str(opening.get("program")), str(opening.get("signer"))
             handshake.meet(program, key, opening.get("offer"))
             handshake.verify(opening.get("said"), opening.get("signature"))
+            if not program.isascii():
+                raise ProtocolError("a joint program is named by its hash, in hex")
             request = await asyncio.to_thread(joint.find, self._state, program, key)
             said = request.status if request else "unknown"
             if request and said in ("approved", "running") and (meeting := self._meetings.get(request.id)):

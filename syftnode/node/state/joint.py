@@ -12,20 +12,24 @@ from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
-from syftnode.worker.private.seats import role
+from syftnode.worker.private.wording import role
 
 _ID_CHARACTERS = 16
 _REQUIRED = {"dp": "differential privacy", "secure": "secure aggregation"}
+
+
+def required(dataset: datasets.Hosted) -> str:
+    """What the owner requires of training on it, in words."""
+    return " and ".join(_REQUIRED[rule] for rule in dataset.policy.require)
 
 
 def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:
     """The other members by seat, if the owner's present peers and rules allow the program."""
     hosted, joint = datasets.hosted(state), review["joint"]
     for name in review["datasets"].keys() & hosted.keys():
-        if rules := hosted[name].policy.require:
+        if rules := required(hosted[name]):
             raise GetNotPermittedError(
-                f"the owner of {name!r} requires {' and '.join(_REQUIRED[rule] for rule in rules)}, "
-                "which a joint program does not provide; train with sy.fit"
+                f"the owner of {name!r} requires {rules}, which a joint program does not provide; train with sy.fit"
             )
     found = {}
     for seat, key in enumerate(joint["members"]):

@@ -21,7 +21,7 @@ from syftnode.crypto.stream import WORD
 from syftnode.protocol.errors import RangeError, SharingError, SyftError
 from syftnode.tensors.joint.terms import HIDDEN, Terms
 from syftnode.worker.private.joint_program import JointProgram
-from syftnode.worker.private.seats import role
+from syftnode.worker.private.wording import role
 from syftnode.worker.shares.links import Links
 
 

@@ -19,8 +19,8 @@ from syftnode.tensors.joint.terms import HIDDEN, Terms
 from syftnode.worker.private import provenance
 from syftnode.worker.private.joint_program import JointProgram
 from syftnode.worker.private.provenance import Shape
-from syftnode.worker.private.review import SHOWN_VALUES, Review, abridged
-from syftnode.worker.private.seats import role
+from syftnode.worker.private.review import FEW_ROWS, SHOWN_VALUES, Review, abridged
+from syftnode.worker.private.wording import role
 
 _COMBINING = frozenset({"sum", "matmul", "transform", "put", "spread"})
 _GUARDED = frozenset({"multiply", "matmul"})  # They make a range check unless their last argument is 0.
@@ -41,6 +41,8 @@ class JointReview:
         self._owners: list[int] = []  # for each step, a bit for each seat whose data it depends on
         self._records: dict[int, int] = {}  # as in `Provenance`, of this node's data
         self._given: set[Shape] = set()  # of the requester's inputs
+        self._pooled: set[int] = set()  # the numbers of records in tensors that join this node's to others
+        self._summed: list[int] = []  # for each step, the most of those records that a sum behind it is over, or 0
         self._checks = 0
         self.lines = list(self._own.lines) if self._own else []
         try:
@@ -70,17 +72,31 @@ class JointReview:
                 text = f"{step.name}({', '.join([*map(self._operand, step.inputs), *map(self._public, step.args)])})"
         if step.name == "check":
             shape = stored[0]
-        for operand, whole in zip(step.inputs, stored, strict=True):
+        for operand in step.inputs:
             owners |= self._owners[operand.id]
             if terms.steps[operand.id].name == HIDDEN:
                 self._given.add(operand.shape)
-            if (count := self._records.get(operand.id)) is not None:
-                view = whole if step.name == "check" else operand.shape
-                if (count := provenance.after_step(count, whole, view, shape, step.name in _COMBINING)) is not None:
-                    self._records[number] = max(count, self._records.get(number, 0))
+        self._follow_records(number, step, shape)
         self._shapes.append(tuple(map(int, shape)))
         self._owners.append(owners)
         self.lines.append(f"s{number} = {text}  # {list(shape)}")
+
+    def _follow_records(self, number: int, step: Step, shape: Shape) -> None:
+        summed = max((self._summed[operand.id] for operand in step.inputs), default=0)
+        for position, operand in enumerate(step.inputs):
+            if (count := self._records.get(operand.id)) is None:
+                continue
+            kept: int | None = count
+            if step.name != "check":
+                count = provenance.in_view(count, self._shapes[operand.id], operand.shape)
+                kept = provenance.after_step(count, operand.shape, shape, step.name in _COMBINING)
+            if step.name == "place" and (pooled := provenance.pooled(count, *step.args[0][position][:2], shape[0])):
+                self._pooled.add(kept := pooled)
+            if kept is None:
+                summed = max(summed, count or math.prod(operand.shape))
+            else:
+                self._records[number] = max(kept, self._records.get(number, 0))
+        self._summed.append(summed)
 
     def _hidden(self, step: Step) -> Shape:
         if step.inputs or len(step.args) != 1:
@@ -117,7 +133,7 @@ class JointReview:
         if type(value) is not np.ndarray:
             return repr(value)
         self._given.add(value.shape)
-        return str(value.tolist()) if value.size <= SHOWN_VALUES else f"the requester's int64{list(value.shape)}"
+        return str(value.tolist()) if 0 < value.size <= SHOWN_VALUES else f"the requester's int64{list(value.shape)}"
 
     def summary(self) -> dict[str, Any]:
         terms = self.terms
@@ -153,6 +169,12 @@ class JointReview:
         mine = [(name, number) for name, number in self.terms.outputs if self._owners[number] >> self.seat & 1]
         is_individual = any(number in self._records for _, number in mine)
         warnings = list(self._own.warnings([self._shapes[number] for _, number in mine], is_individual, self._given))
+        readings = self._own.readings().values()
+        if self._pooled.difference(each["rows"] for each in readings) & {size for s in self._given for size in s}:
+            warnings.append("An input of the requester's has an entry per pooled record, and can single one out.")
+        fewest = min(filter(None, (self._summed[number] for _, number in mine)), default=math.inf)
+        if fewest <= FEW_ROWS and any(fewest < each["rows_read"] for each in readings):
+            warnings.append(f"A result appears to come from sums over only {fewest} records, so is about individuals.")
         if alone := [name for name, number in mine if self._owners[number] == 1 << self.seat]:
             more = f" and {len(alone) - 1} more" if len(alone) > 1 else ""
             warnings.append(f"No other owner's data goes into {alone[0]!r}{more}, so sharing hides nothing there.")

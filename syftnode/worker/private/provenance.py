@@ -62,9 +62,22 @@ def _after(count: int, before: Shape, after: Shape, passes: bool, regroups: bool
     return after[before.index(count)] if len(after) == len(before) else _ONE
 
 
-def after_step(count: int, stored: Shape, view: Shape, result: Shape, combines: bool) -> int | None:
-    """The same for a step of a joint program, which reads a view of a stored share."""
-    if count != _ONE and count not in view:
-        fewer = count * math.prod(view) // max(math.prod(stored), 1)
-        count = _ONE if count and fewer <= 1 else fewer if fewer in view else _MIXED_UP
+# The same for the steps of a joint program, which read views of stored shares.
+
+
+def in_view(count: int, stored: Shape, view: Shape) -> int:
+    if count == _ONE or count in view:
+        return count
+    fewer = count * math.prod(view) // max(math.prod(stored), 1)
+    return _ONE if count and fewer <= 1 else fewer if fewer in view else _MIXED_UP
+
+
+def after_step(count: int, view: Shape, result: Shape, combines: bool) -> int | None:
     return _after(count, view, result, passes=not combines, regroups=True)
+
+
+def pooled(count: int, shape: Shape, strides: Shape, size: int) -> int | None:
+    """How many records there are in `size` words, if this view of them is a block of `count` whole ones."""
+    if count > _ONE and shape[0] == count and strides[0] == math.prod(shape[1:]) > 0:
+        return size // strides[0]
+    return None

@@ -20,11 +20,12 @@ from syftnode.worker.host import layout_of
 from syftnode.worker.private.footprint import Footprint
 from syftnode.worker.private.program import Program
 from syftnode.worker.private.provenance import Provenance, Shape
+from syftnode.worker.private.wording import counted
 
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
-SHOWN_VALUES = 40  # elements of a constant
+SHOWN_VALUES = 40  # elements of a constant; one with none is not listed, as it may be a billion empty rows
 _LINE_CHARACTERS = 400
-_FEW_ROWS = 10
+FEW_ROWS = 10
 
 
 def operations(program: Program) -> Iterator[Operation]:
@@ -75,7 +76,7 @@ class Review:
             self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
         for position, (number, constant) in enumerate(program.constants.items(), 1):
             self._define(number, f"input{position}", Layout.of(constant))
-            values = f" {constant.tolist()}" if constant.numel() <= SHOWN_VALUES else ""
+            values = f" {constant.tolist()}" if 0 < constant.numel() <= SHOWN_VALUES else ""
             self.lines.append(f"input{position} = the requester's {_kind(self.layouts[number])}{values}")
         if (
             len(program.operations) > limits.REQUEST_OPERATIONS
@@ -214,12 +215,13 @@ class Review:
             rows, read = reading["rows"], reading["rows_read"]
             if any(size in (rows, read) and size > 1 for shape in results for size in shape):
                 yield f"The result has a row per record of {name}."
-            elif numbers >= read:
-                yield f"The result has {numbers:,} numbers, enough for one per record of {name} that is read."
+            elif numbers >= read > 0:
+                yield f"The result has {counted(numbers, 'number')}, enough for one per record of {name} that is read."
             elif position == 0 and is_individual:
                 yield "The result appears to hold values of single records, and not sums over many."
-            if read <= _FEW_ROWS and read < rows:
-                yield f"Only {read} of the {rows:,} records of {name} are read, so the result is about individuals."
+            if 0 < read <= FEW_ROWS and read < rows:
+                verb = "is" if read == 1 else "are"
+                yield f"Only {read} of the {rows:,} records of {name} {verb} read, so the result is about individuals."
             if rows in sizes:
                 yield f"An input of the requester's has an entry per record of {name}, and can single one out."
             if self._random and position == 0:

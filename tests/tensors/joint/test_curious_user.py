@@ -95,7 +95,7 @@ def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path
     request = approve(sy.JointRequest(file(nodes[0], terms).id, nodes[0]), owners[0])
     program, link = owners[0].show(request)["joint"]["hash"], Link.parse(owners[0].run("invite", "eve"))
 
-    def call(claimed):
+    def call(claimed, program=program):
         websocket, greeting = peering.call(link, link.pin, meetings.PATH)
         handshake = Handshake(own_key, is_caller=True)
         handshake.meet(program, terms.members[0], greeting["offer"])
@@ -107,7 +107,16 @@ def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path
     for claimed in (terms.members[1], "not a key", None):
         with pytest.raises(sy.AuthenticationError):
             call(claimed)
+    with pytest.raises(sy.ProtocolError, match="hash"):
+        call(own_key.public.hex(), "\ud800")
     request.withdraw()
+
+
+def test_an_argument_without_elements_is_shown_by_its_shape(owners, nodes, terms):
+    empty = ("constant", (np.zeros((2, 0), np.int64),), ())
+    state = file(nodes[0], terms._replace(steps=steps(*INPUTS, empty, ("open", (), (whole(0),)))))
+    assert "s2 = constant(the requester's int64[2, 0])  # [2, 0]" in owners[0].show(state)["program"]
+    sy.JointRequest(state.id, nodes[0]).withdraw()
 
 
 def test_a_users_workers_hold_nothing_of_a_recorded_computation(nodes):

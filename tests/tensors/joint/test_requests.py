@@ -86,6 +86,22 @@ def test_each_owner_is_told_what_is_read_who_computes_and_what_opens(owners, nod
     request.withdraw()
 
 
+def test_picking_records_out_of_pooled_rows_is_flagged(owners, nodes):
+    rows, one_hot = torch.cat(shared_pair(nodes, "ward")), torch.eye(48)[3]
+    for result, warning in (
+        (one_hot @ rows, "An input of the requester's has an entry per pooled record, and can single one out."),
+        (share(one_hot, nodes) @ rows, "can single one out"),
+        (rows[3].sum(), "values of single records"),
+        (rows[:2].sum(0), "sums over only 2 records"),
+        (rows[:, 0], "a row per record|one per record"),
+        (rows.mean(0), "^$"),
+        (rows.t() @ rows, "^$"),
+    ):
+        request = result.request("r")
+        assert re.search(warning, " ".join(owners[0].show(request)["warnings"]))
+        request.withdraw()
+
+
 def test_a_users_own_model_infers_and_trains_on_both_owners_rows(owners, nodes):
     plain = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 1))
     model = share(copy.deepcopy(plain), nodes)

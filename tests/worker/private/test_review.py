@@ -113,7 +113,8 @@ def test_unwritten_memory_holds_nothing(hospital, ward):
         (lambda x: (x - x.mean(0))[:6], "single records"),
         (lambda x: x.sum(1)[7].exp(), "single records"),
         (lambda x: x[::39], "single records"),
-        (lambda x: x[3].sum(), "Only 1 of the 40 records"),
+        (lambda x: x[3].sum(), "Only 1 of the 40 records of ward is read"),
+        (lambda x: x[3, 0] * 2, "has 1 number, enough"),
         (lambda x: (x[:, 0] * torch.eye(40)[3].send(x.location)).sum(), "can single one out"),
         (lambda x: x.sum() + torch.randn_like(x.sum()), "noise hides nothing"),
     ],
@@ -122,6 +123,25 @@ def test_a_risky_result_is_flagged(hospital, ward, ask, warning):
     request = ask(ward.data).request("r")
     assert warning in " ".join(hospital.show(request)["warnings"])
     assert "WARNING" in hospital.run("requests", "show", request.id)
+
+
+def test_a_requirement_that_does_not_bind_a_request_is_pointed_out(hospital, ward):
+    request = ward.data.mean().request("filed before the rule")
+    hospital.run("data", "set", "ward", "--require", "dp")
+    try:
+        (warning,) = hospital.show(request)["warnings"]
+        assert warning.startswith("You require differential privacy for ward, but that binds only training")
+        assert f"WARNING    {warning}" in hospital.run("requests", "show", request.id)
+    finally:
+        hospital.run("data", "set", "ward", "--require", "nothing")
+    assert hospital.show(request)["warnings"] == []
+    request.withdraw()
+
+
+def test_a_constant_without_elements_is_shown_by_its_shape(hospital, ward):
+    request = (ward.data[0, 0] + torch.empty(2, 0).send(ward.data.location)).sum().request("r")
+    assert "input1 = the requester's float32[2, 0]" in hospital.show(request)["program"]
+    request.withdraw()
 
 
 def test_a_long_program_is_abridged_and_can_be_read_whole(hospital, ward):
