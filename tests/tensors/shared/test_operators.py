@@ -52,7 +52,8 @@ UNARY = """
     x.roll(2); x.repeat(2, 1); F.embedding(COLUMNS % 4, x); F.pad(x, (1, 2)); F.pad(x, (-1, 2, 1, -2), value=3)
     F.pad(x[None], (1, 1), 'reflect'); zeros_like(x) + x; ones_like(x.t()); x.new_full((2,), 4) * 2
     aten.select_backward(x[0], [4, 5], 0, 1); aten.slice_backward(x[:2], [4, 5], 0, 0, 4, 2); F.threshold(x, 1, 5)
-    x.flip(0, 1); x.new_zeros(()); F.relu6(x); x.rot90(); x.count_nonzero(1); torch.fill(x, 3); x.slice_scatter(x[:2], 0, 1, 3)
+    x.flip(0, 1); x.new_zeros(()); F.relu6(x); x.rot90(); x.count_nonzero(1); torch.fill(x, 3)
+    x.slice_scatter(x[:2], 0, 1, 3)
 """
 
 
