@@ -92,7 +92,7 @@ pins: VENV = build/pins
 pins:
 	rm -rf $(VENV)
 	$(MAKE) VENV=$(VENV) $(VENV)/has-torch
-	$(PIP) install --quiet --no-compile --editable '.[test,bench,examples]'
+	$(PIP) install --quiet --no-compile --editable '.[test,bench,examples,fuzz]'
 	$(PIP) freeze --exclude-editable > $(VENV)/frozen
 	{ echo '# The versions that are tested. `make pins` rewrites this file.'; sed 's/+cpu$$//' $(VENV)/frozen; } > constraints.txt
 	rm -rf $(VENV)

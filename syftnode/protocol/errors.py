@@ -138,8 +138,12 @@ class StateError(SyftError, code="state"):
 
 
 def from_code(code: str, message: str) -> SyftError:
-    """The error that a peer reported. A code from a later release still gives a SyftError."""
-    return BY_CODE.get(code, SyftError)(message)
+    """The error that a peer reported. A code from a later release still gives a SyftError.
+
+    It may end up on a terminal, so whatever in it could steer one is written as an escape.
+    """
+    shown = (c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in message)
+    return BY_CODE.get(code, SyftError)("".join(shown))
 
 
 def no_such_dataset(node: str, name: str, names: list[str]) -> ObjectNotFoundError:
