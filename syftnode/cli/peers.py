@@ -18,7 +18,9 @@ def add(options: argparse.Namespace) -> None:
     name = options.name or welcome.node
     # However the certificate was verified just now, it is this key that is trusted from here on.
     proven = socket.identity(welcome.identity)
-    peers.add(state, name, proven, welcome.identity, link._replace(pin=proven if link.secure else None))
+    peers.add(
+        state, name, proven, welcome.identity, link._replace(pin=proven.partition("@")[0] if link.secure else None)
+    )
     print(f"{name} is a peer: this node now sends tensors to it directly.")
 
 

@@ -165,6 +165,8 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
                 logger=QUIET,
             )
             websocket = WebSocket(sock, tls, protocol, link.token)
+            if not link.pin:  # A certificate, unlike a node's own key, may serve several nodes.
+                websocket.place = f"@{link.address}{link.path.rstrip('/')}"
             while websocket.response is None:
                 websocket.early = websocket.receive_until(deadline)
         except SyftError:

@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+from contextlib import closing
 
 import pytest
 import torch
@@ -11,11 +12,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import syftnode as sy
-from syftnode.node import identity
+from syftnode.client.dial import dial
+from syftnode.node import identity, peering
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import State, peers
 from syftnode.protocol.links import Link
-from tests.support import site
+from syftnode.serde.codecs import find_codec
+from tests.node.test_links import Served
+from tests.support import cli, site
 
 
 def test_tls_is_on_for_any_address_but_loopback(tmp_path):
@@ -87,3 +91,17 @@ def test_a_real_certificate_is_verified_and_each_fault_has_its_own_error(tmp_pat
             sy.connect(good.link.replace("127.0.0.1", "localhost"), ca=ca)
         with pytest.raises(sy.CertificateError, match="has expired"):
             sy.connect(old.link, ca=ca)
+
+
+def test_nodes_that_share_a_certificate_are_told_apart(tmp_path):
+    issue(tmp_path, "both", issue(tmp_path, "ca"))
+    ca, files = tmp_path / "ca.pem", {"cert": tmp_path / "both.pem", "key": tmp_path / "both.key"}
+    with closing(Served(tmp_path / "a", **files)) as a, closing(Served(tmp_path / "b", **files)) as b:
+        for node in (a, b):
+            cli("peer", "add", node.link.url(), "--ca", ca, "--state", a.state.path)
+        for node in (a, b):
+            socket, welcome = dial(node.link, find_codec("msgpack"), 10, ca)
+            socket.close()
+            peer = peers.find(a.state, socket.identity(welcome.identity))
+            assert peer.name == node.node.id
+            peering.call(peer.link, peer.identity, peering.PATH)[0].close()

@@ -1,4 +1,4 @@
-"""A node's place on a hub is the hash of a key that the node alone has.
+"""A node's place on a hub is the hash of a key that the node shows to that hub alone.
 
 So no other node can claim it, strangers cannot guess it, and the node knows its links before it has reached the hub.
 """

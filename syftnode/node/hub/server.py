@@ -19,7 +19,7 @@ from websockets.typing import Subprotocol
 
 from syftnode.client.dial import QUIET
 from syftnode.node import identity, listener
-from syftnode.node.gate import Gate, Refusal
+from syftnode.node.gate import Arrival, Gate, Refusal
 from syftnode.node.hub import folder, places, wire
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, users
@@ -45,6 +45,10 @@ _WATCH_SECONDS = 0.5
 _SPARE_FILES = 256
 
 Handler = Callable[[ServerConnection], Awaitable[None]]
+
+
+class _Connection(wire.Wary, Arrival):
+    pass
 
 
 @dataclass(eq=False)
@@ -92,6 +96,7 @@ class Hub:
             backlog=listener.BACKLOG,
             ssl=tls,
             process_request=self._check_request,
+            create_connection=_Connection,
             subprotocols=[Subprotocol(HUB_SUBPROTOCOL)],
             open_timeout=limits.HANDSHAKE_SECONDS,
             ping_interval=None,  # A stream's two ends ping each other.

@@ -47,7 +47,7 @@ class _Connect(connect):
 async def _open(
     link: Link, context: ssl.SSLContext | None, headers: dict[str, str], heartbeat: float | None = None
 ) -> ClientConnection:
-    class Pinned(ClientConnection):
+    class Pinned(wire.Wary, ClientConnection):
         async def handshake(self, *args: Any, **kwargs: Any) -> None:
             tls = self.transport.get_extra_info("ssl_object")
             dial.check_pin(link, tls and tls.getpeercert(binary_form=True))

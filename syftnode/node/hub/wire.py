@@ -26,6 +26,15 @@ SOCKET_OPTIONS: dict[str, Any] = {
 }
 
 
+class Wary(Connection):
+    """The library answers every ping at once, so an end that pings and never reads would fill this process's memory."""
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if not self.transport.is_closing() and self.transport.get_write_buffer_size() > 8 * HUB_PIECE_BYTES:
+            self.transport.abort()
+
+
 async def forward(source: Connection, send: Callable[[bytes], Awaitable[None]]) -> None:
     """Until either end has gone."""
     with contextlib.suppress(ConnectionClosed, OSError):

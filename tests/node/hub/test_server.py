@@ -206,3 +206,21 @@ async def test_version_1_of_a_hubs_folder_and_of_a_back_up(meet, tmp_path):
     hub, token = await meet(), (STORED / "hub-token").read_text().strip()
     assert (await refusal(hub.join("another", token)))[0] == 409
     assert await passes(*await hub.stream("key", await hub.join("key", token)))
+
+
+async def test_an_end_that_pings_and_never_reads_is_cut_off(meet):
+    hub = await meet()
+    control = await hub.join("a")
+    (client, _), other = await hub.stream("a", control), await hub.stream("a", control)
+    client.transport.pause_reading()
+    for _ in range(300):  # 38 MB of pongs
+        if not client.transport.is_closing():
+            client.transport.write((b"\x89\xfd" + bytes(129)) * 1000)
+            await asyncio.sleep(0.01)
+    await ends(client)
+    assert await passes(*other)
+
+
+async def test_a_long_request_is_refused(meet):
+    hub = await meet()
+    assert (await refusal(hub.open(wire.JOIN, **{f"X{number}": "a" * 8000 for number in range(5)})))[0] == 431
