@@ -31,6 +31,9 @@ DEAD_SECONDS = 60
 # A long message's read also takes in the header that follows it, so a stream of them is never copied.
 _NEXT_HEADER = 10
 
+# Each ping queues a pong. A live end sends the next only once it has read the last.
+_UNREAD_PONGS = 1000
+
 
 class Closed(Exception):
     """The connection has ended, for the reason in the text. `code` and `reason` are the other end's, if it gave any."""
@@ -83,7 +86,9 @@ class WebSocket:
         self._splitter = frames.Splitter(masked=False)
         self._long: bytearray | None = None  # a long message, read straight into its own memory
         self._filled = 0
-        self._fragments: list[bytes] = []
+        self._fragments = bytearray()
+        self._unread_pongs = 0
+        self.place = ""  # what tells this node from others that have the same certificate
         self.silent_ticks = 0  # Counted, not timed, so that a laptop's sleep is not taken for the node's silence.
         self.dead_seconds: float = DEAD_SECONDS
         self.response: Response | None = None
@@ -236,17 +241,23 @@ class WebSocket:
         return self.silent_ticks > 0
 
     def identity(self, claimed: str) -> str:
-        """Which node this is. A node can claim anything, so over TLS it is the key that was verified."""
-        return pin_of(self._tls.certificate) if self._tls and self._tls.certificate else f"loopback:{claimed}"
+        """Which node this is. A node can claim anything, so over TLS it is what was verified."""
+        if self._tls and self._tls.certificate:
+            return pin_of(self._tls.certificate) + self.place
+        return f"loopback:{claimed}"
 
     def _assemble(self, event: object) -> bytes | None:
         if isinstance(event, Response):
             self.response = event
         elif isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.TEXT, Opcode.CONT):
-            self._fragments.append(bytes(event.data))
+            self._fragments += event.data
             if event.fin:
-                message, self._fragments = b"".join(self._fragments), []
+                message, self._fragments = bytes(self._fragments), bytearray()
                 return message
+        elif isinstance(event, Frame) and event.opcode is Opcode.PING:
+            self._unread_pongs = self._unread_pongs + 1 if self._is_stalled else 0
+            if self._unread_pongs > _UNREAD_PONGS:
+                raise Closed("the other end sends pings, and reads nothing")
         return None
 
     def _keep_alive(self) -> None:

@@ -5,17 +5,21 @@ round trip. The handshake, pings and closing are still the library's.
 """
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from websockets.asyncio.server import ServerConnection
 from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 
+from syftnode.node.gate import Arrival
 from syftnode.protocol import frames, limits
 
 _DATA = (Opcode.BINARY, Opcode.TEXT, Opcode.CONT)
+
+# A TLS transport is told of its end a turn late, and asyncio warns of each write in between. A dropped link is no news.
+logging.getLogger("asyncio").addFilter(lambda record: record.msg != "SSL connection is closed")
 
 
 class Turns:
@@ -45,7 +49,7 @@ class Turns:
             self._schedule()
 
 
-class Connection(ServerConnection):
+class Connection(Arrival):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.on_congestion: Callable[[bool], None] = lambda _: None

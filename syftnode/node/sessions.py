@@ -38,7 +38,6 @@ class Presence(NamedTuple):
 @dataclass
 class _Entry:
     admission: Admission
-    address: str
     since: float
     is_established: bool = False
 
@@ -71,7 +70,7 @@ class Sessions:
 
     def listed(self) -> list[Presence]:
         return [
-            Presence(relay.user, entry.address, _codec_name(entry.admission), entry.since, relay.on_lease)
+            Presence(relay.user, entry.admission.address, _codec_name(entry.admission), entry.since, relay.on_lease)
             for relay, entry in self._all()
         ]
 
@@ -98,7 +97,7 @@ class Sessions:
             relay = Relay(connection, admission.codec, user, welcome, self._workers, account.share, self)
         else:
             relay = self.dialect.relay(connection, user)
-        account.relays[relay] = _Entry(admission, (connection.remote_address or ("",))[0], time.time())
+        account.relays[relay] = _Entry(admission, time.time())
         if not admission.codec:
             self.establish(relay)
         # A session may outlive this socket, and the socket may turn out to be an earlier session's.

@@ -155,3 +155,8 @@ def test_no_auth_is_refused_where_it_would_expose_anything(tmp_path):
             assert worker.user == "guest"
         with pytest.raises(CommandFailed, match="asks for no token"):
             open_node.run("data", "add", "t", table)
+
+
+def test_a_request_is_bounded_before_its_token_is_read(node):
+    for count, expected in ((3, 101), (5, 431)):
+        assert status(node, additional_headers={f"X{number}": "a" * 8000 for number in range(count)}) == expected
