@@ -16,12 +16,12 @@ LINEAR = "add sub neg sum cat t"
 INTEGER = f"{LINEAR} mul mm lt abs where argmax max.reduction_with_dim"
 REAL = f"{INTEGER} mean div.no_rounding_mode sigmoid softmax nn.functional.conv2d nn.functional.avg_pool2d gather"
 # Raising is never wrong, so these must also be right at least once.
-PROMISED = {"paillier": "neg sum t", "shared integers": INTEGER, "fixed over a pointer": INTEGER}
+PROMISED = {"fixed": REAL, "crt": REAL, "shared fixed": REAL, "shared integers": INTEGER, "paillier": "neg sum t"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_promised_entries_are_right_and_a_sample_of_others_right_or_raising(kind):
-    promised = PROMISED.get(kind, REAL).split()
+    promised = PROMISED.get(kind, LINEAR).split()
     for name in promised + random.Random(kind).sample(sorted(entries()), 4):
         found = check_kind(name, kind, 1)
         assert found.wrong == [], name

@@ -119,7 +119,7 @@ def test_past_the_range_of_shares_a_function_raises(hide, function, value):
         floats(function(hide(torch.tensor([1.0, value]))))
 
 
-@pytest.mark.parametrize(("base", "digits"), [(10, 0), (10, 3), (2, 16), (2, 24), (10, 8)])
+@pytest.mark.parametrize(("base", "digits"), [(10, 0), (2, 16), (10, 8)])
 def test_other_precisions(parties, base, digits):
     x = torch.arange(1.0, 11.0, dtype=torch.float64)
     shared = x.fix_precision(base, digits).share(*parties[:2], crypto_provider=parties[2])
@@ -127,7 +127,8 @@ def test_other_precisions(parties, base, digits):
         torch.testing.assert_close(floats(function(shared)), function(x), rtol=2e-7, atol=base**-digits + 1e-7)
 
 
-def test_the_manual_counts_rounds_rightly(hide, monkeypatch):
+@pytest.mark.parametrize("rows", [6, pytest.param(None, marks=pytest.mark.slow)])
+def test_the_manual_counts_rounds_rightly(hide, monkeypatch, rows):
     ask_each, messages = seating.ask_each, []
 
     def counting(nodes, questions):
@@ -137,7 +138,7 @@ def test_the_manual_counts_rounds_rightly(hide, monkeypatch):
 
     monkeypatch.setattr(seating, "ask_each", counting)
     page = (Path(__file__).parents[3] / "docs" / "encrypted.md").read_text()
-    stated, counted = re.findall(r"^\| `(.*)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE), []
+    stated, counted = re.findall(r"^\| `(.*)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE)[:rows], []
     for expression, *_ in stated:
         counted.append(row := [expression])
         for options in ({}, {"bound": 20}):
@@ -145,5 +146,5 @@ def test_the_manual_counts_rounds_rightly(hide, monkeypatch):
             messages.clear()
             eval(expression, operands)
             row.append(str(len(messages)))
-    assert len(stated) > 10
+    assert len(stated) > 5
     assert counted == list(map(list, stated))

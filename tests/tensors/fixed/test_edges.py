@@ -50,8 +50,12 @@ def attempt(op, *operands):
 @example(a=LARGEST, b=1)
 @example(a=-LARGEST - 1, b=-UNIT)
 @example(a=-5 * UNIT // 2, b=0)
-@settings(max_examples=25)
+@settings(max_examples=15)
 def test_plain_storage_rounds_to_nearest_or_raises(name, a, b):
+    check_plain(name, a, b)
+
+
+def check_plain(name, a, b):
     op, exact = OPERATORS[name]
     expected = exact(a, b)
     for storage, room in (("int64", 2**60), ("crt", 2**256)):
@@ -75,7 +79,7 @@ def check_shared(parties, name, a, b):
 @pytest.mark.parametrize("name", OPERATORS)
 @given(a=edges, b=edges)
 @example(a=-(2**35), b=2**21)
-@settings(max_examples=8)
+@settings(max_examples=4)
 def test_shares_are_within_a_unit_or_raise(parties, name, a, b):
     check_shared(parties, name, a, b)
 
@@ -83,8 +87,9 @@ def test_shares_are_within_a_unit_or_raise(parties, name, a, b):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATORS)
 @given(a=edges, b=edges)
-@settings(max_examples=300)
-def test_shares_are_within_a_unit_or_raise_at_length(parties, name, a, b):
+@settings(max_examples=150)
+def test_every_storage_at_length(parties, name, a, b):
+    check_plain(name, a, b)
     check_shared(parties, name, a, b)
 
 

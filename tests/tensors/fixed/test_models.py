@@ -56,22 +56,26 @@ def test_either_the_model_or_the_data_may_be_plain(hide):
     assert_near(hide(model.copy())(x), model(x), 10)
 
 
+ONE_HOT = torch.eye(3).repeat(3, 1)[:8]
+LOOPS = {
+    "mse": (mlp, (8, 5), F.mse_loss, ONE_HOT, {}),
+    "labels": (mlp, (8, 5), F.cross_entropy, torch.arange(8) % 3, {"momentum": 0.9, "weight_decay": 0.01}),
+    "logistic": (mlp, (8, 5), F.binary_cross_entropy_with_logits, ONE_HOT, {"momentum": 0.5, "foreach": True}),
+    "cnn": (cnn, (3, 2, 8, 8), F.cross_entropy, torch.eye(3), {"momentum": 0.9, "nesterov": True}),
+}
+
+
 @pytest.mark.parametrize(
-    ("build", "shape", "loss", "targets", "options"),
+    ("encode", "loop"),
     [
-        (mlp, (8, 5), F.mse_loss, torch.eye(3).repeat(3, 1)[:8], {}),
-        (mlp, (8, 5), F.cross_entropy, torch.arange(8) % 3, {"momentum": 0.9, "weight_decay": 1e-2, "nesterov": True}),
-        (
-            mlp,
-            (8, 5),
-            F.binary_cross_entropy_with_logits,
-            torch.eye(3).repeat(3, 1)[:8],
-            {"momentum": 0.5, "foreach": True},
-        ),
-        (cnn, (3, 2, 8, 8), F.cross_entropy, torch.eye(3), {"momentum": 0.9}),
+        *((storage, loop) for storage in ("int64", "crt") for loop in LOOPS),
+        *(("shared", loop) for loop in ("mse", "labels")),
+        *(pytest.param("shared", loop, marks=pytest.mark.slow) for loop in ("logistic", "cnn")),
     ],
+    indirect=["encode"],
 )
-def test_training_follows_the_plain_loop(encode, build, shape, loss, targets, options):
+def test_training_follows_the_plain_loop(encode, loop):
+    build, shape, loss, targets, options = LOOPS[loop]
     plain, data = build(), torch.randn(shape)
     secret, before = plain.copy(), nn.utils.parameters_to_vector(plain.parameters())
     optimizer = torch.optim.SGD(secret.parameters(), lr=0.3, **options)
@@ -146,6 +150,7 @@ def test_tied_weights_stay_tied(hide):
     assert hide(model)[1].weight is model[0].weight
 
 
+@pytest.mark.slow
 def test_private_data_is_checked_by_the_job_that_has_it(tmp_path):
     table = write_table(tmp_path / "t.csv", torch.tensor([[1.5, -2.0], [0.25, 4.0]]))
     with site(tmp_path / "state", "--data", f"t={table}") as node, node.connect("ada") as worker, approving([node]):
