@@ -188,7 +188,7 @@ def call(link: Link, identity: str, path: str) -> tuple[WebSocket, dict[str, Any
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(socket.close)
         greeting = _heard(socket, link, limits.HANDSHAKE_SECONDS)
-        if socket.identity(greeting.get("identity", "")) != identity:
+        if socket.identity(greeting.get("identity", "")) != identity.partition("@")[0]:  # The link has the rest.
             raise CertificateError(f"the node at {link.address} is not the one that was added; add the peer again")
         on_failure.pop_all()
     return socket, greeting
