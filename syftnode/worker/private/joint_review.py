@@ -90,8 +90,11 @@ class JointReview:
             if step.name != "check":
                 count = provenance.in_view(count, self._shapes[operand.id], operand.shape)
                 kept = provenance.after_step(count, operand.shape, shape, step.name in _COMBINING)
-            if step.name == "place" and (pooled := provenance.pooled(count, *step.args[0][position][:2], shape[0])):
-                self._pooled.add(kept := pooled)
+            if step.name == "place":
+                _, strides, _ = step.args[0][position]
+                if pooled := provenance.pooled(count, operand.shape, strides, shape[0]):
+                    kept = pooled
+                    self._pooled.add(pooled)
             if kept is None:
                 summed = max(summed, count or math.prod(operand.shape))
             else:

@@ -53,7 +53,7 @@ def test_a_failures_details_go_to_the_owner_alone(hospital, ann, ward, fault, de
     with pytest.raises(sy.RequestFailedError, match="only the owner") as failure:
         hospital.approve(request)
     assert detail in hospital.show(request)["error"]
-    assert detail not in f"{failure.value} {ann.requests[request.id]._state}"
+    assert detail not in f"{failure.value} {ann.requests[request.id].last_seen}"
 
 
 def endless(dataset):
