@@ -95,7 +95,7 @@ class Reader:
             return _READERS[code](self, tree if code in _KEPT else body)
         except SyftError:
             raise
-        except MISSHAPEN as error:
+        except (*MISSHAPEN, RuntimeError) as error:  # torch's, when a tensor stands where another value belongs
             raise ProtocolError(f"the fields of a PySyft value of type {code} are malformed") from error
         finally:
             self._depth -= 1
@@ -120,7 +120,8 @@ class Reader:
         if tags is None and description is None:
             return Labels()
         text = self.value(description)
-        names = frozenset(fields.exactly(str, tag) if type(tag) is not int else tag for tag in self.value(tags) or ())
+        given = () if tags is None else self.value(tags)
+        names = frozenset(fields.exactly(str, tag) if type(tag) is not int else tag for tag in given)
         return Labels(names, None if text is None else fields.exactly(str, text))
 
     def _tensor(self, body: Tree) -> Stored:
