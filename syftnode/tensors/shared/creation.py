@@ -10,8 +10,9 @@ from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
+from syftnode.tensors.shared.movement import layout
 from syftnode.tensors.shared.nodes import NodeGroup, check_parties
-from syftnode.tensors.shared.secret import Secret
+from syftnode.tensors.shared.secret import Secret, outline
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
 from syftnode.tensors.shared.values import DTYPES, bound_of, public
 
@@ -79,7 +80,8 @@ def share(
             limit = 2**63
         token = group.put(values)
     dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
-    return AdditiveSharingTensor.of(Secret.new(group, token, tensor.shape, limit), dtype)
+    like = torch.empty_like(outline(*layout(tensor)))
+    return AdditiveSharingTensor.laid_out(Secret.new(group, token, tensor.shape, limit), like, dtype)
 
 
 def share_in_place(tensor: torch.Tensor, *holders: Location, **options: Any) -> torch.Tensor:

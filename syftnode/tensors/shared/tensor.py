@@ -5,12 +5,14 @@ shares. So a view costs no message, and a step that fails spoils nothing that ca
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NoReturn, Self
 
 import torch
 
 from syftnode.ops import internals
 from syftnode.ops.allowlist import Operator
+from syftnode.ops.layout import Layout
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError
 from syftnode.serde.memory import is_dense, row_major
 from syftnode.tensors.kind import TensorKind
@@ -43,6 +45,12 @@ class AdditiveSharingTensor(TensorKind):
     def of(cls, secret: Secret, dtype: torch.dtype = torch.int64) -> Self:
         """A contiguous tensor of these values."""
         return cls.over(Memory(secret.reshape((secret.numel(),))), (secret.shape, row_major(secret.shape), 0), dtype)
+
+    @classmethod
+    def laid_out(cls, secret: Secret, like: torch.Tensor, dtype: torch.dtype) -> Self:
+        """A tensor of these values, with the strides of a dense one."""
+        in_memory = secret.permute(sorted(range(like.dim()), key=like.stride, reverse=True))
+        return cls.over(Memory(in_memory.reshape((like.numel(),))), layout(like), dtype)
 
     @classmethod
     def over(cls, memory: Memory, view: tuple[Sequence[int], Sequence[int], int], dtype: torch.dtype) -> Self:
@@ -90,7 +98,14 @@ class AdditiveSharingTensor(TensorKind):
             for other in arg if isinstance(arg, list | tuple) else (arg,):
                 if isinstance(other, TensorLayer) and not isinstance(other, cls):
                     return _leave_to(other, op)
-        return super().apply(op, args, kwargs)
+        result = super().apply(op, args, kwargs)
+        if op.pointwise and not op.writes and op.packet != "clone" and isinstance(result, cls):
+            # Whether a later reshape is a view depends on the strides, so they must be the ones that torch would give.
+            tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+            if any(Layout.of(tensor).is_permuted for tensor in tensors):
+                like = torch.empty_like(reduce(torch.add, [outline(*layout(tensor)) for tensor in tensors]))
+                return cls.laid_out(result.secret(), like, result.dtype)
+        return result
 
     @classmethod
     def unsupported(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:

@@ -80,6 +80,14 @@ def test_division_by_shared_values(share, source):
     assert_same(evaluate(source, share(x, bound=13), share(y, bound=13)), evaluate(source, x, y))
 
 
+@pytest.mark.parametrize("source", cases("x; x + 1; -x; x * x; x * y; y - x; x.relu(); x < y; x[1:] * x[0]; x.clone()"))
+def test_a_transposed_layout_is_kept(share, source):
+    x, y = draw(2, 3, 4).permute(2, 0, 1), draw(4, 2, 3)
+    result, expected = evaluate(source, share(x), share(y)), evaluate(source, x, y)
+    assert_same(result, expected)
+    assert result.stride() == expected.stride()
+
+
 WRITES = """
     x += y; x -= 2; x *= y; x //= 3; x.relu_(); x.neg_(); x.clamp_(-1, 2); x.copy_(y[0]); x.zero_(); x.t().fill_(3)
     x[1] = y[2]; x[1:, ::2] += 5; x.t()[0].mul_(y[:, 1]); x.t().copy_(y.view(5, 4)); x[:, 0] = 7; x[ROWS[:2]] = y[:2]

@@ -130,7 +130,7 @@ def test_views_cost_no_message_and_a_sum_one_step(trio, monkeypatch):
     x.t()[1:].unsqueeze(0).expand(4, 2, 2).detach(), x.clone(), x.view(-1).split(2)
     assert not taken
     x + x, x.relu(), x * x, x.t() * x.t()
-    assert taken == ["combine", "combine", "is_negative", "multiply", "check", "multiply", "multiply"]
+    assert taken == ["combine", "combine", "is_negative", "multiply", "check", "multiply", "multiply", "combine"]
 
 
 def test_the_client_relays_nothing_that_it_can_read(trio, monkeypatch):

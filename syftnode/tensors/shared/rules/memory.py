@@ -89,10 +89,9 @@ implements("is_same_size")(lambda x, other: x.shape == other.shape)
 def _copy(x: Shared, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Shared:
     _check_place(options)
     dtype, view = asked_dtype(dtype, x.dtype), _like(x, memory_format)
-    secret = lift(cast(x, dtype), x.group).permute(sorted(range(x.dim()), key=view.stride, reverse=True))
-    if secret.numel() < secret.stored.size:  # It would keep all the rest alive.
-        secret = secret.copy()
-    return Shared.over(Memory(secret.reshape((x.numel(),))), layout(view), dtype)
+    secret = lift(cast(x, dtype), x.group)
+    is_part = secret.numel() < secret.stored.size  # It would keep all the rest alive.
+    return Shared.laid_out(secret.copy() if is_part else secret, view, dtype)
 
 
 @implements("copy_ fill_.Scalar fill_.Tensor")
