@@ -8,6 +8,7 @@ import torch
 import syftnode as sy
 from evidence.fuzz_targets import TARGETS, mutate
 from syftnode.serde import detail, simplify
+from tests.pysyft02 import client
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
@@ -41,3 +42,9 @@ def test_a_tensor_as_a_layers_setting(setting):
         changed = (*settings[:at], simplify(setting), *settings[at + 1 :])
         with pytest.raises(sy.SyftError):
             detail((code, (name, child, changed, *rest)))
+
+
+def test_a_tensor_as_a_pysyft_tensors_tags():
+    message = client.framed([34, [client.tensor_tree(torch.ones(1), tags=torch.ones(2))]], as_hex=False)
+    with pytest.raises(sy.ProtocolError):
+        TARGETS["pysyft_message"].read(message)
