@@ -18,7 +18,7 @@ def on_grid(*parts):
 
 
 POWERS = torch.tensor([(2**bits + step) / UNIT for bits in range(1, 48) for step in (-1, 0, 1)], dtype=torch.float64)
-POSITIVE = on_grid(torch.logspace(-5, 9, 200), torch.linspace(0.01, 100, 200), POWERS)
+POSITIVE = on_grid(torch.logspace(-5, 12.3, 200), torch.linspace(0.01, 100, 200), POWERS)
 ANY = on_grid(torch.linspace(-25, 25, 501), POSITIVE[::5], -POSITIVE[::5])
 
 
