@@ -11,7 +11,7 @@ from syftnode.client.sandbox import PrivateGridNetwork, create_sandbox, make_hoo
 from syftnode.client.search import search
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
 from syftnode.client.websocket import WebsocketClientWorker
-from syftnode.crypto.paillier import PrivateKey, PublicKey, keygen
+from syftnode.crypto.paillier import PrivateKey, PublicKey
 from syftnode.federated.averaging import federated_avg
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.datasets import BaseDataset, FederatedDataLoader, FederatedDataset
@@ -98,6 +98,7 @@ from syftnode.tensors import (
     func2plan,
     request,
 )
+from syftnode.tensors.encryption import keygen
 from syftnode.training.job import DP
 
 __all__ = [

@@ -124,8 +124,7 @@ def _prime(bits: int) -> int:
             return candidate
 
 
-def keygen(n_length: int = FEWEST_BITS) -> tuple[PublicKey, PrivateKey]:
-    """A new pair of keys, with a modulus of that many bits."""
+def keygen(n_length: int) -> tuple[PublicKey, PrivateKey]:
     if not FEWEST_BITS <= n_length <= MOST_BITS or n_length % 2:
         raise ValueError(f"a Paillier key has an even number of bits, from {FEWEST_BITS} to {MOST_BITS}")
     p = _prime(n_length // 2)

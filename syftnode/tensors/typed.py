@@ -67,7 +67,9 @@ class AutogradTensor(TensorKind):
 
     def on(self, child: torch.Tensor) -> Self:
         layer = super().on(child)
-        return layer if layer.requires_grad else layer.requires_grad_()
+        if not layer.requires_grad:
+            layer.requires_grad_()
+        return layer
 
     def check_child(self, child: torch.Tensor) -> None:
         if not child.is_floating_point():

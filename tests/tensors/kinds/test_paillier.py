@@ -183,7 +183,7 @@ def test_refusals(keys):
     for attempt in (secret.abs, secret.max, lambda: secret > 0, lambda: secret / 2, secret[0, 0].item):
         with pytest.raises(sy.OperatorNotAllowedError):
             attempt()
-    with pytest.raises(ValueError, match="2048"):
+    with pytest.raises(sy.EncodingError, match="2048"):
         sy.keygen(1024)
 
 
