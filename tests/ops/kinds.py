@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import random
 import warnings
 from collections import Counter
@@ -17,7 +18,7 @@ from tests.ops.oracle import Differs, defines_values, entries, relaid, seeded, t
 
 # Samples are rounded to this, which five decimal digits hold exactly, so that both sides see the same ties and zeros.
 GRID = 32
-FINER = 7
+MORE_DIGITS = (6, 7)
 
 
 @dataclasses.dataclass
@@ -34,8 +35,14 @@ class Findings:
     right: Counter = dataclasses.field(default_factory=Counter)  # comparisons that agreed, for each form
     refused: list = dataclasses.field(default_factory=list)  # a SyftError
     failed: list = dataclasses.field(default_factory=list)  # another error, which is torch's
-    coarse: list = dataclasses.field(default_factory=list)  # off by more than the tolerance, but not with FINER digits
+    coarse: list = dataclasses.field(default_factory=list)  # too far off, but far less so with more digits
     wrong: list = dataclasses.field(default_factory=list)
+
+
+class OutOfTolerance(Differs):
+    def __init__(self, text, missed):
+        super().__init__(text)
+        self.missed = missed if math.isfinite(missed) else 0  # the tolerance that would have been needed
 
 
 @functools.cache
@@ -227,7 +234,8 @@ def compare(expected, actual, tolerance):
                 try:
                     torch.testing.assert_close(right.to(left.dtype), left, rtol=0, atol=allowed, equal_nan=True)
                 except AssertionError as error:
-                    raise Differs(f"{what}: {' '.join(str(error).split())}") from None
+                    missed = (right - left).abs().max().item() * tolerance / allowed if allowed else 0
+                    raise OutOfTolerance(f"{what}: {' '.join(str(error).split())}", missed) from None
 
 
 def check_kind(name, kind_name, samples, seed=0):
@@ -249,10 +257,12 @@ def _check(found, label, op, kind, function, sample, chosen):
     def run(wrap):
         return function(op, lambda plain=False: arguments(sample, None if plain else wrap, chosen), wrap)
 
-    def agrees_with_more_digits():
-        with contextlib.suppress(Differs, sy.SyftError):
-            compare(expected, run(functools.partial(kind.wrap, precision_fractional=FINER)), kind.tolerance)
-            return True
+    def shrinks_with_more_digits():
+        """Whether the error does, to a quarter or less, as rounding's would and a wrong rule's would not."""
+        for digits in MORE_DIGITS:
+            with contextlib.suppress(Differs, sy.SyftError):
+                compare(expected, run(functools.partial(kind.wrap, precision_fractional=digits)), missed / 4)
+                return True
         return False
 
     expected = None
@@ -268,7 +278,10 @@ def _check(found, label, op, kind, function, sample, chosen):
             with contextlib.suppress(sy.SyftError):
                 node.synchronize()
     except Differs as error:
-        (found.coarse if kind.has_digits and agrees_with_more_digits() else found.wrong).append(f"{label}: {error}")
+        missed = getattr(error, "missed", 0)
+        (found.coarse if kind.has_digits and missed and shrinks_with_more_digits() else found.wrong).append(
+            f"{label}: {error}"
+        )
     except Exception as error:
         found.failed.append(f"{label}: {type(error).__name__}: {error}")
     else:

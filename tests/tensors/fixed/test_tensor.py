@@ -117,6 +117,16 @@ def test_views_alias_and_results_do_not(encode):
         assert_near(actual, expected)
 
 
+def test_a_shared_index_stays_secret(parties, hide):
+    index = torch.tensor([[2], [0]])
+    for secret in (hide(index), index.share(*parties[:2], crypto_provider=parties[2])):
+        assert_near(hide(X).gather(1, secret), X.gather(1, index), 0)
+        assert_near(X.scatter(1, secret, hide(-X)), X.scatter(1, index, -X), 0)
+        assert_near(hide(X > 0).scatter(1, secret, hide(X < 0)), (X > 0).scatter(1, index, X < 0), 0)
+        with pytest.raises(sy.OperatorNotAllowedError):
+            hide(X > 0).scatter_add(1, secret, hide(X > 0))
+
+
 def test_fixed_values_are_never_written_into_a_plain_tensor(encode):
     plain = X.clone()
     for attempt in (plain.add_, plain.copy_, lambda x: torch.neg(x, out=plain)):

@@ -140,6 +140,8 @@ def index(x: Any, indices: Sequence[Any]) -> Any:
 def index_select(x: Any, dim: int, index: Any) -> Any:
     if not is_secret(index):
         return copied(aten.index_select, (0,), x, dim, index)
+    if not x.dim():
+        return index_select(x.view(1), dim, index).view(())
     hot = one_hot(Frame(x, index), index.reshape(-1), x.shape[dim])
     return (x.movedim(dim, -1) @ hot.t().to(promoted(x))).movedim(-1, dim).contiguous()
 
@@ -160,6 +162,8 @@ def embedding_backward(grad: Any, indices: Any, rows: int, padding: int, by_freq
 
 @rule("index_add")
 def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
+    if is_secret(index) and not x.dim():
+        return index_add(x.view(1), dim, index, source.view(1), alpha).view(())
     if is_secret(index):
         hot = one_hot(Frame(x, index, source), index.reshape(-1), x.shape[dim])
         sums = (source.movedim(dim, -1) @ hot.to(promoted(source))).movedim(-1, dim)
@@ -204,6 +208,8 @@ def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
 
 @rule("scatter_add")
 def scatter_add(x: Any, dim: int, index: Any, source: Any) -> Any:
+    if x.dtype is torch.bool:
+        raise refuse("sums of dtype bool")
     return x + _spread(x, dim, index, source)
 
 
@@ -213,9 +219,10 @@ def scatter(x: Any, dim: int, index: Any, source: Any) -> Any:
         return copied(aten.scatter, (0, 3), x, dim, index, source)
     if index.dim() and index.shape[dim] > 1:
         raise refuse("scatter with several secret indices along its dimension, which could collide")
+    x = Frame(x, index, source).fixed(x, promoted(x))
     source = source if isinstance(source, torch.Tensor) else torch.full(index.shape, source, dtype=x.dtype)
     written = _spread(x, dim, index, torch.ones(index.shape, dtype=torch.int64))
-    return x * (1 - written) + _spread(x, dim, index, source)
+    return (x * (1 - written) + _spread(x, dim, index, source)).to(x.dtype)
 
 
 @rule("index_put _index_put_impl")
