@@ -234,6 +234,8 @@ def _copy(target: Any, source: Any, non_blocking: bool = False) -> PaillierTenso
 
 @PaillierTensor.implements(aten.fill_.Tensor, aten.fill_.Scalar)
 def _fill(target: Any, value: Any) -> PaillierTensor:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise RangeError("a number that is written into a PaillierTensor must fit in int64; add it instead")
     return _copy(target, torch.tensor(value) if isinstance(value, int | float) else value)
 
 
