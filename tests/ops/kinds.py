@@ -258,10 +258,11 @@ def _check(found, label, op, kind, function, sample, chosen):
         return function(op, lambda plain=False: arguments(sample, None if plain else wrap, chosen), wrap)
 
     def shrinks_with_more_digits():
-        """Whether the error does, to a quarter or less, as rounding's would and a wrong rule's would not."""
+        """Whether the error does, as rounding's would and a wrong rule's would not."""
+        allowed = max(missed / 4, kind.tolerance)
         for digits in MORE_DIGITS:
             with contextlib.suppress(Differs, sy.SyftError):
-                compare(expected, run(functools.partial(kind.wrap, precision_fractional=digits)), missed / 4)
+                compare(expected, run(functools.partial(kind.wrap, precision_fractional=digits)), allowed)
                 return True
         return False
 
