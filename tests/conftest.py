@@ -1,6 +1,7 @@
 """Nodes for tests. `alice` and `bob` run a test twice: in this process, and against two `syftnode serve` processes."""
 
 import contextlib
+import gc
 import os
 
 # Tests share two cores among many processes, and equal bits need equal thread counts at both ends.
@@ -14,6 +15,10 @@ import syftnode as sy
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would otherwise walk all of torch and every test.
 
 
 @pytest.fixture(autouse=True)

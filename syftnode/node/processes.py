@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 from syftnode.protocol.errors import StateError
 from syftnode.worker import ipc
 
+# Collecting while torch loads would free nothing, and take a tenth of the time.
+_FORK_SERVER = "import gc; gc.disable(); from syftnode.worker.forkserver import main; main()"
+
 
 class Ending(NamedTuple):
     status: int | None  # an exit status, minus a signal's number, or None if it is not known
@@ -71,7 +74,7 @@ class ForkServer:
         environment = {name: value for name, value in os.environ.items() if name.startswith(kept)}
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "syftnode.worker.forkserver", str(theirs.fileno()), self._device],
+                [sys.executable, "-P", "-c", _FORK_SERVER, str(theirs.fileno()), self._device],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

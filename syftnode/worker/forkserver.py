@@ -151,11 +151,8 @@ def main() -> None:
     load_providers()
     find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules
+    gc.enable()
     with contextlib.suppress(BrokenPipeError):
         ipc.send(node, _device_problem(device))
         _ForkServer(node).serve()
     os._exit(0)  # Nothing needs torch's slow teardown.
-
-
-if __name__ == "__main__":
-    main()
