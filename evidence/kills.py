@@ -94,7 +94,7 @@ class Requester(User):
             result = node.requests[name].result(PATIENCE).tolist()
             assert result[0] == self.filed[name], "a result is wrong"
             assert result == self.collected.get(name, result), "a released result has changed"
-        return {"approvals": len(self.approved), "finished after a kill": len(self.approved - self.collected.keys())}
+        return {"approvals": len(self.approved)}
 
 
 class Spender(User):

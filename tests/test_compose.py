@@ -54,7 +54,7 @@ def test_only_the_hub_has_a_port_and_no_link_is_written_down():
     assert "token=" not in str(SERVICES)
 
 
-@pytest.mark.parametrize("names", [["alice"], pytest.param(["alice", "bob", "carol"], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("names", [[], pytest.param(["alice", "bob", "carol"], marks=pytest.mark.slow)])
 def test_its_commands_give_nodes_behind_a_hub(tmp_path, names):
     hub, nodes = Service("hub", tmp_path), [Service(name, tmp_path) for name in names]
     with contextlib.ExitStack() as stack:

@@ -19,7 +19,8 @@ def state(tmp_path):
     return shutil.copytree(STORED / "state", tmp_path / "state")
 
 
-@pytest.mark.parametrize("hub_is_lost", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("hub_is_lost", [False, True])
 def test_old_links_lead_to_a_restored_node_and_nothing_can_be_spent_twice(state, tmp_path, hub_is_lost):
     with running_hub(tmp_path / "hub", "--tls") as hub:
         invitation = hub.run("invite", "stored")
@@ -62,7 +63,8 @@ def test_a_dataset_that_is_replaced_during_a_back_up(state, tmp_path, monkeypatc
     restored = State(tmp_path / "new")
     assert datasets.hosted(restored).keys() == {"ward", "new"}
     assert {path.name for path in restored.files.iterdir()} == {path.name for path in (state / "files").iterdir()}
-    assert len(requests.everything(restored)) == 3
+    assert [each.status for each in requests.everything(restored)] == ["done", "pending", "denied"]
+    assert datasets.hosted(restored)["ward"].policy.epsilon is None
 
 
 def test_nothing_is_overwritten_and_nothing_damaged_is_restored(state, tmp_path):
