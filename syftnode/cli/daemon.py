@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from syftnode.cli import logs
+from syftnode.cli import links, logs
 from syftnode.node.settings import Settings
 from syftnode.node.state import State
 from syftnode.protocol.errors import StateError
@@ -18,6 +18,8 @@ from syftnode.protocol.errors import StateError
 
 def settings_from(options: argparse.Namespace) -> Settings:
     given = {field.name: getattr(options, field.name, None) for field in dataclasses.fields(Settings)}
+    if isinstance(given["hub"], Path):
+        given["hub"] = links.from_file(given["hub"])
     return Settings(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})  # type: ignore[arg-type]
 
 

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from websockets.exceptions import InvalidProxyStatus, WebSocketException
 
 from syftnode import __version__
+from syftnode.cli import links
 from syftnode.cli.terminal import printable
 from syftnode.client import dial
 from syftnode.client.socket import Tls
@@ -145,7 +146,7 @@ def _resolve(host: str, way_out: str) -> str:
 
 
 def doctor(options: argparse.Namespace) -> None:
-    for name, step in _Examination(options.link, options.ca, options.timeout).steps():
+    for name, step in _Examination(links.given(options.link), options.ca, options.timeout).steps():
         try:
             print(f"ok      {name:8}{printable(step())}", flush=True)
         except SyftError as error:

@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +38,9 @@ def _named_file(text: str) -> tuple[str, Path]:
 
 def _link(text: str) -> Link:
     try:
-        return Link.parse(sys.stdin.readline() if text == "-" else text)
+        return Link.parse(text)
     except SyftError as error:  # Any other kind would make argparse quote the link.
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _link_file(path: str) -> Link:
-    try:
-        return _link(Path(path).read_text(errors="replace"))
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"cannot read the file ({error.strerror})") from None
 
 
 def _url(text: str) -> Link:
@@ -103,7 +95,7 @@ def _add_serve(commands: Any) -> None:
     add("--public", type=_named_file, metavar="NAME=FILE", action="append", default=[], help="host a public dataset")
     add("--target", metavar="COLUMN", help="the column to predict")
     add("--hub", type=_link, metavar="LINK", help="dial out to the hub that gave this invitation")
-    add("--hub-file", dest="hub", type=_link_file, metavar="FILE", help="the same, with the link in a file")
+    add("--hub-file", dest="hub", type=Path, metavar="FILE", help="the same, with the link in a file")
     add("--no-auth", action="store_true", help="ask for no token; on loopback only, and with no private data")
     add("--memory", type=_size, metavar="SIZE", help="each user's quota, such as 8G (default: half the machine's)")
     add("--disk", type=_size, metavar="SIZE", help="each user's room for requests and results (default: 10G)")
@@ -154,7 +146,7 @@ def _add_requests(commands: Any) -> None:
 def _add_peers(commands: Any) -> None:
     peer = _group(commands, "peer", "choose the nodes that this one may dial")
     add = _command(peer, "add", "peers:add", "pin the node that an invitation leads to", state=True)
-    add.add_argument("link", type=_link, metavar="LINK", help="or - to read it from standard input")
+    add.add_argument("link", metavar="LINK", help="or - to read it from standard input")
     add.add_argument("--name", help="what to call it (default: its own id)")
     add.add_argument("--ca", metavar="FILE", help="a private certificate authority that signed its certificate")
     _command(peer, "list", "peers:list_peers", "list the peers", state=True, listing=True)
@@ -173,7 +165,7 @@ def _add_people(commands: Any) -> None:
 def _add_upkeep(commands: Any) -> None:
     _command(commands, "health", "health:health", "exit with 0 if what runs on a state folder answers", state=True)
     doctor = _command(commands, "doctor", "doctor:doctor", "find out why a link does not work")
-    doctor.add_argument("link", type=_link, metavar="LINK", help="or - to read it from standard input")
+    doctor.add_argument("link", metavar="LINK", help="or - to read it from standard input")
     doctor.add_argument("--ca", metavar="FILE", help="a private certificate authority to trust")
     doctor.add_argument("--timeout", type=_seconds, default=15, metavar="SECONDS", help="for each step (default: 15)")
     backup = _command(commands, "backup", "backup:take", "copy a state folder, even while it is in use", state=True)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from syftnode.cli import links
 from syftnode.cli.output import print_rows
 from syftnode.client.dial import dial
 from syftnode.node.signing import Signer
@@ -11,7 +12,7 @@ from syftnode.serde.codecs import find_codec
 
 
 def add(options: argparse.Namespace) -> None:
-    state, link = State(options.state), options.link
+    state, link = State(options.state), links.given(options.link)
     socket, welcome = dial(link, find_codec("msgpack"), limits.HANDSHAKE_SECONDS, options.ca)
     socket.say_goodbye()
     socket.close()
