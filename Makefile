@@ -14,7 +14,7 @@ demo: $(VENV)/has-syftnode
 
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint browser
-	$(PYTEST) -n logical --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/with-test js/node_modules/.package-lock.json
 	cd js && npm run --silent lint

@@ -84,7 +84,7 @@ def verbs(owner, table):
 
 
 def page():
-    left = sorted(set(sy.__all__) - {"serde", "local_worker"}, key=str.lower)
+    left = sorted(set(sy.__all__) - {"serde", "local_worker"}, key=lambda name: (name.lower(), name))
     parts = [HEAD, "## Verbs\n\n`sy.TorchHook`, or making any worker, adds these to torch's own classes.\n"]
     tables = ("tensor", hook.TENSOR_VERBS), ("module", hook.MODULE_VERBS), ("dataset", hook.DATASET_VERBS)
     parts.append("\n".join(each for owner, table in tables for each in verbs(owner, table)) + "\n")

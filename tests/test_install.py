@@ -73,6 +73,7 @@ def test_the_demo_from_a_wheel(tmp_path):
     check_demo(machine)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_the_demo_from_git(tmp_path):
     machine = Machine(tmp_path)

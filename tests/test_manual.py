@@ -63,11 +63,14 @@ def test_federated_training(sites):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/owners.md", "docs/deployment.md"])
-def test_every_command_is_one_that_the_parser_takes(page):
+def test_every_command_is_one_that_the_parser_takes(page, tmp_path, monkeypatch):
+    link = "ws://127.0.0.1:1/?token=t"
+    monkeypatch.chdir(tmp_path)
+    Path("hub.link").write_text(link)
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("syftnode ")]
     assert len(lines) > 5
     for line in lines:
-        assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+        assert build_parser().parse_args(shlex.split(line.replace("LINK", link), comments=True)[1:]).command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syftnode.node.state import State, audit, budgets, datasets, requests, users
+from syftnode.node.state.folder import sync
 from syftnode.protocol.errors import StateError, VersionError
 
 FORMAT_VERSION = 1
@@ -44,20 +45,12 @@ def _new_folder(path: Path) -> Iterator[Path]:
             yield Path(name)
             for entry in Path(name).rglob("*"):
                 entry.chmod(0o700 if entry.is_dir() else 0o600)
-                _sync(entry)
+                sync(entry)
             for entry in sorted(Path(name).iterdir(), key=lambda entry: entry.name in (_MANIFEST, _DATABASE)):
                 entry.rename(path / entry.name)
-        _sync(path)
+        sync(path)
     except (OSError, sqlite3.Error) as error:
         raise StateError(f"cannot write {path} ({error}); check the disk's free space and permissions") from None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _digest(path: Path) -> str:

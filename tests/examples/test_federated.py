@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "federated.py"
 
 
+@pytest.mark.slow  # The notebook on federated training does much the same.
 def test_it_learns_within_the_budgets():
     done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stderr

@@ -58,6 +58,7 @@ def test_a_stopped_simulation_goes_on_from_its_checkpoint(tmp_path):
         simulated(checkpoint=tmp_path / "c")
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_bits():
     from distributed import Client, LocalCluster
 

@@ -126,7 +126,7 @@ def test_a_pointer_hides_nothing_of_a_tensor_by_accident():
         ours = [base for base in kind.__mro__ if base.__module__.startswith("syftnode")]
         added = {name for base in ours for name in vars(base) if not name.startswith("__")}
         assert {name for name in added if hasattr(torch.Tensor, name)} <= {
-            *("tag", "tags", "describe", "description"),  # syftnode's own verbs
+            *("tag", "tags", "describe", "description", "request"),  # syftnode's own verbs
             *("data", "backward", "tolist", "numpy", "apply_", "map_", "map2_", "share_memory_"),
             *("untyped_storage", "is_shared"),
         }

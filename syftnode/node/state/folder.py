@@ -114,9 +114,9 @@ class State:
                 draft.touch(0o600)
                 yield draft
                 draft.chmod(0o600)
-                _sync(draft)
+                sync(draft)
                 draft.replace(path)
-                _sync(path.parent)
+                sync(path.parent)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -183,7 +183,7 @@ def _is_held(marker: Path) -> bool:
     return False
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -47,7 +47,7 @@ def compare(name, place, send, batches):
 EVERY_CASE = [(training, batch) for training in (True, False) for batch in (1, 2, 5)]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n == "resnet18" else n for n in MODELS])
 def test_on_a_real_node_at_three_batch_sizes(name, links):
     with sy.connect(links["alice"]) as node:
         compare(name, lambda plan: plan.send(node), lambda x: x.send(node), EVERY_CASE)

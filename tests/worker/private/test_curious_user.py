@@ -133,6 +133,7 @@ def every_message(data, request):
         m.Resume(b"s", 1),
         m.Resumed(b"s", 1, 1),
         m.Ack(1),
+        m.Ping(),
         m.Reset("c", "t"),
         m.Held(data),
         m.Outcome((ref,)),
