@@ -103,6 +103,7 @@ def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
     press(page, "Approve")
     expect(button(page, "Cancel")).to_be_focused()
     page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
     assert request.status == "pending"
     page.keyboard.press("Enter")  # The focus is back on Approve.
     expect(page.get_by_role("dialog")).to_contain_text("8 bytes in all")
