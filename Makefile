@@ -12,6 +12,7 @@ TORCH := $(shell grep '^torch==' constraints.txt)
 demo: $(VENV)/has-syftnode
 	$(BIN)/syftnode demo
 
+# Three processes, since many tests spend their time waiting for a node.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint browser
 	$(PYTEST) -n 3 --dist worksteal $(ARGS)

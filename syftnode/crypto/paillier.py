@@ -1,7 +1,7 @@
 """Paillier's cryptosystem (Eurocrypt 1999) with the generator n + 1, on signed integers.
 
 A fresh encryption takes its randomness as a power of one fixed base, with an exponent of half the modulus's length
-(Damgård, Jurik and Nielsen, IJIS 2010, section 4.1), so a table of powers replaces every squaring. Nothing here runs in
+(Damgård, Jurik and Nielsen, 2010), so a table of powers replaces every squaring. Nothing here runs in
 constant time.
 """
 

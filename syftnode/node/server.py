@@ -8,7 +8,7 @@ import secrets
 import socket
 import ssl
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from http import HTTPStatus
 
@@ -102,8 +102,6 @@ class Node:
             links.PATH: self._links.receive,
             meetings.PATH: self._meetings.receive,
         }
-        # Each answers the plain HTTP requests that are its own, and gives None for the rest.
-        self._pages: list[Callable[[ServerConnection, Request], Awaitable[Response | None]]] = [self._office.page]
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Link]:
@@ -156,9 +154,8 @@ class Node:
             return connection.respond(HTTPStatus.OK, "ok\n")
         try:
             self._gate.check_host(request)
-            for page in () if via_hub else self._pages:
-                if response := await page(connection, request):
-                    return response
+            if not via_hub and (response := await self._office.page(connection, request)):
+                return response
             address = "hub" if via_hub else connection.remote_address[0]
             admission = await self._gate.admit(request, address)
             if via_hub and admission.user == users.OWNER:

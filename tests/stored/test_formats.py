@@ -1,5 +1,6 @@
-"""What version 1 of each format stored must open in every later release. The files in `1/` are never regenerated."""
+"""What each version of each format stored must open in every later release. The files here are never regenerated."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.state import State
+from syftnode.node.state import State, datasets, users
 from syftnode.protocol.links import Link
 from tests.support import site
 
@@ -53,3 +54,10 @@ def test_a_state_folder_and_a_checkpoint(tmp_path):
             assert owner.user == "owner"
         with pytest.raises(sy.SyftError, match="for the node's owner"):
             sy.connect(old._replace(path="/owner").url())
+
+
+def test_a_state_folder_of_format_2(tmp_path):
+    with contextlib.closing(State(shutil.copytree(STORED.parent / "2" / "state", tmp_path / "state"))) as state:
+        assert [tuple(row) for row in state.rows("SELECT round, loss < 1 FROM rounds")] == [(2, 1)]
+        assert users.Keyring(state).user((STORED / "token").read_text().strip()).name == "ada"
+        assert datasets.hosted(state).keys() == {"open", "ward"}
