@@ -142,6 +142,7 @@ def test_unfinished_frames_and_unread_pongs_do_not_pile_up(node):
         sockets = [dial(Link.parse(link), find_codec("msgpack"), 10)[0] for _ in range(21)]
         for each in sockets:
             stack.callback(each.close)
+            each._socket.settimeout(30)  # Its own is a single tick.
         with pytest.raises(ConnectionError):  # noqa: PT012
             for _ in range(100):
                 sockets[0]._socket.sendall(pings)
