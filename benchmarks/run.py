@@ -139,7 +139,7 @@ def table(rows, passes):
         verdict = "" if bound is None else "yes" if is_met(ours / theirs, bound) else "**no**"
         cells = (
             title,
-            f"{number(ours)} {unit}",
+            f"{number(ours)} {unit}".strip(),
             f"{peer}: {number(theirs)}",
             f"{ours / theirs:.2f}",
             bound or "none",

@@ -27,6 +27,7 @@ from syftnode.serde import simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Reader, Tree, Writer, split
 from syftnode.serde.stream import Assembler, chunk_frames
+from syftnode.worker.allocator import make_room_to_send
 
 # Work is counted in elements touched. A frame costs both ends about as much as 100,000 of them, and any message at
 # least 2,000, so these send 64 tiny operators together, and a heavy one at once.
@@ -143,6 +144,7 @@ class Channel:
             self.post(tree, writer.weight)
             return writer.keep
         self.raise_trouble()
+        make_room_to_send(max(map(len, writer.blobs), default=0))
         frame = self._codec.encode(tree)
         with self._cancelling, self._turn_to_send():
             self._flush()

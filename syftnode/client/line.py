@@ -50,7 +50,6 @@ class Line:
         self._back_at = 0.0
         self._outage: Outage | None = None
         self.abandoned = False  # A finalizer sets this, so it is no Event, which would take a lock.
-        _make_room()
         self._socket, self.welcome = dial(timeout)
         self.identity = self._socket.identity(self.welcome.identity)
         self._secret = self._resume(self._socket, None, timeout).secret
@@ -183,12 +182,6 @@ class Line:
     def disown(self) -> None:
         self._sending = threading.RLock()
         self._socket.disown()
-
-
-def _make_room() -> None:
-    """Kept frames are freed several at a time. glibc would hand them back to the system and fault the next ones in,
-    which doubles an upload's cost, unless the process has once freed a block as large as all of them."""
-    bytes(2 * limits.WINDOW_BYTES)
 
 
 def _loss(node: str, what: str) -> SessionLostError:

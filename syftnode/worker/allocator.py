@@ -1,8 +1,9 @@
 """The C allocator's habits, where they cost time or memory. It does not import torch."""
 
 import ctypes
+from functools import cache
 
-from syftnode.protocol.limits import MIB
+from syftnode.protocol.limits import MIB, WINDOW_BYTES
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_PERTURB, _M_ARENA_MAX = -1, -2, -3, -6, -8
 _LARGEST_KEPT = 32 * MIB
@@ -20,6 +21,19 @@ def keep_freed_memory(quota: int | None = None) -> None:
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT if quota is None else min(_LARGEST_KEPT, quota // 64))
         mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
         mallopt(_M_TOP_PAD, 4 * MIB)
+
+
+def make_room_to_send(size: int) -> None:
+    """Frames that are kept for resending are freed several at a time. glibc would hand them back and fault the next
+    ones in, which slows an upload, unless the process has once freed a block as large as all of them. From then on each
+    thread keeps twice that much, so it is done only for a tensor beside which that is little."""
+    if size >= _LARGEST_KEPT:
+        _free_a_block()
+
+
+@cache
+def _free_a_block() -> None:
+    bytes(2 * WINDOW_BYTES)
 
 
 def clear_new_memory() -> None:
