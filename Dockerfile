@@ -1,6 +1,6 @@
 # docker build -t syftnode .
 # docker run -d --name node -p 8765:8765 -v syftnode:/state syftnode --name HOST_THAT_CLIENTS_USE
-# docker logs node                                        (the owner's link)
+# docker exec node syftnode link --state /state           (the owner's link)
 # docker exec node syftnode invite ada --state /state
 FROM python:3.11-slim
 

@@ -5,10 +5,10 @@ It runs on the Python 3.7 that interop/make-env builds. NODE_PYTHON names an int
 
 import contextlib
 import os
-import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -42,10 +42,14 @@ def servers():
     """A client of each, by the name of its peer."""
     torch.set_num_threads(1)
     hook, port = sy.TorchHook(torch), free_port()
-    serve = os.environ["NODE_PYTHON"], "-m", "syftnode", "serve", "--port", 0, "--id", "syftnode"
-    with running(sys.executable, REFERENCE, "--port", port, "--id", "pysyft"), running(*serve) as node:
-        link = next(filter(None, (re.match(r"ws://[^:]+:(\S+)", line) for line in node.stdout)))
-        clients = {"syftnode": WebsocketClientWorker(hook, HOST, link[1], id="syftnode")}
+    syftnode = os.environ["NODE_PYTHON"], "-m", "syftnode"
+    with contextlib.ExitStack() as stack:
+        state = "--state", stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(running(sys.executable, REFERENCE, "--port", port, "--id", "pysyft"))
+        node = stack.enter_context(running(*syftnode, "serve", "--port", 0, "--id", "syftnode", *state))
+        next(line for line in node.stdout if line.startswith("ws://"))
+        link = subprocess.check_output([*syftnode, "link", *state], text=True).strip()
+        clients = {"syftnode": WebsocketClientWorker(hook, HOST, link.rpartition(":")[2], id="syftnode")}
         for _ in range(300):
             with contextlib.suppress(ConnectionError):
                 clients["pysyft"] = WebsocketClientWorker(hook, HOST, port, id="pysyft")

@@ -125,7 +125,8 @@ def test_the_dockerfiles_commands(tmp_path, bare):
     start += ["--tls", "--port", "0"]
     with subprocess.Popen(start, cwd=machine.home, env=machine.env, stdout=subprocess.PIPE, text=True) as node:
         try:
-            link = next(line for line in node.stdout if line.startswith("wss://"))
+            assert "token" not in next(line for line in node.stdout if line.startswith("wss://"))
+            link = machine.run(shlex.join(["syftnode", "link", "--state", str(state)])).stdout
             machine.run(shlex.join(health))
             with sy.connect(link) as worker:
                 assert (torch.arange(3).send(worker) * 2).get().tolist() == [0, 2, 4]

@@ -1,21 +1,32 @@
 """The `syftnode` command. Each command's module is imported only when it runs, and only `demo` imports torch."""
 
+import argparse
+import contextlib
 import importlib
 import sys
 from collections.abc import Sequence
 
 from syftnode.cli.parser import build_parser
-from syftnode.cli.terminal import printable
+from syftnode.cli.terminal import printable, redacted
 from syftnode.protocol.errors import SyftError
+
+
+def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    if not options.on_state:
+        return contextlib.nullcontext()
+    from syftnode.cli import folders
+
+    return folders.announcing(options.state)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     module, function = options.command.split(":")
     try:
-        getattr(importlib.import_module(f"syftnode.cli.{module}"), function)(options)
+        with _announcing(options):
+            getattr(importlib.import_module(f"syftnode.cli.{module}"), function)(options)
     except SyftError as error:
-        print(f"syftnode: {printable(str(error))}", file=sys.stderr)
+        print(f"syftnode: {printable(redacted(str(error)))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -6,13 +6,18 @@ import contextlib
 import dataclasses
 import signal
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from pathlib import Path
+from typing import Any
 
-from syftnode.cli import links, logs
+import uvloop
+
+from syftnode.cli import folders, links, logs
+from syftnode.cli.terminal import state_option
+from syftnode.node import owner_links, signals
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import State, temporary
+from syftnode.node.state.folder import is_state_folder
 from syftnode.protocol.errors import StateError
 
 
@@ -24,19 +29,59 @@ def settings_from(options: argparse.Namespace) -> Settings:
 
 
 @contextlib.contextmanager
-def running_on_state(options: argparse.Namespace) -> Iterator[State]:
-    logs.configure(options.log_format, options.log_level)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the event loop is up; it runs the clean-up below.
-    with contextlib.ExitStack() as stack:
-        folder = options.state or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="syftnode-")))
-        state = stack.enter_context(contextlib.closing(State(folder, create=True)))
+def _lasting_state(folder: Path) -> Iterator[State]:
+    existed = is_state_folder(folder)
+    with contextlib.closing(State(folder, create=True)) as state:
+        if not existed:
+            folders.announce_new(folder)
         if not state.claim():
             raise StateError(f"another node is running on {folder}, or a hub; stop it, or give another --state")
+        temporary.keep(state)
         yield state
 
 
-def stop_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
+class Daemon:
+    """A signal ends the process at once while it starts up, and later sets `stop`. Either way it cleans up."""
+
+    def __init__(self) -> None:
+        self.stop = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def _on_signal(self, number: int) -> None:
+        if self._loop is None:
+            self.stop.set()  # in case the exit is raised inside a finalizer, which swallows it
+            sys.exit(128 + number if number == signal.SIGINT else 0)
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self.stop.set)
+
+    @contextlib.contextmanager
+    def on_state(self, options: argparse.Namespace) -> Iterator[State]:
+        logs.configure(options.log_format, options.log_level)
+        opening = _lasting_state(options.state) if options.state else temporary.claimed_state()
+        with signals.on_stop(self._on_signal, signal.SIGINT), opening as state:
+            yield state
+
+    def run(self, serving: Coroutine[Any, Any, None]) -> None:
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            self._loop = runner.get_loop()
+            runner.run(serving)
+
+
+def describe_access(state: State, console: bool) -> str:
+    """The owner's token is for a terminal alone, since any other output may be kept in a log."""
+    secret = sys.stdout.isatty()
+    lines = [f"Give its owner's commands {state_option(state.path)}"]
+    if temporary.is_temporary(state.path):
+        lines.append("That folder is temporary: all in it is deleted when this stops. To keep it, give --state DIR.")
+    lines.append(
+        "The owner's link, to be kept secret, is:"
+        if secret
+        else "`syftnode link` prints the owner's link. Without its token, the address is:"
+    )
+    lines.append(owner_links.link(state, secret).url())
+    if console:
+        lines.append(
+            "The owner's console, as secret, is:" if secret else "`syftnode link --console` opens the console, at:"
+        )
+        lines.append(owner_links.console(state, secret))
+    return "\n".join(lines)

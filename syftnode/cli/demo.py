@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import signal
 import sys
 import tempfile
 import threading
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import syftnode as sy
+from syftnode.node import signals
 from syftnode.node.readers import read_table
 from syftnode.node.state import State, requests, users
 from syftnode.protocol.links import Link
@@ -143,8 +143,8 @@ def _score(model: nn.Module, data: Tensor, targets: Tensor) -> str:
 
 
 def demo(options: argparse.Namespace) -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the nodes are stopped
-    with tempfile.TemporaryDirectory(prefix="syftnode-demo-") as name:
+    stopping_the_nodes = signals.on_stop(lambda number: sys.exit(128 + number))
+    with stopping_the_nodes, tempfile.TemporaryDirectory(prefix="syftnode-demo-") as name:
         folder = Path(name)
         _split(folder)
         print("Starting three nodes, each with one hospital's private table of breast biopsies.", flush=True)

@@ -14,12 +14,14 @@ from websockets.exceptions import InvalidProxyStatus, WebSocketException
 
 from syftnode import __version__
 from syftnode.cli import links
+from syftnode.cli.health import fetch
 from syftnode.cli.terminal import printable
 from syftnode.client import dial
 from syftnode.client.socket import Tls
+from syftnode.node import health
 from syftnode.node.hub import wire
 from syftnode.protocol import limits
-from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, SyftError, VersionError
+from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, StateError, SyftError, VersionError
 from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
 from syftnode.serde.codecs import find_codec
 
@@ -46,6 +48,7 @@ class _Examination:
             yield "node", self._node
         yield "token", self._token
         yield "version", self._version
+        yield "disk", self._disk
 
     def _form(self) -> str:
         dial.check_private(self._link, self._ca)
@@ -106,7 +109,7 @@ class _Examination:
         return "the node is connected to it"
 
     def _node(self) -> str:
-        dial.request(self._link._replace(path="/healthz", token=None), (), self._timeout, self._ca).close()
+        dial.request(self._link._replace(path=health.PATH, token=None), (), self._timeout, self._ca).close()
         return "it answers through the hub, and has the key that the link pins"
 
     def _token(self) -> str:
@@ -135,6 +138,14 @@ class _Examination:
         websocket.close()
         took = f"connecting took {1000 * (time.monotonic() - began):.0f} ms"
         return f"both ends speak protocol {limits.VERSION}; you are {welcome.user!r} on {welcome.node!r}, and {took}"
+
+    def _disk(self) -> str:
+        status, text = fetch(self._link.below(health.PATH)._replace(token=None), self._timeout, self._ca)
+        if status == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise StateError(text)
+        return (
+            "its state folder has room" if status == HTTPStatus.OK else f"not known: {health.PATH} gave HTTP {status}"
+        )
 
 
 def _resolve(host: str, way_out: str) -> str:

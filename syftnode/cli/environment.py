@@ -3,8 +3,9 @@
 import argparse
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
+from syftnode.cli.terminal import redacted
 from syftnode.node.settings import VARIABLE_PREFIX
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
@@ -18,6 +19,9 @@ class Parser(argparse.ArgumentParser):
     def add_setting(self, flag: str, **options: Any) -> None:
         """An option that a variable can give too. For one that may be repeated, commas part the values."""
         self._settings.append((self.add_argument(flag, **options), options.get("action") == "append"))
+
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))  # It quotes a misplaced argument, which may be a link.
 
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         if self._settings and args is not None:

@@ -3,21 +3,25 @@
 import argparse
 from http import HTTPStatus
 
-from syftnode.client.dial import request
+from syftnode.client import dial
+from syftnode.node import owner_links
+from syftnode.node.health import PATH
 from syftnode.node.state import State
 from syftnode.protocol.errors import NodeConnectionError
 from syftnode.protocol.links import Link
 
-_FROM_INSIDE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+def fetch(link: Link, timeout: float, ca: str | None = None) -> tuple[int, str]:
+    """The status and the text of one of a node's plain pages."""
+    socket = dial.request(link, (), timeout, ca)
+    socket.close()
+    assert socket.response is not None
+    return socket.response.status_code, bytes(socket.response.body[:2000]).decode(errors="replace").strip()
 
 
 def health(options: argparse.Namespace) -> None:
-    bound = State(options.state).setting("bound")
-    if bound is None:
-        raise NodeConnectionError("nothing has been started on this state folder yet")
-    link = Link.parse(bound)
-    socket = request(link._replace(host=_FROM_INSIDE.get(link.host, link.host), path="/healthz"), (), timeout=5)
-    socket.close()
-    if socket.response is None or socket.response.status_code != HTTPStatus.OK:
-        raise NodeConnectionError(f"what answers at {link.address} is not a healthy node or hub")
+    link = owner_links.from_inside(State(options.state))
+    status, text = fetch(link.below(PATH), timeout=5)
+    if status != HTTPStatus.OK:
+        raise NodeConnectionError(f"what answers at {link.address} is not a healthy node or hub: {text}")
     print("ok")

@@ -6,15 +6,12 @@ An exception is logged as its type and where it was raised. Its text could quote
 import datetime
 import json
 import logging
-import re
 import sys
 import traceback
 from typing import Any
 
-from syftnode.cli.terminal import printable
+from syftnode.cli.terminal import printable, redacted
 
-# No message is written with a token in it. This is for one that a library or a peer's refusal might quote.
-_SECRET = re.compile(r"(?i)(token=|bearer )[^\s&'\"]+|\b[0-9a-f]{64}\b")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -27,10 +24,10 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
         "time": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "level": record.levelname.lower(),
         "source": record.name,
-        "message": _SECRET.sub(r"\1...", message),
+        "message": redacted(message),
     }
     if ours:
-        fields |= {name: _SECRET.sub(r"\1...", str(v)) for name, v in vars(record).items() if name not in _STANDARD}
+        fields |= {name: redacted(str(v)) for name, v in vars(record).items() if name not in _STANDARD}
     if record.exc_info and record.exc_info[0]:
         frames = traceback.extract_tb(record.exc_info[2])
         fields["exception"] = record.exc_info[0].__name__

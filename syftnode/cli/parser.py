@@ -52,7 +52,7 @@ def _url(text: str) -> Link:
 
 def _command(group: Any, name: str, target: str, text: str, *, state: bool = False, listing: bool = False) -> Any:
     parser = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
-    parser.set_defaults(command=target)
+    parser.set_defaults(command=target, on_state=state)
     if state:
         parser.add_setting("--state", type=Path, metavar="DIR", required=True, help="the node's or hub's state folder")
     if listing:
@@ -70,7 +70,7 @@ def _add_target(parser: argparse.ArgumentParser) -> None:
 
 def _add_server(commands: Any, name: str, text: str, port: int) -> Any:
     """Returns the function that adds further settings."""
-    parser = _command(commands, name, f"{name}:{name}", f"{text}, and print the owner's link")
+    parser = _command(commands, name, f"{name}:{name}", f"{text}, and print its address")
     parser.epilog = _VARIABLES
     add = parser.add_setting
     add("--host", default="127.0.0.1", help="where to listen (default: %(default)s); off loopback, TLS is on")
@@ -123,6 +123,8 @@ def _add_data(commands: Any) -> None:
         parser.add_argument("--require", action="append", choices=("dp", "secure", "nothing"), help=rule)
     _command(data, "list", "data:list_datasets", "list the datasets", state=True, listing=True)
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
+    confirm = _command(data, "confirm", "backup:confirm", "serve restored datasets, once checked", state=True)
+    confirm.add_argument("names", metavar="NAME", nargs="*", help="with none, list those that wait, and their rules")
     preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
     preview.add_argument("file", metavar="FILE")
     _add_target(preview)
@@ -154,6 +156,8 @@ def _add_peers(commands: Any) -> None:
 
 
 def _add_people(commands: Any) -> None:
+    link = _command(commands, "link", "people:link", "print the owner's link", state=True)
+    link.add_argument("--console", action="store_true", help="print the console's address instead")
     _command(
         commands, "invite", "people:invite", "print a link for a user, or for a node to join a hub", state=True
     ).add_argument("name")
@@ -163,7 +167,7 @@ def _add_people(commands: Any) -> None:
 
 
 def _add_upkeep(commands: Any) -> None:
-    _command(commands, "health", "health:health", "exit with 0 if what runs on a state folder answers", state=True)
+    _command(commands, "health", "health:health", "exit with 0 if what runs on a state folder is well", state=True)
     doctor = _command(commands, "doctor", "doctor:doctor", "find out why a link does not work")
     doctor.add_argument("link", metavar="LINK", help="or - to read it from standard input")
     doctor.add_argument("--ca", metavar="FILE", help="a private certificate authority to trust")

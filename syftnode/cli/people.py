@@ -1,11 +1,20 @@
-"""`syftnode invite`, `revoke`, `users` and `metrics-token`."""
+"""`syftnode link`, `invite`, `revoke`, `users` and `metrics-token`."""
 
 import argparse
 import contextlib
 
 from syftnode.cli.output import print_rows
-from syftnode.node import people
+from syftnode.node import owner_links, people
+from syftnode.node.hub.folder import is_hubs
 from syftnode.node.state import State, users
+from syftnode.protocol.errors import StateError
+
+
+def link(options: argparse.Namespace) -> None:
+    state = State(options.state)
+    if options.console and is_hubs(state):
+        raise StateError("a hub has no console; leave out --console for its owner's link")
+    print(owner_links.console(state) if options.console else owner_links.link(state).url())
 
 
 def invite(options: argparse.Namespace) -> None:
@@ -16,7 +25,7 @@ def revoke(options: argparse.Namespace) -> None:
     if options.name == users.OWNER.name:
         with contextlib.closing(State(options.state)) as state:
             users.replace_owner_token(state)
-        print("The owner's link no longer works. `syftnode serve` prints the new one.")
+        print("The owner's link no longer works. `syftnode link` prints the new one.")
     else:
         people.revoke(State(options.state), options.name)
         print(f"{options.name} can no longer connect.")

@@ -1,14 +1,12 @@
 """`syftnode serve`."""
 
 import argparse
+import asyncio
 import contextlib
 import logging
 
-import uvloop
-
-from syftnode.cli.daemon import running_on_state, settings_from, stop_signal
+from syftnode.cli.daemon import Daemon, describe_access, settings_from
 from syftnode.cli.data import describe_table
-from syftnode.cli.terminal import printable
 from syftnode.node.hub.folder import refuse_hubs
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers import read_table
@@ -37,25 +35,23 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
     state.sweep()
 
 
-async def _run(settings: Settings, state: State, fork_server: ForkServer) -> None:
+async def _run(settings: Settings, state: State, fork_server: ForkServer, stop: asyncio.Event) -> None:
     node = Node(settings, state, fork_server)
-    stop = stop_signal()
-    async with node.listening() as link:
-        print(f"Node {node.id} is ready. Give its owner's commands --state {printable(str(state.path))}")
+    async with node.listening():
+        print(f"Node {node.id} is ready.")
         if settings.hub:
             print(f"Its invitations lead through the hub at {settings.hub.address}.")
-        print(f"The owner's link, to be kept secret, is:\n{link.url()}")
-        print(f"The owner's console, as secret, is:\n{node.console_address}", flush=True)
+        print(describe_access(state, console=True), flush=True)
         await stop.wait()
 
 
 def serve(options: argparse.Namespace) -> None:
-    settings = settings_from(options)
+    settings, daemon = settings_from(options), Daemon()
     check_settings(settings, holds_private_data=bool(options.data))
-    with running_on_state(options) as state, contextlib.ExitStack() as stack:
+    with daemon.on_state(options) as state, contextlib.ExitStack() as stack:
         refuse_hubs(state)
         fork_server = ForkServer(settings.device)  # It loads torch while the files are read.
         stack.callback(fork_server.stop)
         _host_datasets(state, options)
         keep_freed_memory()
-        uvloop.run(_run(settings, state, fork_server))
+        daemon.run(_run(settings, state, fork_server, daemon.stop))

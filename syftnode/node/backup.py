@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from syftnode.node.state import State, audit, budgets, datasets, requests, users
+from syftnode.node.state import State, audit, budgets, datasets, requests, restored, users
 from syftnode.node.state.folder import sync
 from syftnode.protocol.errors import StateError, VersionError
 
@@ -28,7 +28,6 @@ class Restored(NamedTuple):
     taken: str
     budgets: dict[str, tuple[float, float]]  # that were taken away: each dataset's epsilon, and what was left of it
     denied: list[str]
-    invited: list[str]
 
 
 @contextlib.contextmanager
@@ -99,7 +98,7 @@ def _manifest(backup: Path) -> tuple[str, dict[str, str]]:
 
 
 def restore(backup: Path, path: Path) -> Restored:
-    """A back-up knows nothing of what was spent after it, so it brings back no budget and no open approval."""
+    """A back-up knows nothing of what came after it: it brings back no budget or open approval, and its data waits."""
     taken, files = _manifest(backup)
     with _new_folder(path) as draft:
         for name, digest in files.items():
@@ -110,8 +109,8 @@ def restore(backup: Path, path: Path) -> Restored:
         with contextlib.closing(State(draft)) as state, state.transaction():
             audit.entries(state)
             audit.record(state, users.OWNER.name, "restore", taken=taken)
-            invited = [users.OWNER.name, *(user["name"] for user in users.invited(state))]
-            return Restored(taken, _take_budgets(state), _deny_approved(state), invited)
+            restored.hold_private(state)
+            return Restored(taken, _take_budgets(state), _deny_approved(state))
 
 
 def _take_budgets(state: State) -> dict[str, tuple[float, float]]:

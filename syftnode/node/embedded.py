@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-import tempfile
+import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,11 +12,12 @@ from typing import Any
 import torch
 import uvloop
 
+from syftnode.node import signals
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers.table import Table
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, datasets, published, users
+from syftnode.node.state import State, datasets, published, temporary, users
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.links import is_loopback
 from syftnode.serde.registry import Writer
@@ -79,11 +80,10 @@ class WebsocketServerWorker:
             raise DatasetError("this server is running already; give it its data before start()")
 
     def start(self) -> None:
-        """Serve until `stop()`, Ctrl-C or SIGTERM. Nothing is kept afterwards."""
-        with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="syftnode-"))
-            state = stack.enter_context(contextlib.closing(State(Path(folder), create=True)))
-            state.claim()
+        """Serve until `stop()`, Ctrl-C, SIGTERM or SIGHUP. Nothing is kept afterwards."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(signals.on_stop(lambda _: self.stop(), signal.SIGINT))
+            state = stack.enter_context(temporary.claimed_state())
             fork_server = ForkServer(self._settings.device)
             stack.callback(fork_server.stop)
             self._store(state)
@@ -106,12 +106,14 @@ class WebsocketServerWorker:
                 published.add(state, publisher, *labels(tensor), facts_of_copy(tensor), path)
 
     async def _serve(self, state: State, fork_server: ForkServer) -> None:
-        if threading.current_thread() is threading.main_thread():
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop)
         async with Node(self._settings, state, fork_server).listening() as link:
             token = None if self._settings.no_auth else users.invite(state, "client")
             self.link = link._replace(token=token).url()
-            print(f"Serving. Clients connect to {self.link}", flush=True)
+            if token is None or sys.stdout.isatty():
+                print(f"Serving. Clients connect to {self.link}", flush=True)
+            else:  # The output may be kept in a log.
+                way = f"this server's .link, or one from `syftnode invite NAME --state {state.path}`"
+                print(f"Serving at {link.address}. Clients need a link: {way}.", flush=True)
             self.ready.set()
             while not self._stopping.is_set():
                 await asyncio.sleep(0.1)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from syftnode.node.processes import Child, ForkServer
-from syftnode.node.state import State, datasets, requests
+from syftnode.node.state import State, requests, restored
 from syftnode.node.state.users import User
 from syftnode.protocol import errors
 from syftnode.protocol.errors import LimitError, OperationError, RequestDeniedError, StateError, SyftError
@@ -61,7 +61,7 @@ class Jobs:
                 child.kill()
 
     def _private(self) -> dict[str, Any]:
-        hosted = datasets.hosted(self._state).values()
+        hosted = restored.served(self._state).values()
         return {each.name: {**each.about, "version": each.file} for each in hosted if not each.public}
 
     def review(self, user: User, program: Path, **kind: Any) -> dict[str, Any]:
@@ -80,6 +80,7 @@ class Jobs:
         """What is known of the request's datasets, and descriptors of its program and then of those."""
         if request.program_file is None:
             raise StateError(f"request {request.id} is {request.status}, and its program is gone")
+        await asyncio.to_thread(restored.refuse_waiting, self._state, request.review["datasets"])
         with contextlib.ExitStack() as stack:
 
             def opened(file: str) -> IO[bytes]:

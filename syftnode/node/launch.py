@@ -4,17 +4,24 @@ import contextlib
 import os
 import re
 import select
+import shlex
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from syftnode.node import owner_links
 from syftnode.node.settings import VARIABLE_PREFIX
+from syftnode.node.state import State
 from syftnode.protocol.errors import StateError
 
 _START_SECONDS = 120
+
+# Once it is ready it prints its state folder, quoted for a shell, and then its address.
+_READY = re.compile(rb"^Give its owner's commands --state ((?:'[^']*'|\"'\"|[^\s'\"])+)\n.*?^wss?://\S+\n", re.M | re.S)
 
 
 class LocalNode:
@@ -26,13 +33,14 @@ class LocalNode:
         """The owner's link. Reading it waits until the node is ready, so several nodes can start side by side."""
         assert self.process.stdout is not None
         printed, deadline = b"", time.monotonic() + _START_SECONDS
-        while not (found := re.search(rb"(wss?://\S+)\n", printed)):
+        while not (found := _READY.search(printed)):
             ready, _, _ = select.select([self.process.stdout], [], [], max(0, deadline - time.monotonic()))
             more = os.read(self.process.stdout.fileno(), 4096) if ready else b""
             if not more:
                 raise StateError("the node did not start; its standard error says why")
             printed += more
-        return found[1].decode()
+        with contextlib.closing(State(Path(*shlex.split(os.fsdecode(found[1]))))) as state:
+            return owner_links.link(state).url()
 
 
 def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> contextlib.AbstractContextManager[LocalNode]:

@@ -23,15 +23,15 @@ def bind(host: str, port: int) -> socket.socket:
         raise StateError(f"cannot listen on {host}:{port} ({error}); choose another --host or --port") from None
 
 
-def announce(settings: Settings, state: State, listener: socket.socket, certificate: Path | None) -> tuple[Link, Link]:
-    """Stores the addresses that `health` and `invite` use, and returns the owner's and the one listened on."""
+def announce(settings: Settings, state: State, listener: socket.socket, certificate: Path | None) -> Link:
+    """Stores the addresses that `owner_links` reads, and returns the one that leads straight here."""
     pin = identity.pin_of_file(certificate) if certificate else None
     bound = Link(bool(certificate), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
     name = _public_name(settings) if certificate else settings.host
     link = settings.public_url or bound._replace(host=name, pin=None if settings.cert else pin)
     state.set("bound", bound.url())
     state.set("link", (places.link_through(settings.hub, state) if settings.hub else link).url())
-    return link, bound
+    return link
 
 
 def _public_name(settings: Settings) -> str:

@@ -1,18 +1,17 @@
 """Letting users in and putting them out, for the owner's commands and the console alike."""
 
+from syftnode.node import owner_links
 from syftnode.node.state import State, published, requests, users
-from syftnode.protocol.errors import StateError
+from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.protocol.links import Link
 
 
 def invite(state: State, name: str) -> Link:
     """The user's link, which replaces any that they had."""
-    address = state.setting("link")
-    if address is None:
-        raise StateError("the node has no address yet; start it with `syftnode serve` once, then invite")
-    return Link.parse(address)._replace(token=users.invite(state, name))
+    return owner_links.for_users(state)._replace(token=users.invite(state, name))
 
 
+@even_on_a_full_disk
 def revoke(state: State, name: str) -> None:
     """Also denies the user's open requests, and takes down what they published."""
     with state.transaction():

@@ -17,7 +17,7 @@ from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
 from syftnode.client.dial import QUIET
-from syftnode.node import identity, links, listener, meetings, peering
+from syftnode.node import health, identity, links, listener, meetings, peering
 from syftnode.node.activity import Activity
 from syftnode.node.calls import Calls, Endpoint
 from syftnode.node.connection import Connection
@@ -32,7 +32,7 @@ from syftnode.node.services import Facilities, Services
 from syftnode.node.sessions import Sessions
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, datasets, users
+from syftnode.node.state import State, datasets, reserve, restored, users
 from syftnode.node.trainers import Trainers
 from syftnode.node.workers import Workers
 from syftnode.protocol import limits
@@ -65,6 +65,8 @@ class Node:
         """The caller has claimed the state folder."""
         check_settings(settings, any(not dataset.public for dataset in datasets.hosted(state).values()))
         _check_sandbox(state)
+        for name in restored.waiting(state):
+            logger.warning("%s is from a back-up, and is not served yet. See `syftnode data confirm`.", name)
         state.set("no_auth", "yes" if settings.no_auth else "no")
         state.set("job_limits", json.dumps({"memory": settings.memory, "seconds": settings.job_seconds}))
         self.id = users.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
@@ -91,7 +93,6 @@ class Node:
         self._calls = Calls(state)
         self._activity = Activity(self._sessions, self._workers, settings.memory)
         self._office = office.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
-        self.console_address = ""  # known once it is listening
         # WebSockets at any other path are clients'.
         self._endpoints: dict[str, Endpoint] = {
             office.PATH: self._office.serve,
@@ -115,8 +116,7 @@ class Node:
         uplink = contextlib.AsyncExitStack()
         watching = asyncio.create_task(self._watch())
         try:
-            link, bound = listener.announce(settings, self._state, sock, certificate)
-            self.console_address = self._office.address(link, bound)
+            link = listener.announce(settings, self._state, sock, certificate)
             await uplink.enter_async_context(dialling_out(settings, self._state, partial(self._serve, via_hub=True)))
             yield link._replace(token=None if settings.no_auth else self._token)
         finally:
@@ -150,8 +150,8 @@ class Node:
 
     async def _check_request(self, connection: ServerConnection, request: Request, via_hub: bool) -> Response | None:
         """What comes through a hub arrives on loopback, but the owner's pages and link are not for it."""
-        if request.path == "/healthz":
-            return connection.respond(HTTPStatus.OK, "ok\n")
+        if request.path == health.PATH:
+            return await health.respond(connection, self._state)
         try:
             self._gate.check_host(request)
             if not via_hub and (response := await self._office.page(connection, request)):
@@ -194,6 +194,7 @@ class Node:
                 await self._trainers.stop_unwanted()
                 self._deliveries.drop_stale()
                 await self._links.cut_unwanted()
+                await asyncio.to_thread(reserve.fill, self._state.path)
             except SyftError as error:
                 logger.error("%s", error)
             except Exception:  # Revocations must go on being noticed.

@@ -15,7 +15,7 @@ from syftnode.node.jobs import Jobs
 from syftnode.node.links import Links
 from syftnode.node.peering import Deliveries
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, audit, budgets, datasets, joint, peers, published, requests, training
+from syftnode.node.state import State, audit, budgets, datasets, joint, peers, published, requests, restored, training
 from syftnode.node.state.users import GUEST, User
 from syftnode.node.trainers import Trainers
 from syftnode.protocol import limits
@@ -157,12 +157,13 @@ class Services:
             yield path
 
     def _datasets(self) -> dict[str, datasets.Hosted]:
-        hosted = datasets.hosted(self._state)
+        hosted = restored.served(self._state)
         return {name: dataset for name, dataset in hosted.items() if dataset.public or self._user != GUEST}
 
     def _dataset(self, name: str) -> datasets.Hosted:
         hosted = self._datasets()
         if name not in hosted:
+            restored.refuse_waiting(self._state, [name])
             raise no_such_dataset(self._node, name, list(hosted))
         return hosted[name]
 

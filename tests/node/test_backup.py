@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import pytest
@@ -43,6 +44,7 @@ def test_old_links_lead_to_a_restored_node_and_nothing_can_be_spent_twice(state,
         with site(state, "--hub", invitation) as node, node.link and sy.connect(link.url()) as ada:
             done, pending, job = ada.requests.values()
             assert done.result(0).equal(ROWS.mean(0))
+            node.run("data", "confirm", "ward")
             assert (pending.status, job.status, ada.datasets["ward"].budget) == ("pending", "denied", None)
             assert ada.datasets["open"].data.get().equal(ROWS)
             node.run("data", "set", "ward", "--epsilon", "0.5")
@@ -86,3 +88,32 @@ def test_nothing_is_overwritten_and_nothing_damaged_is_restored(state, tmp_path)
     for change, text in (({"format": 2}, "upgrade"), ({"files": {"snapshot.db": "", "../x": ""}}, "not a whole")):
         (copy / "backup.json").write_text(json.dumps(manifest | change))
         refused(text, "restore", copy, "--state", new)
+
+
+def test_restored_private_data_waits_until_its_owner_has_checked_its_rules(state, tmp_path):
+    cli("backup", tmp_path / "copy", "--state", state)
+    cli("data", "set", "ward", "--require", "dp", "--state", state)
+    said = cli("restore", tmp_path / "copy", "--state", tmp_path / "new")
+    assert "cannot know which rules were set since, or which datasets, users and peers were removed" in said
+    assert "ward: private; nothing is required of training" in said
+    assert "open: public" in said
+    (command,) = (shlex.split(line)[1:] for line in said.splitlines() if line.startswith("  syftnode "))
+
+    token = (STORED / "token").read_text().strip()
+    with site(tmp_path / "new") as node, sy.connect(Link.parse(node.link)._replace(token=token).url()) as ada:
+        _, pending, _ = ada.requests.values()
+        node.run("data", "set", "ward", "--require", "dp", "--epsilon", "1")
+        assert list(ada.datasets) == ["open"]
+        with pytest.raises(sy.StateError, match="restored from a back-up"):
+            ada.datasets["ward"]
+        for attempt in (("approve", pending.id), ("show", pending.id, "--preview")):
+            with pytest.raises(CommandFailed, match="syftnode data confirm"):
+                node.run("requests", *attempt)
+        with pytest.raises(CommandFailed, match="no dataset called 'wart' awaits"):
+            node.run("data", "confirm", "ward", "wart")
+        assert node.run("data", "confirm").startswith("ward: private; training must use dp")
+
+        assert cli(*command).startswith("ward is now served")
+        assert len(ada.datasets["ward"]) == len(ROWS)
+        assert node.approve(pending) == {"scaled": 745}
+        assert node.run("data", "confirm") == "No dataset awaits confirmation."

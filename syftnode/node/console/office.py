@@ -19,12 +19,10 @@ from syftnode.node.gate import Admission, Gate, Refusal
 from syftnode.node.jobs import Jobs
 from syftnode.node.state import State, users
 from syftnode.protocol import limits
-from syftnode.protocol.links import Link
 from syftnode.protocol.messages import Welcome
 
 PATH = "/owner"
 _CONSOLES = 32  # open at one time
-_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the loopback one among them
 
 
 class Office:
@@ -39,12 +37,6 @@ class Office:
         self._desk = Desk(state, jobs, activity)
         self._cleared: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
         self._open: set[Connection] = set()
-
-    def address(self, link: Link, bound: Link) -> str:
-        """The token is in the fragment, which a browser sends to no server."""
-        if link.via or link.pin:  # A browser checks no pin, so it should not cross the network if it need not.
-            link = bound._replace(host=_EVERY_ADDRESS.get(bound.host, bound.host))
-        return f"{'https' if link.secure else 'http'}://{link.address}{link.below(files.PATH).path}#token={self._token}"
 
     async def page(self, connection: ServerConnection, request: Request) -> Response | None:
         """Answers the owner's plain requests, and clears the owner's sockets for `serve`."""
@@ -74,7 +66,9 @@ class Office:
         # It goes by the token and not by the user, whom a node that asks for no token takes for a guest.
         _, token = await self._gate.authenticate(request, connection.remote_address[0])
         if not hmac.compare_digest(token.encode(errors="replace"), self._token.encode()):
-            raise Refusal(HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `serve` printed")
+            raise Refusal(
+                HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `syftnode link` prints"
+            )
 
     async def serve(self, connection: Connection, admission: Admission) -> None:
         if connection not in self._cleared or admission.codec is None:

@@ -18,11 +18,11 @@ from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
 from syftnode.client.dial import QUIET
-from syftnode.node import identity, listener
+from syftnode.node import health, identity, listener
 from syftnode.node.gate import Arrival, Gate, Refusal
 from syftnode.node.hub import folder, places, wire
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, users
+from syftnode.node.state import State, reserve, users
 from syftnode.protocol import limits
 from syftnode.protocol.errors import SyftError
 from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
@@ -106,7 +106,7 @@ class Hub:
         )
         watching = asyncio.create_task(self._watch())
         try:
-            link, _ = listener.announce(self._settings, self._state, sock, certificate)
+            link = listener.announce(self._settings, self._state, sock, certificate)
             yield link._replace(token=self._token)
         finally:
             watching.cancel()
@@ -118,8 +118,8 @@ class Hub:
 
     async def _check_request(self, connection: ServerConnection, request: Request) -> Response | None:
         path = request.path.partition("?")[0]
-        if path == "/healthz":
-            return connection.respond(HTTPStatus.OK, "ok\n")
+        if path == health.PATH:
+            return await health.respond(connection, self._state)
         try:
             self._handlers[connection] = await self._admit(path, request, connection.remote_address[0])
         except Refusal as refusal:
@@ -250,6 +250,7 @@ class Hub:
         """Cut off the nodes whose invitations are revoked or replaced."""
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
+            await asyncio.to_thread(reserve.fill, self._state.path)
             members = list(self._members.values())
             try:
                 keyring = await asyncio.to_thread(users.Keyring, self._state)

@@ -35,6 +35,11 @@ def record(state: State, actor: str, action: str, **details: Any) -> None:
         db.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)", (*columns, _hash(previous, *columns)))
 
 
+def last_by(state: State, actor: str) -> int | None:
+    """The number of the actor's latest entry."""
+    return state.rows("SELECT max(number) FROM audit WHERE actor = ?", actor)[0][0]
+
+
 def _entry(row: Any) -> dict[str, Any]:
     return {**row, "details": json.loads(row["details"])}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from syftnode.node.readers import Table
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import DatasetError, StateError
 from syftnode.training.privacy.accounting import Cost
@@ -131,7 +131,8 @@ def add(
             )
 
 
-def set_policy(state: State, name: str, actor: str = OWNER.name, **changes: Any) -> None:
+@even_on_a_full_disk
+def set_policy(state: State, /, name: str, actor: str = OWNER.name, **changes: Any) -> None:
     with state.transaction() as db:
         dataset = hosted(state).get(name)
         if dataset is None:
@@ -152,6 +153,7 @@ def _unknown(name: str) -> StateError:
     return StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
 
 
+@even_on_a_full_disk
 def remove(state: State, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:

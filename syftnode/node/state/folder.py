@@ -6,21 +6,30 @@ a crash the database never names a missing or partial file, and `sweep` removes 
 
 import contextlib
 import fcntl
+import functools
 import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from syftnode.node.state import reserve
 from syftnode.protocol.errors import StateError, VersionError
 
 FORMAT_VERSION = 2
 _DATABASE = "node.db"
 _MARKER = ".adding"
 _BUSY_SECONDS = 30
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def is_state_folder(path: Path) -> bool:
+    return os.path.exists(path / _DATABASE)
 
 
 class State:
@@ -41,6 +50,7 @@ class State:
             if self._version() != FORMAT_VERSION:
                 self._migrate()
             self.files.mkdir(0o700, exist_ok=True)
+        reserve.fill(path)
 
     def _create(self, allowed: bool) -> None:
         if not allowed:
@@ -139,7 +149,7 @@ class State:
         with self._lock, self._explaining(), self._locked(fcntl.LOCK_EX):
             present = os.listdir(self.files)
             adding = {
-                name.partition(".")[0] for name in present if name.endswith(_MARKER) and _is_held(self.files / name)
+                name.partition(".")[0] for name in present if name.endswith(_MARKER) and is_locked(self.files / name)
             }
             named = {row[0] for row in self.rows("SELECT file FROM named_files")}
             for name in present:
@@ -174,12 +184,40 @@ class State:
             self._claim = None
 
 
-def _is_held(marker: Path) -> bool:
-    with marker.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+def even_on_a_full_disk(
+    change: Callable[Concatenate[State, _Arguments], _Result],
+) -> Callable[Concatenate[State, _Arguments], _Result]:
+    """For a change of one transaction that takes access away. It is tried again with space from the reserve."""
+
+    @functools.wraps(change)
+    def persisting(state: State, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with state._lock:
+            nested = state._db.in_transaction  # Only the whole transaction can be tried again.
+        while True:
+            try:
+                return change(state, *args, **kwargs)
+            except StateError as error:
+                if nested or not _is_for_want_of_space(state, error.__cause__) or not reserve.release(state.path):
+                    raise
+
+    return persisting
+
+
+def _is_for_want_of_space(state: State, cause: BaseException | None) -> bool:
+    if not isinstance(cause, sqlite3.OperationalError | OSError):
+        return False
+    # SQLite has other words for a quota, and for a disk with no inode left.
+    return getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or bool(reserve.disk_problem(state.path))
+
+
+def is_locked(path: Path) -> bool:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
     return False
 
 

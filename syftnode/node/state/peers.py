@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.links import Link
@@ -25,6 +25,7 @@ def add(state: State, name: str, identity: str, signer: str, link: Link) -> None
         audit.record(state, OWNER.name, "add peer", peer=name, identity=identity, address=link.address)
 
 
+@even_on_a_full_disk
 def remove(state: State, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM peers WHERE name = ?", (name,)).rowcount:

@@ -10,8 +10,8 @@ import secrets
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from syftnode.node.state import audit
-from syftnode.node.state.folder import State
+from syftnode.node.state import audit, restored
+from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, User
 from syftnode.protocol import limits
 from syftnode.protocol.errors import (
@@ -167,9 +167,11 @@ def approve(state: State, request_id: str) -> None:
         request = get(state, request_id)
         if request.status != "pending":
             raise StateError(f"request {request_id} is {request.status}, and only a pending one can be approved")
+        restored.refuse_waiting(state, request.review["datasets"])
         change(state, request_id, OWNER.name, "approve request", status="active" if request.is_job else "approved")
 
 
+@even_on_a_full_disk
 def deny(state: State, request_id: str, note: str | None) -> None:
     with state.transaction():
         status = get(state, request_id).status

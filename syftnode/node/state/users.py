@@ -1,4 +1,4 @@
-"""Who may connect. The owner's token is kept so that `serve` can print it; of an invitation, only a hash is."""
+"""Who may connect. The owner's token is kept so that `link` can print it; of an invitation, only a hash is."""
 
 import hashlib
 import hmac
@@ -7,7 +7,7 @@ import secrets
 from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.protocol.errors import StateError
 
 _NAME = re.compile(r"\w[\w.@+\- ]{0,63}(?<! )")
@@ -52,6 +52,11 @@ def replace_owner_token(state: State) -> None:
     """A running node would go on with the old one, in its open connections if nowhere else."""
     if not state.claim():
         raise StateError("the owner's link can be replaced only while the node is stopped; stop it first")
+    _store_new_owner_token(state)
+
+
+@even_on_a_full_disk
+def _store_new_owner_token(state: State) -> None:
     with state.transaction() as db:
         state.set("owner_token", _new_token())
         db.execute("DELETE FROM settings WHERE name = 'owner_client_token'")

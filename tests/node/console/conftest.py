@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 
-import syftnode as sy
 from tests.support import cli, made_up_table, site, write_table
 
 _NUMBERS = itertools.count()
@@ -21,11 +20,10 @@ def clinic(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def open_house():
-    """A node with nothing on it that asks for no token: its link and its console's address, as it printed them."""
-    with sy.launch_node("--no-auth") as node:
-        printed = (line.decode().strip() for line in node.process.stdout if line.startswith((b"ws:", b"http:")))
-        yield next(printed), next(printed)
+def open_house(tmp_path_factory):
+    """A node with nothing on it that asks for no token: its link and its console's address."""
+    with site(tmp_path_factory.mktemp("open"), "--no-auth") as node:
+        yield node.link, node.run("link", "--console")
 
 
 @pytest.fixture

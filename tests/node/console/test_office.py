@@ -10,7 +10,6 @@ from websockets.sync.client import connect
 
 import syftnode as sy
 from syftnode.node.console import messages as om
-from syftnode.node.console.office import Office
 from syftnode.node.state import State, users
 from syftnode.protocol import messages as m
 from syftnode.protocol.links import Link, Via
@@ -161,14 +160,15 @@ EVERYWHERE = Link(True, "0.0.0.0", 1, pin="p")
         (Link(True, "node.example", 1), EVERYWHERE, "https://node.example:1"),
         (Link(True, "node.example", 1, pin="p"), EVERYWHERE, "https://127.0.0.1:1"),
         (Link(True, "proxy.example", 443, path="/a/"), Link(False, "::1", 1), "https://proxy.example:443/a"),
-        (Link(True, "hub.example", 2, via=Via(True, None, "/to/x")), Link(False, "::1", 1), "http://[::1]:1"),
+        (Link(True, "hub.example", 2, pin="p", via=Via(True, None, "/to/x")), Link(False, "::1", 1), "http://[::1]:1"),
     ],
     ids=["loopback", "certificate", "pinned", "proxy", "hub"],
 )
 def test_the_address_crosses_the_network_only_if_a_browser_can_verify_the_node(tmp_path, link, bound, address):
     state = State(tmp_path / "state", create=True)
-    office = Office("n", "i", state, None, None, type("Idle", (), {"now": None}))
-    assert office.address(link, bound) == f"{address}/console/#token={users.owner_token(state)}"
+    state.set("link", link.url())
+    state.set("bound", bound.url())
+    assert cli("link", "--console", "--state", state.path) == f"{address}/console/#token={users.owner_token(state)}"
 
 
 def test_the_owners_token_is_replaced_only_while_the_node_is_stopped(clinic, tmp_path):

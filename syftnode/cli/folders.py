@@ -1,0 +1,39 @@
+"""What the owner is told of a state folder, whatever the command: that it is new, or that it will not last."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from syftnode.cli.terminal import printable
+from syftnode.node.state import State, audit
+from syftnode.node.state.folder import is_state_folder
+from syftnode.node.state.temporary import is_temporary
+from syftnode.node.state.users import OWNER
+
+
+def announce_new(folder: Path) -> None:
+    print(
+        printable(f"Made a new state folder, {folder.absolute()}. If you meant another, delete this one."), flush=True
+    )
+
+
+def _owners_last_change(folder: Path) -> int | None:
+    with contextlib.closing(State(folder)) as state:
+        return audit.last_by(state, OWNER.name)
+
+
+@contextlib.contextmanager
+def announcing(folder: Path) -> Iterator[None]:
+    """Around one of the owner's commands."""
+    existed = is_state_folder(folder)
+    temporary = is_temporary(folder)
+    before = _owners_last_change(folder) if temporary else None
+    try:
+        yield
+    finally:
+        if not existed and is_state_folder(folder):
+            announce_new(folder)
+    if temporary and _owners_last_change(folder) != before:
+        text = f"{folder} is a temporary folder, so this change is lost when what runs on it stops."
+        print(printable(f"{text} To keep changes, start that with --state DIR."), file=sys.stderr)
