@@ -7,6 +7,9 @@ FROM python:3.11-slim
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /src
 
+# For the workers' sandbox.
+RUN apt-get update && apt-get install --yes --no-install-recommends libseccomp2 && rm -rf /var/lib/apt/lists/*
+
 # The CPU build of torch, from pip's own sources or else from PyTorch's, in a layer that outlasts changes to the code.
 COPY constraints.txt ./
 RUN pip install --no-deps "$(grep '^torch==' constraints.txt)+cpu" 2>/dev/null \

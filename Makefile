@@ -7,14 +7,15 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: cuts load operators demo test lint browser console test-slow sweep kills fuzz reference interop bench reproduce examples pins clean
+.PHONY: cuts load operators demo test lint browser seccomp console test-slow sweep kills fuzz reference interop bench reproduce examples pins clean
 
-demo: $(VENV)/has-syftnode
+demo: $(VENV)/has-syftnode seccomp
 	$(BIN)/syftnode demo
 
 # Three processes, since many tests spend their time waiting for a node.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint browser
+	$(MAKE) --no-print-directory seccomp
 	$(PYTEST) -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/with-test js/node_modules/.package-lock.json
@@ -30,6 +31,12 @@ browser:
 		[ "$$(id -u)" = 0 ] && apt-get -qq update && \
 		apt-get -qq install --yes --no-install-recommends chromium fonts-dejavu-core > /dev/null; \
 	} || { echo 'The tests need Chromium: install it, for instance with `sudo apt-get install chromium`.'; exit 1; }
+
+# The workers' sandbox needs libseccomp, which nearly every Linux has. A node runs without it, and warns.
+seccomp:
+	@[ "$$(uname)" != Linux ] || $(PYTHON) -c 'import ctypes.util as c, sys; sys.exit(not c.find_library("seccomp"))' || { \
+		[ "$$(id -u)" = 0 ] && apt-get -qq update && apt-get -qq install --yes libseccomp2 > /dev/null; \
+	} || echo 'The sandbox needs libseccomp: install it, for instance with `sudo apt-get install libseccomp2`.'
 
 # Rebuilds the console's bundle, which is committed so that installing syftnode needs no Node.js.
 console: js/node_modules/.package-lock.json

@@ -87,7 +87,7 @@ def dockerfile():
 
 
 def build(machine, source):
-    """Follow the Dockerfile's COPY and pip lines. Its other RUN line makes a user, which is not a test's business."""
+    """Follow the Dockerfile's COPY and pip lines. Its other RUN lines change the system, which a test must not."""
     admitted = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     for instruction, rest in dockerfile():
         if instruction == "COPY":

@@ -127,7 +127,7 @@ function Door({ phase }: { phase: Extract<Phase, { name: "locked" | "connecting"
         ) : (
           <>
             <p>
-              Open the address that <code>syftnode serve</code> printed, or paste it here.
+              Open the address that <code>syftnode link --console</code> prints, or paste it here.
             </p>
             <label>
               The owner's link

@@ -33,7 +33,7 @@ async function refusal(token: string): Promise<string | undefined> {
     () => 0,
   );
   if (status === 403) return "That is not the owner's token. An invitation does not open the console.";
-  if (status === 401 || status === 429) return "This node does not know that token. Use the one that it printed.";
+  if (status === 401 || status === 429) return "This node does not know that token. Run `syftnode link`.";
   return undefined;
 }
 
@@ -58,7 +58,7 @@ export class Session {
 
   unlock(token: string): void {
     if (!/^[\w-]+$/.test(token)) {
-      this.lock("That has no token in it. Paste the whole link that the node printed.");
+      this.lock("That has no token in it. Paste the whole link that `syftnode link` prints.");
       return;
     }
     this.#leave({ name: "connecting" });

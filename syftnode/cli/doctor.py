@@ -19,7 +19,9 @@ from syftnode.cli.terminal import printable
 from syftnode.client import dial
 from syftnode.client.socket import Tls
 from syftnode.node import health
+from syftnode.node.console.office import SANDBOX_PATH
 from syftnode.node.hub import wire
+from syftnode.node.state.users import OWNER
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, StateError, SyftError, VersionError
 from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
@@ -28,13 +30,17 @@ from syftnode.serde.codecs import find_codec
 Step = tuple[str, Callable[[], str]]
 
 
+class _Warning(Exception):
+    """What a step found is not as it should be, but does not stop the link from working."""
+
+
 class _Examination:
     """Each step returns what it found, or raises the cause and the way out."""
 
     def __init__(self, link: Link, ca: str | None, timeout: float) -> None:
         self._link, self._first, self._ca, self._timeout = link, link.hub or link, ca, timeout
         self._proxy: str | None = None
-        self._is_hub = False
+        self._is_hub = self._is_owner = False
 
     def steps(self) -> Iterator[Step]:
         yield "link", self._form
@@ -48,6 +54,8 @@ class _Examination:
             yield "node", self._node
         yield "token", self._token
         yield "version", self._version
+        if self._is_owner:
+            yield "sandbox", self._sandbox
         yield "disk", self._disk
 
     def _form(self) -> str:
@@ -136,8 +144,17 @@ class _Examination:
             raise VersionError(f"{error}. This is syftnode {__version__}; upgrade the older end") from None
         websocket.say_goodbye()
         websocket.close()
+        self._is_owner = welcome.user == OWNER.name
         took = f"connecting took {1000 * (time.monotonic() - began):.0f} ms"
         return f"both ends speak protocol {limits.VERSION}; you are {welcome.user!r} on {welcome.node!r}, and {took}"
+
+    def _sandbox(self) -> str:
+        status, gaps = fetch(self._link.below(SANDBOX_PATH), self._timeout, self._ca)
+        if status != HTTPStatus.OK:
+            raise _Warning(f"the node does not say what its sandbox lacks (HTTP {status}); see its log at start-up")
+        if gaps:
+            raise _Warning(" ".join(gaps.splitlines()))
+        return "Landlock and a seccomp filter confine its workers"
 
     def _disk(self) -> str:
         status, text = fetch(self._link.below(health.PATH)._replace(token=None), self._timeout, self._ca)
@@ -160,6 +177,8 @@ def doctor(options: argparse.Namespace) -> None:
     for name, step in _Examination(links.given(options.link), options.ca, options.timeout).steps():
         try:
             print(f"ok      {name:8}{printable(step())}", flush=True)
+        except _Warning as warning:
+            print(f"WARNING {name:8}{printable(str(warning))}", flush=True)
         except SyftError as error:
             print(f"FAILED  {name:8}{printable(str(error))}", flush=True)
             raise type(error)(f"the link does not work, and the trouble is with the {name}") from None

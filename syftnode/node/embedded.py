@@ -80,7 +80,7 @@ class WebsocketServerWorker:
             raise DatasetError("this server is running already; give it its data before start()")
 
     def start(self) -> None:
-        """Serve until `stop()`, Ctrl-C, SIGTERM or SIGHUP. Nothing is kept afterwards."""
+        """Serve until `stop()`, Ctrl-C or SIGTERM. Nothing is kept afterwards."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(signals.on_stop(lambda _: self.stop(), signal.SIGINT))
             state = stack.enter_context(temporary.claimed_state())

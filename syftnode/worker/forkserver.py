@@ -21,7 +21,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import SyftError
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import load_providers
-from syftnode.worker import ipc, process
+from syftnode.worker import ipc, process, syscalls
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 
@@ -150,6 +150,7 @@ def main() -> None:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.dirname(__file__)
     load_providers()
     find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
+    syscalls.library()  # once, and not in every child
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules
     gc.enable()
     with contextlib.suppress(BrokenPipeError):

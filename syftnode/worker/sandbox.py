@@ -1,4 +1,4 @@
-"""Shuts a worker or job out of the machine's files and network, with Linux's Landlock. It does not import torch.
+"""Shuts a worker or job out of the machine's files and network, with Landlock and seccomp. It imports no torch.
 
 torch's kernels trust their arguments, so a user may be able to take over their own worker. This keeps such a worker
 from the state folder, the owner's files and other processes. What it needs, the node hands it as open descriptors.
@@ -14,12 +14,14 @@ import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 
+from syftnode.worker import syscalls
+
 # These system calls have the same numbers on every architecture that torch supports.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _NO_NEW_PRIVILEGES = 38
-_WRITE_FILE, _READ_FILE, _READ_DIR, _IOCTL = 2, 4, 8, 1 << 15
+_WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _IOCTL = 2, 4, 8, 1 << 14, 1 << 15
 _FILE_RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}  # how many there are; 16 from version 5
-_TCP_FROM, _SCOPES_FROM = 4, 6
+_TRUNCATE_FROM, _TCP_FROM, _SCOPES_FROM = 3, 4, 6
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache", "/sys/devices/system")
 _FACTS = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/dev/urandom")
@@ -52,11 +54,33 @@ def _allow(ruleset: int, paths: Iterable[str | Path], rights: int) -> None:
             os.close(descriptor)
 
 
+def gaps() -> list[str]:
+    """What a worker that its user has taken over cannot be denied on this machine, with the way out."""
+    abi, found = version(), []
+    if not abi:
+        found.append(
+            "This system has no Landlock, so the sandbox cannot keep workers from the node's files, private data "
+            "included. Use Linux 5.13 or later, with Landlock turned on."
+        )
+    if syscalls.library() is None:
+        later = {"truncate files": _TRUNCATE_FROM, "use TCP": _TCP_FROM, "signal other processes": _SCOPES_FROM}
+        possible = ["chmod and chown files", "use Unix sockets and UDP", *(what for what in later if abi < later[what])]
+        found.append(
+            f"This system has no seccomp filter, so the sandbox cannot stop workers that {', '.join(possible)}. "
+            "Use Linux, and install libseccomp (libseccomp2 on Debian and Ubuntu)."
+        )
+    return found
+
+
 def enter(with_gpu: bool) -> None:
     """For this thread and all that it starts, so call it before there is any other. It cannot be undone."""
-    abi = version()
-    if not abi:
-        return
+    syscalls.library()
+    if abi := version():
+        _restrict_files(abi, with_gpu)
+    syscalls.restrict(with_gpu)
+
+
+def _restrict_files(abi: int, with_gpu: bool) -> None:
     file_rights = 2 ** _FILE_RIGHTS_BY_VERSION.get(abi, 16) - 1
     handled = struct.pack("=QQQ", file_rights, 3 * (abi >= _TCP_FROM), 3 * (abi >= _SCOPES_FROM))
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
@@ -65,7 +89,7 @@ def enter(with_gpu: bool) -> None:
     _allow(ruleset, (*readable_paths(), *_FACTS), _READ_FILE | _READ_DIR)
     if with_gpu:
         devices = [path for pattern in _GPU for path in glob.glob(pattern)]
-        _allow(ruleset, devices, (_READ_FILE | _READ_DIR | _WRITE_FILE | _IOCTL) & file_rights)
+        _allow(ruleset, devices, (_READ_FILE | _READ_DIR | _WRITE_FILE | _TRUNCATE | _IOCTL) & file_rights)
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))) or _call(_RESTRICT_SELF, ruleset, 0):
         raise OSError(ctypes.get_errno(), "Landlock could not be turned on")

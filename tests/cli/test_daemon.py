@@ -1,6 +1,7 @@
 """What `serve` and `hub` print, and what becomes of their folders."""
 
 import contextlib
+import itertools
 import os
 import pty
 import re
@@ -56,10 +57,16 @@ def test_a_log_has_the_address_and_link_has_the_token(command, tmp_path):
 
 def test_a_terminal_is_shown_the_token_and_closing_it_cleans_up(tmp_path, env):
     ours, theirs = pty.openpty()
-    with started("serve", env=env, preexec_fn=lambda: os.login_tty(theirs), close_fds=True) as node:
+
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be under nohup.
+        os.login_tty(theirs)
+
+    with started("serve", env=env, preexec_fn=log_in) as node:
         os.close(theirs)
         with open(ours) as terminal:
-            printed = "".join(iter(terminal.readline, "The owner's console, as secret, is:\n")) + terminal.readline()
+            printed = "".join(itertools.takewhile(lambda line: "console, as secret" not in line, terminal))
+            printed += terminal.readline()
             (folder,) = tmp_path.glob("syftnode-*")
             assert "That folder is temporary" in printed
             for options in ((), ("--console",)):

@@ -1,4 +1,4 @@
-"""All that a node serves to its owner alone: the console's files, its endpoint, and /metrics."""
+"""All that a node serves to its owner alone: the console's files, its endpoint, /metrics and /sandbox."""
 
 import asyncio
 import hmac
@@ -20,8 +20,10 @@ from syftnode.node.jobs import Jobs
 from syftnode.node.state import State, users
 from syftnode.protocol import limits
 from syftnode.protocol.messages import Welcome
+from syftnode.worker import sandbox
 
 PATH = "/owner"
+SANDBOX_PATH = "/sandbox"
 _CONSOLES = 32  # open at one time
 
 
@@ -49,6 +51,9 @@ class Office:
                 await self._check_owner(connection, request)
             text = await asyncio.to_thread(self._metrics.text, await self._activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
+        if path == SANDBOX_PATH:  # Users are not told what they could get away with.
+            await self._check_owner(connection, request)
+            return files.respond(HTTPStatus.OK, "text/plain; charset=utf-8", "\n".join(sandbox.gaps()).encode())
         if path == PATH:
             await self._check_owner(connection, request)
             if "Sec-WebSocket-Protocol" not in request.headers:
