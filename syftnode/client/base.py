@@ -122,8 +122,8 @@ class BaseWorker:
         return self.add_workers([worker])
 
     def synchronize(self) -> None:
-        """Wait until the node has run all that was sent, and raise any failure."""
-        self.channel.ask(None)
+        """Wait until the node has run all that was sent, and raise this thread's failures and any ended thread's."""
+        self.channel.synchronize()
 
     def recover(self) -> None:
         """Go on, after a failure, with the tensors whose in-place updates did not happen."""

@@ -12,13 +12,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
+from threading import Thread
 from typing import Any
 
 from syftnode.client import log, outage
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.client.progress import Meter
-from syftnode.client.trouble import Trouble, afresh
+from syftnode.client.senders import Senders, Turn
+from syftnode.client.trouble import CALLER, Trouble, afresh, any_thread, has_ended
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -33,7 +35,7 @@ from syftnode.worker.allocator import make_room_to_send
 # least 2,000, so these send 64 tiny operators together, and a heavy one at once.
 _MESSAGE_WORK = 2**11
 _FLUSH_WORK = 2**17
-_BATCH_MESSAGES = 4096
+_BATCH_ENTRIES = 4096
 _BATCH, _CALL = int(Code.BATCH), int(Code.CALL)
 
 # While the link is down, about a thousand small operators can be queued before one waits.
@@ -78,7 +80,8 @@ class Channel:
         self._meter = Meter(node)
         self._give_way: Callable[[], None] = lambda: None
 
-        self._outbox: deque[Tree] = deque()
+        self._outbox: deque[Tree | Thread] = deque()  # A message that can fail comes after the thread that posted it.
+        self._senders = Senders()
         self.queue: Callable[[Tree], None] = self._outbox.append
         self._work = 0
         self._flush_at = _FLUSH_WORK
@@ -129,7 +132,7 @@ class Channel:
         """Queue a small message that is simplified already."""
         if self._trouble.is_any:
             self.raise_trouble()
-        self._outbox.append(tree)
+        self._outbox.extend((CALLER.thread, tree))
         self._work += work + _MESSAGE_WORK
         if self._work >= self._flush_at:
             with contextlib.suppress(OutageError):  # This message is queued and will run, so the next one raises.
@@ -149,6 +152,8 @@ class Channel:
         with self._cancelling, self._turn_to_send():
             self._flush()
             self._await_credit()
+            with Uninterrupted():
+                self._put_batch([CALLER.thread])
             epoch = self._epoch
             self._log("to", tree)
             chunks = self._meter.sending(chunk_frames(self._codec, writer.blobs), writer.blobs)
@@ -190,14 +195,32 @@ class Channel:
 
     def _flush_batch(self) -> None:
         self._work = 0
-        trees = []
+        entries = []
         with contextlib.suppress(IndexError):  # A Reset may empty the outbox meanwhile.
-            for _ in range(min(len(self._outbox), _BATCH_MESSAGES)):
-                trees.append(self._outbox.popleft())
+            for _ in range(min(len(self._outbox), _BATCH_ENTRIES)):
+                entries.append(self._outbox.popleft())
+        self._put_batch(entries)
+
+    def _put_batch(self, entries: Sequence[Tree | Thread]) -> None:
+        trees: list[Tree] = []
+        sender, ended = self._senders.latest, []
+        for entry in entries:
+            if entry is sender:
+                continue
+            if not isinstance(entry, Thread):
+                trees.append(entry)
+                continue
+            if sender is not None:
+                ended.append(Turn(sender, next(self._requests)))
+                trees.append((_CALL, (ended[-1].request,)))
+            sender = entry
         if self._verbose:
             for tree in trees:
                 self._log("to", tree)
-        self._put(self._codec.encode((_BATCH, (trees,))), self._epoch)
+        frame, epoch = self._codec.encode((_BATCH, (trees,))), self._epoch
+        self._senders.note(ended, sender, epoch)
+        if trees:
+            self._put(frame, epoch)
 
     def _put(self, frame: bytes, epoch: int) -> None:
         if epoch != self._epoch or self._trouble.closed:
@@ -246,7 +269,7 @@ class Channel:
                 refresh()
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
-        futures = await asyncio.to_thread(self.submit, messages)  # Sending may have to wait for credit.
+        futures = await asyncio.to_thread(self._submit_for, CALLER.thread, messages)  # It may have to wait for credit.
         answers = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
         try:
             while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
@@ -254,6 +277,13 @@ class Channel:
         finally:
             answers.cancel()
         return self._answers(futures)
+
+    def _submit_for(self, caller: Thread, messages: Sequence[Any]) -> list[Future[Any]]:
+        own, CALLER.thread = CALLER.thread, caller
+        try:
+            return self.submit(messages)
+        finally:
+            CALLER.thread = own
 
     def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:
         if self._trouble.outage:  # A question that gives up here was never sent, and one that waits survives a restart.
@@ -270,12 +300,23 @@ class Channel:
         self.flush()
         return futures
 
+    def synchronize(self) -> None:
+        """Wait for the queued work. Raise this thread's failures, or those that a thread left behind when it ended."""
+        self.ask(None)
+        self._trouble.raise_failures(others=has_ended)
+
     def finish(self) -> None:
         """Wait for the queued work if the node can be reached, and raise any failure not yet raised."""
-        if not self._trouble.closed:
-            with contextlib.suppress(OutageError, SessionLostError), outage.at_most(_CLOSING_PATIENCE):
-                self.ask(None)
-        self._trouble.raise_failures()
+        try:
+            if not self._trouble.closed:
+                with contextlib.suppress(OutageError, SessionLostError), outage.at_most(_CLOSING_PATIENCE):
+                    self.ask(None)
+        finally:
+            self.raise_unheard()
+
+    def raise_unheard(self) -> None:
+        """Raise the failures that nobody has heard of, whichever thread caused them."""
+        self._trouble.raise_failures(others=any_thread)
 
     def settle(self, timeout: float) -> None:
         """Give the queued work a limited time to run, without raising its failures."""
@@ -299,7 +340,7 @@ class Channel:
         return [future.result() for future in futures]
 
     def raise_trouble(self) -> None:
-        """Raise what went wrong earlier, if the user has yet to hear of it, or why the channel is closed."""
+        """Raise what went wrong earlier, if this thread has yet to hear of it, or why the channel is closed."""
         self._trouble.raise_any()
 
     def cancel(self) -> None:
@@ -321,7 +362,7 @@ class Channel:
                 stopped.exception(limits.CANCEL_FINISH_SECONDS + limits.CANCEL_KERNEL_SECONDS + 5)
         if self._epoch != epoch:
             for failure in self._trouble.take_failures():
-                interruption.add_note(str(failure))
+                interruption.add_note(str(failure.error))
 
     # Receiving
 
@@ -348,9 +389,10 @@ class Channel:
             self._log("from", tree)
         match message:
             case m.Reply(request, value):
+                self._senders.answered(request, self._epoch)
                 self._settle(request, value, None)
             case m.Failure(None, kind, text):
-                self._trouble.report(errors.from_code(kind, text))
+                self._trouble.report(errors.from_code(kind, text), self._threads_at_work()[0])
             case m.Failure(request, kind, text):
                 self._settle(request, None, errors.from_code(kind, text))
             case m.Credit(processed):
@@ -359,13 +401,19 @@ class Channel:
                     self._credit.notify_all()
             case m.Reset(kind, text):
                 loss = errors.from_code(kind, text)
-                self._trouble.report(loss)
+                for thread in dict.fromkeys(self._threads_at_work()):
+                    self._trouble.report(loss, thread)
                 self._outbox.clear()
                 self.restart(loss)
             case m.Welcome():
                 pass
             case _:
                 raise ProtocolError(f"node {self.node!r} sent a message that no client takes")
+
+    def _threads_at_work(self) -> list[Thread]:
+        """The thread whose messages the node is running, and then those whose messages are still to run."""
+        waiting = [entry for entry in self._outbox.copy() if isinstance(entry, Thread)]
+        return self._senders.unfinished(self._epoch) + waiting or [threading.main_thread()]
 
     def suspend(self, down: Outage | None) -> None:
         """The link is down or, with None, it is back."""
@@ -379,7 +427,8 @@ class Channel:
         self._epoch += 1
         self.restarts += isinstance(loss, SessionLostError)
         asked = set(self._pending)
-        self._abandon(asked - {tree[1][0] for tree in self._outbox.copy() if tree[0] == _CALL}, loss)
+        unsent = [entry for entry in self._outbox.copy() if not isinstance(entry, Thread)]
+        self._abandon(asked - {tree[1][0] for tree in unsent if tree[0] == _CALL}, loss)
 
     def close(self, reason: SyftError) -> None:
         """Fail every call, now and later, for this reason."""

@@ -28,6 +28,7 @@ _OPEN: weakref.WeakSet["RemoteWorker"] = weakref.WeakSet()
 
 def _warn_of_failures(channel: Channel) -> None:
     try:
+        channel.raise_unheard()
         channel.raise_trouble()
     except NodeConnectionError:
         pass
