@@ -71,6 +71,16 @@ def intercept(overload: OpOverload, replacement: Callable[..., Any]) -> None:
     _LIBRARY.impl(overload, replacement, "PythonTLSSnapshot")
 
 
+def after_call(overload: OpOverload, observer: Callable[[Any], None]) -> None:
+    """Show `observer` the result of each call that involves a tensor subclass, once autograd has recorded it."""
+
+    def observed(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        observer(result := overload.redispatch(keys.remove(_KEY.PythonTLSSnapshot), *args, **kwargs))
+        return result
+
+    _LIBRARY.impl(overload, observed, "PythonTLSSnapshot", with_keyset=True)
+
+
 def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) -> None:
     """Have `check(target, value)` called for `target.data = value` when either is a tensor subclass."""
     overload = torch.ops.aten._has_compatible_shallow_copy_type.default

@@ -24,6 +24,15 @@ ONLY_READ = frozenset({("_fused_adagrad_", "state_steps")})
 # A flag that torch keeps on the client, and that they set: it goes to the node, and its new value comes back.
 FETCHED_ARGUMENTS = {"_amp_foreach_non_finite_check_and_unscale_": "found_inf"}
 
+# Their last result is a status, and the others are garbage unless it is zero.
+WITH_STATUS = _names(
+    "_linalg_solve_ex linalg_solve_ex linalg_cholesky_ex linalg_inv_ex linalg_ldl_factor_ex linalg_lu_factor_ex"
+)
+
+# These two kinds have no result, and are there to raise: on such a status, and on any condition that is false.
+CHECKS_OF_STATUS = _names("_linalg_check_errors")
+ASSERTIONS = _names("_assert_async")
+
 # They promote their arguments to one dtype, which their results do not show.
 COMPARISONS = _names("eq ne lt le gt ge isin searchsorted bucketize")
 

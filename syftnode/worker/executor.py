@@ -5,12 +5,13 @@ what it should have written to is marked as spoiled. Whatever then reads either 
 """
 
 import contextlib
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from syftnode.ops import allowlist
+from syftnode.ops import allowlist, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
@@ -56,7 +57,9 @@ class Executor:
         self._store = namespace.store
         self._device = device
         self._running = running
-        self._recorder = Recorder(self._store, device)
+        self._recorder = Recorder(namespace, device)
+        # For the storage of a status, the ids of the results that are valid only if it passes its check.
+        self._unchecked: weakref.WeakKeyDictionary[Any, Sequence[Any]] = weakref.WeakKeyDictionary()
 
     def run(self, operation: Sequence[Tree], called: bool, refusal: SyftError | None) -> Outcome | None:
         """Raises a SyftError, or `Inherited`. With a `refusal`, the operation fails for that reason without running."""
@@ -128,13 +131,22 @@ class Executor:
         if called and not ids:
             if sizes := [result.nbytes for result in results if isinstance(result, Tensor)]:  # item() stores nothing.
                 store.charge(sum(sizes))
-            return Outcome(tuple(namespace.lend(r) if isinstance(r, Tensor) else r for r in results), rng)
+            lent = tuple(namespace.lend(r) if isinstance(r, Tensor) else r for r in results)
+            if op.packet in traits.WITH_STATUS:
+                self._note_status([held.id for held in lent])
+            return Outcome(lent, rng)
         if ids:
             self._keep(op, results, array(ids), layouts)
+            if op.packet in traits.WITH_STATUS:
+                self._note_status(ids)
         for tensor, shape in written:
             if tensor.shape != shape and not any(r is tensor and i is not None for r, i in zip(results, ids or ())):  # noqa: B905
                 raise OperationError("it resized an argument unexpectedly; pass one that has the result's shape")
         return Outcome((), rng) if called else None
+
+    def _note_status(self, ids: Sequence[Any]) -> None:
+        if type(status := self._namespace.objects.get(ids[-1])) is Tensor:
+            self._unchecked[status.untyped_storage()] = ids[:-1]
 
     def _record(
         self, op: Operator, args: list[Any], kwargs: dict[str, Any], operation: Sequence[Tree], called: bool
@@ -213,7 +225,10 @@ class Executor:
             op, reader = allowlist.find(name), _Lenient(objects)
             with contextlib.suppress(SyftError, ValueError):
                 kwargs = dict(KEYWORDS.read(reader, keywords))
-                self._store.spoil(() if op.relayouts else op.written(reader.values(trees or ()), kwargs), error)
+                args = reader.values(trees or ())
+                self._store.spoil(() if op.relayouts else op.written(args, kwargs), error)
+                if op.packet in traits.CHECKS_OF_STATUS and type(status := op.argument("info", args, kwargs)) is Tensor:
+                    ids = [each for each in self._unchecked.get(status.untyped_storage(), ()) if each in objects]
         for object_id in ids if type(ids) in (tuple, list) else ():
             if type(object_id) in (int, str):
                 objects[object_id] = Failed(error)

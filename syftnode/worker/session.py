@@ -58,7 +58,7 @@ class Session:
         self._commands: dict[int, Callable[[Any], Any]] = {
             Code.LABEL: self._label,
             Code.RECOVER: lambda _: store.spoiled.clear(),
-            Code.CLEAR_OBJECTS: lambda _: self._namespace.objects.clear(),
+            Code.CLEAR_OBJECTS: lambda _: self._namespace.clear(),
             Code.CANCEL: self._cancelled,
             **self._seats.commands(),
         }
@@ -69,7 +69,7 @@ class Session:
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
             **Sharing(self._namespace, device).questions(),
             **self._seats.questions(),
-            **Requests(store, device).questions(),
+            **Requests(self._namespace, device).questions(),
             **Training(store, device, self._refusal).questions(),
         }
 

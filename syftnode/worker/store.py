@@ -18,7 +18,7 @@ from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
 from syftnode.worker.devices import Device
 from syftnode.worker.failures import spoiled_by
-from syftnode.worker.private.recorded import Recorded, memory_of, not_permitted
+from syftnode.worker.private.recorded import Recorded, Step, memory_of, not_permitted
 
 # What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
 RESERVE_BYTES = 48 * MIB
@@ -167,6 +167,7 @@ class Namespace(Reader):
         super().__init__()
         self.store = store
         self.objects: dict[Id, Any] = {}
+        self.assertions: list[Step] = []  # those on private values, which wait for a request to carry them
         self._restarted = restarted
         # Ids that the node chooses never repeat, so a pointer from before a restart cannot find another object.
         self._prefix = secrets.token_urlsafe(6)
@@ -175,7 +176,11 @@ class Namespace(Reader):
 
     def close(self) -> None:
         self.store.namespaces.discard(self)
+        self.clear()
+
+    def clear(self) -> None:
         self.objects.clear()
+        self.assertions.clear()
 
     def put(self, object_id: Id, value: Any) -> None:
         self.objects[object_id] = as_entry(value)

@@ -73,6 +73,11 @@ class _StandIns(TorchFunctionMode):
         if func is torch.Tensor.contiguous:
             # The method leaves no trace when it has nothing to do, but it may have on another device or layout.
             return torch.ops.aten.contiguous.default(*args, **kwargs)
+        if func is internals.python_assert and isinstance(args[0], torch.Tensor):
+            return internals.assert_later(*args, **kwargs)
+        if func is internals.all_valid:  # A distribution asks this, and raises unless it is so.
+            internals.assert_later(args[0].all(), "a distribution got a parameter or a value outside its range")
+            return True
         if func == _DATA.__set__ or func is torch.Tensor.register_hook:
             raise PlanError("it assigns to a tensor's .data or hooks its gradient; use copy_() or ordinary operators")
         return func(*args, **kwargs)

@@ -16,6 +16,9 @@ __all__ = ["FakeTensor", "GuardOnDataDependentSymNode"]
 SET_GRAD = "wrap_with_set_grad_enabled"
 
 assume: Any = torch._check
+python_assert: Any = torch._assert
+assert_later: Any = torch._assert_async
+all_valid: Any = torch._is_all_true
 encoder_layer: Any = torch.ops.aten._transformer_encoder_layer_fwd.default
 
 

@@ -79,6 +79,8 @@ class _Lowering:
             for term in rest:
                 total = self.emit("number.add", total, term)
             return total
+        if name == "sym_ite" and args[1:] == [1, 0]:  # how torch reads a truth value, as in `torch._check(b.item())`
+            return self.emit("number.add", args[0], 0)
         known = numbers.PREFIX + _NUMBERS.get(name, name.removeprefix("sym_"))
         if numbers.OPERANDS.get(known) != len(args):
             raise PlanError(f"it uses {name}, which a plan cannot hold; write that part with tensor operators")

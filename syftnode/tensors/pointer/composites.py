@@ -1,7 +1,7 @@
 """Operators that torch defines by others in a way that does not hold for a layer.
 
-A pointer's device is the CPU, so the scratch tensors that these make are local, and a few read memory directly. Each is
-defined again here, above autograd, and only for calls in which a layer takes part.
+A pointer's device is the CPU, so the scratch tensors that these make are local, a few read memory directly, and a few
+skip a check on values. Each is defined again here, above autograd, and only for calls in which a layer takes part.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,8 @@ from syftnode.tensors.pointer import travel
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
+
+_PHASE_TOLERANCE = 1e-2  # torch's own
 
 
 def _replaces(*overloads: OpOverload) -> Callable[[Callable[..., Any]], None]:
@@ -42,6 +44,39 @@ def _one_hot(_: OpOverload, labels: Tensor, num_classes: int = -1) -> Tensor:
         raise OperationError(f"one_hot takes labels of dtype int64, not {labels.dtype}; call long() on them")
     classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
     return labels.new_zeros((*labels.shape, classes)).scatter(-1, labels.unsqueeze(-1), 1)
+
+
+def _provided(condition: Tensor, message: str, tensor: Tensor) -> Tensor:
+    """The same values, as a result that fails unless the condition holds throughout."""
+    return tensor + aten._functional_assert_async.msg(condition.all(), message, tensor.new_zeros(()))
+
+
+@_replaces(aten.quantile.default, aten.quantile.out, aten.nanquantile.default, aten.nanquantile.out)
+def _quantile(overload: OpOverload, tensor: Tensor, q: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if isinstance(q, TensorLayer):  # torch checks only a plain one.
+        q = _provided((q >= 0) & (q <= 1), "quantile() q values must be in the range [0, 1]", q)
+    return internals.expand_composite(overload, (tensor, q, *args), kwargs)
+
+
+def _check_phase_in_backward(decomposition: tuple[Tensor, Tensor]) -> None:
+    """For a subclass, torch's backward pass skips its check that the loss does not depend on an arbitrary phase."""
+    node, vectors = decomposition[1].grad_fn, decomposition[1]
+    if node is None or not isinstance(vectors, TensorLayer) or not vectors.is_complex():
+        return
+    vectors = vectors.detach()
+
+    def check(grads: tuple[Any, ...]) -> tuple[Any, ...]:
+        if grads[1] is None:
+            return grads
+        turning = (vectors.conj() * grads[1].detach()).sum(-2).imag
+        message = "complex eigenvectors have an arbitrary phase, and the loss depends on it, so it is ill-defined"
+        return grads[0], _provided(turning.abs() <= _PHASE_TOLERANCE, message, grads[1])
+
+    node.register_prehook(check)
+
+
+internals.after_call(aten.linalg_eig.default, _check_phase_in_backward)
+internals.after_call(aten._linalg_eigh.default, _check_phase_in_backward)
 
 
 @_replaces(aten.tensor_split.tensor_indices_or_sections)

@@ -30,6 +30,12 @@ class Footprint:
         else:
             self._add(view.offset, list(zip(view.shape, view.strides, strict=True)))
 
+    def overlaps(self, view: Layout) -> bool:
+        """Whether this view of the tensor has some of the rows and some of the columns that are read."""
+        other = Footprint(self._whole)
+        other.add(view)
+        return bool((self.rows & other.rows).any() and (self._columns & other._columns).any())
+
     def add_picked(self, view: Layout, dimension: int, index: torch.Tensor) -> bool:
         """Note the slices of the view that the index picks along one dimension. False if that is not what it does."""
         if view.dtype != self._whole.dtype or not -len(view.shape) <= dimension < len(view.shape) or not view.numel:

@@ -1,6 +1,6 @@
 """A request's program: the part of the record that some results need, as a list of Operations that stands alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,8 @@ from syftnode.protocol.messages import Operation, Ref
 from syftnode.serde import fields
 from syftnode.serde.registry import Reader, Tree, Writer, array
 from syftnode.worker.mapped import ParcelReader
-from syftnode.worker.private.recorded import Recorded, Source, Step, Value
+from syftnode.worker.private import assertions
+from syftnode.worker.private.recorded import Recorded, Source, Step, Value, ancestry
 
 FORMAT_VERSION = 1
 
@@ -48,37 +49,30 @@ class Program(NamedTuple):
         return program
 
 
-def _values(items: Any) -> list[Value]:
-    found = []
-    for item in items:
-        if type(item) is Value:
-            found.append(item)
-        elif type(item) is list:
-            found += _values(item)
-    return found
-
-
-def _needed(wanted: Sequence[Recorded]) -> list[Step]:
-    """The steps that made these tensors or wrote to their memory, and so on back, in their first order."""
-    waiting: list[Any] = [each for tensor in wanted for each in (tensor.value.origin, tensor.memory.last_write)]
+def _needed(wanted: Sequence[Recorded], asserted: Sequence[Step]) -> list[Step]:
+    """The steps behind these tensors, with the checks and the assertions on them, in their first order."""
     needed: set[Step] = set()
-    while waiting:
-        step = waiting.pop()
-        if type(step) is Step and step not in needed:
+
+    def add(steps: Iterable[Step]) -> None:
+        for step in ancestry(steps, known=needed):
             needed.add(step)
-            waiting += (*step.after, *(value.origin for value in _values((*step.args, *step.kwargs.values()))))
             if len(needed) > limits.REQUEST_OPERATIONS:
                 raise LimitError(
                     f"a request may have {limits.REQUEST_OPERATIONS:,} operations, and this needs more; "
                     "use larger batches, or ask for an earlier result and go on from it"
                 )
+
+    add(step for tensor in wanted for step in tensor.makers())
+    add(assertions.about(asserted, needed, wanted))
     return sorted(needed, key=lambda step: step.number)
 
 
 class Compiler:
     """Gathers the outputs of one request, and then writes its program."""
 
-    def __init__(self) -> None:
+    def __init__(self, asserted: Sequence[Step]) -> None:
+        """`asserted` has all the assertions that the connection has made on private values."""
+        self._asserted = asserted
         self._numbers: dict[tuple[int, int], int] = {}
         self._inputs: list[tuple[int, Any]] = []
         self._outputs: dict[int, tuple[str, Recorded]] = {}
@@ -108,7 +102,7 @@ class Compiler:
         return Operation(step.name, args, results, kwargs, tuple(step.layouts), step.rng)
 
     def tree(self, structure: Any, writer: Writer) -> Tree:
-        steps = _needed([tensor for _, tensor in self._outputs.values()])
+        steps = _needed([tensor for _, tensor in self._outputs.values()], self._asserted)
         operations = [writer.value(self._operation(step))[1] for step in steps]
         sources = [(number, tuple(origin)) for number, origin in self._inputs if type(origin) is Source]
         constants = [(number, writer.value(origin)) for number, origin in self._inputs if type(origin) is not Source]

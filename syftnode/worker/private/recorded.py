@@ -1,5 +1,6 @@
 """What a user's worker has in place of private values: how they would be computed."""
 
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -19,10 +20,18 @@ class Source(NamedTuple):
     version: str
 
 
+class Read(NamedTuple):
+    """A view of a dataset's tensor, whose values are read."""
+
+    source: Source
+    whole: Layout
+    view: Layout
+
+
 class Step:
     """One recorded operator. `after` has the writes that its inputs' memory had had, and `number` gives the order."""
 
-    __slots__ = ("after", "args", "kwargs", "layouts", "name", "number", "rng")
+    __slots__ = ("after", "args", "checks", "kwargs", "layouts", "name", "number", "reads", "rng")
 
     def __init__(self, number: int, name: str, args: Any, kwargs: Any, rng: Any, after: tuple["Step", ...]) -> None:
         self.number = number
@@ -32,6 +41,15 @@ class Step:
         self.rng = rng
         self.after = after
         self.layouts: list[WireLayout | None] = []
+        self.reads: tuple[Read, ...] = ()
+        self.checks: tuple[Step, ...] = ()  # later steps that raise if this one's results are not valid
+
+    def inputs(self) -> list["Value"]:
+        return _values((*self.args, *self.kwargs.values()))
+
+    def parents(self) -> list["Step"]:
+        """The steps that made its inputs, or wrote to them."""
+        return [*self.after, *(value.origin for value in self.inputs() if type(value.origin) is Step)]
 
 
 class Value:
@@ -44,14 +62,36 @@ class Value:
         self.position = position
 
 
+def _values(items: Any) -> list[Value]:
+    found = []
+    for item in items:
+        if type(item) is Value:
+            found.append(item)
+        elif type(item) is list:
+            found += _values(item)
+    return found
+
+
+def ancestry(steps: Iterable[Step], known: Container[Step] = ()) -> Iterator[Step]:
+    """These steps, all that they depend on, and the checks on all of those. It stops at the `known` ones."""
+    waiting, seen = list(steps), set()
+    while waiting:
+        step = waiting.pop()
+        if step not in seen and step not in known:
+            seen.add(step)
+            waiting += (*step.parents(), *step.checks)
+            yield step
+
+
 class Memory:
     """Stands for the storage that a private tensor would share with its views."""
 
-    __slots__ = ("__weakref__", "last_write", "size")
+    __slots__ = ("__weakref__", "dataset", "last_write", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.last_write: Step | None = None
+        self.dataset: tuple[Source, Layout] | None = None  # the dataset's tensor that it holds, if any
 
 
 def not_permitted() -> GetNotPermittedError:
@@ -78,11 +118,22 @@ class Recorded(torch.Tensor):
         recorded.assumed = Layout((dtype, shape, strides, offset, flags | PRIVATE))
         recorded.value = value
         recorded.memory = memory or Memory(layout.numel * layout.dtype.itemsize)
+        if type(value.origin) is Source:
+            recorded.memory.dataset = value.origin, layout
         return recorded
+
+    def makers(self) -> list[Step]:
+        """The step that made it, and the latest that wrote to it."""
+        return [step for step in (self.value.origin, self.memory.last_write) if type(step) is Step]
 
     @classmethod
     def __torch_dispatch__(cls, *_: Any, **__: Any) -> NoReturn:
         raise not_permitted()
+
+
+def read_by(tensors: Iterable[Recorded]) -> tuple[Read, ...]:
+    """What reading these tensors reads of datasets."""
+    return tuple(Read(*tensor.memory.dataset, tensor.assumed) for tensor in tensors if tensor.memory.dataset)
 
 
 def memory_of(tensor: torch.Tensor) -> Any:

@@ -18,8 +18,8 @@ from syftnode.serde.memory import is_dense
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.worker.devices import Device
-from syftnode.worker.private.recorded import Recorded, Step, Value, memory_of, not_permitted
-from syftnode.worker.store import OVERWRITES, Store
+from syftnode.worker.private.recorded import Recorded, Step, Value, memory_of, not_permitted, read_by
+from syftnode.worker.store import OVERWRITES, Namespace
 
 Tensor = torch.Tensor
 
@@ -67,8 +67,9 @@ def _plain(layout: Layout) -> Any:
 
 
 class Recorder:
-    def __init__(self, store: Store, device: Device) -> None:
-        self._store = store
+    def __init__(self, namespace: Namespace, device: Device) -> None:
+        self._store = namespace.store
+        self._assertions = namespace.assertions
         self._device = device
 
     def is_needed(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
@@ -128,13 +129,16 @@ class Recorder:
         """Find the results' layouts by running the operator on made-up values."""
         written = op.written(args, kwargs)
 
-        def attempt(integer: int) -> tuple[list[Any], Any]:
+        def attempt(integer: int, as_identity: bool = False) -> tuple[list[Any], Any]:
             def stand_in(tensor: Tensor) -> Tensor:
                 if not self._store.is_private(tensor) and not any(tensor is each for each in written):
                     return tensor
                 made_up = Layout.of(tensor).empty(self._device.device)
                 whole = made_up.as_strided((made_up.untyped_storage().nbytes() // made_up.itemsize,), (1,), 0)
                 whole.fill_(1 if tensor.is_floating_point() or tensor.is_complex() else integer)
+                if as_identity and made_up.dim() > 1:
+                    whole.zero_()
+                    made_up.diagonal(0, -2, -1).fill_(1)
                 return made_up
 
             trial = _replaced(args, stand_in), dict(zip(kwargs, _replaced(kwargs.values(), stand_in), strict=True))
@@ -143,6 +147,8 @@ class Recorder:
 
         try:
             return attempt(0)  # a valid index
+        except torch.linalg.LinAlgError:
+            return attempt(0, as_identity=True)  # a matrix with an inverse
         except RuntimeError:
             return attempt(1)  # a valid divisor
 
@@ -154,8 +160,14 @@ class Recorder:
         after = tuple({each.memory.last_write for each in inputs} - {None}) if reads_values else ()
         values = _replaced(args, _value), dict(zip(kwargs, _replaced(kwargs.values(), _value), strict=True))
         step = Step(next(_NUMBERS), op.name, *values, rng, after)
+        step.reads = read_by(inputs) if reads_values else ()
         for tensor in () if op.relayouts else op.written(args, kwargs):
             memory_of(tensor).last_write = step
+        if op.packet in traits.CHECKS_OF_STATUS:
+            for maker in inputs[0].makers():
+                maker.checks += (step,)
+        elif op.packet in traits.ASSERTIONS:
+            self._assertions.append(step)
         return step
 
     def _result(self, op: Operator, args: list[Any], kwargs: dict[str, Any], step: Step, layout: Layout | None) -> Any:

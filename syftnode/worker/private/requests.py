@@ -24,7 +24,7 @@ from syftnode.worker.private import joint_program
 from syftnode.worker.private.joint_program import JointProgram
 from syftnode.worker.private.program import Compiler, Program
 from syftnode.worker.private.recorder import Recorder
-from syftnode.worker.store import Outgoing, Store
+from syftnode.worker.store import Namespace, Outgoing
 
 
 def _check_reason(reason: str) -> None:
@@ -35,9 +35,10 @@ def _check_reason(reason: str) -> None:
 
 
 class Requests:
-    def __init__(self, store: Store, device: Device) -> None:
-        self._store = store
-        self._recorder = Recorder(store, device)
+    def __init__(self, namespace: Namespace, device: Device) -> None:
+        self._store = namespace.store
+        self._assertions = namespace.assertions
+        self._recorder = Recorder(namespace, device)
         # A request for public values, as in a rehearsal on a mock, troubles no owner and ends with the connection.
         self._rehearsals: dict[str, tuple[m.RequestState, Any]] = {}
 
@@ -55,7 +56,7 @@ class Requests:
     def _file(self, message: m.FileRequest) -> m.RequestState:
         _check_reason(message.reason)
         self._store.check_unspoiled(message.value)
-        compiler = Compiler()
+        compiler = Compiler(self._assertions)
 
         def replace(name: str, tensor: torch.Tensor) -> Any:
             if self._store.is_private(tensor):
@@ -77,7 +78,7 @@ class Requests:
         self._store.check_unspoiled(message.own)
         if not all(isinstance(tensor, torch.Tensor) and self._store.is_private(tensor) for tensor in message.own):
             raise ProtocolError("what a node puts into a joint program must be private tensors")
-        compiler, writer = Compiler(), Outgoing(self._store)
+        compiler, writer = Compiler(self._assertions), Outgoing(self._store)
         own = [
             compiler.output(f"part {position}", self._recorder.recorded(tensor))
             for position, tensor in enumerate(message.own, 1)

@@ -184,6 +184,7 @@ def test_an_overflow_fails_everywhere_and_only_owners_learn_why(owners, nodes):
     a, b = shared_pair(nodes, "large")
     failing = {"could overflow": a * b, "beyond the public bound": total_of(nodes, "vast")}
     failing["index"] = a + share((-nodes[1].datasets["x"].data).sqrt(), nodes)
+    failing["singular"] = a + share(torch.linalg.inv(nodes[1].datasets["x"].data * 0).nan_to_num(0, 0, 0), nodes)
     seen = []
     for cause, tensor in failing.items():
         request = approve(tensor.request("too much"), *owners)
