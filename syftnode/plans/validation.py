@@ -75,7 +75,7 @@ def check_program(
             raise PlanError("a guard may only do arithmetic on sizes")
         _check_operations(route.guard, sizes)
         defined = _check_operations(route.operations, given)
-        outputs = _holes(route.output)
+        outputs = holes(route.output)
         within(len(outputs), TENSORS, "outputs")
         if not defined.issuperset(outputs):
             raise PlanError("the plan returns an id that nothing defines")
@@ -83,7 +83,8 @@ def check_program(
             raise PlanError("the plan writes to one of its constants; make that tensor part of its state")
 
 
-def _holes(template: Any) -> list[Id]:
+def holes(template: Any) -> list[Id]:
+    """The ids in a template, whose other leaves must be plain values."""
     found = list(structure.leaves(template))
     for leaf in found:
         if type(leaf) is not Ref:
@@ -92,12 +93,12 @@ def _holes(template: Any) -> list[Id]:
 
 
 def _check_arguments(arguments: Any, inputs: int) -> None:
-    holes = _holes(arguments)
+    ids = holes(arguments)
     if (
         type(arguments) is not tuple
         or [type(part) for part in arguments] != [tuple, dict]
-        or len(holes) != inputs
-        or set(holes) != set(range(inputs))
+        or len(ids) != inputs
+        or set(ids) != set(range(inputs))
     ):
         raise PlanError("a plan's arguments must be a tuple and a dict that refer to each of its inputs once")
 

@@ -1,7 +1,9 @@
 """A plan does what its code does, or says that it cannot."""
 
 import copy
+import itertools
 import random
+import time
 
 import pytest
 import torch
@@ -247,6 +249,38 @@ class Counter(nn.Module):
         return x * self.calls
 
 
+class Remembers(nn.Module):
+    """Its attribute starts as None, and `step` gives the attribute's next value and the result."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.kept = step, None
+
+    def forward(self, x):
+        self.kept, result = self.step(self.kept, x)
+        return result
+
+
+def once(make):
+    return Remembers(lambda kept, x: (kept := make(x) if kept is None else kept, x + kept))
+
+
+def sums_in_place(kept, x):
+    kept = torch.zeros(3) if kept is None else kept
+    kept[:2].add_(1)
+    return kept, x + kept
+
+
+CALLS, SCALE = itertools.count(1), torch.arange(3.0)
+
+
+def casts_to_what_it_is(kept, x):
+    kept = torch.arange(3.0) if kept is None else kept
+    with torch.no_grad():
+        scale = SCALE.flatten() + kept.contiguous()
+    return kept, x * kept.float() * scale + sum(torch.broadcast_tensors(SCALE.to(x), kept))
+
+
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
@@ -254,6 +288,13 @@ class Counter(nn.Module):
         (lambda x: x * random.random(), "generator"),
         (Counter(0), "changes the attribute 'calls'"),
         (Counter(torch.zeros(())), "changes the attribute 'calls'"),
+        (lambda x: x * next(CALLS), "a second call"),
+        (lambda x: x + time.perf_counter(), "a second call"),
+        (Remembers(lambda kept, x: (total := x if kept is None else kept + x, total)), "a second call"),
+        (Remembers(sums_in_place), "a second call"),
+        (once(lambda x: x.mean(0)), "a second call"),
+        (once(lambda x: torch.randn(3)), "a second call"),
+        (nn.TransformerEncoderLayer(3, 1, 4, activation=lambda x: x * next(CALLS)), "a second call"),
         (lambda x: object(), "cannot take, hold or return"),
         (lambda x: x @ x, "raised RuntimeError"),
         (lambda x: x.t_(), "in place"),
@@ -262,6 +303,22 @@ class Counter(nn.Module):
 def test_what_a_plan_could_not_repeat_is_refused(code, reason):
     with pytest.raises(sy.PlanError, match=reason):
         sy.Plan.from_module(code, torch.ones(2, 3))
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        once(lambda x: x.new_ones(3).cumsum_(0).type_as(x)),
+        Remembers(lambda kept, x: (x.relu(), x * 2)),
+        Remembers(casts_to_what_it_is),
+    ],
+    ids=["a table that is made once", "a value that is kept to look at", "operators that hand back their argument"],
+)
+def test_an_attribute_that_changes_no_result_is_allowed(module):
+    plan, x = sy.Plan.from_module(module, torch.ones(2, 3)), torch.randn(4, 3)
+    assert module.kept is None
+    for _ in range(2):
+        assert_close(plan(x), module(x))
 
 
 def test_a_result_cannot_change_a_constant():

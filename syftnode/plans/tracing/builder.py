@@ -11,7 +11,7 @@ from torch import nn
 from syftnode.plans import effects, structure, validation
 from syftnode.plans.parts import Input, Route, Slot, references
 from syftnode.plans.program import Program
-from syftnode.plans.tracing import guards, internals, lowering, routes, stock, torchscript
+from syftnode.plans.tracing import guards, internals, lowering, repetition, routes, stock, torchscript
 from syftnode.plans.tracing.capture import Place, Subject, capture
 from syftnode.plans.tracing.lowering import Lowered
 from syftnode.plans.tracing.routes import Branch, Case, Sizes
@@ -154,11 +154,13 @@ class _Builder:
             return [branch for branch in found if any(map(stock.is_fused, branch.case.lowered.operations))]
 
         root = self._subject.root
+        repetition.check(self._subject, sample)
         branches = routes.explore(routes.as_case(lowered, inputs), inputs, base, trace)
         if not self._subject.has_modes or root is None:
             return self._assemble(inputs, len(base), {(None, False): branches})
         modes: dict[Mode, list[Branch]] = {(root.training, False): branches, (False, True): for_inference(root)}
         with _other_mode(root), contextlib.suppress(PlanError):
+            repetition.check(self._subject, sample)
             modes[root.training, False] = routes.explore(trace(base), inputs, base, trace)
             modes[False, True] += for_inference(root)
         return self._assemble(inputs, len(base), modes)

@@ -105,6 +105,7 @@ class _Attributes:
                     is_tensor = isinstance(old, torch.Tensor)
                     if kind == 0 and is_tensor and isinstance(new, torch.Tensor) and new.shape == old.shape:
                         stand_ins.swap(old).copy_(stand_ins.swap(new).detach())
+                        table[name] = old
                     elif kind < 2 or id(old) in stand_ins.used or (type(old) in (bool, int, float) and new != old):
                         raise PlanError(
                             f"it changes the attribute {name!r}, which a plan would hold fixed; "
@@ -169,8 +170,12 @@ def _sample(dtype: torch.dtype, shape: Sequence[int], differentiable: bool) -> t
     return sample
 
 
-def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place]) -> Capture:
-    """Trace for inputs of these shapes, of which the sizes at `free` may vary. Any failure is a PlanError."""
+def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], calls: int = 1) -> Capture:
+    """Trace for inputs of these shapes, of which the sizes at `free` may vary. Any failure is a PlanError.
+
+    With several calls, each has its part of the inputs. The output then has, for each call, its result and an empty
+    tensor that was made as it ended.
+    """
     with (
         _LOCK,
         internals.quietly(),
@@ -184,7 +189,7 @@ def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place]) ->
         for _ in range(4):
             unknown: list[torch.Tensor] = []
             try:
-                result = _export(subject, inputs, free, unknown)
+                result = _export(subject, inputs, free, calls, unknown)
             except Exception as error:
                 if not unknown:
                     raise _explained(error) from error
@@ -203,11 +208,12 @@ def _explained(error: Exception) -> PlanError:
     return PlanError(f"running it raised {type(error).__name__}: {cause}; check the example's shapes and dtypes")
 
 
-def _export(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], unknown: list[torch.Tensor]) -> Capture:
+def _export(
+    subject: Subject, inputs: Sequence[Input], free: Sequence[Place], calls: int, unknown: list[torch.Tensor]
+) -> Capture:
     templates = []
 
     def run(fakes: list[torch.Tensor]) -> list[Any]:
-        args, kwargs = structure.put_together(subject.arguments, fakes)
         stand_ins, attributes = _StandIns(subject.tensors, fakes[len(inputs) :]), _Attributes()
         for module in subject.root.modules() if subject.root is not None else ():
             attributes.note(module)
@@ -220,11 +226,16 @@ def _export(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], un
             stack.callback(lambda: unknown.extend(stand_ins.unknown))
             stack.callback(attributes.restore)
             stack.enter_context(nn.modules.module.register_module_forward_pre_hook(attributes.note))
-            with stand_ins, _symbolic_len() if subject.symbolic_len else contextlib.nullcontext():
-                result = subject.function(*args, **kwargs)
-            template, outputs = structure.take_apart(result, lambda leaf: isinstance(leaf, _SYMBOLIC))
-            outputs = [stand_ins.swap(output) for output in outputs]
-            attributes.keep_changes(stand_ins)
+            results = []
+            for call in range(calls):
+                args, kwargs = structure.put_together(subject.arguments, fakes[call * len(inputs) // calls :])
+                with stand_ins, _symbolic_len() if subject.symbolic_len else contextlib.nullcontext():
+                    result = subject.function(*args, **kwargs)
+                result = structure.fill(result, stand_ins.swap)
+                attributes.keep_changes(stand_ins)
+                results.append((result, torch.empty(0)) if calls > 1 else result)
+        whole = results if calls > 1 else results[0]
+        template, outputs = structure.take_apart(whole, lambda leaf: isinstance(leaf, _SYMBOLIC))
         if _python_randomness() != before:
             raise PlanError("it draws from Python's or numpy's generator, and would keep one draw; use torch.rand()")
         _refuse_custom_backward(outputs)

@@ -118,7 +118,7 @@ def lower(capture: Capture, inputs: int, literals: list[torch.Tensor]) -> Lowere
     placeholders = [node for node in exported.graph.nodes if node.op == "placeholder"]
     for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
         if spec.target is not None:
-            if not all(str(user.target).startswith("aten.lift_fresh") for user in node.users):
+            if not all(map(is_literal, node.users)):
                 raise PlanError("it uses a tensor in a way that tracing cannot follow; make that tensor an input")
             given.append(Ref(f"c{_literal(exported.constants[spec.target], literals)}"))
         elif (position := next(users)) < inputs:
@@ -129,6 +129,11 @@ def lower(capture: Capture, inputs: int, literals: list[torch.Tensor]) -> Lowere
     outputs = lowering.graph(exported.graph_module, given, True)
     output = structure.put_together(capture.output, outputs)
     return Lowered(prune(lowering.operations, output), output, lowering.formulas, shapes)
+
+
+def is_literal(node: torch.fx.Node) -> bool:
+    """Whether the node stands for a tensor that the code wrote out."""
+    return str(node.target).startswith("aten.lift_fresh")
 
 
 def _literal(tensor: torch.Tensor, literals: list[torch.Tensor]) -> int:
