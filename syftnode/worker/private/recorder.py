@@ -147,7 +147,7 @@ class Recorder:
 
         try:
             return attempt(0)  # a valid index
-        except torch.linalg.LinAlgError:
+        except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
             return attempt(0, as_identity=True)  # a matrix with an inverse
         except RuntimeError:
             return attempt(1)  # a valid divisor

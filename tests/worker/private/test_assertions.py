@@ -9,6 +9,7 @@ from torch import nn
 import syftnode as sy
 from syftnode.protocol import messages as m
 from tests.checks import CHECKED, gram
+from tests.support import approving, made_up_table, write_table
 
 
 def fails(hospital, request):
@@ -110,3 +111,33 @@ def test_which_assertions_a_request_carries(hospital, ann, ward, name):
 def test_a_distributions_validation_is_refused_and_not_skipped(ward):
     with pytest.raises(sy.GetNotPermittedError):
         torch.distributions.Normal(ward.data, ward.data)
+
+
+class Guarded(nn.Linear):
+    def forward(self, x):
+        torch._assert((x.abs() < 100).all(), "a value is out of range")
+        return super().forward(x)
+
+
+def test_a_models_check_fails_its_job_and_keeps_it_from_being_vetted(hospital, ann, tmp_path):
+    data, _, labels = made_up_table(2, rows=400)
+    data[7, 0] = 1000
+    table = write_table(tmp_path / "t.csv", data, labels)
+    hospital.run("data", "add", "outlier", table, "--target", "label", "--epsilon", "4")
+    model = sy.Plan.from_module(Guarded(5, 2), data[:2])
+
+    def fit(**options):
+        sy.fit(model, [ann], "outlier", sy.TrainConfig(batch_size=50), rounds=1, progress=False, **options)
+
+    def latest():
+        return hospital.run("requests", "list", "--json")[-1]
+
+    with pytest.raises(sy.RequestTimeoutError):
+        fit(dp=sy.DP(1), approval_timeout=0)
+    assert "assert_async" in latest()["job"]["unvetted"]
+    with approving([hospital]):
+        for run in (fit, lambda: sy.evaluate(model, [ann], "outlier")):
+            with pytest.raises(sy.SyftError, match="only the owner sees it") as failure:
+                run()
+            assert "out of range" not in str(failure.value)
+            assert "a value is out of range" in latest()["error"]
