@@ -10,29 +10,75 @@ from syftnode.node.hub.folder import refuse_hubs
 from syftnode.node.mock import aligned
 from syftnode.node.readers import Table, read_table
 from syftnode.node.state import State, budgets, datasets
-from syftnode.node.state.datasets import Policy
+from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.protocol.errors import StateError
+from syftnode.training.labels import MIN_CELL
 
 
-def describe_table(name: str, table: Table, public: bool) -> str:
-    text = f"Hosting {name} as {'public' if public else 'private'} data of shape {table.data.shape}."
-    if table.classes and not public:
-        text += f" Users will see its {len(table.classes)} class names."
-    return printable(f"{text} Left out: {', '.join(table.left_out)}." if table.left_out else text)
+def _rules(policy: Policy) -> str:
+    return " and ".join(datasets.RULES[rule] for rule in policy.require) or "nothing"
 
 
-def _policy_changes(options: argparse.Namespace) -> dict[str, Any]:
-    require = options.require and tuple(sorted(set(options.require) - {"nothing"}))
-    changes = {"epsilon": options.epsilon, "delta": options.delta, "require": require}
-    return {name: value for name, value in changes.items() if value is not None}
+def _budget(state: State, dataset: Hosted) -> list[str]:
+    left, others = budgets.remaining(state, dataset), [each.name for each in budgets.sharing(state, dataset)]
+    said = [] if left is None else [f"Of its budget, epsilon {dataset.policy.epsilon:g}, {left.epsilon:g} is left."]
+    if budgets.has_charges(state, dataset):
+        said.append("What was spent under its name or on its rows stays spent, unless you give --fresh-budget.")
+    if left is not None and len(others) > 1:
+        said.append(f"These have rows in common, so each is charged for all: {', '.join(others)}.")
+    return said
+
+
+def describe_hosted(state: State, name: str, table: Table) -> str:
+    dataset = datasets.get(state, name)
+    said = [f"Hosting {name} as {'public' if dataset.public else 'private'} data of shape {table.data.shape}."]
+    if table.classes and not dataset.public:
+        said.append(f"Users will see its {len(table.classes) - len(dataset.rare_labels)} class names.")
+    if dataset.rare_labels:
+        said.append(f"It has {len(dataset.rare_labels)} more, too rare to show; --min-cell changes that.")
+    if table.left_out:
+        said.append(f"Left out: {', '.join(table.left_out)}.")
+    if dataset.policy.require:
+        said.append(f"It requires {_rules(dataset.policy)}; --lift ends a rule, also one from an earlier dataset.")
+    return printable(" ".join([*said, *_budget(state, dataset)]))
+
+
+def _rule_changes(options: argparse.Namespace) -> tuple[tuple[str, ...], list[str]]:
+    """The rules to add, and those to lift."""
+    if both := set(options.require) & set(options.lift):
+        raise StateError(f"{min(both)} is both required and lifted; give only one of the two")
+    lifted = list(datasets.RULES) if "nothing" in options.require else options.lift
+    return tuple(sorted(set(options.require) - {"nothing"})), lifted
+
+
+def _budget_changes(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("epsilon", "delta") if getattr(options, name) is not None}
 
 
 def set_policy(options: argparse.Namespace) -> None:
-    datasets.set_policy(State(options.state), options.name, paused=False, **_policy_changes(options))
-    print(f"The rules for {options.name} are changed.")
+    state = State(options.state)
+    before = datasets.change_policy(state, options.name, *_rule_changes(options), **_budget_changes(options))
+    if options.fresh_budget:
+        datasets.refill_budget(state, options.name)
+    dataset = datasets.get(state, options.name)
+    after = dataset.policy
+    said = [f"{options.name} requires {_rules(after)}."]
+    if after.require != before.require:
+        said.append(f"It required {_rules(before)}.")
+    said += [
+        f"Its {part} was {'not set' if old is None else f'{old:g}'}, and is {new:g}."
+        for part, old, new in (("epsilon", before.epsilon, after.epsilon), ("delta", before.delta, after.delta))
+        if old != new
+    ]
+    if before.paused:
+        said.append("It is no longer paused.")
+    print(printable(" ".join([*said, *_budget(state, dataset)])))
 
 
 def add(options: argparse.Namespace) -> None:
+    min_cell = MIN_CELL if options.min_cell is None else options.min_cell
+    if min_cell < 1:
+        raise StateError("--min-cell is a number of rows, so at least 1")
     table = read_table(options.file, options.target)
     mock = options.mock and aligned(read_table(options.mock, options.target), table)
     state = State(options.state, create=True)
@@ -41,9 +87,11 @@ def add(options: argparse.Namespace) -> None:
         raise StateError(
             "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"
         )
-    extras = {"mock": mock, "description": options.description, "tags": options.tags}
-    datasets.add(state, options.name, table, public=options.public, policy=Policy(**_policy_changes(options)), **extras)
-    print(describe_table(options.name, table, options.public))
+    require, lift = _rule_changes(options)
+    extras = {name: getattr(options, name) for name in ("public", "description", "tags", "fresh_budget")}
+    policy = Policy(require=require, **_budget_changes(options))
+    datasets.add(state, options.name, table, mock=mock, policy=policy, lift=lift, min_cell=min_cell, **extras)
+    print(describe_hosted(state, options.name, table))
 
 
 def list_datasets(options: argparse.Namespace) -> None:

@@ -112,6 +112,7 @@ def _add_data(commands: Any) -> None:
     _add_target(add)
     add.add_argument("--public", action="store_true", help="let every invited user read it")
     add.add_argument("--mock", metavar="FILE", help="made-up public rows with the same columns, to rehearse on")
+    add.add_argument("--min-cell", type=int, metavar="N", help="list a label only if N rows have it (default: 5)")
     add.add_argument("--description", metavar="TEXT")
     add.add_argument("--tag", dest="tags", metavar="TAG", action="append", default=[], help="for users' searches")
     change = _command(data, "set", "data:set_policy", "change a dataset's budget or requirements", state=True)
@@ -119,8 +120,13 @@ def _add_data(commands: Any) -> None:
     for parser in (add, change):
         parser.add_argument("--epsilon", type=float, metavar="E", help="the privacy budget, spent without approval")
         parser.add_argument("--delta", type=float, metavar="D", help="the budget's delta (default: 1e-4)")
-        rule = "what every training job must use; give it twice for both"
-        parser.add_argument("--require", action="append", choices=("dp", "secure", "nothing"), help=rule)
+        rules = ("dp", "secure", "two-thirds")
+        require = "what every training job must use, besides the present rules; `nothing` lifts them all"
+        parser.add_argument("--require", action="append", choices=(*rules, "nothing"), default=[], help=require)
+        parser.add_argument("--lift", action="append", choices=rules, default=[], help="stop requiring this")
+        parser.add_argument(
+            "--fresh-budget", action="store_true", help="forget what was spent on this name and these rows"
+        )
     _command(data, "list", "data:list_datasets", "list the datasets", state=True, listing=True)
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     confirm = _command(data, "confirm", "backup:confirm", "serve restored datasets, once checked", state=True)

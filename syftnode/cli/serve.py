@@ -6,7 +6,7 @@ import contextlib
 import logging
 
 from syftnode.cli.daemon import Daemon, describe_access, settings_from
-from syftnode.cli.data import describe_table
+from syftnode.cli.data import describe_hosted
 from syftnode.node.hub.folder import refuse_hubs
 from syftnode.node.processes import ForkServer
 from syftnode.node.readers import read_table
@@ -31,7 +31,7 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
     for name, file, public in given:
         table = read_table(file, options.target)
         datasets.add(state, name, table, public=public, transient=True)
-        logger.info("%s", describe_table(name, table, public))
+        logger.info("%s", describe_hosted(state, name, table))
     state.sweep()
 
 

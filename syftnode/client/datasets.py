@@ -9,6 +9,8 @@ from syftnode.protocol.names import fold
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.objects import pointer_to
 from syftnode.tensors.pointer.tensor import PrivateTensor
+from syftnode.training.labels import Labels
+from syftnode.training.made_up import labels_of
 from syftnode.training.privacy.queries import Histogram
 
 
@@ -37,6 +39,15 @@ class Dataset:
     @property
     def private(self) -> bool:
         return isinstance(self.data, PrivateTensor)
+
+    @property
+    def labels(self) -> list[int]:
+        """Of targets that are whole numbers, their values. A private dataset lists only those that enough rows have."""
+        if self._is_mock:
+            found = None if self.targets is None else labels_of(self.targets.get())
+        else:
+            found = Labels.from_value(self.location.channel.ask(m.DescribeDataset(self.name))[0])
+        return found.values if found else []
 
     @property
     def budget(self) -> float | None:

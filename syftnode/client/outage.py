@@ -19,7 +19,8 @@ _NOTICE_SECONDS = 3
 _AT_MOST: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 _ABOUT_REQUESTS = (m.ListRequests, m.GetResult, GetJointShare, GetNodeKey)
-_ABOUT_THE_NODE = (m.ListDatasets, m.OpenDataset, m.GetBudget, m.GetSigner, m.Search, m.CountObjects, m.HasPeer)
+_ABOUT_DATASETS = (m.ListDatasets, m.OpenDataset, m.DescribeDataset, m.GetBudget, m.GetSigner)
+_ABOUT_THE_NODE = (*_ABOUT_DATASETS, m.Search, m.CountObjects, m.HasPeer)
 
 
 class OutageError(NodeConnectionError):

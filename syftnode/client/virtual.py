@@ -17,6 +17,8 @@ from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors import hook
 from syftnode.tensors.shared.creation import OWN_DEALER
+from syftnode.training.job import digest_tensors
+from syftnode.training.made_up import labels_of
 from syftnode.worker.devices import Device
 from syftnode.worker.session import Session
 from syftnode.worker.store import Store
@@ -42,6 +44,7 @@ class _Tables:
         self._node = node
         self._secret = secrets.token_bytes(32)
         self._records = {name: self._record(name, given) for name, given in datasets.items()}
+        self._described: dict[str, Any] = {}
 
     @staticmethod
     def _record(name: str, given: Any) -> DatasetRecord:
@@ -64,6 +67,13 @@ class _Tables:
             return (), []
         if service in ("secret", "budget"):
             return self._secret if service == "secret" else None, []
+        if service == "describe_dataset":
+            if args[0] not in self._described:
+                _, data, targets, *_ = self.open_dataset(args[0])
+                labels = None if targets is None else labels_of(targets)
+                version = digest_tensors([data] if targets is None else [data, targets])
+                self._described[args[0]] = labels and tuple(labels), version
+            return self._described[args[0]], []
         if service == "sign_sharing":
             return None, []
         if service in ("publish", "unpublish", "has_peer"):

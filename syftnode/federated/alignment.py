@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from syftnode.node.readers.labels import Classes
 from syftnode.protocol.errors import DatasetError
-from syftnode.training.view import SiteView, shown
+from syftnode.training.labels import is_placeholder
+from syftnode.training.view import NO_CLASS, SiteView, shown
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Alignment:
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     views: dict[str, SiteView]
+    unnamed_at: tuple[str, ...] = ()
+    """The sites with rare labels that may be none of `classes`, where the user did not list those."""
 
 
 def align(
@@ -33,7 +36,7 @@ def align(
     """Columns are in the first site's order, and classes are those of all sites, sorted as a node sorts them.
 
     A trained model is tied to both, so pass its `columns` and `classes` to evaluate it or train it further. Sites may
-    have columns besides those given, but no other classes.
+    have columns besides those given, but no other classes. For whole-number targets, `classes` are the labels in order.
     """
     if not schemas:
         raise DatasetError("there are no sites to train on")
@@ -43,22 +46,24 @@ def align(
     first = next(iter(schemas.values()))
     if not first.columns:
         _require_same(schemas, "a row's shape", lambda schema: tuple(schema.row_shape))
-    if (columns and not first.columns) or (classes and not first.classes):
-        raise DatasetError("columns or classes were given by name, but the sites' datasets have no such names")
+    if columns and not first.columns:
+        raise DatasetError("columns were given by name, but the sites' datasets have no such names")
     for site, schema in schemas.items():
         if schema.columns and tuple(schema.row_shape) != (len(schema.columns),):
             raise DatasetError(
                 f"site {site!r} names {len(schema.columns)} columns, but its rows have the shape {schema.row_shape}"
             )
     wanted = tuple(columns or first.columns)
-    labels = tuple(classes or Classes(label for schema in schemas.values() for label in schema.classes).names)
+    listed = (label for schema in schemas.values() for label in schema.classes if not is_placeholder(label))
+    labels = tuple(classes or (first.classes if len(schemas) == 1 else Classes(listed).names))
     views = {
         site: SiteView.match(site, (schema.columns, schema.classes), (wanted, labels), allow_extra=bool(columns))
         for site, schema in schemas.items()
     }
-    if not classes:
-        _require_overlap(views, schemas)
-    return Alignment(wanted, labels, views)
+    if classes:
+        return Alignment(wanted, labels, views)
+    _require_overlap(views, schemas)
+    return Alignment(wanted, labels, views, tuple(site for site in views if NO_CLASS in (views[site].classes or ())))
 
 
 def _require_same(schemas: Mapping[str, Schema], what: str, read: Callable[[Schema], object]) -> None:
@@ -76,7 +81,7 @@ def _require_overlap(views: Mapping[str, SiteView], schemas: Mapping[str, Schema
 
     A site with a single class gives no such sign, and is let through.
     """
-    held = {site: set(view.classes or range(len(schemas[site].classes))) for site, view in views.items()}
+    held = {site: set(view.classes or range(len(schemas[site].classes))) - {NO_CLASS} for site, view in views.items()}
     apart = {site: classes for site, classes in held.items() if len(classes) > 1}
     linked = apart.pop(next(iter(apart))) if apart else set()
     while joining := [site for site, classes in apart.items() if classes & linked]:

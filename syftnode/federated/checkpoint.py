@@ -15,9 +15,9 @@ from syftnode.federated.history import Round
 from syftnode.protocol.errors import TrainingError, VersionError
 from syftnode.training.updates import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks `versions`.
 _KEY = "syftnode checkpoint"
-_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs", "previous", "rows")
+_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs", "previous", "rows", "versions")
 
 
 @dataclass
@@ -35,6 +35,8 @@ class Progress:
     """The name of the secure round in which they sealed it."""
     rows: dict[str, int] = field(default_factory=dict)
     """How many each site had."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The version of each site's data."""
     rounds: list[Round] = field(default_factory=list)
     # The jobs that the sites have open: the name and the rounds that they share, their hash, and each site's id.
     run: str = ""

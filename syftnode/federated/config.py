@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from syftnode.training.descent import LocalSettings
-from syftnode.training.optimizers import named_loss
+from syftnode.training.losses import named_loss
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from syftnode.client.progress import bar as progress_bar
@@ -22,14 +24,16 @@ from syftnode.federated.config import TrainConfig
 from syftnode.federated.crew import Crew
 from syftnode.federated.history import Round, Run
 from syftnode.federated.links import NodeLink, SiteLink
-from syftnode.federated.preparation import Remembered, Sites, build_plans
+from syftnode.federated.preparation import Remembered, Sites
 from syftnode.federated.rounds import Rounds
 from syftnode.federated.state import load_state, model_state
 from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
-from syftnode.protocol.errors import SyftError, TrainingError
+from syftnode.federated.tracing import build_plans
+from syftnode.protocol.errors import BudgetError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.checks import check_number, check_whole
 from syftnode.training.job import DP, MAX_ROUNDS, Job, digest_tensors
+from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.updates import State
 
 Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]
@@ -64,7 +68,7 @@ class Options:
     reason: str = "Federated training"
     """For the owners of private data to read."""
     columns: Sequence[str] | None = None
-    classes: Sequence[str] | None = None
+    classes: Sequence[str] | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         check_whole("rounds", self.rounds, 1, MAX_ROUNDS)
@@ -86,6 +90,12 @@ class Options:
         if self.min_nodes is not None:
             check_whole("min_nodes", self.min_nodes, 1, sample or sites)
         return sample or sites
+
+
+def _says_stop(answer: Any) -> bool:
+    """False, also as numpy or torch gives it from a comparison."""
+    is_array = isinstance(answer, np.generic | np.ndarray | torch.Tensor)
+    return (answer.item() if is_array and math.prod(answer.shape) == 1 else answer) is False
 
 
 class _Fit:
@@ -123,6 +133,7 @@ class _Fit:
             dp=options.dp,
             control=strategy.terms({name: live[name] for name in layout.parameters}).control is not None,
         )
+        Rehearsal(self._template, plans.made_up).check()
         self._progress = self._resume(live)
         strategy.memory = self._progress.memory
         self.run = Run(self._progress.rounds, self._alignment.columns, self._alignment.classes)
@@ -143,14 +154,22 @@ class _Fit:
             [options.secure, options.sample, options.seed, options.dp and options.rounds],
         ]
         fingerprint = digest_tensors((), json.dumps(facts))
-        rows = {name: description.rows for name, description in self._sites.descriptions.items()}
+        described = self._sites.descriptions
+        rows, versions = (
+            {name: getattr(each, fact) for name, each in described.items()} for fact in ("rows", "version")
+        )
         if self._path is None or not self._path.exists():
-            return Progress(
-                fingerprint, secrets.randbits(63) if options.seed is None else options.seed, live, rows=rows
-            )
+            seed = secrets.randbits(63) if options.seed is None else options.seed
+            return Progress(fingerprint, seed, live, rows=rows, versions=versions)
         progress = Progress.load(self._path)
-        same_rows = all(progress.rows.get(name, count) == count for name, count in rows.items())
-        if progress.fingerprint != fingerprint or not same_rows or len(progress.rounds) > options.rounds:
+        for name in described:
+            before = progress.rows.setdefault(name, rows[name]), progress.versions.setdefault(name, versions[name])
+            if before != (rows[name], versions[name]):
+                raise TrainingError(
+                    f"{self._path} was written when site {name!r} had other data, and a run cannot change its sites or "
+                    "data; delete it to start again"
+                )
+        if progress.fingerprint != fingerprint or len(progress.rounds) > options.rounds:
             raise TrainingError(
                 f"{self._path} is from a run with another model, configuration, strategy, seed, sites or data, or "
                 "with more rounds; delete it, or give another file name"
@@ -180,6 +199,9 @@ class _Fit:
             link.name: state
             for link, state in self._sites.crew.ask(links, lambda link: link.open(progress.jobs[link.name], ""), 60)
         }
+        for name, state in found.items():
+            if isinstance(state, BudgetError):
+                raise BudgetError(f"site {name!r} cannot go on: {state}")
         usable = all(
             not isinstance(state, SyftError) and state.status in ("pending", "active") for state in found.values()
         )
@@ -197,7 +219,7 @@ class _Fit:
             earlier = earlier if has_room else None
         if not earlier:
             if options.dp and progress.rounds and progress.jobs:
-                raise TrainingError("this run's privacy budget was spent on jobs that have ended; start a new run")
+                raise TrainingError("this private run's jobs have ended, so it cannot go on; start a new run")
             # The noise is always for the whole run, however much of it is behind.
             progress.run, progress.job_rounds = (
                 secrets.token_hex(8),
@@ -264,7 +286,7 @@ class _Fit:
                     {**({} if record.loss is None else {"loss": record.loss}), **record.metrics}, refresh=False
                 )
                 bar.update()
-                if any(each is False for each in said):
+                if any(map(_says_stop, said)):
                     break
 
 

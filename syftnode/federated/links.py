@@ -9,6 +9,8 @@ from syftnode.federated.alignment import Schema
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.job import Job
+from syftnode.training.labels import Labels
+from syftnode.training.view import Names
 
 
 class Description(NamedTuple):
@@ -16,11 +18,14 @@ class Description(NamedTuple):
     rows: int
     dtypes: tuple[torch.dtype, torch.dtype]  # of the data and the targets
     signer: bytes
+    labels: Labels | None
+    version: str
+    """It changes when the data does."""
 
     @classmethod
-    def of(cls, data: torch.Tensor, targets: torch.Tensor, signer: bytes, columns: Any = (), classes: Any = ()) -> Any:
-        schema = Schema(tuple(data.shape[1:]), tuple(columns), tuple(classes), tuple(targets.shape[1:]))
-        return cls(schema, len(data), (data.dtype, targets.dtype), signer)
+    def of(cls, data: torch.Tensor, targets: torch.Tensor, names: Names, *others: Any) -> "Description":
+        schema = Schema(tuple(data.shape[1:]), tuple(names[0]), tuple(names[1]), tuple(targets.shape[1:]))
+        return cls(schema, len(data), (data.dtype, targets.dtype), *others)
 
 
 class SiteLink(Protocol):
@@ -65,8 +70,9 @@ class NodeLink:
             raise TrainingError(
                 f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
             )
-        signer = self._ask(m.GetSigner(self._dataset))
-        return Description.of(found.data, found.targets, signer, found.columns, found.classes)
+        signer, (labels, version) = self._ask(m.GetSigner(self._dataset)), self._ask(m.DescribeDataset(self._dataset))
+        names = found.columns, found.classes
+        return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
 
     def open(self, job: Job | str, reason: str) -> m.JobState:
         state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))

@@ -2,23 +2,26 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
 import torch
 from torch import nn
 
+from syftnode.federated import metrics
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.crew import Crew
 from syftnode.federated.links import NodeLink
-from syftnode.federated.preparation import Remembered, Sites, build_plans
+from syftnode.federated.preparation import Remembered, Sites
+from syftnode.federated.tracing import build_plans
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.checks import is_number
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
 from syftnode.training.job import Job
+from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.updates import Layout
 
 _BATCH_ROWS = 512
@@ -33,24 +36,25 @@ class Evaluation(Metrics):
     """What the confusion matrix's rows and columns stand for, if the sites name them."""
 
     def __repr__(self) -> str:
-        def line(name: str, metrics: Metrics) -> str:
-            accuracy = "" if metrics.accuracy is None else f", accuracy {metrics.accuracy:.4f}"
-            return f"{name}: {metrics.rows} rows, loss {metrics.loss:.4g}{accuracy}"
+        def line(name: str, part: Metrics) -> str:
+            accuracy = "" if part.accuracy is None else f", accuracy {part.accuracy:.4f}"
+            return f"{name}: {part.rows} rows, loss {part.loss:.4g}{accuracy}"
 
         return "\n".join([line("overall", self), *(line(f"  {n!r}", each) for n, each in (self.sites or {}).items())])
 
 
-def _metrics(answer: Any, rows: int) -> Metrics:
+def _read_metrics(answer: Any, rows: int) -> Metrics:
     try:
-        metrics = Metrics(**answer)
+        found = Metrics(**answer)
     except TypeError:
-        metrics = Metrics(-1, 0)
-    is_sound = metrics.accuracy is None or (is_number(metrics.accuracy) and 0 <= metrics.accuracy <= 1)
-    counts = metrics.confusion
+        found = Metrics(-1, 0)
+    is_sound = found.accuracy is None or (is_number(found.accuracy) and 0 <= found.accuracy <= 1)
+    is_sound &= all(each is None or is_number(each) for each in (found.weight, found.scored))
+    counts = found.confusion
     is_sound &= counts is None or (isinstance(counts, torch.Tensor) and counts.dim() == 2 and int(counts.min()) >= 0)
-    if metrics.rows != rows or not isinstance(metrics.loss, float) or not is_sound:
+    if found.rows != rows or not isinstance(found.loss, float) or not is_sound:
         raise ProtocolError("its metrics are malformed")
-    return metrics
+    return found
 
 
 def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, classes: bool) -> None:
@@ -64,6 +68,22 @@ def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, c
         )
 
 
+def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> Job:
+    """The job, told how to reach the figures that torch would give on all rows in one batch."""
+    rehearsal.check()
+    metrics.check_not_random(rehearsal)
+    axis, ignored = metrics.classification(rehearsal)
+    job = replace(rehearsal.job, cutoff=metrics.cutoff(rehearsal, config), class_axis=axis, ignored=ignored)
+    try:
+        return replace(job, loss_weight=metrics.loss_weight(rehearsal))
+    except metrics.DependsOnBatch as cause:
+        if len(rows) > 1:
+            raise TrainingError(
+                f"{cause}, so the sites' figures do not add up to those of all rows; evaluate on one node at a time"
+            ) from None
+        return replace(job, settings=LocalSettings(batch_size=max(1, *rows.values())))
+
+
 def evaluate(
     model: nn.Module,
     nodes: Sequence[Any],
@@ -71,7 +91,7 @@ def evaluate(
     config: TrainConfig | None = None,
     *,
     columns: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | Sequence[int] | None = None,
     approval_timeout: float | None = None,
     reason: str = "Evaluation of a model",
 ) -> Evaluation:
@@ -89,7 +109,9 @@ def evaluate(
     sites = Sites(links, Crew(at_once=None), None, None)
     alignment, first = sites.align(model, columns, classes), links[0].name
     plans = build_plans(model, config, sites.descriptions, alignment, layout=None)
-    _check_unambiguous(alignment, plans.width, bool(columns or known_columns), bool(classes or known_classes))
+    _check_unambiguous(
+        alignment, plans.width, bool(columns or known_columns), classes is not None or bool(known_classes)
+    )
     rows = {name: description.rows for name, description in sites.descriptions.items()}
     # A model that squeezes its output cannot take a last batch of one row.
     size = next(n for n in count(_BATCH_ROWS) if all(each % n != 1 or each == 1 for each in rows.values()))
@@ -107,11 +129,11 @@ def evaluate(
         site=first,
         columns=alignment.columns,
         classes=alignment.classes,
-        cutoff=plans.cutoff,
     )
+    job = _with_metrics(Rehearsal(job, plans.made_up), config, rows)
     try:
         sites.await_approval(sites.open(job, reason, {}), approval_timeout)
-        by_site = dict(sites.each(lambda link: _metrics(link.step("evaluate", None), rows[link.name]), None))
+        by_site = dict(sites.each(lambda link: _read_metrics(link.step("evaluate", None), rows[link.name]), None))
     finally:
         sites.close(links, final=True)
     return Evaluation(**vars(Metrics.overall(by_site.values())), sites=by_site, classes=alignment.classes)

@@ -19,6 +19,7 @@ from syftnode.protocol.messages import JobState
 from syftnode.training.descent import LocalResult
 from syftnode.training.job import Job, digest_tensors
 from syftnode.training.loop import count_rows
+from syftnode.training.made_up import labels_of
 from syftnode.training.site import Keys, Rows, Site, Trainer
 from syftnode.worker.failures import explain
 
@@ -37,7 +38,9 @@ class _Simulated:
         return Rows(self._data[self._rows], self._targets[self._rows])
 
     def describe(self) -> Description:
-        return Description.of(self._data, self._targets, self._keys.public)._replace(rows=len(self._rows))
+        targets = self._targets[self._rows]
+        found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "")
+        return found._replace(rows=len(self._rows))
 
     def trainer(self, job: Job) -> Any:
         return Trainer(job, self.rows)

@@ -20,7 +20,21 @@ def facts(request: Request) -> dict[str, Any]:
         name: getattr(request, name)
         for name in ("id", "status", "reason", "filed", "note", "error", "digest", "rounds_used")
     }
-    return {**stored, "user": request.user_name, **request.review}
+    review = {name: value for name, value in request.review.items() if name != "renyi"}
+    return {**stored, "user": request.user_name, **review}
+
+
+def _collusion(job: dict[str, Any]) -> list[str]:
+    """A coordinator can tell some sites that this one dropped out and the others that it did not."""
+    threshold, sites = job["threshold"], len(job["participants"])
+    if not threshold or threshold == sites:
+        return []
+    enough = min(2 * threshold - min(sites, 2 * threshold - 1), threshold - 1)
+    rule = "" if 3 * threshold > 2 * sites else " `syftnode data set --require two-thirds` refuses such jobs."
+    return [
+        f"A sum needs only {threshold} of the {sites} sites, so if {counted(enough, 'other site')} "
+        f"{'colludes' if enough == 1 else 'collude'} with the requester, they can open this site's own update.{rule}"
+    ]
 
 
 def warnings(request: Request, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
@@ -32,7 +46,7 @@ def warnings(request: Request, hosted: Mapping[str, datasets.Hosted]) -> list[st
         for name in request.review["datasets"]
         if not is_bound and name in hosted and hosted[name].policy.require
     ]
-    return [*unmet, *request.review["warnings"]]
+    return [*unmet, *(_collusion(request.review["job"]) if request.is_job else ()), *request.review["warnings"]]
 
 
 def _reading(name: str, dataset: dict[str, Any]) -> str:

@@ -4,9 +4,14 @@ import dataclasses
 
 import numpy as np
 
+from syftnode.node.fingerprints import as_matrix, beyond_chance, row_hashes, value_hashes
 from syftnode.node.readers import Table
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
+from syftnode.training.labels import MIN_CELL
+
+_LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
+_MOST_DECIMALS = 5
 
 
 def aligned(mock: Table, real: Table) -> Table:
@@ -34,6 +39,61 @@ def aligned(mock: Table, real: Table) -> Table:
         ):
             raise DatasetError(f"the mock's targets must be {real.targets.dtype}, and shaped as the dataset's")
         targets = targets.astype(real.targets.dtype)
-    if np.array_equal(data, real.data, equal_nan=True):
-        raise DatasetError("the mock holds the private rows themselves, and a mock is public; give made-up rows")
+    _refuse_real_rows(as_matrix(data), as_matrix(real.data))
     return dataclasses.replace(real, data=np.ascontiguousarray(data), targets=targets)
+
+
+def _rounded_alike(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """The real rows, with no more decimals in each column than the mock has."""
+    if real.dtype.kind != "f" or real.shape[1] > _MOST_COLUMNS:
+        return real
+    rounded = real.copy()
+    for at in range(real.shape[1]):
+        for decimals in range(_MOST_DECIMALS + 1):
+            if np.array_equal(
+                mock[:, at].astype(float).round(decimals).astype(mock.dtype), mock[:, at], equal_nan=True
+            ):
+                rounded[:, at] = real[:, at].astype(float).round(decimals)
+                break
+    return rounded
+
+
+def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    ordered = np.sort(known)
+    return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
+
+
+def _copies(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Which of the mock's rows are rare real ones, in all columns or in all but one, if chance does not explain them.
+
+    Rows of a few small numbers match by chance. How often is estimated from how common each of their values is.
+    """
+    width = real.shape[1]
+    weights = value_hashes(np.arange(width)) | np.uint64(1)
+    of_mock, of_real = row_hashes(mock, weights), row_hashes(real, weights)
+    judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
+    others = np.array([_count_in(value_hashes(real[:, at]), value_hashes(mock[:, at])) - 1 for at in judged])
+    shares = others.reshape(len(judged), len(mock)).clip(min=0) / max(len(real) - 1, 1)
+    for changed in (None, *(judged if _LEAST_COLUMNS <= width <= _MOST_COLUMNS else ())):
+        wanted, known = (
+            hashes if changed is None else hashes - value_hashes(rows[:, changed]) * weights[changed]
+            for hashes, rows in ((of_mock, mock), (of_real, real))
+        )
+        counts = _count_in(known, wanted)
+        found, chances = (counts > 0) & (counts < MIN_CELL), len(real) * shares[judged != changed].prod(0)
+        # Each distinct row counts once, and the columns are tried in turn, so a near copy needs more evidence.
+        if beyond_chance(len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if changed is None else 4)):
+            return found
+    return np.zeros(len(mock), bool)
+
+
+def _refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
+    if np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL):
+        copies = np.ones(len(mock), bool)
+    else:
+        copies = _copies(mock, _rounded_alike(mock, real))
+    if copies.any():
+        raise DatasetError(
+            f"the mock holds the private rows themselves, or near copies ({copies.sum():,} of its {len(mock):,} rows, "
+            f"the first being number {copies.argmax() + 1}), and a mock is public; give made-up rows"
+        )

@@ -83,6 +83,7 @@ class Node:
         self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
+        self._trainers.start()
         self._links = links.Links(state, self._identity)
         self._meetings = meetings.Meetings(state, signer, self._links, self._jobs.slots)
         self._facilities = Facilities(

@@ -65,6 +65,7 @@ class Services:
         self._services: dict[str, Callable[..., Any]] = {
             "dataset_tags": lambda: {name: dataset.about["tags"] for name, dataset in self._datasets().items()},
             "open_dataset": self._open_dataset,
+            "describe_dataset": lambda name: self._describe(self._dataset(name), signer),
             "file_request": lambda why: self._state_of(self._file(why)),
             "file_joint": lambda why: self._state_of(self._file(why, member=signer.public.hex())),
             "list_requests": lambda request: requests.as_requester_sees(state, user, request),
@@ -99,6 +100,7 @@ class Services:
         """Answer until the worker ends. It blocks on the disk and the network, so it needs a thread of its own."""
         with self._socket, contextlib.suppress(EOFError, OSError, ValueError), contextlib.ExitStack() as stack:
             stack.callback(self._links.close, self)
+            stack.callback(self._trainers.release_all, self)
             while True:
                 question, received = ipc.receive(self._socket)
                 try:
@@ -173,6 +175,11 @@ class Services:
             self._lend(file)
         return {**dataset.about, "version": dataset.file, "mock": bool(dataset.mock_file)}
 
+    @staticmethod
+    def _describe(dataset: datasets.Hosted, signer: Signer) -> tuple[Any, str]:
+        """The version is keyed, so that no guess at the rows can be checked against it."""
+        return dataset.about["labels"], signer.derive(f"version {dataset.digest}").hex()[:32]
+
     def _file(self, reason: str, is_job: bool = False, member: str | None = None) -> str:
         """`member` is this node's key, if the request is for a joint program."""
         if self._user == GUEST or type(reason) is not str or len(reason) > limits.REASON_CHARACTERS:
@@ -195,11 +202,14 @@ class Services:
         return requests.as_requester_sees(self._state, self._user, request)[0]
 
     def _job_state(self, job: str) -> Any:
-        return training.as_requester_sees(training.get(self._state, self._user, job))
+        request = training.take_up(self._state, self._user, job)
+        self._trainers.hold(job, self)
+        return training.as_requester_sees(request)
 
     def _job_step(self, job: str, step: str) -> None:
         """The answer comes later, on a socket that is lent now."""
         training.check_active(training.get(self._state, self._user, job))
+        self._trainers.hold(job, self)
         self._check_disk(self._unread)
         with contextlib.ExitStack() as on_failure:
             given, digest = on_failure.enter_context(tempfile.TemporaryFile(dir=self._state.files)), hashlib.sha256()

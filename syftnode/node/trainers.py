@@ -7,6 +7,7 @@ import os
 import socket
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import IO, Any
 
@@ -34,7 +35,10 @@ _COUNTED = ("round", "evaluate")  # Every other step only hands over what one of
 _LAST = ("collect", "reveal", "evaluate")
 _MID_ROUND_SECONDS = 7 * 86_400
 _IDLE_SECONDS = 900  # A site holds nothing between rounds, so its process can go and come back.
-_AT_ONCE_PER_USER = 4
+_AT_ONCE_PER_USER = 4  # Further steps and queries wait their turn, and pay only when it comes.
+_WAITING_PER_USER = 64
+# A process that holds an update takes no turn, since its coordinator may be waiting for a turn at another site.
+_MID_ROUND_PER_USER = 16
 
 # The node's key also proves it to its peers, so a job may have only the statements of a secure sum signed.
 _SIGNABLE = b"syftnode secure sum 1\0"
@@ -70,9 +74,35 @@ class Trainers:
         self._signer = signer
         self._loop = asyncio.get_running_loop()
         self._processes: dict[str, _Process] = {}
-        self._busy: dict[User, int] = {}
+        self._busy = Counter[User]()
+        self._turns = defaultdict[User, asyncio.Semaphore](lambda: asyncio.Semaphore(_AT_ONCE_PER_USER))
+        self._coordinators: dict[str, object] = {}
 
-    # These three are called from a worker's services thread.
+    def start(self) -> None:
+        self._give_back(None)  # No coordinator is connected yet.
+
+    def _give_back(self, job_id: str | None) -> None:
+        try:
+            budgets.release(self._state, job_id)
+        except StateError as error:
+            logger.error("Reserved budget was not given back: %s", error)
+
+    # These are called from a worker's services thread.
+
+    def hold(self, job_id: str, coordinator: object) -> None:
+        """The job's process and its reserved budget are kept for this worker."""
+        self._coordinators[job_id] = coordinator
+
+    def release(self, job_id: str) -> None:
+        self._coordinators.pop(job_id, None)
+        self._give_back(job_id)
+        with contextlib.suppress(RuntimeError):  # The node is stopping.
+            self._loop.call_soon_threadsafe(self._stop, job_id)
+
+    def release_all(self, coordinator: object) -> None:
+        for job_id, holder in list(self._coordinators.items()):
+            if holder is coordinator:
+                self.release(job_id)
 
     def step(self, user: User, job_id: str, step: str, given: IO[bytes], digest: str) -> int:
         """Takes over `given`. Returns a socket on which the answer will come."""
@@ -81,20 +111,16 @@ class Trainers:
     def query(self, user: User, dataset: Hosted, cost: Cost, query: Any) -> int:
         return self._later(user, lambda: self._query(user, dataset, cost, query), contextlib.nullcontext())
 
-    def release(self, job_id: str) -> None:
-        self._loop.call_soon_threadsafe(self._stop, job_id)
-
     def _later(self, user: User, work: Callable[[], Awaitable[Answer]], holding: Any) -> int:
         ours, theirs = socket.socketpair()
 
         async def answer() -> None:
-            self._busy[user] = self._busy.get(user, 0) + 1
+            self._busy[user] += 1
             try:
-                if self._busy[user] > _AT_ONCE_PER_USER:
-                    raise LimitError(
-                        f"you may have {_AT_ONCE_PER_USER} rounds or queries under way at once; wait for one"
-                    )
-                value, descriptors = await work()
+                if self._busy[user] > _WAITING_PER_USER:
+                    raise LimitError(f"you may have {_WAITING_PER_USER} rounds or queries waiting; wait for one")
+                async with self._turns[user]:
+                    value, descriptors = await work()
                 outcome = None, value
             except SyftError as error:
                 outcome, descriptors = (error.code, str(error)), []  # type: ignore[assignment]
@@ -121,7 +147,7 @@ class Trainers:
         return theirs.detach()
 
     async def _query(self, user: User, dataset: Hosted, cost: Cost, query: Any) -> Answer:
-        await asyncio.to_thread(budgets.charge, self._state, user, dataset, cost, "a query")
+        await asyncio.to_thread(budgets.charge_query, self._state, user, dataset, cost)
         with (self._state.files / dataset.file).open("rb") as file:
             settings = {"task": "query", "query": query, "charged": cost.epsilon}
             return await self._jobs.process(settings, [file.fileno()]), []
@@ -131,12 +157,10 @@ class Trainers:
         training.check_active(request)
         process = self._processes.setdefault(job_id, _Process(user))
         async with process.lock:
-            if step in _COUNTED:
-                await asyncio.to_thread(training.begin_round, self._state, user, job_id, digest)
-            elif process.running is None:
-                raise TrainingError("this site has no round under way; start one first")
-            running = process.running = process.running or await self._start(request, user)
+            running = await self._ready(process, request, step)
             with tempfile.TemporaryFile(dir=self._state.files) as output:
+                if step in _COUNTED:
+                    await asyncio.to_thread(training.begin_round, self._state, user, job_id, digest)
                 try:
                     began = time.monotonic()
                     measures = await self._converse(*running, step, [given.fileno(), output.fileno()])
@@ -159,16 +183,53 @@ class Trainers:
                 training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
                 return None, [os.dup(output.fileno())]
 
-    async def _start(self, request: Request, user: User) -> tuple[Child, socket.socket]:
-        idle = [name for name, each in self._processes.items() if each.user == user and not each.lock.locked()]
-        idle.sort(key=lambda name: (self._processes[name].mid_round, self._processes[name].used))
-        for name in idle[: max(0, len(idle) + 1 - _AT_ONCE_PER_USER)]:
+    async def _ready(self, process: _Process, request: Request, step: str) -> tuple[Child, socket.socket]:
+        """A process that has just answered, so that no round is counted for one that ended while it was idle."""
+        if process.running and await self._is_there(process):
+            return process.running
+        if step not in _COUNTED:
+            raise TrainingError("this site has no round under way, or its process has ended since; start one")
+        self._make_room(process)
+        process.running = await self._start(request, process.user)
+        if not await self._is_there(process) or not process.running:
+            raise RequestFailedError(
+                f"the process for job {request.id} did not start, and no round was counted; try again"
+            )
+        return process.running
+
+    async def _is_there(self, process: _Process) -> bool:
+        assert process.running is not None
+        child, sock = process.running
+        try:
+            await self._converse(child, sock, "", [])
+        except BaseException as error:
+            process.stop()
+            sock.close()
+            process.mid_round = False
+            if not isinstance(error, SyftError | OSError):
+                raise
+            logger.warning("A job's process ended before its step: %s", error)
+            return False
+        return True
+
+    def _make_room(self, process: _Process) -> None:
+        others = {
+            name: each for name, each in self._processes.items() if each.user == process.user and each is not process
+        }
+        if sum(each.mid_round or each.lock.locked() for each in others.values()) >= _MID_ROUND_PER_USER:
+            raise LimitError(f"you may have {_MID_ROUND_PER_USER} rounds under way at once; wait for one to end")
+        idle = [name for name, each in others.items() if not (each.mid_round or each.lock.locked())]
+        idle.sort(key=lambda name: others[name].used)
+        for name in idle[: max(0, len(others) + 1 - _AT_ONCE_PER_USER)]:
             self._stop(name)
+
+    async def _start(self, request: Request, user: User) -> tuple[Child, socket.socket]:
         (version,) = (reading["version"] for reading in request.review["datasets"].values())
         sealing = self._signer.derive(f"sealing {user.number} {version}")
+        dataset = await asyncio.to_thread(training.dataset_of, self._state, request.review)
         async with self._jobs.files_of(request) as (about, files):
             settings = {"task": "train", "datasets": about, "signer": self._signer.public, "sealing": sealing}
-            return await self._jobs.start(settings, files)
+            return await self._jobs.start({**settings, "rare_labels": dataset.rare_labels}, files)
 
     async def _converse(self, child: Child, sock: socket.socket, step: str, descriptors: list[int]) -> Any:
         """Signs what the process asks to have signed. Returns what it measured for the owner, if anything."""

@@ -96,6 +96,7 @@ class Code(IntEnum):
     CLOSE_JOB = 144
     QUERY = 145
     GET_BUDGET = 146
+    DESCRIBE_DATASET = 147
 
     RESIDUES = 161
 

@@ -178,6 +178,12 @@ class Query(NamedTuple):
     on_mock: bool = False
 
 
+class DescribeDataset(NamedTuple):
+    """Ask for a dataset's listed labels, and a version that changes when its data does."""
+
+    dataset: str
+
+
 class GetBudget(NamedTuple):
     dataset: str
 

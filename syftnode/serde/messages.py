@@ -56,6 +56,7 @@ register_record(Code.JOB_STEP, m.JobStep, TEXT, TEXT, VALUE)
 register_record(Code.CLOSE_JOB, m.CloseJob, TEXT, FLAG)
 register_record(Code.QUERY, m.Query, TEXT, VALUE, FLAG)
 register_record(Code.GET_BUDGET, m.GetBudget, TEXT)
+register_record(Code.DESCRIBE_DATASET, m.DescribeDataset, TEXT)
 
 register_record(Code.HAS_PEER, m.HasPeer, TEXT)
 register_record(Code.EXPECT, m.Expect)

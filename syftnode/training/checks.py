@@ -1,6 +1,7 @@
-"""The checks on numbers that training's settings share."""
+"""The checks that training's settings share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from syftnode.protocol.errors import TrainingError
@@ -19,3 +20,9 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf) -> N
     if not is_number(value) or not low <= value <= high:
         limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise TrainingError(f"{name} must be a finite number {limits}")
+
+
+def look_up(kind: str, table: Mapping[str, Any], name: Any) -> Any:
+    if not isinstance(name, str) or name.lower() not in table:
+        raise TrainingError(f"there is no {kind} {str(name)[:80]!r}; choose from {', '.join(table)}")
+    return table[name.lower()]

@@ -1,17 +1,22 @@
 """A model's loss, accuracy and confusion matrix on a site's rows."""
 
-from collections.abc import Iterable
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.checks import check_whole
 from syftnode.training.loop import count_rows
+from syftnode.training.losses import LossWatch
 from syftnode.training.updates import Forward, Loss, State
 
 MAX_CONFUSION_CLASSES = 2048
 """Twice ImageNet's, at 32 MiB. With more classes there is an accuracy but no matrix."""
+_OPTIONAL = ("weight", "scored")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +27,18 @@ class Metrics:
     """None unless the model classifies."""
     confusion: torch.Tensor | None = None
     """Counts, with a row for each true class and a column for each predicted one."""
+    weight: float | None = None
+    """What the loss is a mean over, if not the rows: the sum of their class weights, say."""
+    scored: float | None = None
+    """How many rows the accuracy is over, if some targets are ignored."""
+
+    def to_value(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None or name not in _OPTIONAL}
 
     @classmethod
     def overall(cls, parts: Iterable["Metrics"]) -> "Metrics":
         """The metrics of all the parts' rows together. It holds one matrix at a time."""
-        rows, loss, right, confusion = 0, 0.0, 0.0, None
+        rows, loss, weight, right, scored, confusion = 0, 0.0, 0.0, 0.0, 0.0, None
         classified = True
         for part in parts:
             if not rows:
@@ -37,12 +49,30 @@ class Metrics:
                 confusion = confusion + part.confusion
             else:
                 raise TrainingError("the confusion matrices are of different classes; align the sites first")
-            rows, loss = rows + part.rows, loss + part.loss * part.rows
-            classified &= part.accuracy is not None
-            right += (part.accuracy or 0) * part.rows
+            rows += part.rows
+            # A part with no weight has a loss of 0 / 0, and one with nothing scored has no accuracy.
+            if own_weight := part.rows if part.weight is None else part.weight:
+                loss, weight = loss + part.loss * own_weight, weight + own_weight
+            if own_scored := part.rows if part.scored is None else part.scored:
+                classified &= part.accuracy is not None
+                right, scored = right + (part.accuracy or 0) * own_scored, scored + own_scored
         if not rows:
             raise TrainingError("there are no rows to evaluate on")
-        return cls(rows, loss / rows, right / rows if classified else None, confusion)
+        accuracy = right / scored if classified and scored else None
+        unusual = (None if each == rows else each for each in (weight, scored))
+        return cls(rows, loss / weight if weight else math.nan, accuracy, confusion, *unusual)
+
+
+def weighted_loss(
+    loss: Loss, output: torch.Tensor, targets: torch.Tensor, loss_weight: int | None
+) -> tuple[float, float | None]:
+    """A batch's loss and its weight, as `Job.loss_weight` defines it."""
+    watch = LossWatch()
+    with contextlib.nullcontext() if loss_weight is None else watch:
+        value = loss(output, targets)
+    if value.numel() != 1 or (loss_weight is not None and loss_weight >= len(watch.divisors)):
+        raise TrainingError("the loss must be one number for a batch, computed alike for every batch")
+    return value.item(), None if loss_weight is None else watch.divisors[loss_weight]
 
 
 @torch.no_grad()
@@ -55,41 +85,60 @@ def evaluate(
     *,
     batch_size: int = 1024,
     threshold: float | None = None,
+    class_axis: int | None = 1,
+    ignored: Sequence[int] = (),
+    loss_weight: int | None = None,
 ) -> Metrics:
-    """`forward` is the model in evaluation mode. It classifies if it scores integer targets along dimension 1.
+    """`forward` is the model in evaluation mode. The last three keywords are those of `Job`.
 
     With one output for a target of 0 or 1, it classifies only if given the `threshold` above which that means class 1:
     0 for logits and 0.5 for probabilities. An error from `forward` or `loss` passes through as it is.
     """
     check_whole("batch_size", batch_size, 1)
-    state = {name: tensor.clone() for name, tensor in state.items()}
 
     def measure(start: int) -> Metrics:
         truth = targets[start : start + batch_size]
         output = forward(state, data[start : start + batch_size].clone())
-        value = loss(output, truth.clone())
-        if value.numel() != 1:
-            raise TrainingError("the loss must be one number for a batch")
-        return Metrics(len(truth), value.item(), *_classify(output, truth, threshold))
+        prediction = _predict(output, truth, threshold, class_axis)  # before the loss, which may write to the output
+        value, weight = weighted_loss(loss, output, truth.clone(), loss_weight)
+        if prediction is None:
+            return Metrics(len(truth), value, weight=weight)
+        accuracy, confusion, share = _score(*prediction, truth.flatten(), ignored)
+        return Metrics(len(truth), value, accuracy, confusion, weight, share * len(truth))
 
+    state = {name: tensor.clone() for name, tensor in state.items()}
     return Metrics.overall(map(measure, range(0, count_rows(data, targets), batch_size)))
 
 
-def _classify(
-    output: torch.Tensor, truth: torch.Tensor, threshold: float | None
-) -> tuple[float | None, torch.Tensor | None]:
+def _predict(
+    output: torch.Tensor, truth: torch.Tensor, threshold: float | None, axis: int | None
+) -> tuple[int, torch.Tensor] | None:
+    """The number of classes, and the class for each target."""
     if threshold is not None and output.numel() == truth.numel():
         classes, predicted = 2, (output > threshold).long()
-    elif output.dim() == truth.dim() + 1 and output.shape[1] > 1 and not truth.is_floating_point():
-        classes, predicted = output.shape[1], output.argmax(1)
+    elif (
+        axis is not None
+        and axis < output.dim()
+        and output.numel() == truth.numel() * output.shape[axis] > truth.numel()
+    ):
+        classes, predicted = output.shape[axis], output.argmax(axis)
     else:
-        return None, None
+        return None
     if output.isnan().any():
         raise TrainingError("the model's output holds NaN, so it predicts no class; check the data and the training")
-    predicted, labels = predicted.flatten(), truth.flatten().long()
-    if ((labels < 0) | (labels >= classes) | (labels != truth.flatten())).any():
+    return classes, predicted.flatten()
+
+
+def _score(
+    classes: int, predicted: torch.Tensor, truth: torch.Tensor, ignored: Sequence[int]
+) -> tuple[float | None, torch.Tensor | None, float]:
+    """The accuracy, the confusion matrix, and the share of the targets that they are over."""
+    counts = ~torch.isin(truth.long(), torch.tensor(ignored, dtype=torch.int64, device=truth.device))
+    predicted, labels = predicted[counts], truth[counts].long()
+    if ((labels < 0) | (labels >= classes) | (labels != truth[counts])).any():
         raise TrainingError(f"a target is not one of the model's {classes} classes; check the model's last layer")
-    accuracy = (predicted == labels).sum().item() / len(labels)
-    if classes > MAX_CONFUSION_CLASSES:
-        return accuracy, None
-    return accuracy, torch.bincount(labels * classes + predicted, minlength=classes**2).view(classes, classes).cpu()
+    accuracy = (predicted == labels).sum().item() / len(labels) if len(labels) else None
+    confusion = None
+    if classes <= MAX_CONFUSION_CLASSES:
+        confusion = torch.bincount(labels * classes + predicted, minlength=classes**2).view(classes, classes).cpu()
+    return accuracy, confusion, len(labels) / len(truth)

@@ -10,17 +10,26 @@ from syftnode.plans.interpreter import Call
 from syftnode.protocol.errors import TrainingError
 from syftnode.tensors.programs import Plan
 from syftnode.training.job import Job, plan_state
-from syftnode.training.optimizers import named_loss
+from syftnode.training.losses import named_loss, without_ones
 from syftnode.training.updates import State
 
 Tensor = torch.Tensor
 
 
-def _as_declared(plan: Plan, position: int, tensor: Tensor, integers_too: bool) -> Tensor:
-    """Numbers in the precision that the plan was built for. Integer data stays so, as it may be token numbers."""
+def _as_declared(plan: Plan, position: int, tensor: Tensor) -> Tensor:
+    """In the dtype that the plan was built for, which is the stored one unless the user's code fails on that."""
     wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else tensor.dtype
-    converts = wanted.is_floating_point and (tensor.is_floating_point() or (integers_too and not tensor.is_complex()))
-    return tensor.to(wanted) if converts else tensor
+    widens = not tensor.is_floating_point() and wanted.itemsize > tensor.dtype.itemsize
+    return tensor.to(wanted) if (widens or wanted.is_floating_point) and not tensor.is_complex() else tensor
+
+
+def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """In the form that the loss was built for. `federated/losses.py` chooses that form."""
+    declared = loss.program.inputs
+    if len(declared) == 2 and (dimensions := len(declared[1].shape)) != targets.dim():
+        like_output = dimensions == output.dim() and targets.numel() == output.numel()
+        targets = targets.reshape(output.shape) if like_output else without_ones(targets)
+    return _as_declared(loss, 0, output), _as_declared(loss, 1, targets)
 
 
 class Functions:
@@ -44,12 +53,16 @@ class Functions:
         # On copies, so that nothing can be kept from one batch for the next.
         return self._run(self._job.plans[role], [tensor.clone() for tensor in self._fixed[role]], inputs)
 
+    def transform(self, batch: Tensor) -> Tensor:
+        plan = self._job.transform
+        return batch if plan is None else self._run_fixed("transform", _as_declared(plan, 0, batch))
+
     def forward(self, state: State, batch: Tensor) -> Tensor:
         self._check()
-        model, transform = self._job.model, self._job.transform
-        if transform is not None:
-            batch = self._run_fixed("transform", _as_declared(transform, 0, batch, integers_too=False))
-        output = self._run(model, [state[name] for name in self._names], [_as_declared(model, 0, batch, False)])
+        model = self._job.model
+        output = self._run(
+            model, [state[name] for name in self._names], [_as_declared(model, 0, self.transform(batch))]
+        )
         if not isinstance(output, Tensor):
             raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
         return output
@@ -58,7 +71,4 @@ class Functions:
         loss = self._job.loss
         if isinstance(loss, str):
             return named_loss(loss)(output, targets)
-        declared = loss.program.inputs
-        if len(declared) == 2 and len(declared[1].shape) == output.dim() and targets.numel() == output.numel():
-            targets = targets.reshape(output.shape)  # (N,) against (N, 1) would otherwise broadcast to (N, N).
-        return self._run_fixed("loss", output, _as_declared(loss, 1, targets, integers_too=True))
+        return self._run_fixed("loss", *loss_inputs(loss, output, targets))

@@ -14,12 +14,12 @@ from syftnode.serde.memory import bytes_of
 from syftnode.tensors.programs import Plan
 from syftnode.training.checks import check_number, check_whole
 from syftnode.training.descent import LocalSettings
-from syftnode.training.optimizers import named_loss
+from syftnode.training.losses import named_loss
 from syftnode.training.privacy.accounting import MAX_EPSILON, MAX_NOISE, MIN_EPSILON, MIN_NOISE, Cost
 from syftnode.training.privacy.sgd import Mechanism
 from syftnode.training.updates import Layout, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks `class_axis`, `ignored` and `loss_weight`, and reads with their defaults.
 MAX_ROUNDS = 1_000_000
 KEY_BYTES = 32
 
@@ -100,6 +100,12 @@ class Job:
     """Whether SCAFFOLD's control variates go in and out."""
     cutoff: float | None = None
     """For a model with one output, the score above which it predicts class 1."""
+    class_axis: int | None = 1
+    """The dimension of the output that scores the classes, or None if the model is no classifier."""
+    ignored: tuple[int, ...] = ()
+    """The labels that the loss ignores, which count toward no accuracy."""
+    loss_weight: int | None = None
+    """Which of the numbers that the loss divides by is a batch's weight in the whole loss. None stands for its rows."""
 
     def __post_init__(self) -> None:
         check_whole("rounds", self.rounds, 1, MAX_ROUNDS if self.trains else 1)
@@ -128,6 +134,10 @@ class Job:
                 )
         if self.cutoff is not None:
             check_number("cutoff", self.cutoff, -1e30)
+        for name, number in (("class_axis", self.class_axis), ("loss_weight", self.loss_weight)):
+            check_whole(name, 0 if number is None else number, 0)
+        for label in self.ignored:
+            check_whole("an ignored label", label, -(2**63), 2**63 - 1)
         if type(self.trains) is not bool or type(self.control) is not bool:
             raise TrainingError("a job's `trains` and `control` are true or false")
         if not self.trains and (self.dp or self.threshold or live):
@@ -147,10 +157,10 @@ class Job:
     def from_value(cls, value: Any) -> Self:
         try:
             given = dict(value)
-            if given.pop("version") != FORMAT_VERSION:
+            if given.pop("version") not in range(1, FORMAT_VERSION + 1):
                 raise VersionError("this job was made by another release of syftnode; upgrade the older of the two")
             layout = Layout(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
-            names = {part: tuple(given[part]) for part in ("columns", "classes")}
+            names = {part: tuple(given[part]) for part in ("columns", "classes", "ignored") if part in given}
             settings, dp = LocalSettings(**given["settings"]), None if given["dp"] is None else DP(**given["dp"])
             return cls(**{**given, "layout": layout, **names, "settings": settings, "dp": dp})
         except SyftError:

@@ -1,4 +1,4 @@
-"""Optimizers, learning-rate schedules and losses by name, each from a fixed table."""
+"""Optimizers and learning-rate schedules by name, each from a fixed table."""
 
 import inspect
 import math
@@ -7,11 +7,9 @@ from typing import Any
 
 import torch
 from torch import optim
-from torch.nn import functional
 
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_number, check_whole, is_number
-from syftnode.training.updates import Loss
+from syftnode.training.checks import check_number, check_whole, is_number, look_up
 
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adadelta": optim.Adadelta,
@@ -36,12 +34,6 @@ MAX_INNER_STEPS = 1000
 """For the loops inside one optimizer step. L-BFGS takes 20 by default, and remembers 100."""
 
 
-def _lookup(kind: str, table: Mapping[str, Any], name: Any) -> Any:
-    if not isinstance(name, str) or name.lower() not in table:
-        raise TrainingError(f"there is no {kind} {str(name)[:80]!r}; choose from {', '.join(table)}")
-    return table[name.lower()]
-
-
 def _check_names(owner: str, args: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
     if not isinstance(args, Mapping) or not set(required) <= args.keys() <= set(known):
         needs = f", and needs {', '.join(required)}" if required else ""
@@ -49,7 +41,7 @@ def _check_names(owner: str, args: Any, known: Sequence[str], required: Sequence
 
 
 def make_optimizer(name: str, args: Mapping[str, Any], parameters: Sequence[torch.Tensor]) -> optim.Optimizer:
-    build = _lookup("optimizer", OPTIMIZERS, name)
+    build = look_up("optimizer", OPTIMIZERS, name)
     known = {key: item.default for key, item in inspect.signature(build).parameters.items() if key not in _SITES_CHOICE}
     _check_names(f"optimizer {name!r}", args, list(known))
     for key, value in args.items():
@@ -92,7 +84,7 @@ def _linear(epoch: int, total_iters: int = 5, start_factor: float = 1 / 3, end_f
 
 
 def _cosine(epoch: int, T_max: int, end_factor: float = 0.0) -> float:
-    return end_factor + (1 - end_factor) * (1 + math.cos(math.pi * min(epoch / T_max, 1))) / 2
+    return end_factor + (1 - end_factor) * (1 + math.cos(math.pi * epoch / T_max)) / 2
 
 
 SCHEDULES: dict[str, Callable[..., float]] = {
@@ -110,7 +102,7 @@ def make_schedule(name: str | None, args: Mapping[str, Any]) -> Callable[[int], 
         if args:
             raise TrainingError(f"schedule_args needs a schedule; choose from {', '.join(SCHEDULES)}")
         return lambda epoch: 1.0
-    factor = _lookup("schedule", SCHEDULES, name)
+    factor = look_up("schedule", SCHEDULES, name)
     known = list(inspect.signature(factor).parameters.values())[1:]
     required = [item.name for item in known if item.default is item.empty]
     _check_names(f"schedule {name!r}", args, [item.name for item in known], required)
@@ -125,28 +117,3 @@ def make_schedule(name: str | None, args: Mapping[str, Any]) -> Callable[[int], 
         else:
             check_number(key, value, 0, 1)
     return lambda epoch: factor(epoch, **args)
-
-
-def _elementwise(loss: Loss) -> Loss:
-    def paired(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        # torch would broadcast (n, 1) against (n,), and compare every output with every target.
-        if output.squeeze().shape != target.squeeze().shape:
-            raise TrainingError("this loss needs one output for each target; change the model's last layer")
-        return loss(output, target.reshape(output.shape).to(output.dtype))
-
-    return paired
-
-
-LOSSES: dict[str, Loss] = {
-    "cross_entropy": functional.cross_entropy,
-    "nll": functional.nll_loss,
-    "mse": _elementwise(functional.mse_loss),
-    "l1": _elementwise(functional.l1_loss),
-    "huber": _elementwise(functional.huber_loss),
-    "bce": _elementwise(functional.binary_cross_entropy),
-    "bce_with_logits": _elementwise(functional.binary_cross_entropy_with_logits),
-}
-
-
-def named_loss(name: str) -> Loss:
-    return _lookup("loss", LOSSES, name)

@@ -12,7 +12,6 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ from syftnode import serde
 from syftnode.crypto.secure_sum import SecureSumError, SumSite, SumTerms
 from syftnode.ops.randomness import drawing
 from syftnode.plans.interpreter import Call
-from syftnode.protocol.errors import TrainingError
+from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.training import evaluation, loop, secure
 from syftnode.training.checks import check_whole
 from syftnode.training.descent import LocalResult
@@ -34,7 +33,7 @@ from syftnode.training.functions import Functions
 from syftnode.training.job import Job, digest_tensors, plan_state
 from syftnode.training.privacy.sgd import Mechanism, train_privately
 from syftnode.training.updates import LocalTerms, State, Update
-from syftnode.training.view import Names, SiteView
+from syftnode.training.view import NO_CLASS, Names, SiteView, with_rare_names
 
 CPU = torch.device("cpu")
 _NONCE_BYTES = 12
@@ -55,6 +54,7 @@ class Rows(NamedTuple):
     data: torch.Tensor
     targets: torch.Tensor
     names: Names = ((), ())
+    rare: Mapping[str, str] = {}  # the true name behind each placeholder among the classes
 
 
 def verifier(participants: Mapping[str, bytes]) -> Callable[[str, bytes, bytes], bool]:
@@ -95,35 +95,43 @@ class Trainer:
     ) -> None:
         self._job, self._rows, self._device = job, rows, device
         self.functions = Functions(job, device, call, check)
-        self._mechanisms: dict[int, Mechanism] = {}
+        self._mechanism: Mechanism | None = None
 
     def _prepare(self, live: State) -> tuple[State, torch.Tensor, torch.Tensor]:
         state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._job.model) | live).items()}
         return state, *self.rows()
 
     def rows(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """In the model's order."""
-        job, (data, targets, names) = self._job, self._rows()
-        return SiteView.match(job.site, names, (job.columns, job.classes)).apply(data, targets)
+        """In the model's order. No row may cause an error in a private run, so there one with no class is left out."""
+        job, (data, targets, (columns, classes), rare) = self._job, self._rows()
+        own = columns, with_rare_names(classes, rare, job.classes)
+        view = SiteView.match(job.site, own, (job.columns, job.classes))
+        data, targets = view.apply(data, targets)
+        if job.dp and self._mechanism is None:
+            self._mechanism = job.dp.mechanism(job.settings, len(data), job.rounds)[0]
+        if view.renumbers and not (known := (targets != NO_CLASS).reshape(len(targets), -1).all(1)).all():
+            if not job.dp:
+                raise DatasetError("some rows have a rare label that is not among the model's classes")
+            data, targets = data[known], targets[known]
+        return data, targets
 
     def train(self, live: State, terms: LocalTerms, control: State | None, index: int, seed: int) -> LocalResult:
         job, (state, data, targets) = self._job, self._prepare(live)
         given = self.functions.forward, self.functions.loss, state, job.layout, data, targets
         options: dict[str, Any] = {"terms": terms, "site_control": control, "round_index": index}
-        if job.dp and len(data) not in self._mechanisms:
-            self._mechanisms[len(data)] = job.dp.mechanism(job.settings, len(data), job.rounds)[0]
 
         def run() -> LocalResult:
             with torch.enable_grad():
-                if job.dp:
-                    return train_privately(*given, self._mechanisms[len(data)], **options)
+                if self._mechanism:
+                    return train_privately(*given, self._mechanism, **options)
                 return loop.train(*given, job.settings, seed=seed, **options)
 
         return drawing(None, self._device, run)[0]  # No other thread may draw meanwhile.
 
     def evaluate(self) -> evaluation.Metrics:
-        given = self.functions.forward, self.functions.loss, *self._prepare({})
-        options: dict[str, Any] = {"batch_size": self._job.settings.batch_size, "threshold": self._job.cutoff}
+        job, given = self._job, (self.functions.forward, self.functions.loss, *self._prepare({}))
+        options: dict[str, Any] = {name: getattr(job, name) for name in ("class_axis", "ignored", "loss_weight")}
+        options |= {"batch_size": job.settings.batch_size, "threshold": job.cutoff}
         return drawing(0, self._device, lambda: evaluation.evaluate(*given, **options))[0]
 
 
@@ -143,7 +151,7 @@ class Site:
         job = self._job
         steps: dict[str, Callable[[Any], Any]]
         if not job.trains:
-            steps = {"evaluate": lambda _: asdict(self._trainer.evaluate())}
+            steps = {"evaluate": lambda _: self._trainer.evaluate().to_value()}
         elif job.threshold is None:
             steps = {"round": self._round, "collect": self._collect}
         else:

@@ -1,6 +1,7 @@
 """A site's rows in the order of columns and classes that the model has. Each site works this out from the names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,9 @@ import torch
 
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
+from syftnode.training.labels import Labels, is_placeholder
+
+NO_CLASS = -1
 
 
 def shown(names: Sequence[str]) -> str:
@@ -34,10 +38,20 @@ def _class_numbers(site: str, own: Sequence[str], labels: Sequence[str]) -> tupl
     places = {fold_label(label): place for place, label in enumerate(labels)}
     if len(places) != len(labels):
         raise DatasetError("a class is named twice among those asked for")
-    if unknown := [name for name in own if fold_label(name) not in places]:
+    if unknown := [name for name in own if fold_label(name) not in places and not is_placeholder(name)]:
         raise DatasetError(f"site {site!r} has classes that the model has no output for: {shown(unknown)}")
-    numbers = tuple(places[fold_label(name)] for name in own)
+    numbers = tuple(places.get(fold_label(name), NO_CLASS) for name in own)
     return None if numbers == tuple(range(len(own))) else numbers
+
+
+def are_numbers(classes: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes)
+
+
+def with_rare_names(own: Sequence[str], rare: Mapping[str, str], wanted: Sequence[str]) -> list[str]:
+    """A site's classes, with each rare one under its true name if the model has an output by that name."""
+    names = set(map(fold_label, wanted))
+    return [rare[name] if name in rare and fold_label(rare[name]) in names else name for name in own]
 
 
 Names = tuple[Sequence[str], Sequence[str]]
@@ -52,14 +66,42 @@ class SiteView:
     """For each of the model's inputs, the site's column."""
     classes: tuple[int, ...] | None = None
     """For each of the site's classes, the model's."""
+    labels: tuple[int, ...] | None = None
+    """Where the site's targets are whole numbers, the one that each of the model's classes stands for."""
 
     @classmethod
     def match(cls, site: str, own: Names, model: Names, allow_extra: bool = True) -> Self:
-        return cls(_column_order(site, own[0], model[0], allow_extra), _class_numbers(site, own[1], model[1]))
+        columns, classes = _column_order(site, own[0], model[0], allow_extra), _class_numbers(site, own[1], model[1])
+        if own[1] or not model[1]:
+            return cls(columns, classes)
+        if not are_numbers(model[1]):
+            raise DatasetError(f"the targets of site {site!r} are numbers, so classes must be whole numbers too")
+        return cls(columns, labels=tuple(map(int, model[1])))
+
+    @property
+    def renumbers(self) -> bool:
+        return self.classes is not None or self.labels is not None
+
+    def renumbered(self, targets: torch.Tensor) -> torch.Tensor:
+        """In the model's numbering. A label that the model has no class for becomes `NO_CLASS`."""
+        if self.classes is not None:
+            return torch.tensor(self.classes, device=targets.device)[targets.long()]
+        if self.labels is not None:
+            ordered, places = torch.tensor(self.labels, device=targets.device).sort()
+            nearest = torch.searchsorted(ordered, targets.long().contiguous()).clamp(max=len(ordered) - 1)
+            return torch.where(ordered[nearest] == targets, places[nearest], NO_CLASS)
+        return targets
 
     def apply(self, data: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.columns is not None:
-            data = data[:, list(self.columns)]
-        if self.classes is not None:
-            targets = torch.tensor(self.classes, device=targets.device)[targets.long()]
-        return data, targets
+        return data if self.columns is None else data[:, list(self.columns)], self.renumbered(targets)
+
+    def model_labels(self, site: str, labels: Labels | None) -> Labels | None:
+        """The site's listed labels, in the model's numbering."""
+        if not self.renumbers:
+            return labels
+        if labels is None:
+            raise DatasetError(f"the targets of site {site!r} are not whole numbers, so leave out classes")
+        numbers = dict(zip(labels.values, self.renumbered(torch.tensor(labels.values).long()).tolist(), strict=True))
+        if unknown := [str(label) for label, number in numbers.items() if number == NO_CLASS]:
+            raise DatasetError(f"site {site!r} has labels that are not among the classes: {shown(unknown)}")
+        return labels._replace(columns=tuple(tuple(sorted(numbers[each] for each in own)) for own in labels.columns))

@@ -12,8 +12,11 @@ from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError, TrainingError
 from syftnode.training.job import Job, plan_state
+from syftnode.training.labels import Labels
+from syftnode.training.made_up import Form
 from syftnode.training.privacy.accounting import dp_library
 from syftnode.training.privacy.queries import answer_query, read_query
+from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
 from syftnode.worker import ipc, parcels
 from syftnode.worker.devices import Device
@@ -39,6 +42,7 @@ class Training:
             Code.JOB_STEP: self._step,
             Code.CLOSE_JOB: self._close,
             Code.QUERY: self._query,
+            Code.DESCRIBE_DATASET: lambda message: self._host.call("describe_dataset", message.dataset)[0],
             Code.GET_BUDGET: lambda message: self._host.call("budget", message.dataset)[0],
         }
 
@@ -75,6 +79,8 @@ class Training:
         self._store.check_readable([plan_state(plan) for plan in job.plans.values()])
         cost = job.dp and job.dp.mechanism(job.settings, len(dataset.data), job.rounds)[1]
         rows = Rows(dataset.data, dataset.targets, (dataset.columns, dataset.classes))
+        labels = Labels.from_value(self._host.call("describe_dataset", job.dataset)[0][0])
+        Rehearsal(job, made_up_for_site(job, Form.of(rows.data), Form.of(rows.targets), rows.names, labels)).check()
         call = None if self._device.is_cpu else self._device.call
         trainer = Trainer(job, lambda: rows, self._device.device, call, self._check)
         name = f"public-{job.run}"

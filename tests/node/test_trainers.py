@@ -181,14 +181,16 @@ def test_private_training_within_the_budget_needs_no_approval_and_shows_nothing_
     model.register_buffer("untouched", torch.ones(1))
     run = fit(model, ann, name, dp=sy.DP(epsilon=3, delta=1e-5, clip=1))
     assert (model(data).argmax(1) == targets).double().mean() > 0.9
-    assert (run.epsilon, run.rounds[-1].loss, ann.datasets[name].budget) == ({"h": 3}, None, 1)
-    with pytest.raises(sy.BudgetError, match="has 1 and"):
+    left = ann.datasets[name].budget
+    assert (run.epsilon, run.rounds[-1].loss) == ({"h": 3}, None)
+    assert 1 <= left < 1.3  # The budget's delta is larger than the job's, which leaves a little more than 4 - 3.
+    with pytest.raises(sy.BudgetError, match=f"has {left:g} and"):
         fit(model, ann, name, dp=sy.DP(epsilon=3))
     with pytest.raises(sy.TrainingError, match="would spend epsilon"):
         fit(model, ann, name, dp=sy.DP(epsilon=1, noise_multiplier=0.5))
     with pytest.raises(sy.TrainingError, match="GroupNorm"):
         fit(nn.Sequential(nn.BatchNorm1d(5), model), ann, name, dp=sy.DP(epsilon=1))
-    assert ann.datasets[name].budget == 1
+    assert ann.datasets[name].budget == left
 
 
 class Probing(nn.Linear):
@@ -213,14 +215,23 @@ def test_what_was_not_vetted_needs_approval_even_within_the_budget(hospital, ann
     assert hospital.run("requests", "list", "--json")[-1]["job"]["unvetted"] == [obstacle]
 
 
-def test_a_crash_ends_a_private_job_and_pauses_the_budget(hospital, ann, host):
+def test_a_crash_in_a_round_ends_a_private_job_and_pauses_the_budget(hospital, ann, host):
     name = host("--epsilon", "4")[0]
 
-    def crash(record, model):
+    def crash():
+        def has_begun():
+            return any(
+                each["rounds_used"] for each in hospital.run("requests", "list", "--json") if name in each["datasets"]
+            )
+
+        eventually(has_begun, 120)
         max(hospital.workers(), key=lambda process: process.create_time()).kill()
 
+    killer = threading.Thread(target=crash)
+    killer.start()
     with pytest.raises(sy.TrainingError, match="only the owner sees it"):
-        fit(nn.Linear(5, 2), ann, name, dp=sy.DP(1), callbacks=[crash])
+        sy.fit(nn.Linear(5, 2), [ann], name, sy.TrainConfig(epochs=10**4), 1, dp=sy.DP(1), progress=False)
+    killer.join()
     assert hospital.run("requests", "list", "--json")[-1]["status"] == "failed"
     with pytest.raises(sy.RequestTimeoutError):
         fit(nn.Linear(5, 2), ann, name, dp=sy.DP(1))

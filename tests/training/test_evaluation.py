@@ -4,7 +4,7 @@ from torch.nn.functional import cross_entropy
 
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.evaluation import Metrics, evaluate
-from syftnode.training.optimizers import named_loss
+from syftnode.training.losses import named_loss
 from tests.training.models import as_function, network, table
 
 

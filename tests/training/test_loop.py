@@ -9,7 +9,8 @@ from torch.optim import lr_scheduler
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.loop import train
-from syftnode.training.optimizers import OPTIMIZERS, make_schedule, named_loss
+from syftnode.training.losses import named_loss
+from syftnode.training.optimizers import OPTIMIZERS, make_schedule
 from syftnode.training.updates import STEPS, LocalTerms
 from tests.training.models import as_function, network, table
 
@@ -117,7 +118,7 @@ def test_a_normalised_change_is_one_step_of_a_constant_gradient(args):
 def test_schedules_match_torchs(name, args, scheduler):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     reference = scheduler(optimizer, **args)
-    for epoch in range(9):
+    for epoch in range(20):
         assert make_schedule(name, args)(epoch) == pytest.approx(reference.get_last_lr()[0])
         optimizer.step()
         reference.step()

@@ -3,26 +3,36 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from syftnode.node import schema
+from syftnode.node.fingerprints import Fingerprint
 from syftnode.node.readers import Table
-from syftnode.node.state import audit
+from syftnode.node.state import accounts, audit
 from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import DatasetError, StateError
+from syftnode.training.labels import MIN_CELL
 from syftnode.training.privacy.accounting import Cost
 from syftnode.worker import parcels
+
+RULES = {
+    "dp": "differential privacy",
+    "secure": "secure aggregation",
+    "two-thirds": "secure aggregation over more than two thirds of at least three sites",
+}
+"""What an owner can require of every training job."""
 
 
 class Policy(NamedTuple):
     """What may be released of a private dataset without approval, and what its training jobs must use."""
 
     epsilon: float | None = None
-    delta: float = 1e-4  # ten runs at the usual 1e-5
-    require: tuple[str, ...] = ()  # of "dp" and "secure"
+    delta: float = 1e-4
+    require: tuple[str, ...] = ()  # of `RULES`
     paused: bool = False  # a job on the budget has crashed, so until the owner has looked, all need approval
 
 
@@ -31,23 +41,24 @@ class Hosted(NamedTuple):
     public: bool
     transient: bool
     digest: str
-    about: dict[str, Any]
+    about: dict[str, Any]  # all of which its users may see
     file: str
     mock_file: str | None
     policy: Policy
+    record: int | None
+    rare_labels: dict[str, str]
+    account: int | None
 
 
 def hosted(state: State) -> dict[str, Hosted]:
     def read(row: Any) -> Hosted:
         policy = json.loads(row["policy"])
         flags = {flag: bool(row[flag]) for flag in ("public", "transient")}
-        parsed = {
-            "about": json.loads(row["about"]),
-            "policy": Policy(**{**policy, "require": tuple(policy["require"])}),
-        }
-        return Hosted(**{**row, **flags, **parsed})
+        parsed = {name: json.loads(row[name]) for name in ("about", "rare_labels")}
+        return Hosted(**{**row, **flags, **parsed, "policy": Policy(**{**policy, "require": tuple(policy["require"])})})
 
-    return {row["name"]: read(row) for row in state.rows("SELECT * FROM datasets ORDER BY name")}
+    query = "SELECT datasets.*, account FROM datasets LEFT JOIN records ON number = record ORDER BY datasets.name"
+    return {row["name"]: read(row) for row in state.rows(query)}
 
 
 def _arrays(table: Table) -> dict[str, np.ndarray]:
@@ -70,19 +81,8 @@ def _save(state: State, stack: contextlib.ExitStack, table: Table) -> str:
     return path.name
 
 
-def add(
-    state: State,
-    name: str,
-    table: Table,
-    *,
-    public: bool,
-    transient: bool = False,
-    mock: Table | None = None,
-    description: str | None = None,
-    tags: Sequence[str] = (),
-    policy: Policy | None = None,
-) -> None:
-    check_name(name, "dataset")
+def _contents(table: Table) -> tuple[dict[str, Any], str]:
+    """What describes the table, and a hash of that and its values."""
     arrays = _arrays(table)
     for array in arrays.values():
         if array.dtype.name not in parcels.DTYPES:
@@ -94,7 +94,48 @@ def add(
     digest = hashlib.sha256(json.dumps(contents).encode())
     for array in arrays.values():
         digest.update(_bytes(array))
-    about = {**contents, "description": description, "tags": sorted(set(tags))}
+    return contents, digest.hexdigest()
+
+
+def _refuse_others_rows(state: State, mock: Table) -> None:
+    for other in accounts.related(state, "", "", Fingerprint.of(mock), if_in_doubt=False):
+        raise DatasetError(
+            f"the mock has rows of the private dataset {other.name!r}, and a mock is public; make some up"
+        )
+
+
+def _inherited(policy: Policy, others: Sequence[accounts.Record], public: bool, lift: Collection[str]) -> Policy:
+    """With the rules of the datasets that have had its name or its rows."""
+    rules = {rule: other.name for other in others for rule in other.require if rule not in lift}
+    if not public:
+        require = tuple(sorted({*policy.require, *rules}))
+        return policy._replace(require=require, paused=any(other.paused for other in others))
+    for rule, other in rules.items():
+        raise StateError(
+            f"this has the name or rows of the private dataset {other!r}, for which you required {RULES[rule]}; "
+            f"to make it public all the same, use `syftnode data add --public --lift {rule}`"
+        )
+    return policy
+
+
+def add(
+    state: State,
+    name: str,
+    table: Table,
+    *,
+    public: bool,
+    transient: bool = False,
+    mock: Table | None = None,
+    description: str | None = None,
+    tags: Sequence[str] = (),
+    policy: Policy | None = None,
+    min_cell: int = MIN_CELL,
+    lift: Collection[str] = (),
+    fresh_budget: bool = False,
+) -> None:
+    """It takes over the charges and the rules of every dataset that has had its name or some of its rows."""
+    check_name(name, "dataset")
+    contents, digest = _contents(table)
 
     def is_there_already() -> bool:
         existing = hosted(state).get(name)
@@ -102,44 +143,73 @@ def add(
             raise StateError(
                 f"there is a dataset called {name!r} already; `syftnode data remove` it, or choose another name"
             )
-        return existing is not None and existing[1:5] == (public, True, digest.hexdigest(), about)
+        return existing is not None and (existing.public, existing.digest) == (public, digest)
 
     if is_there_already():
         return
+    if mock and not public:
+        _refuse_others_rows(state, mock)
+    rows = Fingerprint.of(table) if not public or accounts.any_rules(state) else None
+    min_cell = 1 if public else min_cell
+    table, mock = schema.rare_classes_last(table, mock, min_cell)
+    shown = schema.publish(table, min_cell)
+    about = {**contents, "classes": shown.classes, "labels": shown.labels}
+    about |= {"description": description, "tags": sorted(set(tags))}
     with contextlib.ExitStack() as stack:
         files = _save(state, stack, table), mock and _save(state, stack, mock)
         with state.transaction() as db:
             is_there_already()
-            row = (
-                name,
-                public,
-                transient,
-                digest.hexdigest(),
-                json.dumps(about),
-                *files,
-                _stored(policy or Policy(), public),
-            )
-            db.execute("INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            audit.record(
-                state,
-                OWNER.name,
-                "add dataset",
-                dataset=name,
-                public=public,
-                rows=len(table.data),
-                **(policy or Policy())._asdict(),
-            )
+            others = accounts.related(state, name, digest, rows)
+            policy = _inherited(policy or Policy(), others, public, lift)
+            record = None if public else accounts.add(state, name, digest, rows, [] if fresh_budget else others)
+            row = name, public, transient, digest, json.dumps(about), *files, _stored(policy, public), record
+            db.execute(f"REPLACE INTO datasets VALUES ({'?, ' * len(row)}?)", (*row, json.dumps(shown.rare_labels)))
+            facts = {"dataset": name, "public": public, "rows": len(table.data), **policy._asdict()}
+            audit.record(state, OWNER.name, "add dataset", **facts)
+            if record:
+                accounts.keep_rules(state, record, policy.require, policy.paused)
+            if fresh_budget:
+                refill_budget(state, name)
+            accounts.forget_unneeded(state)
+
+
+def get(state: State, name: str) -> Hosted:
+    if dataset := hosted(state).get(name):
+        return dataset
+    raise _unknown(name)
 
 
 @even_on_a_full_disk
 def set_policy(state: State, /, name: str, actor: str = OWNER.name, **changes: Any) -> None:
     with state.transaction() as db:
-        dataset = hosted(state).get(name)
-        if dataset is None:
-            raise _unknown(name)
+        dataset = get(state, name)
         policy = dataset.policy._replace(**changes)
         db.execute("UPDATE datasets SET policy = ? WHERE name = ?", (_stored(policy, dataset.public), name))
+        if dataset.record:
+            accounts.keep_rules(state, dataset.record, policy.require, policy.paused)
         audit.record(state, actor, "set policy", dataset=name, **policy._asdict())
+
+
+@even_on_a_full_disk
+def change_policy(
+    state: State, /, name: str, require: Collection[str], lift: Collection[str], **changes: Any
+) -> Policy:
+    """The owner's change, which ends a pause. It lifts only the rules in `lift`. Returns the earlier policy."""
+    with state.transaction():
+        before = get(state, name).policy
+        set_policy(
+            state, name, require=tuple(sorted({*before.require} - {*lift} | {*require})), paused=False, **changes
+        )
+    return before
+
+
+def refill_budget(state: State, name: str) -> None:
+    with state.transaction():
+        record = get(state, name).record
+        if record is None:
+            raise StateError("a public dataset has no budget to start afresh")
+        accounts.start_afresh(state, record)
+        audit.record(state, OWNER.name, "start budget afresh", dataset=name)
 
 
 def _stored(policy: Policy, public: bool) -> str:
@@ -158,5 +228,6 @@ def remove(state: State, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
             raise _unknown(name)
+        accounts.forget_unneeded(state)
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
     state.sweep()

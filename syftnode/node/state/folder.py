@@ -12,6 +12,7 @@ import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -19,7 +20,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from syftnode.node.state import reserve
 from syftnode.protocol.errors import StateError, VersionError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DATABASE = "node.db"
 _MARKER = ".adding"
 _BUSY_SECONDS = 30
@@ -72,6 +73,8 @@ class State:
             for version in range(self._version() + 1, FORMAT_VERSION + 1):
                 for statement in files(__package__).joinpath(f"format{version}.sql").read_text().split(";\n\n"):
                     db.execute(statement)
+                if files(__package__).joinpath(f"format{version}.py").is_file():
+                    import_module(f"{__package__}.format{version}").migrate(self)
                 db.execute(f"PRAGMA user_version = {version}")
 
     @contextlib.contextmanager

@@ -15,12 +15,11 @@ from syftnode.protocol.errors import GetNotPermittedError, SharingError
 from syftnode.worker.private.wording import role
 
 _ID_CHARACTERS = 16
-_REQUIRED = {"dp": "differential privacy", "secure": "secure aggregation"}
 
 
 def required(dataset: datasets.Hosted) -> str:
     """What the owner requires of training on it, in words."""
-    return " and ".join(_REQUIRED[rule] for rule in dataset.policy.require)
+    return " and ".join(datasets.RULES[rule] for rule in dataset.policy.require)
 
 
 def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:

@@ -47,6 +47,7 @@ class Request(NamedTuple):
     rounds_used: int
     last_round: str | None
     by_budget: bool
+    reserved: bool
 
     @property
     def is_job(self) -> bool:

@@ -11,8 +11,7 @@ from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
-from syftnode.protocol.errors import GetNotPermittedError, ObjectNotFoundError, RequestDeniedError
-from syftnode.training.privacy.accounting import Cost
+from syftnode.protocol.errors import BudgetError, GetNotPermittedError, ObjectNotFoundError, RequestDeniedError
 
 
 def dataset_of(state: State, review: dict[str, Any]) -> Hosted:
@@ -21,23 +20,25 @@ def dataset_of(state: State, review: dict[str, Any]) -> Hosted:
     dataset, job = datasets.hosted(state).get(name), review["job"]
     if dataset is None or dataset.file != reading["version"]:
         raise ObjectNotFoundError(f"the dataset {name!r} has changed or gone; start the run again")
-    for rule, is_met, needed in (
-        ("dp", job["dp"], "differential privacy; pass dp=sy.DP(...)"),
-        ("secure", job["threshold"], "secure aggregation; pass secure=True"),
+    sites = len(job["participants"])
+    least = 2 * sites // 3 + 1
+    for rule, is_met, how in (
+        ("dp", job["dp"], "pass dp=sy.DP(...)"),
+        ("secure", job["threshold"], "pass secure=True"),
+        (
+            "two-thirds",
+            sites >= 3 and (job["threshold"] or 0) >= least,
+            f"pass secure=True, with no sample or min_nodes below {least}" if sites >= 3 else "train on more sites",
+        ),
     ):
         if job["trains"] and rule in dataset.policy.require and not is_met:
-            raise GetNotPermittedError(f"the owner of {name!r} requires {needed}")
+            raise GetNotPermittedError(f"the owner of {name!r} requires {datasets.RULES[rule]}; {how}")
     return dataset
-
-
-def _cost(review: dict[str, Any], dataset: Hosted) -> Cost | None:
-    dp = review["job"]["dp"]
-    return Cost(dp["epsilon"], dp["delta"]) if dp and dataset.policy.epsilon is not None else None
 
 
 def _needs_no_owner(state: State, job: dict[str, Any], dataset: Hosted) -> bool:
     others = {key for name, key in job["participants"].items() if name != job["site"]}
-    are_real = "secure" not in dataset.policy.require or others <= peers.by_signer(state).keys()
+    are_real = set(dataset.policy.require) <= {"dp"} or others <= peers.by_signer(state).keys()
     return are_real and not job["unvetted"] and not dataset.policy.paused
 
 
@@ -45,13 +46,22 @@ def file(state: State, user: User, reason: str, program: Path, review: dict[str,
     """A job that the budget pays for needs no approval, unless something in it calls for the owner's judgement."""
     with state.transaction():
         dataset = dataset_of(state, review)
-        cost = _cost(review, dataset)
-        if cost:
-            budgets.check(state, dataset, cost)
-        job_id = requests.file(state, user, reason, program, review, program.stat().st_size)
-        if cost and _needs_no_owner(state, review["job"], dataset):
-            requests.change(state, job_id, "node", "allow within budget", status="active", by_budget=True)
-    return job_id
+        request = requests.get(state, requests.file(state, user, reason, program, review, program.stat().st_size))
+        if budgets.is_payable(request, dataset):
+            budgets.reserve(state, user, dataset, request)
+            if _needs_no_owner(state, review["job"], dataset):
+                requests.change(state, request.id, "node", "allow within budget", status="active", by_budget=True)
+    return request.id
+
+
+def take_up(state: State, user: User, job_id: str) -> Request:
+    """The job, with its budget reserved again if its coordinator had left it."""
+    request = get(state, user, job_id)
+    if request.status in ("pending", "active") and not request.reserved and request.review["job"]["dp"]:
+        dataset = dataset_of(state, request.review)
+        if budgets.is_payable(request, dataset):
+            budgets.reserve(state, user, dataset, request)
+    return request
 
 
 def get(state: State, user: User, job_id: str) -> Request:
@@ -98,9 +108,10 @@ def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
             raise GetNotPermittedError(
                 f"job {job_id} has had the {job['rounds']} rounds that were approved; file another"
             )
-        dp = job["dp"]
-        if not request.rounds_used and (request.by_budget or _cost(request.review, dataset)):
-            budgets.charge(state, user, dataset, Cost(dp["epsilon"], dp["delta"]), f"job {job_id}")
+        if request.by_budget and dataset.policy.epsilon is None:
+            raise BudgetError(f"the dataset {dataset.name!r} no longer has a privacy budget; ask its owner")
+        if budgets.is_payable(request, dataset):
+            budgets.charge_round(state, user, dataset, request)
         requests.change(state, job_id, user.name, "begin round", rounds_used=request.rounds_used + 1, last_round=digest)
 
 

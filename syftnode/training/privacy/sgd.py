@@ -8,7 +8,7 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.checks import check_number, check_whole
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
 from syftnode.training.loop import count_rows
-from syftnode.training.privacy.accounting import MAX_NOISE, MIN_NOISE, noise_for, spent_epsilon
+from syftnode.training.privacy.accounting import MAX_NOISE, MIN_NOISE, noise_for, renyi_costs, spent_epsilon
 from syftnode.training.privacy.clipping import RowGradients
 from syftnode.training.privacy.noise import gaussian, poisson_sample
 from syftnode.training.updates import Forward, Layout, LocalTerms, Loss, State
@@ -62,6 +62,9 @@ class Mechanism:
 
     def epsilon(self, delta: float, rounds: int) -> float:
         return spent_epsilon(self.noise_multiplier, self.sample_rate, rounds * self.steps, delta)
+
+    def round_costs(self) -> dict[float, float]:
+        return renyi_costs(self.noise_multiplier, self.sample_rate, self.steps)
 
 
 def train_privately(

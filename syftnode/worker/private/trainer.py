@@ -13,9 +13,12 @@ import torch
 from syftnode.protocol.errors import ObjectNotFoundError, SyftError, TrainingError
 from syftnode.serde.registry import Writer
 from syftnode.training.job import Job, plan_state
+from syftnode.training.labels import Labels
+from syftnode.training.made_up import Form
 from syftnode.training.privacy.clipping import RowGradients
 from syftnode.training.privacy.queries import answer_query
 from syftnode.training.privacy.vetting import unvetted
+from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
 from syftnode.training.updates import LocalTerms
 from syftnode.worker import ipc, parcels
@@ -48,26 +51,30 @@ def listing(job: Job) -> list[str]:
 
 
 def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[list[str], tuple[int, ...]]:
-    """Find the requester's mistakes now, on rows of zeros, while their causes can still be told.
+    """Find the requester's mistakes now, on made-up rows, while their causes can still be told.
 
     Returns what keeps a private job from running on a budget, and the shape of an evaluation's confusion matrix.
     """
     layouts = (layout_of(about["tensors"][part]) for part in ("data", "targets"))
-    data, targets = (torch.zeros(_REHEARSAL_ROWS, *each.shape[1:], dtype=each.dtype) for each in layouts)
+    forms = (Form(tuple(each.shape[1:]), each.dtype) for each in layouts)
+    names, labels = (about["columns"], about["classes"]), Labels.from_value(about["labels"])
+    rehearsal = Rehearsal(job, made_up_for_site(job, next(forms), next(forms), names, labels))
+    rehearsal.check()
+    data, targets = rehearsal.made_up.data.zeros(_REHEARSAL_ROWS), next(rehearsal.accepted_targets(_REHEARSAL_ROWS))
     brief = replace(job, settings=replace(job.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
-    trainer = Trainer(brief, lambda: Rows(data, targets, (about["columns"], about["classes"])))
+    trainer = Trainer(brief, lambda: Rows(data, targets, (job.columns, job.classes)))
     if not job.trains:
         confusion = trainer.evaluate().confusion
         return [], (0,) if confusion is None else tuple(confusion.shape)
     if not job.dp:
         trainer.train({}, LocalTerms(), None, 0, 0)
         return [], ()
-    functions, state, (rows, labels) = trainer.functions, plan_state(job.model), trainer.rows()
+    functions, state = trainer.functions, plan_state(job.model)
     copy = {name: tensor.clone() for name, tensor in state.items()}
     obstacles = unvetted(
-        operators, lambda: functions.loss(functions.forward(copy, rows[:1].clone()), labels[:1].clone())
+        operators, lambda: functions.loss(functions.forward(copy, data[:1].clone()), targets[:1].clone())
     )
-    RowGradients(functions.forward, functions.loss, state, job.layout.parameters, rows, labels, 1)
+    RowGradients(functions.forward, functions.loss, state, job.layout.parameters, data, targets, 1)
     return obstacles, ()
 
 
@@ -107,6 +114,7 @@ def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
         outputs = [
             {"name": "the confusion matrix", "shape": confusion},
             {"name": "the accuracy and the loss", "shape": (2,)},
+            {"name": "the total weight of the targets, and how many are not ignored", "shape": (2,)},
         ]
     elif not job.dp:
         outputs.append({"name": "the training loss", "shape": ()})
@@ -120,6 +128,7 @@ def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
         "warnings": _warnings(job, rows, numbers),
         "operators": dict(Counter(name.partition(".")[0] for name in names).most_common()),
         **abridged(listing(job)),
+        "renyi": mechanism and list(mechanism.round_costs().items()),
         "job": {
             "trains": job.trains,
             "rounds": job.rounds,
@@ -146,7 +155,7 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
     job = read_job(descriptors[0], settings["datasets"])
     tensors = device.place(map_dataset(descriptors[1]))
     about = settings["datasets"][job.dataset]
-    rows = Rows(tensors["data"], tensors["targets"], (about["columns"], about["classes"]))
+    rows = Rows(tensors["data"], tensors["targets"], (about["columns"], about["classes"]), settings["rare_labels"])
     torch.set_flush_denormal(job.dp is not None)  # Denormal numbers are slow, and a plan could make them from a row.
 
     def sign(statement: bytes) -> bytes:
@@ -158,7 +167,11 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
     site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), measured)
     with contextlib.suppress(EOFError):
         while True:
-            step, (given, output) = ipc.receive(node)
+            step, files = ipc.receive(node)
+            if not files:  # The node asks whether this process is there, before it counts a round.
+                ipc.send(node, (None, None))
+                continue
+            given, output = files
             with os.fdopen(output, "wb") as file:
                 try:
                     writer = Writer(streaming=True)

@@ -2,21 +2,16 @@ import math
 
 import pytest
 
-from syftnode.protocol.errors import BudgetError, TrainingError
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.privacy.accounting import Cost, check_affordable, noise_for, remaining, spent_epsilon
+from syftnode.training.privacy.accounting import ORDERS, Cost, noise_for, spent_epsilon
 from syftnode.training.privacy.sgd import Mechanism
+from tests.training.privacy.gaussian import exact_delta
 
 
 def test_one_full_step_is_bounded_closely_by_the_exact_gaussian_mechanism():
-    def exact_delta(epsilon, sigma=2):  # Balle and Wang 2018, theorem 8
-        def tail(x):
-            return math.erfc(x / math.sqrt(2)) / 2
-
-        return tail(epsilon * sigma - 0.5 / sigma) - math.exp(epsilon) * tail(epsilon * sigma + 0.5 / sigma)
-
     epsilon = spent_epsilon(2, 1, 1, 1e-5)
-    assert exact_delta(epsilon) <= 1e-5 < exact_delta(0.85 * epsilon)
+    assert exact_delta(epsilon, 2) <= 1e-5 < exact_delta(0.85 * epsilon, 2)
 
 
 def test_the_published_fashion_mnist_settings_stay_within_three():
@@ -39,12 +34,18 @@ def test_a_mechanism_that_protects_nothing_is_refused(clip, noise):
         Mechanism(LocalSettings(), 10, clip, noise)
 
 
-def test_charges_add_up_exactly():
-    check_affordable(Cost(0.3), [Cost(0.1)] * 2, Cost(0.1))
-    assert remaining(Cost(1, 1e-5), [Cost(0.4, 4e-6)] * 2) == Cost(0.2, 2e-6)
-    for charges, cost in [([Cost(0.4)] * 2, Cost(0.4)), ([Cost(1)], Cost(1e-20)), ([], Cost(0.1, 2e-5))]:
-        with pytest.raises(BudgetError):
-            check_affordable(Cost(1, 1e-5), charges, cost)
+def test_the_conversion_to_epsilon_is_opacuss():
+    from opacus.accountants.analysis import rdp
+
+    curve = rdp.compute_rdp(q=0.01, noise_multiplier=1.1, steps=900, orders=ORDERS)
+    expected = rdp.get_privacy_spent(orders=ORDERS, rdp=curve, delta=1e-5)[0]
+    assert spent_epsilon(1.1, 0.01, 900, 1e-5) == pytest.approx(expected, rel=1e-12)
+
+
+def test_replacing_a_row_can_cost_more_than_twice_epsilon():
+    """It moves the sum by up to twice the clipping norm, which is as if the noise were halved."""
+    noise = noise_for(8, 1e-5, 1, 1)
+    assert exact_delta(8, noise) <= 1e-5 < exact_delta(2 * 8, noise / 2)
 
 
 @pytest.mark.parametrize("epsilon", [-1, math.nan, math.inf, "1", True])

@@ -110,6 +110,7 @@ def every_message(data, request):
         m.Query("t", {"kind": "count", "epsilon": 1.0}),
         m.Query("t", {"kind": "mean", "epsilon": 1.0, "column": 0, "bounds": (0, 1)}, True),
         m.GetBudget("t"),
+        m.DescribeDataset("absent"),
         m.JobState(request, "active", 1),
         m.HasPeer("x"),
         m.Expect(),

@@ -1,0 +1,128 @@
+"""Works out, on made-up rows, which metrics a model and its loss have, and how those of several batches add up."""
+
+import contextlib
+import itertools
+import math
+
+import torch
+from torch import nn
+
+from syftnode.federated.config import TrainConfig
+from syftnode.ops.randomness import drawing
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.evaluation import Metrics
+from syftnode.training.rehearsal import Rehearsal
+
+Tensor = torch.Tensor
+_CPU = torch.device("cpu")
+_CUTOFFS = {"bce_with_logits": 0.0, "bce": 0.5, nn.BCEWithLogitsLoss: 0.0, nn.BCELoss: 0.5}
+
+
+class DependsOnBatch(Exception):
+    """The metrics of all rows cannot be had from those of batches. It says whose fault that is."""
+
+
+def _tolerance(dtype: torch.dtype) -> float:
+    return max(2 * torch.finfo(dtype).eps, 1e-5) if dtype.is_floating_point else 1e-5
+
+
+def check_not_random(rehearsal: Rehearsal) -> None:
+    rows = rehearsal.made_up.data.zeros(2)
+    if drawing(0, _CPU, lambda: rehearsal.functions.transform(rows))[1] != drawing(0, _CPU, lambda: None)[1]:
+        raise TrainingError(
+            "the transform draws random numbers, so this would score augmented rows; pass a config whose transform "
+            "does not, or make it a module that draws only `if self.training`"
+        )
+
+
+def _check_model(rehearsal: Rehearsal) -> None:
+    """A row's output must stay the same when the batch's other rows change."""
+    form, made_up = rehearsal.outputs, rehearsal.made_up
+    if form.axis is None:
+        raise DependsOnBatch("the model gives no output for each row")
+    for data, others in zip(made_up.data_batches(4), made_up.data_batches(4), strict=True):
+        try:
+            batches = data, torch.cat([data[:2], others[2:]])
+            first, second = (form.part(rehearsal.forward(each), 0, 2).double() for each in batches)
+        except Exception:
+            continue
+        if (first - second).norm() > _tolerance(form.dtype) * first.norm():
+            raise DependsOnBatch("the model or its transform mixes the rows of a batch")
+        if first.isfinite().all() and first.std() > 0:
+            return
+
+
+def loss_weight(rehearsal: Rehearsal) -> int | None:
+    """`Job.loss_weight`: a weight by which the losses of two batches give that of both together."""
+    _check_model(rehearsal)
+    form, fitting = rehearsal.outputs, None
+    rows = min(form.batch_rows, 12)
+    # Each batch of targets is tried with several outputs, lest the two parts' losses be alike by chance.
+    for targets, _ in itertools.product(rehearsal.accepted_targets(rows), range(3)):
+        output = rehearsal.made_up.outputs(form, rows)
+        spans = (0, rows), (0, rows // 4), (rows // 4, rows - rows // 4)
+        try:
+            runs = [rehearsal.watch_loss(form.part(output, at, n), targets[at : at + n]) for at, n in spans]
+        except Exception:
+            raise DependsOnBatch("the loss fails on small batches") from None
+        (whole, _), *parts = runs
+        if not whole.isfinite():
+            continue
+        found = []
+        for choice in (*reversed(range(min(len(watch.divisors) for _, watch in runs))), None):
+            pooled = Metrics.overall(
+                Metrics(count, value.item(), weight=None if choice is None else watch.divisors[choice])
+                for (_, count), (value, watch) in zip(spans[1:], parts, strict=True)
+            )
+            if math.isclose(pooled.loss, whole.item(), rel_tol=_tolerance(whole.dtype), abs_tol=1e-7):
+                found.append(choice)
+        fitting = [choice for choice in (found if fitting is None else fitting) if choice in found]
+    if not fitting:
+        raise DependsOnBatch("the loss is not a mean over rows")
+    return fitting[0]
+
+
+def cutoff(rehearsal: Rehearsal, config: TrainConfig) -> float | None:
+    """`Job.cutoff`, for a binary loss on targets that are 0 or 1."""
+    labels = rehearsal.made_up.labels
+    key = config.loss if isinstance(config.loss, str) else type(config.loss)
+    return _CUTOFFS.get(key.lower() if isinstance(key, str) else key) if labels is not None else None
+
+
+def classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
+    """`Job.class_axis` and `Job.ignored`."""
+    form, made_up = rehearsal.outputs, rehearsal.made_up
+    if made_up.labels is None or form.axis is None:
+        return None, ()
+    for axis, classes in enumerate(form.shape):
+        if classes > 1 and axis != form.axis and math.prod(form.shape) == classes * math.prod(made_up.targets.shape):
+            with contextlib.suppress(Exception):
+                if (ignored := _ignored_if_classifier(rehearsal, axis, made_up.labels.values)) is not None:
+                    return axis, ignored
+    return None, ()
+
+
+def _ignored_if_classifier(rehearsal: Rehearsal, axis: int, labels: list[int]) -> tuple[int, ...] | None:
+    """A model classifies if, where all scores are equal, its loss falls fastest with the score of each target's class."""
+    form, targets = rehearsal.outputs, rehearsal.made_up.targets
+    classes, rows = form.shape[axis], form.batch_rows
+    entries = rows * math.prod(targets.shape)
+    truth = (torch.arange(entries) % classes)[torch.randperm(entries, generator=rehearsal.made_up.generator)]
+
+    def slopes(given: Tensor) -> tuple[Tensor, set[int]]:
+        scores = torch.full(form.shape_for(rows), 1 / classes, dtype=form.dtype, requires_grad=True)
+        with torch.enable_grad():
+            value, watch = rehearsal.watch_loss(scores, given.view(rows, *targets.shape).to(targets.dtype))
+        return torch.autograd.grad(value, scores)[0].movedim(axis, -1).reshape(entries, classes), watch.ignored
+
+    found, ignored = slopes(truth)
+    counts = found.any(1)
+    steeper = (found <= found.gather(1, truth[:, None])).sum(1) - 1
+    if not counts.any() or not found.isfinite().all() or steeper[counts].any():
+        return None
+    for label in labels:
+        if not 0 <= label < classes:  # It has no class, so there is an accuracy only if the loss ignores it.
+            if slopes(truth.index_fill(0, torch.tensor(0), label))[0][0].any():
+                return None
+            ignored.add(label)
+    return tuple(sorted(ignored))

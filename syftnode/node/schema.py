@@ -1,0 +1,53 @@
+"""What users are told of a dataset's labels. A label that few rows have could name a person."""
+
+import dataclasses
+import secrets
+from typing import NamedTuple
+
+import numpy as np
+
+from syftnode.node.readers import Table
+from syftnode.protocol.errors import DatasetError
+from syftnode.training.labels import Labels, list_labels, placeholder
+
+
+class Published(NamedTuple):
+    classes: list[str]
+    labels: Labels | None
+    rare_labels: dict[str, str]
+    """The true name behind each placeholder among the classes. It is as private as the rows."""
+
+
+def _are_rare(table: Table, min_cell: int) -> np.ndarray:
+    """For each class."""
+    if table.targets is None or not table.classes or min_cell == 1:
+        return np.zeros(len(table.classes), bool)
+    rows = table.targets.reshape(len(table.targets), -1)
+    pairs = np.unique(np.arange(len(rows))[:, None] * len(table.classes) + rows)  # A row counts once for a class.
+    return np.bincount(pairs % len(table.classes), minlength=len(table.classes)) < min_cell
+
+
+def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[Table, Table | None]:
+    """Both, renumbered. In its sorted place, a placeholder's neighbours would nearly spell its name."""
+    rare = _are_rare(table, min_cell)
+    if table.targets is None or not rare.any():
+        return table, mock
+    if rare.sum() > min_cell and rare[table.targets].mean() > 0.5:
+        raise DatasetError(
+            f"the target has {len(rare):,} different labels in {len(table.targets):,} rows, so it looks like an "
+            "identifier or free text and not like classes; name another column with --target"
+        )
+    order = np.argsort(rare, kind="stable")
+    classes, numbers = tuple(table.classes[at] for at in order), np.argsort(order)
+
+    def renumbered(each: Table) -> Table:
+        return dataclasses.replace(each, classes=classes, targets=numbers[each.targets])
+
+    return renumbered(table), mock and renumbered(mock)
+
+
+def publish(table: Table, min_cell: int) -> Published:
+    tag, classes, rare_labels = secrets.token_hex(3), list(table.classes), {}
+    for number, at in enumerate(np.flatnonzero(_are_rare(table, min_cell)), 1):
+        rare_labels[placeholder(number, tag)], classes[at] = classes[at], placeholder(number, tag)
+    return Published(classes, list_labels(table.targets, min_cell), rare_labels)

@@ -1,0 +1,103 @@
+"""The losses that have names, and a way to see what any loss does with its targets."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from syftnode.ops import internals
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.checks import look_up
+from syftnode.training.updates import Loss
+
+Tensor = torch.Tensor
+
+
+def without_ones(targets: Tensor) -> Tensor:
+    """Less its dimensions of size 1, but for the batch's."""
+    return targets.reshape(len(targets), *(size for size in targets.shape[1:] if size != 1))
+
+
+def common_dtype(output: torch.dtype, targets: torch.dtype) -> torch.dtype:
+    """For a loss that needs one dtype. It is never a half precision, unless the targets are stored so."""
+    return output if output == targets or output.itemsize >= torch.float32.itemsize else torch.float32
+
+
+def _elementwise(loss: Loss) -> Loss:
+    def paired(output: Tensor, target: Tensor) -> Tensor:
+        # torch would broadcast (n, 1) against (n,), and compare every output with every target.
+        if output.squeeze().shape != target.squeeze().shape:
+            raise TrainingError("this loss needs one output for each target; change the model's last layer")
+        dtype = common_dtype(output.dtype, target.dtype)
+        return loss(output.to(dtype), target.reshape(output.shape).to(dtype))
+
+    return paired
+
+
+def _of_classes(loss: Loss) -> Loss:
+    def indexed(output: Tensor, target: Tensor) -> Tensor:
+        if target.is_floating_point():  # each class's probability
+            dtype = common_dtype(output.dtype, target.dtype)
+            return loss(output.to(dtype), target.to(dtype)) if target.shape == output.shape else loss(output, target)
+        return loss(output, (target.squeeze(1) if target.dim() == output.dim() > 1 else target).long())
+
+    return indexed
+
+
+LOSSES: dict[str, Loss] = {
+    "cross_entropy": _of_classes(functional.cross_entropy),
+    "nll": _of_classes(functional.nll_loss),
+    "mse": _elementwise(functional.mse_loss),
+    "l1": _elementwise(functional.l1_loss),
+    "huber": _elementwise(functional.huber_loss),
+    "bce": _elementwise(functional.binary_cross_entropy),
+    "bce_with_logits": _elementwise(functional.binary_cross_entropy_with_logits),
+}
+
+
+def named_loss(name: str) -> Loss:
+    return look_up("loss", LOSSES, name)
+
+
+_MEAN = 1  # torch's number for reduction="mean"
+
+# These compute something for any target, and mean something only for these.
+_DOMAINS: dict[str, tuple[str, Callable[[Tensor], Tensor]]] = {
+    "binary_cross_entropy": ("from 0 to 1", lambda targets: (targets >= 0) & (targets <= 1)),
+    "binary_cross_entropy_with_logits": ("from 0 to 1", lambda targets: (targets >= 0) & (targets <= 1)),
+    "soft_margin_loss": ("of -1 and 1", lambda targets: targets.abs() == 1),
+}
+
+
+class LossWatch(internals.TorchDispatchMode):
+    """Watches the kernels of one call of a loss, which may be a name, a module or any function."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.divisors: list[float] = []
+        """Each number that it divided a sum by."""
+        self.ignored: set[int] = set()
+        """Each `ignore_index`."""
+        self.takes_labels = False
+        """Whether it has a kernel that is only for certain labels."""
+        self.needs: str | None = None
+        """In words, the targets that such a kernel is for, if it got others."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.__name__.partition(".")[0]
+        if name in _DOMAINS:
+            words, holds = _DOMAINS[name]
+            self.takes_labels, self.needs = True, self.needs if holds(args[1]).all() else words
+        result = func(*args, **(kwargs or {}))
+        if name in ("nll_loss_forward", "nll_loss2d_forward"):
+            self.takes_labels = True
+            self.ignored.add(args[4])
+            if args[3] == _MEAN:  # Its own total is rounded to the output's precision.
+                counted = args[1][args[1] != args[4]].long()
+                self.divisors.append(len(counted) if args[2] is None else args[2].double()[counted].sum().item())
+        elif name == "mean" and result.dim() == 0:
+            self.divisors.append(args[0].numel())
+        elif name in ("div", "div_") and isinstance(args[1], Tensor) and args[1].dim() == 0:
+            self.divisors.append(args[1].item())
+        return result

@@ -1,0 +1,129 @@
+"""Finds a job's mistakes on made-up rows, before anything is approved or charged, while their causes can be told.
+
+A coordinator runs this before it files a job. A node runs it again, since not every client does.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from syftnode.ops.randomness import drawing
+from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
+from syftnode.training.functions import Functions
+from syftnode.training.job import Job, plan_state
+from syftnode.training.labels import Labels
+from syftnode.training.losses import LossWatch
+from syftnode.training.made_up import Form, MadeUpRows, Outputs
+from syftnode.training.privacy.coupling import check_rows_apart
+from syftnode.training.updates import State
+from syftnode.training.view import Names, SiteView
+
+Tensor = torch.Tensor
+_CPU = torch.device("cpu")
+
+
+def made_up_for_site(job: Job, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
+    """Rows like a site's, as the model gets them. The arguments are what the site tells its users."""
+    view = SiteView.match(job.site, names, (job.columns, job.classes))
+    rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
+    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(job.site, labels))
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:300]
+
+
+class Rehearsal:
+    def __init__(self, job: Job, made_up: MadeUpRows) -> None:
+        self.job, self.made_up = job, made_up
+        self.functions = Functions(job, _CPU, None, lambda: None)
+        self.state: State = {name: tensor.cpu() for name, tensor in plan_state(job.model).items()}
+        self.outputs = Outputs.of(lambda rows: self.forward(made_up.data.zeros(rows)))
+
+    def forward(self, data: Tensor, state: State | None = None) -> Tensor:
+        """On a copy of the model's state, unless one is given."""
+        state = self._copy() if state is None else state
+        with torch.no_grad():
+            return drawing(0, _CPU, lambda: self.functions.forward(state, data.clone()))[0]
+
+    def _copy(self) -> State:
+        return {name: tensor.clone() for name, tensor in self.state.items()}
+
+    def watch_loss(self, output: Tensor, targets: Tensor) -> tuple[Tensor, LossWatch]:
+        with LossWatch() as watch:
+            return drawing(0, _CPU, lambda: self.functions.loss(output.clone(), targets.clone()))[0], watch
+
+    def accepted_targets(self, rows: int) -> Iterator[Tensor]:
+        """The made-up targets on which the loss runs."""
+        for targets in self.made_up.target_batches(rows):
+            if self._objection(targets) is None:
+                yield targets
+
+    def _objection(self, targets: Tensor) -> str | None:
+        try:
+            needs = self.watch_loss(self.made_up.outputs(self.outputs, len(targets)), targets)[1].needs
+        except SyftError:
+            raise
+        except Exception as error:
+            return first_line(error).rstrip(".")
+        return needs and f"it is for targets {needs}"
+
+    def check(self) -> None:
+        self._check_labels()
+        if self.job.dp:
+            self._check_buffers()
+            self._check_listed()
+            given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
+            drawing(0, _CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs))
+
+    def _check_labels(self) -> None:
+        made_up, rows = self.made_up, self.outputs.batch_rows if self.outputs.axis is not None else 2
+        objection = next(filter(None, map(self._objection, made_up.labelled_batches(rows))), None)
+        if objection is None and next(self.accepted_targets(rows), None) is not None:
+            return
+        plain = [self._objection(made_up.targets.zeros(rows) + label) for label in (0, 1)]
+        if objection is None or made_up.labels is None or all(plain):
+            raise TrainingError(
+                f"the loss fails on outputs of shape {tuple(self.outputs.shape_for(rows))} and {made_up.targets.dtype} "
+                f"targets of shape {(rows, *made_up.targets.shape)}: {plain[0]}; "
+                "change the loss or the model's last layer"
+            )
+        if self.job.classes:
+            raise DatasetError(
+                f"the sites have {len(self.job.classes)} classes, which the loss does not take with this model's "
+                f"outputs ({objection}); give the model an output for each class, and use loss='cross_entropy'"
+            )
+        labels = made_up.labels.values
+        listed = str(labels) if len(labels) <= 12 else f"[{labels[0]}, {labels[1]}, ..., {labels[-1]}]"
+        from_zero = labels == list(range(len(labels)))
+        way_out = "give the model an output for each" if from_zero else f"pass classes={listed} to number them from 0"
+        raise DatasetError(
+            f"the targets have the labels {listed}, which the loss does not take with this model's outputs "
+            f"({objection}); {way_out}, or use another loss"
+        )
+
+    def _check_listed(self) -> None:
+        """A row whose label the loss refuses counts as zero in a private run, and no error may say so."""
+        labels, rows = self.made_up.labels, 2
+        if labels is None or labels.mostly_listed:
+            return
+        watches = (self.watch_loss(self.made_up.outputs(self.outputs, rows), t)[1] for t in self.accepted_targets(rows))
+        if self.job.classes or any(watch.takes_labels for watch in watches):
+            raise DatasetError(
+                "many of the dataset's labels are too rare to be listed, so they cannot be checked against the loss, "
+                "and a private run could learn nothing but noise; if they are classes, ask its owner for a lower "
+                "--min-cell, and otherwise use a loss such as 'mse'"
+            )
+
+    def _check_buffers(self) -> None:
+        """Under differential privacy a model's buffers stay as they are, whatever its code writes to them."""
+        state = self._copy()
+        with contextlib.suppress(Exception):
+            self.forward(next(self.made_up.data_batches(4)), state)
+        for name in self.job.layout.buffers:
+            if not torch.allclose(state[name], self.state[name], rtol=0, atol=0, equal_nan=True):
+                raise TrainingError(
+                    f"the model updates its buffer {name!r} in training, which differential privacy does not allow; "
+                    "use a layer that keeps no running statistics, or name the buffer in frozen"
+                )
