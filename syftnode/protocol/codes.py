@@ -88,6 +88,7 @@ class Code(IntEnum):
     PLAN_BACKWARD = 122
     OPEN_PLAN = 123
     OPENED_PLAN = 124
+    SET_PLAN_STATE = 125
 
     GET_SIGNER = 140
     OPEN_JOB = 141

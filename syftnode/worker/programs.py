@@ -22,11 +22,12 @@ from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import Id
 from syftnode.serde.registry import Tree
 from syftnode.tensors.programs.forecast import packed
-from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan
+from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
 from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
 from syftnode.worker.failures import explain
+from syftnode.worker.private.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
 
 Tensor = torch.Tensor
@@ -50,7 +51,12 @@ class _Tape(NamedTuple):
 
 def handlers(namespace: Namespace, device: Device, running: Any) -> dict[int, Handler]:
     plans = _Plans(namespace, device, running)
-    return {Code.RUN_PLAN: plans.run, Code.PLAN_BACKWARD: plans.backward, Code.OPEN_PLAN: plans.open}
+    return {
+        Code.RUN_PLAN: plans.run,
+        Code.PLAN_BACKWARD: plans.backward,
+        Code.OPEN_PLAN: plans.open,
+        Code.SET_PLAN_STATE: plans.set_state,
+    }
 
 
 class _Plans:
@@ -65,6 +71,13 @@ class _Plans:
             raise ProtocolError("that message has an answer, so it must be sent in a Call")
         record = self._plan(self._namespace.value((int(Code.OPEN_PLAN), body)).id).record()
         return OpenedPlan(*record._replace(state=[self._namespace.lend(tensor) for tensor in record.state]))
+
+    def set_state(self, body: Sequence[Tree], called: bool, _: Refusal) -> None:
+        message: SetPlanState = self._namespace.value((int(Code.SET_PLAN_STATE), body))
+        plan, state = self._plan(message.plan), [self._namespace.resolve(each) for each in message.state]
+        if any(type(tensor) not in (Tensor, Recorded) for tensor in state):
+            raise PlanError("the state of a plan on a node must be plain or private tensors")
+        plan._replace_state(state, plan.training if message.training is None else message.training)
 
     def run(self, body: Sequence[Tree], called: bool, refusal: Refusal) -> PlanOutcome | None:
         message: RunPlan = self._namespace.value((int(Code.RUN_PLAN), body))

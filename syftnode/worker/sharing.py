@@ -47,7 +47,6 @@ class Sharing:
             self._store.read_only.add(memory_of(tensor))
             if type(tensor) is Recorded:
                 self._store.records = True
-                return self._namespace.lend(Recorded.make(tensor.assumed, tensor.value, tensor.memory))
             return self._namespace.lend(tensor.detach())
 
         mock = dataset.mock and self._lend_dataset(dataset.mock)

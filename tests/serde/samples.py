@@ -118,6 +118,7 @@ def plans(node):
         *(plan, _Sent(*plan.record()), plan.send(node), p.OpenedPlan(*stateless.record())),
         sy.Protocol([("a", stateless), ("b", plan), ("a", stateless)], ["#a"], "one"),
         *(p.RunPlan(1, (2, "x"), (3, None), False, (4,), (LAYOUT, None), 5, 6, (0,)), p.OpenPlan("x")),
+        p.SetPlanState(1, (2, "x"), False),
         *(p.PlanOutcome((m.Held(1), 2), ((0, 1), ()), b"state"), p.PlanBackward(6, (7, None), ((0, "x"),))),
     ]
 

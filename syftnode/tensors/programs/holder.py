@@ -110,6 +110,10 @@ class Holder(nn.Module):
         ]
         self._install(record.program, state)
 
+    def _replace_state(self, state: Sequence[torch.Tensor], training: bool) -> None:
+        self.program.check_state(state)
+        self._adopt(self.record()._replace(state=[tensor.detach() for tensor in state], training=training))
+
     def record(self) -> PlanRecord:
         """The plan as plain data. Its state shares this one's memory, and is outside autograd."""
         program, state = self.program, self.state_tensors()

@@ -52,6 +52,14 @@ class OpenedPlan(PlanRecord):
     """The answer to OpenPlan: a plan whose state stays on the node."""
 
 
+class SetPlanState(NamedTuple):
+    """Gives a stored plan these stored tensors as its state, and this mode."""
+
+    plan: Id
+    state: tuple[Id, ...] = ()
+    training: bool | None = None  # None to keep its mode
+
+
 def _as_pointer(value: Any) -> torch.Tensor:
     if type(value) is not Handle or value.layout is None:
         raise ProtocolError("the state of an opened plan must be tensors that the node holds")
@@ -68,4 +76,5 @@ register_record(Code.RUN_PLAN, RunPlan, ID, many(ID), RESULTS, _FLAG, many(ID), 
 register_record(Code.PLAN_OUTCOME, PlanOutcome, many(VALUE), many(many(COUNT)), RNG)
 register_record(Code.PLAN_BACKWARD, PlanBackward, ID, RESULTS, many(pair(COUNT, ID)))
 register_record(Code.OPEN_PLAN, OpenPlan, ID)
+register_record(Code.SET_PLAN_STATE, SetPlanState, ID, many(ID), _FLAG)
 register(Code.OPENED_PLAN, OpenedPlan, write_plan, _detail_opened)

@@ -20,7 +20,7 @@ from syftnode.serde.tensors import set_labels
 from syftnode.tensors.modules import relocate
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, Pointer, check_location
 from syftnode.tensors.pointer.objects import Labelled, ObjectPointer
-from syftnode.tensors.programs import calls
+from syftnode.tensors.programs import calls, stored
 from syftnode.tensors.programs.holder import Holder, hold
 from syftnode.tensors.programs.messages import OpenPlan
 
@@ -181,13 +181,18 @@ class PointerPlan(Pointer, Holder):
         super().__init__(record.name)
         self._handle = handle
         self._adopt(record)
+        stored.note(self)
 
     @classmethod
     def put(cls, record: PlanRecord, location: Location) -> Self:
-        state = [tensor.clone() if _is_on(tensor, location) else tensor for tensor in record.state]
+        state = [tensor.clone() if stored.is_on(tensor, location) else tensor for tensor in record.state]
         pointers: list[Any] = relocate(state, check_location(location))
-        stored = _Sent(*record._replace(state=[Ref(pointer.id_at_location) for pointer in pointers]))
-        return cls(Handle.put(location, stored), record._replace(state=pointers))
+        sent = _Sent(*record._replace(state=[Ref(pointer.id_at_location) for pointer in pointers]))
+        return cls(Handle.put(location, sent), record._replace(state=pointers))
+
+    def publish(self) -> Self:
+        self.location.channel.ask(stored.note(self))
+        return super().publish()
 
     def _run(self, route: Runnable, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
         training = self.training if route.training is None else route.training
@@ -223,10 +228,6 @@ class PointerPlan(Pointer, Holder):
 
 class _Sent(PlanRecord):
     """A plan on its way to a node, which has its state already."""
-
-
-def _is_on(tensor: torch.Tensor, location: Location) -> bool:
-    return isinstance(tensor, Pointer) and tensor.location is location
 
 
 def _at_home(record: PlanRecord) -> PlanRecord:

@@ -122,6 +122,9 @@ class Recorded(torch.Tensor):
             recorded.memory.dataset = value.origin, layout
         return recorded
 
+    def detach(self) -> "Recorded":
+        return Recorded.make(self.assumed, self.value, self.memory)
+
     def makers(self) -> list[Step]:
         """The step that made it, and the latest that wrote to it."""
         return [step for step in (self.value.origin, self.memory.last_write) if type(step) is Step]

@@ -254,3 +254,26 @@ def test_on_private_data_it_runs_operator_by_operator(tmp_path):
         subprocess.run([sys.executable, "-m", "syftnode", "requests", "approve", request.id, *state], check=True)
         module(data).sin().sum().backward()
         assert_close(request.result(timeout=60), module[0].weight.grad)
+
+
+def test_search_and_publish_give_a_tensor_that_took_anothers_place(links):
+    with sy.connect(links["alice"]) as node, sy.connect(links["alice"]) as second:
+        remote = sy.Plan.from_module(nn.Linear(2, 1), torch.ones(3, 2)).tag("#replaced").send(node)
+        earlier = remote.weight.data
+
+        def found(connection):
+            (plan,) = connection.search("#replaced")
+            return plan.weight.tolist(), plan.training
+
+        (_found_earlier,) = node.search("#replaced")
+        remote.weight.data = torch.ones(1, 2)
+        assert found(node) == ([[1, 1]], True)
+        remote.eval().load_state_dict({"weight": (earlier * 0).detach()}, strict=False, assign=True)
+        node.synchronize()
+        assert found(second) == ([[0, 0]], False)
+        remote.weight.data = remote.weight.data + 2
+        remote.publish()
+        node.clear_objects()
+        node.synchronize()
+        assert found(second) == ([[2, 2]], False)
+        assert node.unpublish("#replaced") == 1

@@ -213,3 +213,12 @@ def test_the_same_code_rehearses_on_the_mock(hospital, ann, ward):
     before = hospital.run("requests", "list", "--json")
     same(ward.mock.data.mean(0).request("a rehearsal").result(0), hospital.mock.mean(0))
     assert hospital.run("requests", "list", "--json") == before
+
+
+def test_a_stored_plan_that_is_given_private_state_is_private(ann, ward):
+    remote = sy.Plan.from_module(nn.Linear(5, 1), torch.ones(2, 5)).tag("#mine").send(ann)
+    remote.weight.data = ward.data[:1].clone()
+    (found,) = ann.search("#mine")
+    for reveal in (found.get, remote.publish):
+        with pytest.raises(sy.GetNotPermittedError):
+            reveal()
