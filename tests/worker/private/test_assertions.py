@@ -108,9 +108,16 @@ def test_which_assertions_a_request_carries(hospital, ann, ward, name):
         assert hospital.approve(request).equal(hospital.data[:30, 1].sum())
 
 
-def test_a_distributions_validation_is_refused_and_not_skipped(ward):
+def test_a_distributions_validation_is_refused_or_kept_by_a_plan(hospital, ward):
+    def likelihood(x, scale):
+        return torch.distributions.Normal(0.0, scale).log_prob(x).sum()
+
+    x, rows = ward.data, hospital.data
     with pytest.raises(sy.GetNotPermittedError):
-        torch.distributions.Normal(ward.data, ward.data)
+        likelihood(x, x.abs())
+    plan = sy.func2plan([(-1, 5), (-1, 5)])(likelihood)
+    torch.testing.assert_close(hospital.approve(plan(x, x.abs()).request("valid")), likelihood(rows, rows.abs()))
+    assert "outside its range" in fails(hospital, plan(x, x).request("negative scales"))
 
 
 class Guarded(nn.Linear):
