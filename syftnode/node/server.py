@@ -56,8 +56,8 @@ def check_settings(settings: Settings, holds_private_data: bool) -> None:
 def _check_sandbox(state: State) -> None:
     if any(state.path.resolve().is_relative_to(path) for path in sandbox.readable_paths()):
         raise StateError(f"workers can read {state.path}, since it is among installed code; choose another --state")
-    if not sandbox.version():
-        logger.warning("This system has no Landlock, so workers are not shut out of its files. See docs/security.md.")
+    for gap in sandbox.gaps():
+        logger.warning("%s", gap)
 
 
 class Node:

@@ -173,6 +173,7 @@ def test_a_node_without_the_filter_works_and_tells_its_owner_alone(tmp_path):
         with node.connect("ann") as ann:
             assert torch.ones(2).send(ann).sum().get() == 2
         gap = "no seccomp filter, so the sandbox cannot stop workers that chmod"
+        assert gap in (tmp_path / "log").read_text()
         assert f"WARNING sandbox This system has {gap}" in cli("doctor", node.link)
         user = Link.parse(node.run("invite", "ann"))
         assert "sandbox" not in cli("doctor", user.url())
