@@ -98,7 +98,7 @@ def list_datasets(options: argparse.Namespace) -> None:
     print_rows(
         budgets.datasets_listed(State(options.state)),
         options.json,
-        ("name", "public", "shape", "mock", "epsilon_left", "paused", "require", "tags", "description"),
+        ("name", "public", "shape", "mock", "epsilon_left", "paused", "unconfirmed", "require", "tags", "description"),
         "There are no datasets.",
     )
 

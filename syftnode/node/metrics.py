@@ -65,7 +65,7 @@ class _Reading(Collector):
             ("budget_epsilon", "epsilon", "A dataset's whole budget of epsilon."),
             ("budget_epsilon_left", "epsilon_left", "The epsilon that is left of it."),
             ("budget_delta", "delta", "A dataset's whole budget of delta."),
-            ("budget_delta_left", "delta_left", "The delta that is left of it."),
+            ("budget_delta_left", "delta_left", "The delta that releases still share."),
             ("budget_paused", "paused", "1 while training on a budget is paused."),
         ):
             values = {each["name"]: float(each[fact]) for each in hosted if each["epsilon"] is not None}

@@ -37,6 +37,8 @@ def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[
             f"the target has {len(rare):,} different labels in {len(table.targets):,} rows, so it looks like an "
             "identifier or free text and not like classes; name another column with --target"
         )
+    if len(rare) == 2:  # Its place tells next to nothing, and sites then agree on which is class 1.
+        return table, mock
     order = np.argsort(rare, kind="stable")
     classes, numbers = tuple(table.classes[at] for at in order), np.argsort(order)
 

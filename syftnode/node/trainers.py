@@ -229,7 +229,9 @@ class Trainers:
         dataset = await asyncio.to_thread(training.dataset_of, self._state, request.review)
         async with self._jobs.files_of(request) as (about, files):
             settings = {"task": "train", "datasets": about, "signer": self._signer.public, "sealing": sealing}
-            return await self._jobs.start({**settings, "rare_labels": dataset.rare_labels}, files)
+            dp = request.review["job"]["dp"]
+            settings |= {"rare_labels": dataset.rare_labels, "noise": dp and dp["noise"]}
+            return await self._jobs.start(settings, files)
 
     async def _converse(self, child: Child, sock: socket.socket, step: str, descriptors: list[int]) -> Any:
         """Signs what the process asks to have signed. Returns what it measured for the owner, if anything."""

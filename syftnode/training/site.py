@@ -92,10 +92,12 @@ class Trainer:
         device: torch.device = CPU,
         call: Call | None = None,
         check: Callable[[], None] = lambda: None,
+        mechanism: Mechanism | None = None,
     ) -> None:
+        """Under differential privacy, `mechanism` is the one that was charged for. Without it, one is worked out."""
         self._job, self._rows, self._device = job, rows, device
         self.functions = Functions(job, device, call, check)
-        self._mechanism: Mechanism | None = None
+        self._mechanism = mechanism
 
     def _prepare(self, live: State) -> tuple[State, torch.Tensor, torch.Tensor]:
         state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._job.model) | live).items()}

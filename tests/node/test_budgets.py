@@ -165,7 +165,7 @@ def test_a_rare_label_is_never_shown_and_still_trains_as_its_class(hospitals, no
 
     name = host("--epsilon", 3, sites=2, labels=labels)
     dataset, model = nodes[0].datasets[name], nn.Linear(5, 2)
-    assert (dataset.classes[0], len(dataset.classes), dataset.labels) == ("flu", 2, [0])
+    assert (dataset.classes[1], len(dataset.classes), dataset.labels) == ("flu", 2, [1])
     assert "Ebola" not in repr((vars(dataset), fit(nodes[:1], name)))
     with approving(hospitals):
         run = fit(nodes[:2], name, None, model, approval_timeout=None)

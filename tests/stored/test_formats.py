@@ -11,7 +11,7 @@ from torch import nn
 import syftnode as sy
 from syftnode.node.state import State, datasets, users
 from syftnode.protocol.links import Link
-from tests.support import site
+from tests.support import site, write_table
 
 STORED = Path(__file__).parent / "1"
 ROWS = torch.tensor([[30.0, 70], [60, 80], [45, 90], [20, 55]])
@@ -61,3 +61,27 @@ def test_a_state_folder_of_format_2(tmp_path):
         assert [tuple(row) for row in state.rows("SELECT round, loss < 1 FROM rounds")] == [(2, 1)]
         assert users.Keyring(state).user((STORED / "token").read_text().strip()).name == "ada"
         assert datasets.hosted(state).keys() == {"open", "ward"}
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_budgets_labels_and_a_private_run_under_way(tmp_path, version):
+    """Of a budget of 3, a query took 0.5, and a run of epsilon 1 has had one round of three."""
+    copy = shutil.copytree(STORED.parent / version / "budgets", tmp_path / "copy")
+    token = (copy / "token").read_text().strip()
+    with site(copy / "state") as node, sy.connect(Link.parse(node.link)._replace(token=token).url()) as ada:
+        coded, texts = ada.datasets["coded"], ada.datasets["texts"]
+        assert (coded.labels, coded.classes) == ([1, 2], [])
+        assert [name for name in texts.classes if not name.startswith("(rare")] == ["a", "c"]
+        counts = node.approve((texts.targets[:, None] == torch.arange(3).send(ada)).sum(0).request("counts"))
+        assert [counts[texts.classes.index(name)] for name in "ac"] == [19, 19]
+        assert coded.budget == pytest.approx(1.5 if version == "2" else 1.866, abs=1e-3)
+
+        options = {"seed": 0, "dp": sy.DP(1), "checkpoint": copy / "checkpoint.safetensors", "approval_timeout": 0}
+        assert len(sy.fit(nn.Linear(2, 3), [ada], "coded", rounds=3, progress=False, **options).rounds) == 3
+        assert coded.budget == 1.5 if version == "2" else 1.5 <= coded.budget < 1.6
+
+        # A dataset that was removed had spent 0.75, and required differential privacy.
+        for name, file in (("gone", write_table(copy / "t.csv", ROWS, "abab")), ("renamed", copy / "gone.csv")):
+            node.run("data", "add", name, file, "--target", "label", "--epsilon", 1)
+            (listed,) = (each for each in node.run("data", "list", "--json") if each["name"] == name)
+            assert (listed["epsilon_left"], listed["require"]) == (0.25, ["dp"])

@@ -6,7 +6,11 @@ import { Text } from "../text.tsx";
 
 const NAMES_SHOWN = 6;
 const LOW = 0.2; // of a budget
-const REQUIREMENTS: Record<string, string> = { dp: "differential privacy", secure: "secure aggregation" };
+const REQUIREMENTS: Record<string, string> = {
+  dp: "differential privacy",
+  secure: "secure aggregation",
+  "two-thirds": "secure aggregation over more than two thirds of the sites",
+};
 
 function some(names: string[]): string {
   const more = names.length - NAMES_SHOWN;
@@ -14,7 +18,7 @@ function some(names: string[]): string {
 }
 
 function Budget({ dataset }: { dataset: Hosted }) {
-  const { epsilon, epsilon_left: left, delta, delta_left: deltaLeft } = dataset;
+  const { epsilon, epsilon_left: left, delta } = dataset;
   if (dataset.public) return <small>Every user can read all of it.</small>;
   if (epsilon === null || left === null) return <small>No privacy budget: every release needs your approval.</small>;
   return (
@@ -26,9 +30,7 @@ function Budget({ dataset }: { dataset: Hosted }) {
         </span>
       </div>
       <Meter part={left} whole={epsilon} label="Epsilon left" low={left < LOW * epsilon} />
-      <small>
-        delta {rounded(deltaLeft ?? 0)} of {rounded(delta ?? 0)} left
-      </small>
+      <small>delta {rounded(delta ?? 0)}, for all releases together</small>
     </>
   );
 }

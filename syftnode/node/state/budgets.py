@@ -8,7 +8,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from syftnode.node.state import audit, requests
+from syftnode.node.state import audit, requests, restored
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
@@ -91,6 +91,7 @@ def has_charges(state: State, dataset: Hosted) -> bool:
 
 def datasets_listed(state: State) -> list[dict[str, Any]]:
     """What the owner is shown of each dataset, with what is left of its budget."""
+    unconfirmed = restored.waiting(state)
     return [
         {
             "name": dataset.name,
@@ -105,6 +106,7 @@ def datasets_listed(state: State) -> list[dict[str, Any]]:
             "epsilon_left": (left := remaining(state, dataset)) and left.epsilon,
             "delta": left and dataset.policy.delta,
             "delta_left": left and left.delta,
+            "unconfirmed": dataset.name in unconfirmed,
             "paused": dataset.policy.paused,
             "require": list(dataset.policy.require),
             "description": dataset.about["description"] or "",

@@ -42,7 +42,7 @@ def migrate(state: State) -> None:
     with state.transaction() as db:
         # Each charge was written with its entry. Should they not pair up, the charges still follow their rows.
         for name, digest in dict.fromkeys(zip(names if len(names) == len(digests) else digests, digests, strict=True)):
-            _add_record(state, name, digest, None, no_rules)
+            _add_record(state, name, digest, None, rules.get(name, no_rules))
         hosted = state.rows("SELECT * FROM datasets")
         for name in rules.keys() - {dataset["name"] for dataset in hosted}:
             _add_record(state, name, f"removed {name}", None, rules[name])

@@ -17,6 +17,7 @@ from syftnode.training.labels import Labels
 from syftnode.training.made_up import Form
 from syftnode.training.privacy.clipping import RowGradients
 from syftnode.training.privacy.queries import answer_query
+from syftnode.training.privacy.sgd import Mechanism
 from syftnode.training.privacy.vetting import unvetted
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
@@ -162,7 +163,8 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
         ipc.send(node, ("sign", statement))  # The node's key stays in the node.
         return ipc.receive(node)[0]
 
-    trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call)
+    mechanism = job.dp and Mechanism(job.settings, len(rows.data), job.dp.clip, settings["noise"])
+    trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call, mechanism=mechanism)
     measured = Measured(trainer, job.layout.parameters, lambda measures: ipc.send(node, ("measures", measures)))
     site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), measured)
     with contextlib.suppress(EOFError):
