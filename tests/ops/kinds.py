@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import random
 import warnings
 from collections import Counter
@@ -14,11 +13,11 @@ from torch.testing._internal.opinfo.core import UnaryUfuncInfo
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import syftnode as sy
-from tests.ops.oracle import Differs, defines_values, entries, relaid, seeded, tensors_in
+from syftnode.tensors.strides import like_in_memory
+from tests.ops.oracle import Differs, defines_values, entries, permuted, relaid, seeded, tensors_in
 
 # Samples are rounded to this, which five decimal digits hold exactly, so that both sides see the same ties and zeros.
 GRID = 32
-MORE_DIGITS = (6, 7)
 
 
 @dataclasses.dataclass
@@ -27,22 +26,14 @@ class Kind:
     dtypes: tuple = (torch.float32, torch.int64, torch.bool)
     tolerance: float = 2e-3  # of a float result's largest magnitude, or of 1 if that is less
     largest: int = 20_000  # elements in a sample
-    has_digits: bool = False  # whether `wrap` takes precision_fractional
 
 
 @dataclasses.dataclass
 class Findings:
     right: Counter = dataclasses.field(default_factory=Counter)  # comparisons that agreed, for each form
     refused: list = dataclasses.field(default_factory=list)  # a SyftError
-    failed: list = dataclasses.field(default_factory=list)  # another error, which is torch's
-    coarse: list = dataclasses.field(default_factory=list)  # too far off, but far less so with more digits
+    failed: list = dataclasses.field(default_factory=list)  # any other error
     wrong: list = dataclasses.field(default_factory=list)
-
-
-class OutOfTolerance(Differs):
-    def __init__(self, text, missed):
-        super().__init__(text)
-        self.missed = missed if math.isfinite(missed) else 0  # the tolerance that would have been needed
 
 
 @functools.cache
@@ -62,7 +53,7 @@ def _encrypted(values, dtype, shape):
 
 
 def encrypt(tensor):
-    return _encrypted(tuple(tensor.reshape(-1).tolist()), tensor.dtype, tensor.shape).clone()
+    return like_in_memory(_encrypted(tuple(tensor.reshape(-1).tolist()), tensor.dtype, tensor.shape).clone(), tensor)
 
 
 def share(tensor):
@@ -71,22 +62,16 @@ def share(tensor):
 
 
 def typed(tensor):
-    return (sy.SyftTensor.FloatTensor if tensor.is_floating_point() else sy.SyftTensor.IntegerTensor)(tensor)
-
-
-def fixed(chain, **options):
-    def wrap(tensor, **digits):
-        return chain(lambda each, **storage: each.fix_precision(**digits, **storage), tensor)
-
-    return Kind(wrap, has_digits=True, **options)
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    return (sy.SyftTensor.FloatTensor if inexact else sy.SyftTensor.IntegerTensor)(tensor)
 
 
 KINDS = {
-    "fixed": fixed(lambda fix, tensor: fix(tensor)),
-    "crt": fixed(lambda fix, tensor: fix(tensor, storage="crt"), largest=3000),
-    "fixed on a node": fixed(lambda fix, tensor: fix(tensor).send(nodes()[0])),
-    "fixed over a pointer": fixed(lambda fix, tensor: fix(tensor.send(nodes()[0]))),
-    "shared fixed": fixed(lambda fix, tensor: share(fix(tensor)), largest=3000),
+    "fixed": Kind(lambda tensor: tensor.fix_precision()),
+    "crt": Kind(lambda tensor: tensor.fix_precision(storage="crt"), largest=3000),
+    "fixed on a node": Kind(lambda tensor: tensor.fix_precision().send(nodes()[0])),
+    "fixed over a pointer": Kind(lambda tensor: tensor.send(nodes()[0]).fix_precision()),
+    "shared fixed": Kind(lambda tensor: share(tensor.fix_precision()), largest=3000),
     "shared integers": Kind(share, (torch.int64, torch.bool), largest=3000),
     "paillier": Kind(encrypt, (torch.float32, torch.int64), largest=60),
     "logging": Kind(lambda tensor: sy.LoggingTensor().on(tensor.clone()), tolerance=1e-5),
@@ -141,6 +126,19 @@ def aliasing(op, make, wrap):
     return {"result after a write to the inputs": look(results)}
 
 
+def strided(op, make, wrap):
+    """Whether a later `contiguous()` or `reshape()` copies depends on the order of a result's dimensions in memory."""
+    args, kwargs = make()
+    results = tensors_in(seeded(op.op, *args, **kwargs))
+    steps = [
+        [(step, dim) for dim, step in enumerate(each.stride()) if step and each.shape[dim] > 1] for each in results
+    ]
+    orders = [
+        str([dim for _, dim in sorted(each)]) for each, result in zip(steps, results, strict=True) if result.numel()
+    ]
+    return {"result": look(results), "order in memory": orders}
+
+
 def in_place(op, make, wrap):
     args, kwargs = make()
     view = args[0].detach()
@@ -187,6 +185,8 @@ def cases(op, kind, dtype, count, chooser):
             yield "with plain tensors", call, sample, lambda position, _: position > 0
         if dtype is kind.dtypes[0]:
             yield "aliasing", aliasing, sample, everything
+            if any(tensor.dim() > 1 for tensor in tensors_in((sample.input, sample.args))):
+                yield "strided inputs", strided, relaid(sample, permuted), everything
             if op.inplace_variant and not sample.broadcasts_input:
                 yield "in place", in_place, sample, everything
             if op.supports_out and "out" not in sample.kwargs:
@@ -234,8 +234,7 @@ def compare(expected, actual, tolerance):
                 try:
                     torch.testing.assert_close(right.to(left.dtype), left, rtol=0, atol=allowed, equal_nan=True)
                 except AssertionError as error:
-                    missed = (right - left).abs().max().item() * tolerance / allowed if allowed else 0
-                    raise OutOfTolerance(f"{what}: {' '.join(str(error).split())}", missed) from None
+                    raise Differs(f"{what}: {' '.join(str(error).split())}") from None
 
 
 def check_kind(name, kind_name, samples, seed=0):
@@ -257,15 +256,6 @@ def _check(found, label, op, kind, function, sample, chosen):
     def run(wrap):
         return function(op, lambda plain=False: arguments(sample, None if plain else wrap, chosen), wrap)
 
-    def shrinks_with_more_digits():
-        """Whether the error does, as rounding's would and a wrong rule's would not."""
-        allowed = max(missed / 4, kind.tolerance)
-        for digits in MORE_DIGITS:
-            with contextlib.suppress(Differs, sy.SyftError):
-                compare(expected, run(functools.partial(kind.wrap, precision_fractional=digits)), allowed)
-                return True
-        return False
-
     expected = None
     with contextlib.suppress(Exception):
         expected = run(None)
@@ -279,10 +269,7 @@ def _check(found, label, op, kind, function, sample, chosen):
             with contextlib.suppress(sy.SyftError):
                 node.synchronize()
     except Differs as error:
-        missed = getattr(error, "missed", 0)
-        (found.coarse if kind.has_digits and missed and shrinks_with_more_digits() else found.wrong).append(
-            f"{label}: {error}"
-        )
+        found.wrong.append(f"{label}: {error}")
     except Exception as error:
         found.failed.append(f"{label}: {type(error).__name__}: {error}")
     else:

@@ -1,7 +1,7 @@
 """Every dense CPU entry of torch's `op_db`, on every kind of tensor: `python -m tests.ops.sweep_kinds`.
 
-A run of all entries rewrites its kinds' rows in docs/operators.md. The exit status is 1 if anything is silently wrong,
-crashes or hangs.
+A run of all entries rewrites its kinds' rows in docs/operators.md. The exit status is 1 if anything is wrong, raises an
+error that is not a SyftError, crashes or hangs.
 """
 
 import argparse
@@ -17,11 +17,11 @@ from tests.ops.sweep import PAGE, in_a_process
 
 
 def verdict(found):
-    if found.wrong:
+    if found.wrong or found.failed:
         return "wrong"
     if found.right:
-        return "some" if found.refused or found.failed else "all"
-    return "none" if found.refused or found.failed else "unchecked"
+        return "some" if found.refused else "all"
+    return "none" if found.refused else "unchecked"
 
 
 def table(results, samples):
@@ -29,15 +29,15 @@ def table(results, samples):
         f"torch {torch.__version__.partition('+')[0]}, {len(entries())} entries, with up to {samples} samples of each "
         "in the kind's main dtype and one in each other.",
         "",
-        "| Kind | Entries always right | Right or raising | Always raising | No sample | **Wrong** "
-        "| Comparisons right | Need more digits | `SyftError` | torch's own error |",
-        "|---|" + "--:|" * 9,
+        "| Kind | Entries always right | Right or raising | Always raising | No sample | **Wrong, or another error** "
+        "| Comparisons right | Comparisons that raise |",
+        "|---|" + "--:|" * 7,
     ]
     for kind, findings in results.items():
         verdicts = list(map(verdict, findings))
         counts = [verdicts.count(each) for each in ("all", "some", "none", "unchecked", "wrong")]
         counts.append(sum(found.right.total() for found in findings))
-        counts += [sum(len(getattr(found, what)) for found in findings) for what in ("coarse", "refused", "failed")]
+        counts.append(sum(len(found.refused) for found in findings))
         lines.append(f"| {kind} | {' | '.join(f'{count:,}' for count in counts)} |")
     return "\n".join(lines)
 
@@ -86,14 +86,14 @@ def main(arguments=None):
     for name, findings in in_batches(options.names or list(entries()), check, len(results)):
         for kind, found in zip(results, findings, strict=True):
             results[kind].append(found)
-            raising = {"failed": found.failed, "refused": found.refused} if options.verbose else {}
-            for what, texts in {"WRONG": found.wrong, "coarse": found.coarse, **raising}.items():
+            raising = {"refused": found.refused} if options.verbose else {}
+            for what, texts in {"WRONG": found.wrong, "FAILED": found.failed, **raising}.items():
                 for text in list(dict.fromkeys(texts))[:3]:
                     print(f"{what} {name} on {kind} ({len(texts)}): {' '.join(text.split())[:300]}", flush=True)
     print(text := table(results, options.samples))
     if not options.names:
         record(text, results if options.kind else None)
-    return int(any(found.wrong for findings in results.values() for found in findings))
+    return int(any(verdict(found) == "wrong" for findings in results.values() for found in findings))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def test_promised_entries_are_right_and_a_sample_of_others_right_or_raising(kind
     promised = PROMISED.get(kind, LINEAR).split()
     for name in promised + random.Random(kind).sample(sorted(entries()), 4):
         found = check_kind(name, kind, 1)
-        assert found.wrong == [], name
+        assert found.wrong + found.failed == [], name
         assert found.right or name not in promised, (name, found)
 
 
@@ -38,6 +38,38 @@ def test_promised_entries_are_right_and_a_sample_of_others_right_or_raising(kind
 def test_the_sweep_notices_a_wrong_rule(rule, form):
     with mock.patch.dict(sy.FixedPrecisionTensor.operators, {torch.ops.aten.neg.default: rule}):
         assert any(each.startswith(form) for each in check_kind("neg", "fixed", 1).wrong)
+
+
+def _broken(x):
+    return x.no_such_attribute
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize(
+    ("rule", "report"),
+    [
+        (None, None),
+        (lambda x: x * -1 + 0.5, "WRONG neg"),
+        (lambda x: x * -1 + 0.05, "WRONG neg"),
+        (_broken, "FAILED neg"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["fixed", "shared fixed"])
+def test_a_planted_fault_fails_the_sweep(capsys, monkeypatch, kind, rule, report):
+    monkeypatch.setattr(sweep_kinds.gc, "freeze", lambda: None)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    if rule:
+        monkeypatch.setitem(sy.FixedPrecisionTensor.operators, torch.ops.aten.neg.default, rule)
+    status = sweep_kinds.main(["neg", "--kind", kind])
+    printed = capsys.readouterr().out
+    assert status == (rule is not None)
+    assert f"| {kind} | {'0 | 0 | 0 | 0 | 1' if rule else '1 | 0 | 0 | 0 | 0'} |" in printed
+    assert report is None or report in printed
+
+
+def test_the_sweep_notices_a_result_in_another_order():
+    with mock.patch("syftnode.tensors.fixed.tensor.laid_out_as_by_torch", lambda *call: call[-1]):
+        assert any("order in memory" in each for each in check_kind("flip", "fixed", 3).wrong)
 
 
 def test_the_sweep_notices_a_view_that_is_a_copy():

@@ -1,6 +1,7 @@
 """Turns real numbers into integers: `x` becomes the integer nearest to `x * base**digits`."""
 
 import math
+import sys
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ BASE, DIGITS = 10, 5
 
 # The largest scale of each storage, at which a product of two numbers of about 1 still fits.
 _SCALE_BITS = {"int64": 60, "crt": 120}
+_GUARD_BITS = 60  # A scale stays below this many bits in int64, and gains no more than that with residues.
 _NOT_FINITE = "NaN and infinity have no fixed-precision form; replace them first, as torch.nan_to_num does"
 
 
@@ -44,20 +46,48 @@ class Precision(NamedTuple):
         """The integer that stands for 1."""
         return int(self.base**self.digits)
 
+    def finest(self, size: Fraction | float, limit: int) -> int:
+        """The largest scale at which a value of that size is an integer within the limit; the unit if there is none."""
+        scale = self.unit
+        most = 2**_GUARD_BITS * (scale if self.storage == "crt" else 1)
+        most = min(most, limit // Fraction(size)) if size else most
+        while scale * self.base <= most:
+            scale *= self.base
+        return scale
+
+    @property
+    def last(self) -> int:
+        """The finest scale of all."""
+        return self.finest(0, 0)
+
+    @property
+    def guarded(self) -> int:
+        """The scale of secret values of unknown size that have guard digits: ten digits, which leave room for 1e8."""
+        return self.finest(1, 2**34)
+
+    @property
+    def limb(self) -> int:
+        """The power of the base that a factor of shares may reach at no cost in range: about the integer for 1."""
+        return self.finest(1, 2**17)
+
     def __str__(self) -> str:
         storage = "" if self.storage == "int64" else f", storage={self.storage!r}"
         return f"base={self.base}, precision_fractional={self.digits}{storage}"
 
 
-def encode(values: torch.Tensor, precision: Precision, finer: int = 1) -> Integers:
-    """The integers for a tensor of floats. For a pointer, they are made and checked on its node."""
-    values = integers.require(values, values.isfinite(), _NOT_FINITE)
-    unit = precision.unit * finer
-    if precision.storage == "crt":
-        exact = [round(Fraction(value) * unit) for value in values.reshape(-1).tolist()]
+def finite(values: torch.Tensor) -> torch.Tensor:
+    return integers.require(values, values.isfinite(), _NOT_FINITE)
+
+
+def encode(values: torch.Tensor, precision: Precision, scale: int) -> Integers:
+    """The integers for a tensor of finite floats. For a pointer, they are made and checked on its node."""
+    if precision.storage == "crt" and scale == precision.unit:
+        exact = [round(Fraction(value) * scale) for value in values.reshape(-1).tolist()]
         return ResidueTensor.of(np.array(exact, object).reshape(values.shape))
-    rounded = (values.double() * float(unit)).round()
-    message = f"with {precision}, values must be within {LIMIT / unit:.3g}; use fewer digits, or storage='crt'"
+    rounded = (values.double() * float(scale)).round()
+    if scale > precision.unit and integers.is_visible(values):
+        return rounded.long()  # The scale was chosen to fit. Residues are made of them when they are needed.
+    message = f"with {precision}, values must be within {LIMIT / scale:.3g}; use fewer digits, or storage='crt'"
     return integers.require(rounded, rounded.abs() < LIMIT, message).long()
 
 
@@ -82,12 +112,15 @@ def fraction(number: Any) -> Fraction:
     return Fraction(number)
 
 
+def as_float(number: Fraction) -> float:
+    if abs(number) > sys.float_info.max:
+        raise RangeError("a factor is too large for fixed precision; use a smaller one")
+    return float(number)
+
+
 @lru_cache(maxsize=1024)
 def simplest(ratio: Fraction, precision: Precision) -> Fraction:
-    """A factor with small terms, which costs little range, and is right to the last digit and to 12 significant ones.
-
-    Encoded like any other value, a learning rate of 1e-6 would be 0.
-    """
+    """A factor with small terms, which costs little range, and is right to the last digit and 12 significant ones."""
     if precision.storage == "crt":
         return ratio
     tolerance = min(Fraction(1, 2 * precision.unit), abs(ratio) / 2**40)

@@ -4,25 +4,20 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError, RangeError
-from syftnode.tensors.fixed import encoding
+from syftnode.tensors.fixed import encoding, products, scales
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.integers import Integers
+from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor, mismatch
 from syftnode.tensors.kind import Rule
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.tensor import PointerTensor
-
-
-class Real(NamedTuple):
-    integers: Integers
-    scale: int
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -61,29 +56,24 @@ def checked_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 class Frame:
-    """The precision that an operator's arguments have in common, and how they are held.
+    """The precision that an operator's arguments have in common, and how they are held."""
 
-    With `finer`, floats are read and made with that many times the usual scale: for a value that a later step would
-    multiply, together with its rounding error.
-    """
-
-    def __init__(self, *operands: Any, finer: int = 1) -> None:
+    def __init__(self, *operands: Any) -> None:
         first, *others = fixed = [each for each in operands if isinstance(each, FixedPrecisionTensor)]
         self.precision = first.precision
         for other in others:
             if other.precision != self.precision:
                 raise mismatch(first, other)
-        self.finer, self.unit = finer, self.precision.unit * finer
+        self.unit = self.precision.unit
         self.like = next((each.child for each in fixed if isinstance(each.child, TensorLayer)), first.child)
         self._borrowed: list[Integers] = []
 
     def read(self, operand: Any) -> Real:
-        """A plain float is rounded to the precision, like any other."""
+        """A plain float keeps its digits."""
         if isinstance(operand, FixedPrecisionTensor):
             real = Real(operand.child, operand.scale)
         elif not isinstance(operand, torch.Tensor):
-            value = encoding.fraction(operand)
-            return Real(round(value * self.unit), self.unit) if value.denominator > 1 else Real(int(value), 1)
+            return scales.of_number(encoding.fraction(operand), self.precision)
         elif isinstance(operand, PointerTensor) and not isinstance(self.like, PointerTensor):
             raise EncodingError("a pointer cannot be mixed with fixed-precision values that are not on its node")
         elif not operand.is_floating_point():
@@ -91,12 +81,9 @@ class Frame:
         elif isinstance(operand, TensorLayer) and not isinstance(operand, PointerTensor):
             raise EncodingError(f"a {type(operand).__name__} of floats cannot be mixed with fixed precision")
         else:
-            return self.encoded(operand)
+            return scales.of_floats(operand, self.precision)
         self._borrowed.append(real.integers)
         return real
-
-    def encoded(self, floats: torch.Tensor) -> Real:
-        return Real(encoding.encode(floats, self.precision, self.finer), self.unit)
 
     def unrounded(self, operand: Any) -> Real:
         """As `read`, but a number keeps its digits."""
@@ -104,11 +91,14 @@ class Frame:
             return self.read(operand)
         return Real(*encoding.simplest(value, self.precision).as_integer_ratio())
 
-    def aligned(self, *operands: Any) -> tuple[list[Integers], int]:
-        """The operands' integers at one scale, and that scale."""
+    def aligned(self, *operands: Any, exactly: bool = False) -> tuple[list[Integers], int]:
+        """The operands' integers at one scale, and that scale. Unless `exactly`, some may lose guard digits."""
         reals = [each if isinstance(each, Real) else self.read(each) for each in operands]
-        scale = math.lcm(*(real.scale for real in reals))
-        return [self._checked(z.scaled(real.integers, scale // real.scale)) for real in reals], scale
+        if exactly:
+            reals = [real.at(math.lcm(*(each.scale for each in reals))) for real in reals]
+        else:
+            reals = scales.common(reals, self.precision)
+        return [self._checked(real.integers) for real in reals], reals[0].scale
 
     def _checked(self, x: Integers) -> Integers:
         if isinstance(x, int) and abs(x) >= 2**63 and self.precision.storage == "int64":
@@ -117,36 +107,40 @@ class Frame:
             )
         return x
 
-    def times(self, real: Real, factor: Fraction) -> Real:
-        """The product with a number, at no finer a scale than the precision, if the integers can be divided."""
-        factor = encoding.simplest(factor, self.precision)
-        if factor.denominator > 1 and z.holder(real.integers).divides:
-            return Real(z.scaled(real.integers, factor * self.unit / real.scale), self.unit)
-        return Real(z.scaled(real.integers, factor.numerator), real.scale * factor.denominator)
+    def times(self, operand: Any, factor: Fraction) -> Real:
+        return products.times(self.read(operand), factor, self.precision)
 
     def product(self, op: Any, left: Any, right: Any, *rest: Any) -> Real:
-        """One product and one truncation. A truth value is 0 or 1, so a product with it is no larger than before."""
         reals = [self.read(left), self.read(right)]
-        bound = None
+        for operand, real in zip((left, right), reals, strict=True):
+            if not isinstance(operand, TensorLayer) and operand.is_floating_point():
+                scales.mostly_kept(operand, operand, real.scale, self.precision)
         if op is z.aten.mul.Tensor and torch.bool in (left.dtype, right.dtype):
-            bound = z.bound(reals[left.dtype is torch.bool].integers)
-        if not (divides := z.holder(*(real.integers for real in reals)).divides):
-            reals = [_in_lowest_terms(real) for real in reals]
-        scale = reals[0].scale * reals[1].scale
-        divisor = scale // self.unit if divides and scale % self.unit == 0 else 1
-        result = z.product(op, reals[0].integers, reals[1].integers, *rest, divisor=divisor, bound=bound)
-        return Real(result, scale // divisor)
+            bits, other = reals if left.dtype is torch.bool else reversed(reals)
+            if z.holder(bits.integers, other.integers).divides:  # A product with 0 or 1 is no larger than before.
+                other = self._beside(other)
+                return Real(z.multiply(other.integers, bits.integers, bound=z.bound(other.integers)), other.scale)
+        return products.product(op, reals, rest, self.precision, op is z.aten.mul.Tensor and left is right)
+
+    def summed(self, x: Any, add_up: Callable[[Integers], Integers], terms: int) -> FixedPrecisionTensor:
+        return self.wrap(scales.summed(Real(x.child, x.scale), self.precision, add_up, terms), x.dtype)
+
+    def _beside(self, real: Real) -> Real:
+        is_public = z.is_plain(real.integers) and not z.is_visible(self.like)
+        return scales.among_secrets(real, self.precision) if is_public else real
+
+    def stored(self, real: Real, dtype: torch.dtype) -> Real:
+        """As a tensor of that dtype holds it."""
+        real = self._beside(real)
+        x, scale = real.at(math.lcm(self.unit, real.scale) if dtype.is_floating_point else 1)
+        return Real(self.held(x), scale)
 
     def wrap(self, real: Real, dtype: torch.dtype) -> FixedPrecisionTensor:
         """A tensor that shares no memory with an operand."""
-        x, scale = real
-        wanted = self.unit if dtype.is_floating_point else 1
-        if not z.holder(x).divides:
-            wanted = math.lcm(wanted, scale)
-        x = self.held(z.scaled(x, Fraction(wanted, scale)))
+        x, scale = self.stored(real, dtype)
         if any(x is borrowed for borrowed in self._borrowed):
             x = x.clone()
-        return FixedPrecisionTensor.holding(x, self.precision, wanted, dtype)
+        return FixedPrecisionTensor.holding(x, self.precision, scale, dtype)
 
     def held(self, x: Integers) -> Integers:
         """The integers, held as the operands' are."""
@@ -160,14 +154,6 @@ class Frame:
 
     def truth(self, bits: Integers) -> FixedPrecisionTensor:
         return self.wrap(Real(z.assume(bits, 1), 1), torch.bool)
-
-
-def _in_lowest_terms(real: Real) -> Real:
-    """So that a product with plain whole numbers adds nothing to a scale that cannot shrink again."""
-    if not z.is_plain(real.integers):
-        return real
-    common = math.gcd(real.scale, int(np.gcd.reduce(real.integers.reshape(-1).numpy())))
-    return Real(z.truncate(real.integers, common), real.scale // common)
 
 
 def dims_of(x: torch.Tensor, dim: Any) -> list[int]:

@@ -13,6 +13,7 @@ from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor
 
 # Just under 2**63, by more than float64 can have lost in a sum of magnitudes.
 LIMIT = 2.0**63 * (1 - 2.0**-16)
+_PRIVATE_MAGNITUDE = 2**61  # What guard digits are planned for. The job that has the values checks each result.
 _WAY_OUT = "scale the values down, use fewer digits, or use storage='crt'"
 
 
@@ -79,10 +80,22 @@ class Int64(Holder):
     def floats(self, x: Integers, scale: int) -> torch.Tensor:
         return x.double() / float(scale)
 
+    def magnitude(self, x: Integers) -> float:
+        return x.double().abs().max().item() if x.numel() else 0
+
 
 class RemoteInt64(Int64):
     def widely(self, op: Any, args: Sequence[Any], divisor: Integers) -> Integers:
         raise overflow(64, "scale the values down, or use fewer digits")
+
+    def visible(self, x: Integers) -> bool:
+        return not isinstance(x, PrivateTensor)
+
+    def magnitude(self, x: Integers) -> float:
+        if not self.visible(x):
+            return _PRIVATE_MAGNITUDE
+        # Only the exponent is fetched, since the values may be on their way into shares.
+        return 2.0 ** x.double().abs().max().log2().ceil().clamp(max=1023).item() if x.numel() else 0
 
     def constant(self, like: Integers, values: torch.Tensor) -> Integers:
         return PointerTensor.from_local(values, like.location)

@@ -63,6 +63,13 @@ class Holder:
     def bound(self, x: Integers) -> int:
         return 2**63
 
+    def visible(self, x: Integers) -> bool:
+        """Whether this process can look at the values now."""
+        return self.readable
+
+    def magnitude(self, x: Integers) -> float:
+        return self.bound(x)
+
     def assume(self, x: Integers, bound: int) -> Integers:
         return x
 
@@ -186,6 +193,15 @@ def constant(like: Integers, values: Integers) -> Integers:
 def bound(x: Integers) -> int:
     """A number that no element exceeds in magnitude, and that is no secret."""
     return abs(x) if isinstance(x, int) else holder(x).bound(x)
+
+
+def is_visible(x: Integers) -> bool:
+    return holder(x).visible(x)
+
+
+def magnitude(x: Integers) -> float:
+    """About the largest magnitude and no less, of floats too. If the values are not visible, it is their bound."""
+    return abs(x) if isinstance(x, int) else holder(x).magnitude(x)
 
 
 def assume(x: Integers, bound: int) -> Integers:

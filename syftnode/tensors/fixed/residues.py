@@ -23,6 +23,7 @@ from syftnode.tensors.kind import TensorKind
 # The largest primes below 2**21, so that 2**21 products of two residues add up within an int64.
 PRIMES = tuple(2**21 - gap for gap in (9, 19, 21, 55, 61, 69, 105, 111, 121, 129, 139, 159, 165))
 _TERMS = 2**21
+_NARROW = 2**61  # Three of the primes tell such integers apart.
 BITS = 256  # The primes' product has 273, which leaves room for the rounding of magnitudes.
 
 _MODULUS = math.prod(PRIMES)
@@ -88,6 +89,14 @@ def rebuild(residues: Sequence[torch.Tensor]) -> Any:
     return ((weighted + half) % _MODULUS - half).reshape(residues[0].shape)
 
 
+def _rebuild_narrow(residues: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Integers below `_NARROW`, from three residues and in int64, by Garner's algorithm. It is far faster."""
+    x, modulus = residues[0], PRIMES[0]
+    for part, prime in zip(residues[1:3], PRIMES[1:3], strict=True):
+        x, modulus = x + (part - x) % prime * pow(modulus, -1, prime) % prime * modulus, modulus * prime
+    return torch.where(x > modulus // 2, x - modulus, x)
+
+
 def exact(x: Integers) -> Any:
     """An array of Python ints, from any integers that are here in the clear."""
     if isinstance(x, ResidueTensor):
@@ -149,7 +158,12 @@ class Residues(Holder):
     def constant(self, like: Integers, values: torch.Tensor) -> Integers:
         return ResidueTensor.of(values)
 
+    def magnitude(self, x: Integers) -> float:
+        return HOLDERS[torch.Tensor].magnitude(x.child[-1])
+
     def floats(self, x: Integers, scale: int) -> torch.Tensor:
+        if self.magnitude(x) < _NARROW and scale < _NARROW:
+            return _rebuild_narrow(x.child).double() / scale
         return torch.from_numpy((exact(x).ravel() / scale).astype(np.float64)).view(x.shape)
 
 

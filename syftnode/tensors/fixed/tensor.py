@@ -1,6 +1,6 @@
 """FixedPrecisionTensor: real numbers held as integers, so that they can be shared or encrypted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar, Self
 
@@ -11,16 +11,19 @@ from syftnode.ops import internals
 from syftnode.ops.allowlist import Operator
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.serde.tensors import DTYPE_NAMES
-from syftnode.tensors.fixed import encoding, forms, integers
+from syftnode.tensors.fixed import encoding, forms, integers, scales
 from syftnode.tensors.fixed.encoding import BASE, DIGITS, Precision
 from syftnode.tensors.fixed.integers import Integers
+from syftnode.tensors.fixed.memory import Memory
 from syftnode.tensors.fixed.residues import ResidueTensor, exact
+from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor, read_only_array, send_tensor
 from syftnode.tensors.pointer.transfer import transfer
 from syftnode.tensors.shared import share
+from syftnode.tensors.strides import laid_out_as_by_torch, like_in_memory
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool)
 _SCALE_BITS = 1000  # A Paillier ciphertext's scale grows with each product, and must stay within a float64.
@@ -29,7 +32,7 @@ _SCALE_BITS = 1000  # A Paillier ciphertext's scale grows with each product, and
 class FixedPrecisionTensor(TensorKind):
     """Stands for `child / scale`, and looks like a tensor of those values, with their dtype.
 
-    For floats, `scale` is `base**precision_fractional`, or a multiple of it if the child cannot divide. Integers and
+    For floats, `scale` is `base**precision_fractional`, or a multiple of it if there are guard digits. Integers and
     truth values, which is what `argmax` and comparisons give, have a scale of 1.
     """
 
@@ -38,7 +41,6 @@ class FixedPrecisionTensor(TensorKind):
 
     base: int = BASE
     precision_fractional: int = DIGITS
-    scale: int = 0  # until there is a child
     stands_for: torch.dtype = torch.float32
 
     @staticmethod
@@ -47,10 +49,15 @@ class FixedPrecisionTensor(TensorKind):
             raise integers.overflow(_SCALE_BITS, "decrypt and encrypt it between long runs of products")
         kind = CRTPrecisionTensor if precision.storage == "crt" else FixedPrecisionTensor
         layer = internals.make_wrapper(kind, child.shape, child.stride(), child.storage_offset(), None, dtype)
-        vars(layer).update(
-            child=child, base=precision.base, precision_fractional=precision.digits, scale=scale, stands_for=dtype
-        )
+        vars(layer).update(child=child, base=precision.base, precision_fractional=precision.digits, stands_for=dtype)
+        vars(layer)["scale"] = Memory(child, scale)
         return layer
+
+    @property
+    def scale(self) -> Any:
+        """What the integers are divided by. Views have it in common; it is 0 until there is a child."""
+        kept = vars(self).get("scale", 0)
+        return kept.scale if isinstance(kept, Memory) else kept
 
     @property
     def precision(self) -> Precision:
@@ -58,6 +65,33 @@ class FixedPrecisionTensor(TensorKind):
 
     def with_child(self, child: Any) -> Any:
         return self.holding(child, self.precision, self.scale, self.stands_for)
+
+    def with_view(self, child: Any) -> Any:
+        """`with_child`, for a view of this tensor's child."""
+        view = self.with_child(child)
+        vars(view)["scale"] = vars(self)["scale"]
+        return view
+
+    def adopt(self, other: Self) -> None:
+        super().adopt(other)
+        vars(self)["scale"] = vars(other)["scale"]
+
+    def write(self, values: Real) -> None:
+        """Take on values that are held as this tensor's are."""
+        if self.is_floating_point() and integers.holder(self.child).divides:
+            vars(self)["scale"].write(self.child, values, self.precision)
+        elif self.scale % values.scale:
+            raise EncodingError(
+                "this result has a finer scale than the encrypted tensor; write `x = x * y` for `x *= y`"
+            )
+        else:
+            self.child.copy_(values.at(self.scale).integers)
+
+    def _holding(self, real: Real) -> Any:
+        return self.holding(real.integers, self.precision, real.scale, self.stands_for)
+
+    def _for_hiding(self) -> Any:
+        return self._holding(scales.for_hiding(Real(self.child, self.scale), self.precision))
 
     def on(self, child: torch.Tensor) -> Any:
         """Encode the tensor; or, if this layer was given a `scale`, take it as integers that are encoded already."""
@@ -75,6 +109,8 @@ class FixedPrecisionTensor(TensorKind):
             raise EncodingError("a fixed-precision tensor stands for floats, int64 or bool, and its scale is an int")
         if self.scale < 1 or (self.scale % unit if self.stands_for.is_floating_point else self.scale != 1):
             raise EncodingError("the scale of floats is a multiple of base**precision_fractional, and of integers 1")
+        if self.scale > unit and integers.holder(child).divides and self.scale != self.precision.finest(1, self.scale):
+            raise EncodingError("the scale of floats that are not encrypted is a power of the base, up to 2**60")
 
     # Operators
 
@@ -82,7 +118,7 @@ class FixedPrecisionTensor(TensorKind):
     def apply(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if any(isinstance(tensor, ChainedPointer) for tensor in args):
             return NotImplemented
-        return super().apply(op, args, kwargs)
+        return laid_out_as_by_torch(op, args, kwargs, super().apply(op, args, kwargs))
 
     @classmethod
     def unsupported(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -121,7 +157,7 @@ class FixedPrecisionTensor(TensorKind):
                 return integers.require(values, values.isfinite(), f"a value is too large for {wanted}; name a dtype")
             return values
 
-        return transfer(self, decode, lambda grad: encode(grad, precision))
+        return transfer(self, decode, lambda grad: encode(grad, precision, scales.of_floats))
 
     float_prec = float_precision
 
@@ -133,11 +169,12 @@ class FixedPrecisionTensor(TensorKind):
         if isinstance(self.child, ResidueTensor):
             raise EncodingError("shares have 64 bits, too few for storage='crt'; use fix_precision() without it")
         origin = self.child.location if type(self.child) is PointerTensor else None
-        limit = 1 if self.dtype is torch.bool else None
-        if bound is not None:
-            limit = -(-encoding.fraction(bound) * self.scale // 1)
 
         def there(layer: FixedPrecisionTensor) -> Any:
+            layer = layer._for_hiding()
+            limit = 1 if self.dtype is torch.bool else None
+            if bound is not None:
+                limit = -(-encoding.fraction(bound) * layer.scale // 1)
             shared = layer.with_child(share(layer.child, *holders, bound=limit, **options))
             return shared.float() if requires_grad and not shared.is_floating_point() else shared
 
@@ -153,7 +190,10 @@ class FixedPrecisionTensor(TensorKind):
         """The same kind around the values, which were shared or on a node."""
         if isinstance(self.child, PointerTensor) or not self.is_remote:
             return super().get()
-        return transfer(self, lambda layer: layer.with_child(layer.child.get()), self._beside)
+        return transfer(self, FixedPrecisionTensor._opened, self._beside)
+
+    def _opened(self) -> Any:
+        return self._holding(scales.shortened(Real(self.child.get(), self.scale), self.precision))
 
     def _beside(self, grad: Any) -> Any:
         return grad.with_child(integers.constant(self.child, grad.child))
@@ -165,19 +205,20 @@ class FixedPrecisionTensor(TensorKind):
     def encrypt(self, public_key: Any, **options: Any) -> Any:
         if isinstance(self.child, ResidueTensor):
             raise EncodingError("storage='crt' cannot be encrypted; use fix_precision() without it")
-        return self.with_child(self.child.encrypt(public_key, **options))
+        layer = self._for_hiding()
+        return layer.with_child(layer.child.encrypt(public_key, **options))
 
     def decrypt(self, private_key: Any = None) -> torch.Tensor:
-        """The values: floats, rounded to the precision, or else integers or truth values. Shares need no key."""
+        """The values: floats, integers or truth values. Shares need no key."""
         if private_key is None and self.is_remote:
             return self.get().float_precision()
-        unit = self.precision.unit if self.is_floating_point() else 1
         if not isinstance(self.child, PaillierTensor):
             return self.child.decrypt(private_key)  # which says what is wrong
-        plain = self.child.decrypt(private_key, self.scale // unit)
         if not self.is_floating_point():
-            return plain.to(self.dtype)
-        return self.holding(plain, self.precision, unit, self.dtype).float_precision()
+            return self.child.decrypt(private_key).to(self.dtype)
+        floats = [each / self.scale for each in self.child.integers(private_key)]
+        values = torch.tensor(floats, dtype=torch.float64).view(self.shape).to(self.dtype)
+        return integers.require(values, values.isfinite(), f"a value is too large for {self.dtype}; encrypt doubles")
 
     # Reading
 
@@ -226,6 +267,13 @@ class CRTPrecisionTensor(FixedPrecisionTensor):
 CRTPrecisionTensor.operators = FixedPrecisionTensor.operators
 
 
+def fixed_within(tensor: Any) -> FixedPrecisionTensor | None:
+    """The tensor, or the one to which its layers pass every operator in this process, if that has fixed precision."""
+    while isinstance(tensor, ChainedPointer) or getattr(tensor, "transparent", False):
+        tensor = tensor.child
+    return tensor if isinstance(tensor, FixedPrecisionTensor) else None
+
+
 def mismatch(first: FixedPrecisionTensor, second: FixedPrecisionTensor) -> EncodingError:
     return EncodingError(
         f"fixed-precision tensors with ({first.precision}) and with ({second.precision}) cannot be mixed; "
@@ -233,14 +281,20 @@ def mismatch(first: FixedPrecisionTensor, second: FixedPrecisionTensor) -> Encod
     )
 
 
-def encode(values: torch.Tensor, precision: Precision) -> FixedPrecisionTensor:
+def encode(
+    values: torch.Tensor, precision: Precision, of_floats: Callable[[torch.Tensor, Precision], Real] = scales.encoded
+) -> FixedPrecisionTensor:
     """Outside autograd."""
     if values.is_floating_point():
-        dtype = values.dtype if values.dtype in DTYPES else torch.float32
-        return FixedPrecisionTensor.holding(encoding.encode(values, precision), precision, precision.unit, dtype)
-    child = encoding.whole(values).clone()
+        (child, scale), dtype = of_floats(values, precision), values.dtype if values.dtype in DTYPES else torch.float32
+    else:
+        child, scale, dtype = (
+            encoding.whole(values).clone(),
+            1,
+            torch.bool if values.dtype is torch.bool else torch.int64,
+        )
     child = ResidueTensor.of(child) if precision.storage == "crt" else child
-    return FixedPrecisionTensor.holding(child, precision, 1, torch.bool if values.dtype is torch.bool else torch.int64)
+    return FixedPrecisionTensor.holding(like_in_memory(child, values), precision, scale, dtype)
 
 
 def fix_precision(

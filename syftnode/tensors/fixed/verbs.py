@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from syftnode.protocol.errors import EncodingError
+from syftnode.tensors.fixed import integers
 from syftnode.tensors.fixed.encoding import BASE, DIGITS
-from syftnode.tensors.fixed.tensor import FixedPrecisionTensor, fix_precision
+from syftnode.tensors.fixed.tensor import FixedPrecisionTensor, fix_precision, fixed_within
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.modules import convert_module, convert_optimizer_state
@@ -67,13 +68,15 @@ def fix_optimizer(optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> torch
 def check_optimizer(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Runs before each step. Adam and its kin divide by roots of squared gradients, which need many more digits."""
     for group in optimizer.param_groups:
-        first = next(iter(group["params"]), None)
-        if isinstance(first, FixedPrecisionTensor) and "eps" in group:
+        first = fixed_within(next(iter(group["params"]), None))
+        if first is not None and "eps" in group:
             eps = group["eps"][-1] if isinstance(group["eps"], tuple) else group["eps"]
-            if eps * first.precision.unit < 1:
+            # The root of a secret square is right to about a unit, which has to be small beside eps.
+            least = (1 if integers.is_visible(first.child) else 100) / first.precision.unit
+            if eps < least:
                 raise EncodingError(
-                    f"{type(optimizer).__name__} works with numbers as small as its eps, which are 0 with "
-                    f"{first.precision}; use SGD, with momentum if you like"
+                    f"{type(optimizer).__name__} works with numbers as small as its eps, which are lost with "
+                    f"{first.precision}; use SGD, with momentum if you like, or an eps of at least {least:.3g}"
                 )
 
 

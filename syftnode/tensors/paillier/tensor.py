@@ -8,10 +8,12 @@ import torch
 
 from syftnode.crypto.paillier import PrivateKey, PublicKey
 from syftnode.ops import internals
+from syftnode.ops.allowlist import Operator
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier.packing import SLOT_BITS, Element, Number, Packing
+from syftnode.tensors.strides import laid_out_as_by_torch
 
 aten = torch.ops.aten
 
@@ -82,12 +84,16 @@ class PaillierTensor(TensorKind):
             raise EncodingError(f"decrypt() takes the private key from sy.keygen(), not a {type(private_key).__name__}")
         return self.packing.decrypt(self.elements(), private_key)
 
-    def decrypt(self, private_key: PrivateKey, divisor: int = 1) -> torch.Tensor:
-        """The values, each divided by `divisor` and rounded, as int64."""
-        values = [(2 * value + divisor) // (2 * divisor) for value in self.integers(private_key)]
+    def decrypt(self, private_key: PrivateKey) -> torch.Tensor:
+        """The values, as int64."""
+        values = self.integers(private_key)
         if values and not -(2**63) <= min(values) <= max(values) < 2**63:
             raise RangeError("a value does not fit in int64; integers(private_key) gives them all exactly")
         return torch.tensor(values, dtype=torch.int64).view(self.shape)
+
+    @classmethod
+    def apply(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return laid_out_as_by_torch(op, args, kwargs, super().apply(op, args, kwargs))
 
     def describe_layer(self) -> str:
         return f"PaillierTensor(shape={tuple(self.shape)}, {self.public_key!r})"

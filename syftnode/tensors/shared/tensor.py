@@ -5,14 +5,12 @@ shares. So a view costs no message, and a step that fails spoils nothing that ca
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NoReturn, Self
 
 import torch
 
 from syftnode.ops import internals
 from syftnode.ops.allowlist import Operator
-from syftnode.ops.layout import Layout
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError
 from syftnode.serde.memory import is_dense, row_major
 from syftnode.tensors.kind import TensorKind
@@ -21,6 +19,7 @@ from syftnode.tensors.shared.group import Group
 from syftnode.tensors.shared.movement import assemble, blank, layout
 from syftnode.tensors.shared.secret import Secret, outline, together
 from syftnode.tensors.shared.values import Value, lift, public
+from syftnode.tensors.strides import laid_out_as_by_torch
 
 
 class Memory:
@@ -98,14 +97,7 @@ class AdditiveSharingTensor(TensorKind):
             for other in arg if isinstance(arg, list | tuple) else (arg,):
                 if isinstance(other, TensorLayer) and not isinstance(other, cls):
                     return _leave_to(other, op)
-        result = super().apply(op, args, kwargs)
-        if op.pointwise and not op.writes and op.packet != "clone" and isinstance(result, cls):
-            # Whether a later reshape is a view depends on the strides, so they must be the ones that torch would give.
-            tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-            if any(Layout.of(tensor).is_permuted for tensor in tensors):
-                like = torch.empty_like(reduce(torch.add, [outline(*layout(tensor)) for tensor in tensors]))
-                return cls.laid_out(result.secret(), like, result.dtype)
-        return result
+        return laid_out_as_by_torch(op, args, kwargs, super().apply(op, args, kwargs))
 
     @classmethod
     def unsupported(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:

@@ -51,7 +51,7 @@ def attempt(op, *operands):
 @example(a=-LARGEST - 1, b=-UNIT)
 @example(a=-5 * UNIT // 2, b=0)
 @settings(max_examples=15)
-def test_plain_storage_rounds_to_nearest_or_raises(name, a, b):
+def test_plain_storage_is_within_half_a_unit_or_raises(name, a, b):
     check_plain(name, a, b)
 
 
@@ -63,7 +63,7 @@ def check_plain(name, a, b):
         if actual is None:
             assert expected is None or max(abs(expected), abs(a), abs(b)) > room
         else:
-            assert actual == round(expected)
+            assert abs(actual - expected) <= Fraction(1, 2)
 
 
 def check_shared(parties, name, a, b):

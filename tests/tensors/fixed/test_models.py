@@ -157,7 +157,9 @@ def test_private_data_is_checked_by_the_job_that_has_it(tmp_path):
         data = worker.datasets["t"].data
         fixed = data.fix_precision()
         assert (fixed * fixed).sum(0).float_precision().request("why").result(60).tolist() == [2.3125, 20]
-        for bad in ((data * torch.inf).fix_precision(), fixed * 1e14):
+        for small in ((fixed / 3e6).sum(0), (fixed * 1e-7 + 0 * fixed / 1e7).sum(0) * (10 / 3)):
+            assert (small * 3e6).float_precision().request("why").result(60).tolist() == pytest.approx([1.75, 2], 1e-4)
+        for bad in ((data * torch.inf).fix_precision(), fixed * 1e14, (data * 1e-7).fix_precision()):
             with pytest.raises(sy.RequestFailedError):
                 bad.sum().float_precision().request("why").result(60)
 

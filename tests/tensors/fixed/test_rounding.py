@@ -23,6 +23,8 @@ def in_eval_mode(x, variance):
         (lambda x: F.layer_norm(x, [4]), [SMALL]),
         (lambda x: F.layer_norm(x, [4], eps=1e-12), [SMALL]),
         (lambda x: F.layer_norm(x, [4]), [LARGE]),
+        (lambda x: F.layer_norm(x, [3]), [[1.0, 1.0, 1.00001]]),
+        (lambda x: F.batch_norm(x[:, None], None, None, training=True), [[1.0, 1.0, 1.00001]]),
         (lambda x: F.batch_norm(x[:, None], None, None, training=True), [SMALL]),
         (in_eval_mode, [[2000.0, 0.004], [1234567.0, 0.00002]]),
         (lambda x, y: F.smooth_l1_loss(x, y, beta=1e-6), [[1.0, 2.0], [0.0, 0.0]]),

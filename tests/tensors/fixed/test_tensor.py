@@ -173,7 +173,14 @@ def test_it_serializes_and_copies(codec, storage):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"scale": 7}, {"scale": -(10**5)}, {"scale": 1.5}, {"scale": 10**5, "stands_for": torch.bool}]
+    "settings",
+    [
+        {"scale": 7},
+        {"scale": 3 * 10**5},
+        {"scale": -(10**5)},
+        {"scale": 1.5},
+        {"scale": 10**5, "stands_for": torch.bool},
+    ],
 )
 def test_settings_that_make_no_sense_are_refused(settings):
     with pytest.raises(sy.EncodingError):

@@ -15,6 +15,7 @@ from syftnode.tensors.shared import seating
 from syftnode.tensors.shared.messages import LeaveSeat
 from syftnode.tensors.shared.seating import Seating
 from tests.support import site
+from tests.tensors.fixed.values import check_decoder
 
 VALUES = torch.tensor([[1, -2, 3], [40, 0, -60]])
 USERS = itertools.count()
@@ -40,6 +41,11 @@ def nodes(sites):
 
 def among(nodes, tensor, **options):
     return tensor.share(*nodes[:2], crypto_provider=nodes[2], **options)
+
+
+@pytest.mark.parametrize("rows", [250, 256])
+def test_the_gradient_of_a_mean_over_a_large_batch(nodes, rows):
+    check_decoder(lambda value: among(nodes, value.fix_precision()), rows)
 
 
 def test_peers_compute_without_the_client(nodes, monkeypatch):

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError, RangeError
-from syftnode.tensors.fixed import approximations, encoding
+from syftnode.tensors.fixed import approximations, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, Real, dims_of, floating, number, promoted, refuse, rule
+from syftnode.tensors.fixed.frame import Frame, dims_of, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
+from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
 
 aten = z.aten
@@ -32,7 +34,7 @@ def _sum(left: Any, right: Any, alpha: Any, combine: Any) -> Any:
     if alpha != 1:
         factor = encoding.fraction(alpha)
         value = number(right)
-        right = frame.times(frame.read(right), factor) if value is None else value * factor
+        right = frame.times(right, factor) if value is None else value * factor
     (x, y), scale = frame.aligned(left, right)
     return frame.wrap(Real(combine(x, y), scale), dtype)
 
@@ -59,7 +61,7 @@ def negate(x: Any) -> Any:
 
 def times(x: Any, factor: Fraction, dtype: torch.dtype | None = None) -> Any:
     frame = Frame(x)
-    return frame.wrap(frame.times(frame.read(x), factor), dtype or x.dtype)
+    return frame.wrap(frame.times(x, factor), dtype or x.dtype)
 
 
 @rule("mul.Tensor mul.Scalar")
@@ -79,23 +81,56 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
     if value is not None and rounding_mode is None:
         return times(left, 1 / value, floating(left, right))
     frame = Frame(left, right)
-    (x, y), _ = frame.aligned(frame.unrounded(left), frame.unrounded(right))
-    if not z.holder(y).readable:
-        if rounding_mode is not None:
-            raise refuse("a rounded quotient or a remainder by shared values")
-        quotient = approximations.quotient(frame.held(x), y)
-        return frame.wrap(Real(quotient, approximations.ONE), floating(left, right))
-    if isinstance(y, int):
-        y = torch.tensor(y)
-    sign = z.subtract(z.at_least(y, 1), z.at_least(-1, y))
-    size = z.multiply(y, sign)
-    size = z.require(size, z.at_least(size, 1), _BY_ZERO)
     if rounding_mode is None:
-        return frame.wrap(Real(z.multiply(x, z.multiply(sign, frame.unit), size), frame.unit), floating(left, right))
+        return frame.wrap(_quotient(frame, left, right), floating(left, right))
     if rounding_mode not in ("floor", "trunc"):
         raise OperationError("rounding_mode must be None, 'floor' or 'trunc'")
+    (x, y), _ = frame.aligned(*(_term(frame, frame.unrounded(each)) for each in (left, right)), exactly=True)
+    if not z.holder(y).readable:
+        raise refuse("a rounded quotient or a remainder by shared values")
+    sign, size = _sign_and_size(y)
     rounded = (z.floor if rounding_mode == "floor" else toward_zero)(z.multiply(x, sign), size)
     return frame.wrap(Real(rounded, 1), _numeric(left, right))
+
+
+def _term(frame: Frame, real: Real) -> Real:
+    """Of a quotient of integers, for which both go to the finer scale: so with ten digits, or five significant ones."""
+    precision = frame.precision
+    if isinstance(real.integers, int) or real.scale <= precision.guarded:
+        return real
+    return real.at(min(real.scale, max(precision.guarded, precision.finest(real.size, precision.limb))))
+
+
+def _sign_and_size(divisor: z.Integers) -> tuple[z.Integers, z.Integers]:
+    y = torch.tensor(divisor) if isinstance(divisor, int) else divisor
+    sign = z.subtract(z.at_least(y, 1), z.at_least(-1, y))
+    size = z.multiply(y, sign)
+    return sign, z.require(size, z.at_least(size, 1), _BY_ZERO)
+
+
+def _quotient(frame: Frame, left: Any, right: Any) -> Real:
+    dividend, divisor, precision = frame.unrounded(left), frame.read(right), frame.precision
+    # Secret quotients keep guard digits where they tend to be small and then multiplied: reciprocals and gradients.
+    guard = max(dividend.scale, divisor.scale) > frame.unit or number(left) is not None or internals.in_backward()
+    if not z.holder(divisor.integers).readable:
+        # The quotient has nine digits after the point, so a dividend that is known to be small is magnified for it.
+        is_guarded = number(left) is None and dividend.scale > frame.unit
+        gain = min(scales.leading_scale(dividend, precision), dividend.scale) // frame.unit if is_guarded else 1
+        dividend = Real(dividend.integers, dividend.scale // gain)
+        (x, y), _ = frame.aligned(_term(frame, dividend), _term(frame, divisor), exactly=True)
+        result, scale = _approximated(frame, approximations.quotient(frame.held(x), y), guard)
+        return Real(result, scale * gain).at(min(scale * gain, precision.last))
+    by = divisor.floats()
+    by = z.require(by, by != 0, _BY_ZERO)
+    if not z.holder(dividend.integers).readable:
+        return frame.product(aten.mul.Tensor, left, 1 / by)
+    values = dividend.floats() / by
+    if result := products.rounded(values, values, precision, precision.guarded if guard else frame.unit):
+        return result
+    sign, size = _sign_and_size(divisor.integers)
+    ratio = Fraction(frame.unit * divisor.scale, dividend.scale)
+    x = z.multiply(dividend.integers, z.multiply(sign, ratio.numerator), z.multiply(size, ratio.denominator))
+    return Real(x, frame.unit)
 
 
 @rule("reciprocal")
@@ -194,13 +229,13 @@ def _summand(x: Any, dtype: torch.dtype | None) -> Any:
 @rule("sum sum.dim_IntList")
 def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Any:
     x, frame = _summand(x, dtype), Frame(x)
-    return frame.wrap(Real(z.total(x.child, dims_of(x, dim), keepdim), x.scale), x.dtype)
+    return frame.summed(x, partial(z.total, dims=dims_of(x, dim), keepdim=keepdim), count(x, dim))
 
 
 @rule("cumsum")
 def cumsum(x: Any, dim: int, dtype: torch.dtype | None = None) -> Any:
     x, frame = _summand(x, dtype), Frame(x)
-    return frame.wrap(Real(z.holder(x.child).run(aten.cumsum.default, x.child, dim), x.scale), x.dtype)
+    return frame.summed(x, lambda each: z.holder(each).run(aten.cumsum.default, each, dim), count(x, dim))
 
 
 @rule("trace")
@@ -261,13 +296,15 @@ def root_of_squares(
     def in_the_clear(values: torch.Tensor) -> torch.Tensor:
         return ((values * values).sum(dims, keepdim) / divisor + eps) ** float(exponent)
 
-    def in_secret(values: z.Integers, scale: int) -> z.Integers:
+    def in_secret(*_: Any) -> z.Integers:
         # Summed in two parts, so that only the mean has to fit. Their rounding could take that just below 0.
-        high, low = (z.total(part, dims, keepdim) for part in z.split(z.multiply(values, values), scale))
-        squares = z.add(z.scaled(high, scale * share), z.scaled(low, share)).relu()
-        return approximations.power(z.add(squares, round(eps * scale**2)), scale**2, exponent)
+        values, scale = frame.product(aten.mul.Tensor, x, x)
+        high, low = (z.total(part, dims, keepdim) for part in z.split(values, frame.unit))
+        squares = Real(z.add(z.scaled(high, frame.unit * share), z.scaled(low, share)).relu(), scale)
+        parts, scale = frame.aligned(squares, eps)
+        return approximations.power(z.add(*parts), scale, exponent)
 
-    return evaluate(frame, Real(x.child, x.scale), floating(x), in_the_clear, in_secret)
+    return evaluate(frame, Real(x.child, x.scale), floating(x), in_the_clear, in_secret, guard=True)
 
 
 def power(frame: Frame, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
@@ -278,14 +315,27 @@ def power(frame: Frame, real: Real, exponent: Fraction, dtype: torch.dtype) -> A
         dtype,
         lambda values: values ** float(exponent),
         lambda x, scale: approximations.power(x, scale, exponent),
+        guard=True,
     )
 
 
-def evaluate(frame: Frame, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any) -> Any:
-    """A function that integers cannot compute exactly: by torch in float64 if they can be read, else approximately."""
-    holder = z.holder(real.integers)
-    if not holder.readable:
-        return frame.wrap(Real(in_secret(*real), approximations.ONE), dtype)
-    values = in_the_clear(holder.floats(*real))
+def evaluate(
+    frame: Frame, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any, guard: bool = False
+) -> Any:
+    """A function that integers cannot compute exactly: by torch in float64 if they can be read, else approximately.
+
+    `guard` is for a function whose secret results are often small, and then multiplied or divided by.
+    """
+    if not z.holder(real.integers).readable:
+        return frame.wrap(_approximated(frame, in_secret(*real), guard), dtype)
+    values = in_the_clear(real.floats())
     values = z.require(values, values.isfinite(), "a value is outside this function's domain, or its result too large")
-    return frame.wrap(frame.encoded(values), dtype)
+    return frame.wrap(scales.of_floats(values, frame.precision, _scale_of_approximations(frame, guard)), dtype)
+
+
+def _scale_of_approximations(frame: Frame, guard: bool) -> int:
+    return frame.precision.finest(1, approximations.ONE) if guard else frame.unit
+
+
+def _approximated(frame: Frame, result: z.Integers, guard: bool) -> Real:
+    return Real(result, approximations.ONE).at(_scale_of_approximations(frame, guard))

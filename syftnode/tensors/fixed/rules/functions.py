@@ -9,17 +9,23 @@ import torch
 
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import approximations, encoding
-from syftnode.tensors.fixed.frame import Frame, Real, dims_of, floating, promoted, refuse, rule
+from syftnode.tensors.fixed.frame import Frame, dims_of, floating, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import evaluate, power
+from syftnode.tensors.fixed.scales import Real
 
 
-def _function(in_the_clear: Any, in_secret: Any, x: Any) -> Any:
-    return evaluate(Frame(x), Real(x.child, x.scale), floating(x), in_the_clear, in_secret)
+def _function(in_the_clear: Any, in_secret: Any, x: Any, guard: bool = False) -> Any:
+    """For a function that does not magnify its argument's last digits, so that ten of them are enough."""
+
+    def secretly(*real: Any) -> Any:
+        return in_secret(*Real(*real).at(min(x.scale, x.precision.guarded)))
+
+    return evaluate(Frame(x), Real(x.child, x.scale), floating(x), in_the_clear, secretly, guard)
 
 
-rule("exp")(partial(_function, torch.exp, approximations.exp))
-rule("log")(partial(_function, torch.log, approximations.log))
-rule("sigmoid")(partial(_function, torch.sigmoid, approximations.sigmoid))
+rule("exp")(partial(_function, torch.exp, approximations.exp, guard=True))
+rule("log")(lambda x: evaluate(Frame(x), Real(x.child, x.scale), floating(x), torch.log, approximations.log))
+rule("sigmoid")(partial(_function, torch.sigmoid, approximations.sigmoid, guard=True))
 rule("tanh")(partial(_function, torch.tanh, approximations.tanh))
 rule("log1p")(lambda x: (x + 1).log())
 rule("expm1")(lambda x: x.exp() - 1)
@@ -61,7 +67,7 @@ def softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
     if not x.numel():
         return x.clone()
     secret = partial(approximations.softmax, dim=dim)
-    return _function(partial(torch.softmax, dim=dim), secret, _shifted(x, dim))
+    return _function(partial(torch.softmax, dim=dim), secret, _shifted(x, dim), guard=True)
 
 
 rule("_safe_softmax")(lambda x, dim, dtype=None: softmax(x.to(dtype or x.dtype), dim))

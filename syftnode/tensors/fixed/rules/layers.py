@@ -9,9 +9,10 @@ import torch
 from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, Real, promoted, rule
-from syftnode.tensors.fixed.rules.movement import is_secret, scatter_add
+from syftnode.tensors.fixed.frame import Frame, promoted, rule
+from syftnode.tensors.fixed.rules.movement import accumulated, is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
+from syftnode.tensors.fixed.scales import Real
 
 aten = z.aten
 
@@ -129,15 +130,15 @@ for _rank in (2, 3):
 
 def _window_sums(x: Any, windows: Sequence[Windows], back_to: Sizes | None = None) -> Any:
     """One dimension at a time. With `back_to`, the reverse: each sum goes to all that its window covers."""
-    sums = x.child
+    sums = x
     for dim, (spans, _) in enumerate(windows, x.dim() - len(windows)):
         pairs = [(inside, at) for at, span in enumerate(spans) for inside in span]
         sources, places = torch.tensor(pairs, dtype=torch.int64).view(-1, 2).unbind(1)
         if back_to:
             sources, places = places, sources
         terms = aten.index.Tensor(sums, [*[None] * dim, sources])
-        sums = z.accumulate(terms, dim, places, back_to[dim] if back_to else len(spans))
-    return x.with_child(sums)
+        sums = accumulated(terms, dim, places, back_to[dim] if back_to else len(spans))
+    return sums
 
 
 def _averaged(x: Any, windows: Sequence[Windows]) -> Any:

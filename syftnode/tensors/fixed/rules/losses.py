@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 
+from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed.frame import Frame, rule
 from syftnode.tensors.fixed.rules.functions import soft_rest
 from syftnode.tensors.fixed.rules.movement import is_secret, one_hot, public
+from syftnode.tensors.fixed.tensor import fixed_within
 
 NONE, MEAN, SUM = range(3)  # torch's numbers for `reduction`
 
@@ -17,7 +19,6 @@ def _reduced(losses: Any, reduction: int) -> Any:
 
 
 def _weighted(slopes: Any, grad: Any, reduction: int) -> Any:
-    """The mean divides last, since 1 / n alone may be less than the precision."""
     return slopes * grad / slopes.numel() if reduction == MEAN else slopes * grad
 
 
@@ -118,3 +119,18 @@ def nll_backward(grad: Any, x: Any, target: Any, weight: Any, reduction: int, ig
     weights, _ = _label_weights(x, target, weight, ignored)
     slopes = -(grad.unsqueeze(1) if grad.dim() else grad) * weights
     return slopes / total if reduction == MEAN else slopes
+
+
+def _cosine_embedding(*args: Any) -> Any:
+    """torch multiplies the rows' squared lengths, which leaves no digits of short rows. A cosine ignores lengths."""
+    tensors = list(args[:3])
+    if torch.is_autocast_enabled("cpu"):  # Autocast comes after this point, and would have done so.
+        tensors = [each.float() if each.dtype in (torch.float16, torch.bfloat16) else each for each in tensors]
+    for place, rows in enumerate(tensors[:2]):
+        if fixed_within(rows) is not None:
+            tensors[place] = rows * torch.linalg.vector_norm(rows, dim=-1, keepdim=True).reciprocal()
+    return internals.expand_composite(_COSINE_EMBEDDING, (*tensors, *args[3:]), {})
+
+
+_COSINE_EMBEDDING = internals.overload_named("cosine_embedding_loss")
+internals.intercept(_COSINE_EMBEDDING, _cosine_embedding)

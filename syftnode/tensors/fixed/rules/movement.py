@@ -13,8 +13,9 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, Real, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.frame import Frame, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import converted
+from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
 from syftnode.tensors.layer import TensorLayer
 
@@ -88,9 +89,13 @@ def summed_into(shape: Sequence[int], places: torch.Tensor, values: Any) -> Any:
         return sums[1:].view(shape)
     if values.dtype is torch.bool:
         raise refuse("sums of dtype bool")
-    flat = values.child.expand(places.shape).reshape(-1)
-    sums = z.accumulate(flat, 0, places.reshape(-1).long() + 1, torch.Size(shape).numel() + 1)
-    return values.with_child(sums[1:].clone().view(shape))
+    flat = values.expand(places.shape).reshape(-1)
+    return accumulated(flat, 0, places.reshape(-1).long() + 1, torch.Size(shape).numel() + 1)[1:].clone().view(shape)
+
+
+def accumulated(x: Any, dim: int, places: torch.Tensor, size: int) -> Any:
+    most = int(places.bincount(minlength=1).max())
+    return Frame(x).summed(x, partial(z.accumulate, dim=dim, places=places, size=size), most)
 
 
 def _adjoint(forward: Any, grad: Any, x: Any, *rest: Any) -> Any:
@@ -182,6 +187,8 @@ def _within(x: Any, index: Any, but: int | None = None) -> Any:
 
 @rule("gather")
 def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
+    if not index.numel():
+        return Frame(x, index).fixed(x, promoted(x)).new_zeros(index.shape)
     if not is_secret(index):
         return copied(aten.gather, (0,), x, dim, index)
     if not x.dim() or not index.dim():

@@ -7,23 +7,37 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import OperationError
-from syftnode.tensors.fixed import encoding
+from syftnode.tensors.fixed import encoding, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, Real, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.frame import Frame, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, total
 from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
+from syftnode.tensors.fixed.scales import Real
 
 aten = z.aten
+
+_FAR = 2**60  # A threshold beyond this many of a tensor's last digits is compared at a coarser scale.
+
+
+def _as_encoded(frame: Frame, operand: Any, other: Any) -> Real:
+    """Plain floats are rounded as the other operand's were, so that a tensor equals its own encoding."""
+    real = frame.read(operand)
+    if type(operand) not in (torch.Tensor, torch.nn.Parameter) or not operand.is_floating_point():
+        return real
+    scale = max(other.scale, frame.unit)
+    return real if real.scale <= scale or scales.mostly_lost(operand, scale) else real.at(scale)
 
 
 def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> Any:
     if isinstance(right, float) and math.isinf(right):  # All finite values compare with it alike, as isfinite() asks.
         left, right = torch.zeros_like(left), math.copysign(1, right)
     frame = Frame(left, right)
-    if isinstance(right, float) and (threshold := encoding.fraction(right) * left.scale).denominator > 1:
+    threshold = encoding.fraction(right) * left.scale if isinstance(right, float) else 0
+    if threshold.denominator > 1 and abs(threshold) < _FAR:
         # It lies between two values that the tensor can hold, and so compares as their midpoint does.
-        right = Real(2 * math.floor(threshold) + 1, 2 * left.scale)
-    (x, y), _ = frame.aligned(left, right)
+        (x, y), _ = frame.aligned(left, Real(2 * math.floor(threshold) + 1, 2 * left.scale), exactly=True)
+    else:
+        (x, y), _ = frame.aligned(_as_encoded(frame, left, right), _as_encoded(frame, right, left))
     bits = test(y, x) if swapped else test(x, y)
     return frame.truth(z.subtract(1, bits) if negated else bits)
 

@@ -1,7 +1,6 @@
 """Views, copies, conversions and new tensors."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,8 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, Real, checked_dtype, promoted, rule
+from syftnode.tensors.fixed.frame import Frame, checked_dtype, promoted, rule
+from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 
 aten = z.aten
@@ -18,18 +18,18 @@ aten = z.aten
 _VIEWS = """
     view _unsafe_view expand permute t transpose.int select.int slice.Tensor diagonal unfold squeeze squeeze.dim
     squeeze.dims unsqueeze split.Tensor split_with_sizes unbind.int unsafe_split.Tensor unsafe_split_with_sizes
-    as_strided clone
+    as_strided
 """
 _RELAYOUTS = "t_ transpose_ squeeze_ squeeze_.dim squeeze_.dims unsqueeze_ as_strided_"
 
 
 def _on_child(op: Any, x: FixedPrecisionTensor, /, *args: Any, **kwargs: Any) -> Any:
     result = op(x.child, *args, **kwargs)
-    return [x.with_child(each) for each in result] if isinstance(result, list) else x.with_child(result)
+    return [x.with_view(each) for each in result] if isinstance(result, list) else x.with_view(result)
 
 
 def _relayout(op: Any, x: FixedPrecisionTensor, /, *args: Any) -> Any:
-    x.adopt(x.with_child(op(x.child, *args)))
+    x.adopt(x.with_view(op(x.child, *args)))
     return x
 
 
@@ -41,7 +41,12 @@ for _name in _RELAYOUTS.split():
 
 @rule("detach alias lift_fresh")
 def alias(x: FixedPrecisionTensor) -> Any:
-    return x.with_child(x.child)
+    return x.with_view(x.child)
+
+
+@rule("clone")
+def clone(x: FixedPrecisionTensor, **options: Any) -> Any:
+    return x.with_child(x.child.clone(**options))
 
 
 @rule("is_same_size")
@@ -89,12 +94,11 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
             "precision too, or call float_precision() on them"
         )
     frame = Frame(target, source)
-    x, scale = converted(frame, source, target.dtype)
-    if z.is_plain(target.child) and not z.is_plain(x):
-        raise EncodingError(f"a {type(x).__name__} cannot be written into local values; use the form without `_`")
-    if target.scale % scale and not z.holder(x).divides:
-        raise EncodingError("this result has a finer scale than the encrypted tensor; write `x = x * y` for `x *= y`")
-    target.child.copy_(frame.held(z.scaled(x, Fraction(target.scale, scale))))
+    real = converted(frame, source, target.dtype)
+    if z.is_plain(target.child) and not z.is_plain(real.integers):
+        kind = type(real.integers).__name__
+        raise EncodingError(f"a {kind} cannot be written into local values; use the form without `_`")
+    target.write(frame.stored(real, target.dtype))
     return target
 
 
