@@ -55,7 +55,7 @@ class FixedPrecisionTensor(TensorKind):
 
     @property
     def scale(self) -> Any:
-        """What the integers are divided by. Views have it in common; it is 0 until there is a child."""
+        """What the integers are divided by. It is larger than `base**precision_fractional` with guard digits."""
         kept = vars(self).get("scale", 0)
         return kept.scale if isinstance(kept, Memory) else kept
 
@@ -66,7 +66,7 @@ class FixedPrecisionTensor(TensorKind):
     def with_child(self, child: Any) -> Any:
         return self.holding(child, self.precision, self.scale, self.stands_for)
 
-    def with_view(self, child: Any) -> Any:
+    def _with_view(self, child: Any) -> Any:
         """`with_child`, for a view of this tensor's child."""
         view = self.with_child(child)
         vars(view)["scale"] = vars(self)["scale"]
@@ -76,7 +76,7 @@ class FixedPrecisionTensor(TensorKind):
         super().adopt(other)
         vars(self)["scale"] = vars(other)["scale"]
 
-    def write(self, values: Real) -> None:
+    def _write(self, values: Real) -> None:
         """Take on values that are held as this tensor's are."""
         if self.is_floating_point() and integers.holder(self.child).divides:
             vars(self)["scale"].write(self.child, values, self.precision)

@@ -25,11 +25,11 @@ _RELAYOUTS = "t_ transpose_ squeeze_ squeeze_.dim squeeze_.dims unsqueeze_ as_st
 
 def _on_child(op: Any, x: FixedPrecisionTensor, /, *args: Any, **kwargs: Any) -> Any:
     result = op(x.child, *args, **kwargs)
-    return [x.with_view(each) for each in result] if isinstance(result, list) else x.with_view(result)
+    return [x._with_view(each) for each in result] if isinstance(result, list) else x._with_view(result)
 
 
 def _relayout(op: Any, x: FixedPrecisionTensor, /, *args: Any) -> Any:
-    x.adopt(x.with_view(op(x.child, *args)))
+    x.adopt(x._with_view(op(x.child, *args)))
     return x
 
 
@@ -41,7 +41,7 @@ for _name in _RELAYOUTS.split():
 
 @rule("detach alias lift_fresh")
 def alias(x: FixedPrecisionTensor) -> Any:
-    return x.with_view(x.child)
+    return x._with_view(x.child)
 
 
 @rule("clone")
@@ -98,7 +98,7 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
     if z.is_plain(target.child) and not z.is_plain(real.integers):
         kind = type(real.integers).__name__
         raise EncodingError(f"a {kind} cannot be written into local values; use the form without `_`")
-    target.write(frame.stored(real, target.dtype))
+    target._write(frame.stored(real, target.dtype))
     return target
 
 
