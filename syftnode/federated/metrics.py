@@ -103,7 +103,7 @@ def classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
 
 
 def _ignored_if_classifier(rehearsal: Rehearsal, axis: int, labels: list[int]) -> tuple[int, ...] | None:
-    """A model classifies if, where all scores are equal, its loss falls fastest with the score of each target's class."""
+    """Where all scores are equal, a classifier's loss falls fastest with the score of each target's class."""
     form, targets = rehearsal.outputs, rehearsal.made_up.targets
     classes, rows = form.shape[axis], form.batch_rows
     entries = rows * math.prod(targets.shape)

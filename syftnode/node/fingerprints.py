@@ -5,6 +5,7 @@ there are more than chance explains.
 """
 
 import io
+import itertools
 import math
 from functools import reduce
 from typing import NamedTuple, Self
@@ -13,9 +14,9 @@ import numpy as np
 
 from syftnode.node.readers import Table
 
-_KEPT = 1 << 15  # of a table's distinct hashes, the lowest: a sample that is the same for every table
+_KEPT = 1 << 20  # of a table's distinct hashes, the lowest: a sample that is the same for every table
 _BLOCK = 1 << 16
-_MOST_COLUMNS = 4096
+_MOST_COLUMNS, _JUDGED_ROWS, _JUDGED_COLUMNS = 4096, 4096, 64
 _TELLING_VALUES = 16  # A column with fewer distinct values could be any table's.
 _NEARLY_ALL = 0.9
 
@@ -60,7 +61,18 @@ def _column_hashes(matrix: np.ndarray) -> list[int]:
     return [int(value_hashes(each).sum(dtype=np.uint64)) for each in telling]
 
 
-def _overlap(first: np.ndarray, second: np.ndarray) -> tuple[bool, bool]:
+def _coincidence(matrices: list[np.ndarray]) -> float:
+    """How likely two people's rows are to be equal, were the columns independent. It is judged on some of each."""
+    chance = 1.0
+    for matrix in matrices:
+        some = matrix[:: max(1, len(matrix) // _JUDGED_ROWS), :: max(1, matrix.shape[1] // _JUDGED_COLUMNS)]
+        for column in value_hashes(some).T:
+            counts = np.unique(column, return_counts=True)[1]
+            chance *= (counts * (counts - 1)).sum() / max(1, len(some) * (len(some) - 1))
+    return chance
+
+
+def _overlap(first: np.ndarray, second: np.ndarray, coincidence: float) -> tuple[bool, bool]:
     """Whether nearly all of the smaller table is in the larger, and whether more rare rows are than by chance."""
     limit = min(each[0, -1] if each.shape[1] == _KEPT else np.uint64(2**64 - 1) for each in (first, second))
     (a, in_a), (b, in_b) = (each[:, each[0] <= limit] for each in (first, second))
@@ -70,6 +82,7 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> tuple[bool, bool]:
     rows_a, rows_b = int(in_a.sum()), int(in_b.sum())
     # Good and Turing: a new row is one of those seen once about as often as a row is one of those seen twice.
     chance = max(2 * (in_a == 2).sum() * rows_b / rows_a, 2 * (in_b == 2).sum() * rows_a / rows_b)
+    chance = max(chance, coincidence * len(a) * len(b))
     rare = int(((in_a[at_a] == 1) & (in_b[at_b] == 1)).sum())
     return np.minimum(in_a[at_a], in_b[at_b]).sum() >= _NEARLY_ALL * min(rows_a, rows_b), beyond_chance(rare, chance)
 
@@ -78,6 +91,7 @@ class Fingerprint(NamedTuple):
     data: np.ndarray
     whole: np.ndarray  # with the targets, unless they are text, which another choice of target would leave out
     columns: np.ndarray
+    coincidences: np.ndarray  # for `data` and for `whole`
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -86,7 +100,8 @@ class Fingerprint(NamedTuple):
         hashes = [row_hashes(matrix) for matrix in matrices]
         is_table = bool(table.columns) and len(table.columns) <= _MOST_COLUMNS
         columns = [each for matrix in matrices if is_table for each in _column_hashes(matrix)]
-        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), np.array(columns, np.uint64))
+        coincidences = np.array([_coincidence(matrices[:1]), _coincidence(matrices)])
+        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), np.array(columns, np.uint64), coincidences)
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -102,5 +117,6 @@ class Fingerprint(NamedTuple):
         """There is doubt when the rows are all so common that two tables of other people would look as alike."""
         if np.isin(self.columns, other.columns).any():
             return True
-        found = [_overlap(ours, theirs) for ours in self[:2] for theirs in other[:2]]
+        pairs = itertools.product(*(zip(each[:2], each.coincidences, strict=True) for each in (self, other)))
+        found = [_overlap(ours, theirs, max(first, second)) for (ours, first), (theirs, second) in pairs]
         return any(rare or (nearly_all and if_in_doubt) for nearly_all, rare in found)

@@ -209,8 +209,8 @@ async def answer_from(child: Child, sock: socket.socket, seconds: float, asides:
 
 async def readable(sock: socket.socket) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sock.fileno(), ready.set)
+    loop.add_reader(descriptor := sock.fileno(), ready.set)
     try:
         await ready.wait()
     finally:
-        loop.remove_reader(sock.fileno())
+        loop.remove_reader(descriptor)

@@ -1,6 +1,9 @@
 """A mock is public data with a private dataset's columns, on which scientists rehearse."""
 
 import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +14,6 @@ from syftnode.protocol.names import fold, fold_label
 from syftnode.training.labels import MIN_CELL
 
 _LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
-_MOST_DECIMALS = 5
 
 
 def aligned(mock: Table, real: Table) -> Table:
@@ -39,23 +41,42 @@ def aligned(mock: Table, real: Table) -> Table:
         ):
             raise DatasetError(f"the mock's targets must be {real.targets.dtype}, and shaped as the dataset's")
         targets = targets.astype(real.targets.dtype)
-    _refuse_real_rows(as_matrix(data), as_matrix(real.data))
+    made_up, private = as_matrix(data), as_matrix(real.data)
+    _refuse_real_rows(made_up, private)
+    if targets is not None and real.targets is not None and private.shape[1] <= _MOST_COLUMNS:
+        # Rows whose data is common may be told by their targets.
+        _refuse_real_rows(np.hstack([made_up, as_matrix(targets)]), np.hstack([private, as_matrix(real.targets)]))
     return dataclasses.replace(real, data=np.ascontiguousarray(data), targets=targets)
 
 
-def _rounded_alike(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """The real rows, with no more decimals in each column than the mock has."""
+def _to_decimals(decimals: int, values: np.ndarray) -> np.ndarray:
+    return values.astype(float).round(decimals).astype(np.float32)
+
+
+def _to_digits(digits: int, values: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** (np.floor(np.log10(np.abs(values.astype(float)))) + 1 - digits)
+        return np.where(np.isfinite(unit) & (unit > 0), np.round(values / unit) * unit, values).astype(np.float32)
+
+
+_ROUNDINGS = [*(partial(_to_decimals, n) for n in range(6)), *(partial(_to_digits, n) for n in (2, 3, 4))]
+
+
+def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
+    """The real rows as they are, and rounded as the mock's columns are, or as some of its rows are."""
+    yield real
     if real.dtype.kind != "f" or real.shape[1] > _MOST_COLUMNS:
-        return real
-    rounded = real.copy()
+        return
+    unchanged = [value_hashes(rounding(mock)) == value_hashes(mock) for rounding in _ROUNDINGS]
+    by_column = real.astype(np.float32)
     for at in range(real.shape[1]):
-        for decimals in range(_MOST_DECIMALS + 1):
-            if np.array_equal(
-                mock[:, at].astype(float).round(decimals).astype(mock.dtype), mock[:, at], equal_nan=True
-            ):
-                rounded[:, at] = real[:, at].astype(float).round(decimals)
+        for rounding, same in zip(_ROUNDINGS, unchanged, strict=True):
+            if same[:, at].all():
+                by_column[:, at] = rounding(real[:, at])
                 break
-    return rounded
+    by_row = (rounding(real) for rounding, same in zip(_ROUNDINGS, unchanged, strict=True) if same.all(1).any())
+    as_stored = real.astype(np.float32)
+    yield from (each for each in chain([by_column], by_row) if not np.array_equal(each, as_stored, equal_nan=True))
 
 
 def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -63,8 +84,8 @@ def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
 
 
-def _copies(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Which of the mock's rows are rare real ones, in all columns or in all but one, if chance does not explain them.
+def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
+    """Which of the mock's rows are rare real ones, if chance does not explain them. If `near`, one column may differ.
 
     Rows of a few small numbers match by chance. How often is estimated from how common each of their values is.
     """
@@ -74,7 +95,7 @@ def _copies(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
     judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
     others = np.array([_count_in(value_hashes(real[:, at]), value_hashes(mock[:, at])) - 1 for at in judged])
     shares = others.reshape(len(judged), len(mock)).clip(min=0) / max(len(real) - 1, 1)
-    for changed in (None, *(judged if _LEAST_COLUMNS <= width <= _MOST_COLUMNS else ())):
+    for changed in (None, *(judged if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS else ())):
         wanted, known = (
             hashes if changed is None else hashes - value_hashes(rows[:, changed]) * weights[changed]
             for hashes, rows in ((of_mock, mock), (of_real, real))
@@ -88,12 +109,14 @@ def _copies(mock: np.ndarray, real: np.ndarray) -> np.ndarray:
 
 
 def _refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
-    if np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL):
+    is_start = np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL)
+    if is_start or (len(mock) == len(real) and np.array_equal(*(np.sort(row_hashes(each)) for each in (mock, real)))):
         copies = np.ones(len(mock), bool)
     else:
-        copies = _copies(mock, _rounded_alike(mock, real))
+        found = (_copies(mock, each, near=each is real) for each in _roundings(mock, real))
+        copies = next(filter(np.any, found), np.zeros(0, bool))
     if copies.any():
         raise DatasetError(
             f"the mock holds the private rows themselves, or near copies ({copies.sum():,} of its {len(mock):,} rows, "
-            f"the first being number {copies.argmax() + 1}), and a mock is public; give made-up rows"
+            f"the first being number {copies.argmax() + 1}), and a mock is public; replace those with made-up rows"
         )

@@ -1,4 +1,4 @@
-"""What users are told of a dataset's labels. A label that few rows have could name a person."""
+"""What users are told of a dataset's labels and gaps. A label that few rows have could name a person."""
 
 import dataclasses
 import secrets
@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from syftnode.node.fingerprints import as_matrix
 from syftnode.node.readers import Table
 from syftnode.protocol.errors import DatasetError
-from syftnode.training.labels import Labels, list_labels, placeholder
+from syftnode.training.labels import MOST_LISTED, TOLERATED, Labels, blocks, list_labels, placeholder
 
 
 class Published(NamedTuple):
     classes: list[str]
     labels: Labels | None
+    gaps: dict[str, list[int]]
+    """For "data" and "targets", the places in a row that often have no finite number, if many rows have such a gap."""
     rare_labels: dict[str, str]
     """The true name behind each placeholder among the classes. It is as private as the rows."""
 
@@ -48,8 +51,22 @@ def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[
     return renumbered(table), mock and renumbered(mock)
 
 
+def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
+    if array.dtype.kind != "f":
+        return []
+    matrix = as_matrix(array)
+    by_place, rows = np.zeros(matrix.shape[1], np.int64), 0
+    for block in blocks(matrix):
+        missing = ~np.isfinite(block)
+        if missing.any():
+            by_place, rows = by_place + missing.sum(0), rows + missing.any(1).sum()
+    return np.flatnonzero(by_place >= min_cell)[:MOST_LISTED].tolist() if rows > TOLERATED * len(matrix) else []
+
+
 def publish(table: Table, min_cell: int) -> Published:
     tag, classes, rare_labels = secrets.token_hex(3), list(table.classes), {}
     for number, at in enumerate(np.flatnonzero(_are_rare(table, min_cell)), 1):
         rare_labels[placeholder(number, tag)], classes[at] = classes[at], placeholder(number, tag)
-    return Published(classes, list_labels(table.targets, min_cell), rare_labels)
+    arrays = {"data": table.data, "targets": table.targets}
+    gaps = {part: _gaps(array, min_cell) for part, array in arrays.items() if array is not None}
+    return Published(classes, list_labels(table.targets, min_cell), gaps, rare_labels)

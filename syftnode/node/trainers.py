@@ -170,6 +170,8 @@ class Trainers:
                     if not isinstance(error, SyftError):
                         raise
                     training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
+                    if self._processes.get(job_id) is not process:  # The node ended it, so no row is to blame.
+                        raise TrainingError(f"job {job_id} was closed during this step, by another call") from None
                     await asyncio.to_thread(
                         training.fail_round, self._state, job_id, str(error), not isinstance(error, TrainingError)
                     )

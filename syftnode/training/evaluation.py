@@ -124,6 +124,8 @@ def _predict(
         classes, predicted = output.shape[axis], output.argmax(axis)
     else:
         return None
+    if truth.is_floating_point() and (truth != truth.round()).any():
+        return None
     if output.isnan().any():
         raise TrainingError("the model's output holds NaN, so it predicts no class; check the data and the training")
     return classes, predicted.flatten()

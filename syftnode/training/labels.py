@@ -17,7 +17,8 @@ MIN_CELL = 5
 MOST_LISTED = 1024
 """Of more labels, as in a vocabulary, the lowest and the highest are listed: those decide whether a model fits."""
 _MOST_COLUMNS = 64  # Up to here each column of the targets has labels of its own, such as a time and an event.
-_MOST_UNLISTED = 0.1
+TOLERATED = 0.1
+"""The share of a dataset that may count for nothing in a private run, unchecked."""
 _BLOCK = 1 << 22
 _PLACEHOLDER = re.compile(r"\(rare \d+ of [0-9a-f]+\)")
 
@@ -55,7 +56,7 @@ class Labels(NamedTuple):
         return cls(tuple(tuple(sorted(column)) for column in merged), all(part.mostly_listed for part in known))
 
 
-def _blocks(rows: np.ndarray) -> Iterable[np.ndarray]:
+def blocks(rows: np.ndarray) -> Iterable[np.ndarray]:
     step = max(1, _BLOCK // max(1, rows.shape[1]))
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
@@ -67,7 +68,7 @@ def _is_whole(block: np.ndarray) -> bool:
 def _counts(rows: np.ndarray) -> tuple[Counter[int], Counter[int]]:
     """How many rows have each label, and how many entries."""
     by_row, by_entry = Counter[int](), Counter[int]()
-    for block in _blocks(rows):
+    for block in blocks(rows):
         ordered = np.sort(block.astype(np.int64), axis=1)
         is_first = np.ones(ordered.shape, bool)
         is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
@@ -87,13 +88,13 @@ def list_labels(targets: np.ndarray | None, min_cell: int = 1) -> Labels | None:
     if targets is None or not targets.size or targets.dtype.kind not in "biuf":
         return None
     rows = targets.reshape(len(targets), -1)
-    if rows.dtype.kind == "f" and not all(map(_is_whole, _blocks(rows))):
+    if rows.dtype.kind == "f" and not all(map(_is_whole, blocks(rows))):
         return None
     by_row, by_entry = _counts(rows)
     unlisted = sum(count for label, count in by_entry.items() if by_row[label] < min_cell)
     has_columns = targets.ndim == 2 and 1 < rows.shape[1] <= _MOST_COLUMNS
     columns = [_counts(rows[:, at : at + 1])[0] for at in range(rows.shape[1])] if has_columns else [by_row]
-    return Labels(tuple(_listed(each, min_cell) for each in columns), unlisted <= _MOST_UNLISTED * rows.size)
+    return Labels(tuple(_listed(each, min_cell) for each in columns), unlisted <= TOLERATED * rows.size)
 
 
 def placeholder(number: int, dataset: str) -> str:

@@ -4,7 +4,7 @@ A coordinator runs this before it files a job. A node runs it again, since not e
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
@@ -15,7 +15,7 @@ from syftnode.training.job import Job, plan_state
 from syftnode.training.labels import Labels
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
-from syftnode.training.privacy.coupling import check_rows_apart
+from syftnode.training.privacy.coupling import check_gaps_handled, check_rows_apart
 from syftnode.training.updates import State
 from syftnode.training.view import Names, SiteView
 
@@ -115,6 +115,12 @@ class Rehearsal:
                 "and a private run could learn nothing but noise; if they are classes, ask its owner for a lower "
                 "--min-cell, and otherwise use a loss such as 'mse'"
             )
+
+    def check_gaps(self, gaps: Mapping[str, Sequence[int]]) -> None:
+        """`gaps` has the places in a row of "data" and of "targets" where many rows have no finite number."""
+        if any(gaps.values()):
+            given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
+            drawing(0, _CPU, lambda: check_gaps_handled(*given, self.made_up, gaps))
 
     def _check_buffers(self) -> None:
         """Under differential privacy a model's buffers stay as they are, whatever its code writes to them."""

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import syftnode as sy
+from syftnode.protocol import messages as m
 from tests.federated.test_plain_torch import cox
 from tests.support import approving, eventually, gone, made_up_table, site, write_table
 
@@ -89,6 +90,37 @@ def test_a_run_holds_its_whole_cost_and_pays_for_the_rounds_that_it_began(nodes,
     assert 2.5 < left(nodes[:1], name)[0] < 3
 
 
+def test_the_filters_stay_as_the_first_job_fixed_them(hospitals, nodes, host):
+    name, during = host("--epsilon", 3), []
+
+    def meanwhile(record, model):
+        before = left(nodes[:1], name)[0]
+        hospitals[0].run("data", "set", name, "--epsilon", 3.02 + record.number / 100)
+        during.append(left(nodes[:1], name)[0] - before)
+
+    fit(nodes[:1], name, dp=sy.DP(2.8, delta=1e-4), callbacks=[meanwhile])
+    assert during == pytest.approx([0.03, 0.01])
+
+
+def test_closing_a_job_during_its_round_pauses_nothing(hospitals, nodes, host):
+    name = host("--epsilon", 3)
+
+    def close():
+        def begun():
+            listed = hospitals[0].run("requests", "list", "--json")
+            return [each["id"] for each in listed if name in each["datasets"] and each["rounds_used"]]
+
+        with sy.connect(links[0]) as second:
+            second.channel.ask(m.CloseJob(eventually(begun, 120)[0], False))
+
+    links, closer = [hospitals[0].run("invite", "twice")], threading.Thread(target=close)
+    closer.start()
+    with sy.connect(links[0]) as first, pytest.raises(sy.TrainingError, match="closed during this step"):
+        fit([first], name, config=sy.TrainConfig(epochs=10**5))
+    closer.join()
+    assert not any(each["paused"] for each in hospitals[0].run("data", "list", "--json"))
+
+
 VANISHING = """
 import os, sys, torch, syftnode as sy
 node = sy.connect(sys.argv[1])
@@ -157,6 +189,17 @@ def test_labels_too_rare_to_check_are_not_turned_into_noise(nodes, host):
     with pytest.raises(sy.DatasetError, match="too rare to be listed"):
         fit(nodes[:1], name)
     assert len(fit(nodes[:1], name, model=nn.Linear(5, 1), config=sy.TrainConfig("mse")).rounds) == 2
+
+
+def test_gaps_are_not_turned_into_noise(hospitals, nodes, tmp_path):
+    data, targets, _ = made_up_table(next(NUMBERS), rows=200)
+    data[::2, 3] = torch.nan
+    np.savez(tmp_path / "gaps.npz", data=data, targets=targets)
+    hospitals[0].run("data", "add", "gaps", tmp_path / "gaps.npz", "--epsilon", 3)
+    with pytest.raises(sy.TrainingError, match="nan_to_num"):
+        fit(nodes[:1], "gaps")
+    assert left(nodes[:1], "gaps") == [3]
+    assert len(fit(nodes[:1], "gaps", config=sy.TrainConfig(transform=torch.nan_to_num)).rounds) == 2
 
 
 def test_a_rare_label_is_never_shown_and_still_trains_as_its_class(hospitals, nodes, host):

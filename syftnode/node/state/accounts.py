@@ -4,12 +4,16 @@ Each private dataset that is added gets a record, with its name and a fingerprin
 or rows share an account, and charges go to the account. A record outlasts its dataset if it has rules or charges.
 """
 
+import contextlib
 import json
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from syftnode.node.fingerprints import Fingerprint
 from syftnode.node.state.folder import State
+from syftnode.protocol.errors import StateError
+
+_HOSTED = "SELECT ifnull(record, 0) FROM datasets"
 
 
 class Record(NamedTuple):
@@ -21,28 +25,33 @@ class Record(NamedTuple):
     is_hosted: bool
 
 
-_RECORDS = """
-    SELECT number, account, name, rules, digest, fingerprint,
-        number IN (SELECT ifnull(record, 0) FROM datasets) AS hosted
-    FROM records ORDER BY number
-"""
-
-
 def _record(row: Any) -> Record:
     rules = json.loads(row["rules"])
     return Record(row["number"], row["account"], row["name"], tuple(rules["require"]), rules["paused"], row["hosted"])
+
+
+def _fingerprint(state: State, number: int) -> Fingerprint | None:
+    row = state.row("SELECT hashes FROM fingerprints WHERE record = ?", number)
+    return Fingerprint.from_bytes(row[0]) if row else None
 
 
 def related(state: State, name: str, digest: str, rows: Fingerprint | None, if_in_doubt: bool = True) -> list[Record]:
     """The records with this name, or with some of these rows."""
 
     def matches(row: Any) -> bool:
-        if row["name"] == name or row["digest"] == digest:
+        if (row["has_name"] and row["name"] == name) or row["digest"] == digest:
             return True
-        stored = row["fingerprint"]
-        return bool(rows and stored) and rows.shares_rows(Fingerprint.from_bytes(stored), if_in_doubt)  # type: ignore[union-attr]
+        return rows is not None and bool(
+            (own := _fingerprint(state, row["number"])) and rows.shares_rows(own, if_in_doubt)
+        )
 
-    return [_record(row) for row in state.rows(_RECORDS) if matches(row)]
+    query = f"SELECT *, number IN ({_HOSTED}) AS hosted FROM records ORDER BY number"
+    return [_record(row) for row in state.rows(query) if matches(row)]
+
+
+def _with_same_rows(state: State, number: int, if_in_doubt: bool) -> list[Record]:
+    digest = state.rows("SELECT digest FROM records WHERE number = ?", number)[0][0]
+    return related(state, "", digest, _fingerprint(state, number), if_in_doubt)
 
 
 def any_rules(state: State) -> bool:
@@ -50,29 +59,27 @@ def any_rules(state: State) -> bool:
 
 
 def _unused_account(state: State) -> int:
-    used = "SELECT account FROM records UNION SELECT account FROM charges"
+    used = " UNION ".join(f"SELECT account FROM {table}" for table in ("records", "charges", "filters"))
     return state.rows(f"SELECT ifnull(max(account), 0) + 1 FROM ({used})")[0][0]
 
 
 def add(state: State, name: str, digest: str, rows: Fingerprint | None, others: Iterable[Record]) -> int:
     """A new record's number. Its account is that of the `others`, whose accounts become one."""
     with state.transaction() as db:
-        accounts = sorted({each.account for each in others}) or [_unused_account(state)]
+        # One that has paid for a job goes first, so that its privacy filters are kept.
+        paying = {row[0] for row in state.rows("SELECT DISTINCT account FROM charges WHERE job NOTNULL")}
+        accounts = sorted({each.account for each in others}, key=lambda account: (account not in paying, account))
+        kept, *joining = accounts or [_unused_account(state)]
         for table in ("records", "charges"):
-            db.executemany(f"UPDATE {table} SET account = {accounts[0]} WHERE account = ?", zip(accounts[1:]))
-        row = accounts[0], name, digest, rows and rows.to_bytes()
-        return (
-            db.execute("INSERT INTO records (account, name, digest, fingerprint) VALUES (?, ?, ?, ?)", row).lastrowid
-            or 0
-        )
-
-
-def _with_predecessors(state: State, number: int) -> list[Record]:
-    """The record, and those of its name or rows that are no longer hosted."""
-    own = state.rows("SELECT name, digest, fingerprint FROM records WHERE number = ?", number)[0]
-    rows = own["fingerprint"] and Fingerprint.from_bytes(own["fingerprint"])
-    found = related(state, own["name"], own["digest"], rows)
-    return [each for each in found if each.number == number or not each.is_hosted]
+            db.executemany(f"UPDATE {table} SET account = {kept} WHERE account = ?", zip(joining))
+        db.execute("UPDATE records SET has_name = 0 WHERE name = ?", (name,))
+        number = db.execute(
+            "INSERT INTO records (account, name, digest) VALUES (?, ?, ?)", (kept, name, digest)
+        ).lastrowid
+        if rows:
+            db.execute("INSERT INTO fingerprints VALUES (?, ?)", (number, rows.to_bytes()))
+    assert number is not None
+    return number
 
 
 def store_rules(state: State, number: int, require: Collection[str], paused: bool) -> None:
@@ -81,31 +88,33 @@ def store_rules(state: State, number: int, require: Collection[str], paused: boo
         db.execute("UPDATE records SET rules = ? WHERE number = ?", (rules, number))
 
 
-def keep_rules(state: State, number: int, require: Collection[str], paused: bool) -> None:
-    """What the owner has lifted is lifted from its predecessors too, or it would come back with the next version."""
-    with state.transaction():
-        for each in _with_predecessors(state, number):
-            store_rules(state, each.number, set(each.require) & set(require), each.paused and paused)
-        store_rules(state, number, require, paused)
+def lift_from_removed(state: State, number: int, lifted: Collection[str], unpause: bool) -> None:
+    """From the removed datasets with this record's rows, or the rules would come back with its next version."""
+    if lifted or unpause:
+        with state.transaction():
+            for each in _with_same_rows(state, number, if_in_doubt=True):
+                if not each.is_hosted:
+                    store_rules(state, each.number, set(each.require) - set(lifted), each.paused and not unpause)
 
 
 def start_afresh(state: State, number: int) -> None:
+    """For the people in this record, in whatever datasets. Others who were hosted under its name keep their account."""
     with state.transaction() as db:
         account = _unused_account(state)
-        moved = [(account, each.number) for each in _with_predecessors(state, number)]
+        moved = [(account, each.number) for each in _with_same_rows(state, number, if_in_doubt=False)]
         db.executemany("UPDATE records SET account = ? WHERE number = ?", moved)
 
 
 def forget_unneeded(state: State) -> None:
-    """Nothing of a removed dataset's rows is kept without a reason."""
-    with state.transaction() as db:
-        db.execute("""
-            DELETE FROM records WHERE number NOT IN (SELECT ifnull(record, 0) FROM datasets) AND (
+    """Nothing of a removed dataset's rows is kept without a reason. On a full disk this waits for the next time."""
+    with contextlib.suppress(StateError), state.transaction() as db:
+        db.execute(f"""
+            DELETE FROM records WHERE number NOT IN ({_HOSTED}) AND (
                 account NOT IN (SELECT account FROM charges) AND NOT json_array_length(rules, '$.require')
-                OR EXISTS (
+                OR NOT has_name AND EXISTS (
                     SELECT 1 FROM records AS later WHERE later.number > records.number
-                    AND (later.account, later.name, later.digest, later.rules)
-                        = (records.account, records.name, records.digest, records.rules)
+                    AND (later.account, later.digest, later.rules) = (records.account, records.digest, records.rules)
                 )
             )
         """)
+        db.execute("DELETE FROM fingerprints WHERE record NOT IN (SELECT number FROM records)")

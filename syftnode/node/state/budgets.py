@@ -6,6 +6,7 @@ that a run starts only if every site can finish it, and pays for each round as i
 
 import json
 from dataclasses import asdict
+from fractions import Fraction
 from typing import Any
 
 from syftnode.node.state import audit, requests, restored
@@ -17,7 +18,7 @@ from syftnode.protocol.errors import BudgetError, ObjectNotFoundError
 from syftnode.training.labels import Labels
 from syftnode.training.privacy import privacy_filter
 from syftnode.training.privacy.accounting import Cost
-from syftnode.training.privacy.privacy_filter import Charge
+from syftnode.training.privacy.privacy_filter import Charge, Shares
 
 
 def _total(dataset: Hosted) -> Cost:
@@ -47,8 +48,11 @@ def _job_charge(request: Request, rounds_charged: int) -> Charge:
 def _paid(state: State, dataset: Hosted) -> dict[str | int, Charge]:
     """In order, each under its job's id or its own number."""
     query = "SELECT ifnull(job, rowid), epsilon, delta, rounds, rounds_charged, renyi FROM charges WHERE account = ?"
-    rows = state.rows(f"{query} ORDER BY rowid", dataset.account)
-    return {key: Charge(*facts, renyi=renyi and dict(json.loads(renyi))) for key, *facts, renyi in rows}  # type: ignore[misc]
+    charges: dict[str | int, Charge] = {}
+    for key, epsilon, delta, rounds, charged, renyi in state.rows(f"{query} ORDER BY rowid", dataset.account):
+        charged += charges[key].rounds_charged if key in charges else 0  # if two accounts have become one
+        charges[key] = Charge(epsilon, delta, rounds, charged, renyi and dict(json.loads(renyi)))
+    return charges
 
 
 def _reserving(state: State, dataset: Hosted) -> list[Request]:
@@ -71,10 +75,13 @@ def _committed(state: State, dataset: Hosted) -> list[Charge]:
     return list(charges.values())
 
 
+def _shares(state: State, dataset: Hosted) -> Shares | None:
+    row = state.row("SELECT shares FROM filters WHERE account = ?", dataset.account)
+    return {order: Fraction(share) for order, share in json.loads(row[0])} if row else None
+
+
 def _left(state: State, dataset: Hosted, charges: list[Charge]) -> float:
-    totals = [_total(each) for each in (dataset, *sharing(state, dataset)) if each.policy.epsilon is not None]
-    largest = max(totals, key=lambda total: (total.epsilon, total.delta), default=None)
-    return privacy_filter.epsilon_left(_total(dataset), charges, largest)
+    return privacy_filter.epsilon_left(_total(dataset), charges, _shares(state, dataset))
 
 
 def remaining(state: State, dataset: Hosted) -> Cost | None:
@@ -152,8 +159,14 @@ def _log(state: State, user: User, dataset: Hosted, cost: Cost, purpose: str) ->
 def reserve(state: State, user: User, dataset: Hosted, request: Request) -> None:
     """Set budget aside for the job's remaining rounds, or find that it is still there. Raises if it is not."""
     with state.transaction() as db:
+        is_first = not request.reserved and not any(each.rounds for each in _committed(state, dataset))
         db.execute("UPDATE requests SET reserved = 1 WHERE id = ? AND NOT reserved", (request.id,))
-        if _left(state, dataset, _committed(state, dataset)) < 0:
+        charges = _committed(state, dataset)
+        if is_first or _shares(state, dataset) is None:
+            shares = privacy_filter.choose_shares(_total(dataset), charges)
+            stored = json.dumps([(order, str(share)) for order, share in shares.items()])
+            db.execute("REPLACE INTO filters VALUES (?, ?)", (dataset.account, stored))
+        if _left(state, dataset, charges) < 0:
             db.execute("UPDATE requests SET reserved = 0 WHERE id = ?", (request.id,))
             raise _refusal(state, user, dataset, Cost(*_job_charge(request, 0)[:2]))
 
@@ -172,15 +185,11 @@ def charge_round(state: State, user: User, dataset: Hosted, request: Request) ->
         reserve(state, user, dataset, request)
         charge, own = _job_charge(request, 1), (request.id, dataset.account)
         cost = Cost(*charge[:2])
+        latest = "SELECT max(rowid) FROM charges WHERE (job, account) = (?, ?)"
         if not db.execute(
-            "UPDATE charges SET rounds_charged = rounds_charged + 1 WHERE (job, account) = (?, ?)", own
+            f"UPDATE charges SET rounds_charged = rounds_charged + 1 WHERE rowid = ({latest})", own
         ).rowcount:
             row = *own, dataset.digest, *charge[:4], charge.renyi and json.dumps(list(charge.renyi.items()))
             columns = "job, account, digest, epsilon, delta, rounds, rounds_charged, renyi"
             db.execute(f"INSERT INTO charges ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             _log(state, user, dataset, cost, f"job {request.id}")
-        # The first job to pay settles the filters, and it may not be the first that reserved.
-        if _left(state, dataset, list(_paid(state, dataset).values())) < 0:
-            raise BudgetError(
-                f"the budget of {dataset.name!r} no longer covers job {request.id}; ask its owner for more"
-            )

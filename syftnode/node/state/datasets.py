@@ -153,7 +153,7 @@ def add(
     min_cell = 1 if public else min_cell
     table, mock = schema.rare_classes_last(table, mock, min_cell)
     shown = schema.publish(table, min_cell)
-    about = {**contents, "classes": shown.classes, "labels": shown.labels}
+    about = {**contents, "classes": shown.classes, "labels": shown.labels, "gaps": shown.gaps}
     about |= {"description": description, "tags": sorted(set(tags))}
     with contextlib.ExitStack() as stack:
         files = _save(state, stack, table), mock and _save(state, stack, mock)
@@ -167,10 +167,11 @@ def add(
             facts = {"dataset": name, "public": public, "rows": len(table.data), **policy._asdict()}
             audit.record(state, OWNER.name, "add dataset", **facts)
             if record:
-                accounts.keep_rules(state, record, policy.require, policy.paused)
+                accounts.store_rules(state, record, policy.require, policy.paused)
+                accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False)
             if fresh_budget:
                 refill_budget(state, name)
-            accounts.forget_unneeded(state)
+    accounts.forget_unneeded(state)
 
 
 def get(state: State, name: str) -> Hosted:
@@ -186,7 +187,7 @@ def set_policy(state: State, /, name: str, actor: str = OWNER.name, **changes: A
         policy = dataset.policy._replace(**changes)
         db.execute("UPDATE datasets SET policy = ? WHERE name = ?", (_stored(policy, dataset.public), name))
         if dataset.record:
-            accounts.keep_rules(state, dataset.record, policy.require, policy.paused)
+            accounts.store_rules(state, dataset.record, policy.require, policy.paused)
         audit.record(state, actor, "set policy", dataset=name, **policy._asdict())
 
 
@@ -196,7 +197,10 @@ def change_policy(
 ) -> Policy:
     """The owner's change, which ends a pause. It lifts only the rules in `lift`. Returns the earlier policy."""
     with state.transaction():
-        before = get(state, name).policy
+        dataset = get(state, name)
+        before = dataset.policy
+        if dataset.record:
+            accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused)
         set_policy(
             state, name, require=tuple(sorted({*before.require} - {*lift} | {*require})), paused=False, **changes
         )
@@ -228,6 +232,6 @@ def remove(state: State, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
             raise _unknown(name)
-        accounts.forget_unneeded(state)
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
     state.sweep()
+    accounts.forget_unneeded(state)

@@ -4,11 +4,17 @@ CREATE TABLE records (  -- one for each private dataset, which may outlast it
     account INTEGER NOT NULL,  -- shared by the records that have a name or rows in common
     name TEXT NOT NULL,
     digest TEXT NOT NULL,
-    fingerprint BLOB,  -- npz: hashes of its rows. NULL if it was removed under an earlier format
+    has_name INTEGER NOT NULL DEFAULT 1,  -- 0 once a later record has taken the name over
     rules TEXT NOT NULL DEFAULT '{"require": [], "paused": false}'
 );
 
--- NULL if it is public. `about` gains `labels`, and its classes have placeholders for rare names.
+-- npz: hashes of a record's rows. One that was removed under an earlier format has none.
+CREATE TABLE fingerprints (record INTEGER PRIMARY KEY, hashes BLOB NOT NULL);
+
+-- JSON: each privacy filter's Rényi order, or null for the sum, and its share of delta. The first job fixes them.
+CREATE TABLE filters (account INTEGER PRIMARY KEY, shares TEXT NOT NULL);
+
+-- NULL if it is public. `about` gains `labels` and `gaps`, and its classes have placeholders for rare names.
 ALTER TABLE datasets ADD COLUMN record INTEGER;
 
 -- JSON: the true name behind each placeholder.

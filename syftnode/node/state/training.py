@@ -122,8 +122,9 @@ def fail_round(state: State, job_id: str, error: str, may_depend_on_a_row: bool)
         ends = may_depend_on_a_row and bool(request.review["job"]["dp"]) and request.status == "active"
         requests.change(state, job_id, "node", "fail round", error=error, status="failed" if ends else request.status)
         (name,) = request.review["datasets"]
-        if ends and request.by_budget and name in datasets.hosted(state):
-            datasets.set_policy(state, name, actor="node", paused=True)
+        if ends and request.by_budget and (dataset := datasets.hosted(state).get(name)):
+            for each in budgets.sharing(state, dataset):
+                datasets.set_policy(state, each.name, actor="node", paused=True)
 
 
 def close(state: State, user: User, job_id: str) -> None:

@@ -16,6 +16,7 @@ from syftnode.protocol.errors import TrainingError
 _ROW_WISE = """
     abs add clamp clamp_max clamp_min clip cos div erf exp expm1 log log1p maximum minimum mul neg pow reciprocal rsqrt
     rsub sign sin sqrt square sub truediv radd rmul rpow rdiv rtruediv eq ge gt le lt ne where masked_fill tril triu
+    nan_to_num isnan isfinite
     elu gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax mish relu relu6 selu sigmoid silu softmax
     softplus tanh dropout dropout1d dropout2d feature_dropout amax amin logsumexp max mean min std sum var
     addmm bmm einsum linear matmul mm conv1d conv2d conv3d convolution scaled_dot_product_attention

@@ -6,9 +6,10 @@ Privacy Accounting via a Rényi Filter"). Both stay valid when jobs run side by 
 Composition for Interactive Differential Privacy with Adaptive Privacy-Loss Parameters").
 
 No one filter suits every use, so several run together, each with a fixed share of the budget's delta, and the charges
-are within the budget while any one admits them all. A filter that has refused never admits again, so whatever is
-released is what some one filter would have released, and the chance of passing epsilon is at most the sum of the
-shares. A query's epsilon is charged in full in each.
+are within the budget while any one admits them all. A filter that has refused never admits again, so the releases stop
+exactly where one of the filters would have stopped them. Delta is the mean of max(0, 1 - exp(epsilon - L)) over the
+privacy loss L at that point, and so is at most the sum of the filters' own. A query's epsilon is charged in full in
+each.
 """
 
 import math
@@ -19,9 +20,11 @@ from typing import NamedTuple
 
 from syftnode.training.privacy.accounting import ORDERS, Cost, epsilon_at
 
-_SUM_SHARE, _BEST_SHARE, _OTHER_SHARE = Fraction(1, 2), Fraction(2, 5), Fraction(1, 50)
+_SUM_SHARE, _BEST_SHARE, _OTHER_SHARE = Fraction(1, 2), Fraction(2, 5), Fraction(1, 80)
 _OTHER_ORDERS = (0.5, 2, 4, 8, 16)
 """As multiples of the best order for the whole budget. A run that ends early costs least at a high one."""
+_LOW_ORDERS = (2, 4, 7)
+"""In case the owner raises the budget, for the filters stay as they are."""
 
 Shares = dict[float | None, Fraction]
 """Of delta, by Rényi order. None stands for the filter that adds up."""
@@ -69,16 +72,16 @@ def _balance(budget: Cost, charges: Sequence[Charge], shares: Shares) -> Fractio
     return max(left(order, share * delta) for order, share in shares.items())
 
 
-def _shares(budget: Cost, charges: Sequence[Charge]) -> Shares:
-    """They depend on the budget and on nothing later than the first job's filing, so on no answer of a job's."""
+def choose_shares(budget: Cost, charges: Sequence[Charge]) -> Shares:
+    """For when the first job is filed. They must not change once a job has answered."""
     epsilon, delta = map(float, _less(budget, [each for each in charges if each.delta]))
     first = next((at for at, each in enumerate(charges) if each.rounds), None)
     if first is None or delta <= 0:
         return {None: Fraction(1)}
     best = max(ORDERS, key=lambda order: (epsilon - epsilon_at(order, 0, delta * _BEST_SHARE)) / order)
     shares: Shares = {None: _SUM_SHARE, best: _BEST_SHARE}
-    for multiple in _OTHER_ORDERS:
-        nearest = min(ORDERS, key=lambda order: abs(order - 1 - (best - 1) * multiple))
+    for wanted in (*(1 + (best - 1) * multiple for multiple in _OTHER_ORDERS), *_LOW_ORDERS):
+        nearest = min(ORDERS, key=lambda order: abs(order - wanted))
         shares[nearest] = shares.get(nearest, 0) + _OTHER_SHARE
     job = charges[first]._replace(rounds_charged=charges[first].rounds)
     if _balance(budget, [*charges[:first], job], shares) >= 0:
@@ -88,12 +91,9 @@ def _shares(budget: Cost, charges: Sequence[Charge]) -> Shares:
     return {own if job.renyi else None: Fraction(1)}
 
 
-def epsilon_left(budget: Cost, charges: Sequence[Charge], largest: Cost | None = None) -> float:
-    """The largest query that would still fit. It is negative if the charges, which are in order, do not.
-
-    Datasets that share their charges must share their filters, so `largest` is the largest of their budgets.
-    """
-    return float(_balance(budget, charges, _shares(largest or budget, charges)))
+def epsilon_left(budget: Cost, charges: Sequence[Charge], shares: Shares | None = None) -> float:
+    """The largest query that would still fit. It is negative if the charges, which are in order, do not."""
+    return float(_balance(budget, charges, shares or choose_shares(budget, charges)))
 
 
 def delta_left(budget: Cost, charges: Sequence[Charge]) -> float:

@@ -61,6 +61,8 @@ def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[li
     names, labels = (about["columns"], about["classes"]), Labels.from_value(about["labels"])
     rehearsal = Rehearsal(job, made_up_for_site(job, next(forms), next(forms), names, labels))
     rehearsal.check()
+    if job.dp and not job.columns:  # Tables with named columns have no gaps.
+        rehearsal.check_gaps(about["gaps"])
     data, targets = rehearsal.made_up.data.zeros(_REHEARSAL_ROWS), next(rehearsal.accepted_targets(_REHEARSAL_ROWS))
     brief = replace(job, settings=replace(job.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
     trainer = Trainer(brief, lambda: Rows(data, targets, (job.columns, job.classes)))
@@ -163,7 +165,7 @@ def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[i
         ipc.send(node, ("sign", statement))  # The node's key stays in the node.
         return ipc.receive(node)[0]
 
-    mechanism = job.dp and Mechanism(job.settings, len(rows.data), job.dp.clip, settings["noise"])
+    mechanism = Mechanism(job.settings, len(rows.data), job.dp.clip, settings["noise"]) if job.dp else None
     trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call, mechanism=mechanism)
     measured = Measured(trainer, job.layout.parameters, lambda measures: ipc.send(node, ("measures", measures)))
     site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), measured)

@@ -32,7 +32,7 @@ def owner(running, tmp_path):
     """With no dataset and nothing remembered."""
     node, ann = running
     with contextlib.closing(State(node.state)) as state, state.transaction() as db:
-        for table in ("datasets", "records", "charges"):
+        for table in ("datasets", "records", "fingerprints", "charges"):
             db.execute(f"DELETE FROM {table}")
 
     def file(rows, header=HEADER, name="t.csv"):
@@ -112,6 +112,34 @@ def test_only_the_owners_word_starts_afresh_and_it_lasts(owner):
     assert owner.run("audit", "--json")[-1]["action"] == "start budget afresh"
 
 
+def test_a_fresh_budget_or_a_lifted_rule_for_new_people_leaves_the_old_peoples_alone(owner):
+    spend_and_remove(owner)
+    owner.add("ward", patients(1), "--epsilon", 1, "--fresh-budget", "--lift", "dp")
+    owner.run("data", "remove", "ward")
+    owner.add("ward", patients(1), "--epsilon", 1)
+    owner.add("old", ROWS, "--epsilon", 1)
+    found = [(owner.listed(name)["epsilon_left"], owner.listed(name)["require"]) for name in ("ward", "old")]
+    assert found == [(1, []), (0.25, ["dp"])]
+
+
+def test_copies_start_afresh_together(owner):
+    for name in "ab":
+        owner.add(name, ROWS, "--epsilon", 1)
+    for name in "ab":
+        owner.run("data", "set", name, "--fresh-budget")
+    owner.user.datasets["a"].count(epsilon=1)
+    assert owner.user.datasets["b"].budget == 0
+
+
+def test_a_change_to_one_copy_lifts_no_rule_of_another(owner):
+    owner.add("a")
+    owner.add("b", ROWS, "--require", "dp")
+    owner.run("data", "remove", "b")
+    owner.run("data", "set", "a", "--epsilon", 2)
+    owner.add("b")
+    assert owner.listed("b")["require"] == ["dp"]
+
+
 def test_a_rule_is_lifted_only_by_name(owner):
     owner.add("ward", ROWS, "--require", "dp")
     said = owner.run("data", "set", "ward", "--require", "secure")
@@ -132,7 +160,7 @@ def test_nothing_of_a_removed_dataset_is_kept_without_a_reason(owner):
     owner.add("ward", ROWS, "--epsilon", 1)
     owner.run("data", "remove", "ward")
     with contextlib.closing(State(owner.state)) as state:
-        assert state.rows("SELECT * FROM records") == []
+        assert state.rows("SELECT number FROM records UNION SELECT record FROM fingerprints") == []
 
 
 def renumbered(rows):
@@ -146,6 +174,8 @@ REAL_MOCKS = {
     "other labels": np.column_stack([ROWS[40:60, :4], 1 - ROWS[40:60, 4]]),
     "one column replaced": renumbered(ROWS[40:60]),
     "rounded": ROWS[40:60].round(1),
+    "rounded, among others": np.vstack([patients(1, 10), ROWS[40:50].round(2)]),
+    "to three digits": np.vectorize(lambda value: float(f"{value:.3g}"))(ROWS[40:60]),
 }
 
 
@@ -154,6 +184,13 @@ def test_a_mock_with_real_rows_is_refused(owner, mock):
     with pytest.raises(CommandFailed, match="private rows themselves"):
         owner.add("ward", ROWS, "--mock", owner.file(mock, name="mock.csv"))
     assert owner.run("data", "list", "--json") == []
+
+
+@pytest.mark.parametrize("part", [slice(-20, None), slice(None, None, -1)])
+def test_real_rows_are_known_by_their_targets_where_their_data_is_common(owner, part):
+    rows, header = patients(0, 2000)[:, [3, 4, 2]], ["visits", "outcome", "marker"]
+    with pytest.raises(CommandFailed, match="private rows themselves"):
+        owner.add("ward", rows, "--mock", owner.file(rows[part], header, "mock.csv"), header=header, target="marker")
 
 
 def test_a_mock_with_another_private_datasets_rows_is_refused(owner):

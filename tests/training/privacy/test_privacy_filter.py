@@ -5,7 +5,7 @@ import pytest
 
 from syftnode.training.descent import LocalSettings
 from syftnode.training.privacy.accounting import ORDERS, Cost
-from syftnode.training.privacy.privacy_filter import Charge, _shares, epsilon_left
+from syftnode.training.privacy.privacy_filter import Charge, choose_shares, epsilon_left
 from syftnode.training.privacy.sgd import Mechanism
 from tests.training.privacy.gaussian import exact_delta
 
@@ -44,14 +44,14 @@ def test_what_is_admitted_is_within_the_budget_by_the_exact_formula_and_not_far_
             charges, precision = [*charges, gaussian(sigma)], precision + sigma**-2
         assert exact_delta(budget.epsilon, precision**-0.5) <= budget.delta
         assert exact_delta(0.65 * budget.epsilon, precision**-0.5) > budget.delta
-        assert sum(_shares(budget, charges).values()) == 1
+        assert sum(choose_shares(budget, charges).values()) == 1
 
 
 def test_the_filters_do_not_depend_on_what_follows_the_first_job():
     first = [Charge(0.5), job(1)]
     for later in ([], [Charge(1)], [gaussian(0.5), gaussian(9)]):
-        assert _shares(BUDGET, [*first, *later]) == _shares(BUDGET, first)
-    assert _shares(BUDGET, [first[0], first[1]._replace(rounds_charged=1)]) == _shares(BUDGET, first)
+        assert choose_shares(BUDGET, [*first, *later]) == choose_shares(BUDGET, first)
+    assert choose_shares(BUDGET, [first[0], first[1]._replace(rounds_charged=1)]) == choose_shares(BUDGET, first)
 
 
 def test_a_run_that_ends_early_pays_for_the_rounds_that_it_began():
