@@ -12,7 +12,9 @@ from syftnode.node.readers import Table, read_table
 from syftnode.node.state import State, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.protocol.errors import StateError
-from syftnode.training.labels import MIN_CELL
+from syftnode.training.labels import MIN_CELL, Labels, list_labels
+
+_FEW_LABELS = 30  # More are measurements, of which many are rare.
 
 
 def _rules(policy: Policy) -> str:
@@ -29,13 +31,19 @@ def _budget(state: State, dataset: Hosted) -> list[str]:
     return said
 
 
-def describe_hosted(state: State, name: str, table: Table) -> str:
+def describe_hosted(state: State, name: str, table: Table, overlaps: list[str]) -> str:
     dataset = datasets.get(state, name)
     said = [f"Hosting {name} as {'public' if dataset.public else 'private'} data of shape {table.data.shape}."]
     if table.classes and not dataset.public:
         said.append(f"Users will see its {len(table.classes) - len(dataset.rare_labels)} class names.")
     if dataset.rare_labels:
         said.append(f"It has {len(dataset.rare_labels)} more, too rare to show; --min-cell changes that.")
+    labels, listed = list_labels(table.targets), Labels.from_value(dataset.about["labels"])
+    if labels and listed and not table.classes and len(listed.values) < len(labels.values) <= _FEW_LABELS:
+        rare = len(labels.values) - len(listed.values)
+        said.append(f"Users will see the labels {listed.values}. {rare} more are too rare to list: are they mistakes?")
+    if dataset.public and overlaps:
+        said.append(f"It has rows of the private {', '.join(overlaps)}, which every user can now read here.")
     if table.left_out:
         said.append(f"Left out: {', '.join(table.left_out)}.")
     if dataset.policy.require:
@@ -90,8 +98,10 @@ def add(options: argparse.Namespace) -> None:
     require, lift = _rule_changes(options)
     extras = {name: getattr(options, name) for name in ("public", "description", "tags", "fresh_budget")}
     policy = Policy(require=require, **_budget_changes(options))
-    datasets.add(state, options.name, table, mock=mock, policy=policy, lift=lift, min_cell=min_cell, **extras)
-    print(describe_hosted(state, options.name, table))
+    overlaps = datasets.add(
+        state, options.name, table, mock=mock, policy=policy, lift=lift, min_cell=min_cell, **extras
+    )
+    print(describe_hosted(state, options.name, table, overlaps))
 
 
 def list_datasets(options: argparse.Namespace) -> None:

@@ -30,8 +30,8 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
             datasets.remove(state, name)
     for name, file, public in given:
         table = read_table(file, options.target)
-        datasets.add(state, name, table, public=public, transient=True)
-        logger.info("%s", describe_hosted(state, name, table))
+        overlaps = datasets.add(state, name, table, public=public, transient=True)
+        logger.info("%s", describe_hosted(state, name, table, overlaps))
     state.sweep()
 
 

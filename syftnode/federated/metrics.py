@@ -40,6 +40,8 @@ def _check_model(rehearsal: Rehearsal) -> None:
     form, made_up = rehearsal.outputs, rehearsal.made_up
     if form.axis is None:
         raise DependsOnBatch("the model gives no output for each row")
+    if rehearsal.reduces_over_rows():
+        raise DependsOnBatch("the model or its transform mixes the rows of a batch")
     for data, others in zip(made_up.data_batches(4), made_up.data_batches(4), strict=True):
         try:
             batches = data, torch.cat([data[:2], others[2:]])

@@ -17,7 +17,7 @@ from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.functions import loss_inputs
-from syftnode.training.labels import Labels
+from syftnode.training.labels import Labels, is_placeholder
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.updates import Layout
 
@@ -45,7 +45,9 @@ def _made_up(sites: Mapping[str, Description], alignment: Alignment) -> MadeUpRo
         data, targets = map(torch.promote_types, (data, targets), each.dtypes)
     if any(view.renumbers for view in alignment.views.values()):
         targets = torch.int64
-    labels = Labels.union(alignment.views[name].model_labels(name, each.labels) for name, each in sites.items())
+    labels = Labels.union(
+        alignment.views[name].model_labels(name, each.schema.classes, each.labels) for name, each in sites.items()
+    )
     row_shape = (len(alignment.columns),) if alignment.columns else site.schema.row_shape
     return MadeUpRows(Form(row_shape, data), Form(site.schema.target_shape, targets), labels)
 
@@ -132,7 +134,11 @@ def _check_classes(alignment: Alignment, width: int | None) -> None:
             f"the model's {outputs} classes are; name them with classes=[...]"
         )
     if classes > outputs:
-        raise DatasetError(f"the sites have {classes} classes, and the model scores {outputs}; widen its last layer")
+        rare = ", or leave the rare ones out of a private run with classes=[...]"
+        raise DatasetError(
+            f"the sites have {classes} classes, and the model scores {outputs}; widen its last layer"
+            + rare * any(map(is_placeholder, alignment.classes))
+        )
 
 
 def _check_apart(role: str, plan: Plan, model: nn.Module, layout: Layout) -> None:
@@ -212,6 +218,11 @@ def build_plans(
         loss = traced = loss_plan(loss, made_up, form, training=layout is not None)
         if layout:
             _check_apart("loss", traced, model, layout)
+            if any(each.requires_grad for each in traced.state_tensors()):
+                raise TrainingError(
+                    "the loss has parameters of its own, and only the model's are trained; move them into the model "
+                    "and return them among its outputs, or fix them with requires_grad_(False)"
+                )
             pair = made_up.outputs(form, 4), next(made_up.target_batches(4))
             _check_no_lost_writes("loss", traced, lambda: loss_inputs(traced, *pair), ())
     if layout:

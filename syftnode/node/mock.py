@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from syftnode.protocol.names import fold, fold_label
 from syftnode.training.labels import MIN_CELL
 
 _LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
+_PAIRED_COLUMNS = 12  # The columns with the rarest values are also compared two at a time.
 
 
 def aligned(mock: Table, real: Table) -> Table:
@@ -85,7 +86,7 @@ def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
-    """Which of the mock's rows are rare real ones, if chance does not explain them. If `near`, one column may differ.
+    """Which of the mock's rows are rare real ones, if chance does not explain them. If `near`, some columns may differ.
 
     Rows of a few small numbers match by chance. How often is estimated from how common each of their values is.
     """
@@ -95,22 +96,33 @@ def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
     judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
     others = np.array([_count_in(value_hashes(real[:, at]), value_hashes(mock[:, at])) - 1 for at in judged])
     shares = others.reshape(len(judged), len(mock)).clip(min=0) / max(len(real) - 1, 1)
-    for changed in (None, *(judged if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS else ())):
-        wanted, known = (
-            hashes if changed is None else hashes - value_hashes(rows[:, changed]) * weights[changed]
-            for hashes, rows in ((of_mock, mock), (of_real, real))
-        )
+
+    def column(rows: np.ndarray, at: int) -> np.ndarray:
+        return value_hashes(rows[:, at]) * weights[at]
+
+    def comparisons() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
+        """Both tables' hashes of some columns, which columns those are, and the fewest matches that count."""
+        yield of_mock, of_real, judged >= 0, 1
+        if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS:
+            for at in judged:
+                yield of_mock - column(mock, at), of_real - column(real, at), judged != at, 1
+            for pair in combinations(shares.mean(1).argsort()[:_PAIRED_COLUMNS], 2):
+                wanted, known = (column(rows, pair[0]) + column(rows, pair[1]) for rows in (mock, real))
+                yield wanted, known, np.isin(judged, pair), MIN_CELL
+
+    for wanted, known, compared, least in comparisons():
         counts = _count_in(known, wanted)
-        found, chances = (counts > 0) & (counts < MIN_CELL), len(real) * shares[judged != changed].prod(0)
-        # Each distinct row counts once, and the columns are tried in turn, so a near copy needs more evidence.
-        if beyond_chance(len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if changed is None else 4)):
+        found, chances = (counts > 0) & (counts < MIN_CELL), len(real) * shares[compared].prod(0)
+        # Each distinct row counts once. Many sets of columns are tried, so a part of a row needs more evidence.
+        distinct, expected = len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if compared.all() else 4)
+        if distinct >= least and beyond_chance(distinct, expected):
             return found
     return np.zeros(len(mock), bool)
 
 
 def _refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
     is_start = np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL)
-    if is_start or (len(mock) == len(real) and np.array_equal(*(np.sort(row_hashes(each)) for each in (mock, real)))):
+    if is_start or (len(mock) == len(real) and (np.sort(row_hashes(mock)) == np.sort(row_hashes(real))).all()):
         copies = np.ones(len(mock), bool)
     else:
         found = (_copies(mock, each, near=each is real) for each in _roundings(mock, real))

@@ -9,7 +9,16 @@ import numpy as np
 from syftnode.node.fingerprints import as_matrix
 from syftnode.node.readers import Table
 from syftnode.protocol.errors import DatasetError
-from syftnode.training.labels import MOST_LISTED, TOLERATED, Labels, blocks, list_labels, placeholder
+from syftnode.training.labels import (
+    MOST_LISTED,
+    TOLERATED,
+    Labels,
+    blocks,
+    common_labels,
+    count_labels,
+    list_labels,
+    placeholder,
+)
 
 
 class Published(NamedTuple):
@@ -25,9 +34,8 @@ def _are_rare(table: Table, min_cell: int) -> np.ndarray:
     """For each class."""
     if table.targets is None or not table.classes or min_cell == 1:
         return np.zeros(len(table.classes), bool)
-    rows = table.targets.reshape(len(table.targets), -1)
-    pairs = np.unique(np.arange(len(rows))[:, None] * len(table.classes) + rows)  # A row counts once for a class.
-    return np.bincount(pairs % len(table.classes), minlength=len(table.classes)) < min_cell
+    common = common_labels(count_labels(as_matrix(table.targets))[0], min_cell)
+    return np.array([number not in common for number in range(len(table.classes))])
 
 
 def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[Table, Table | None]:
@@ -40,8 +48,6 @@ def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[
             f"the target has {len(rare):,} different labels in {len(table.targets):,} rows, so it looks like an "
             "identifier or free text and not like classes; name another column with --target"
         )
-    if len(rare) == 2:  # Its place tells next to nothing, and sites then agree on which is class 1.
-        return table, mock
     order = np.argsort(rare, kind="stable")
     classes, numbers = tuple(table.classes[at] for at in order), np.argsort(order)
 
@@ -64,9 +70,14 @@ def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
 
 
 def publish(table: Table, min_cell: int) -> Published:
-    tag, classes, rare_labels = secrets.token_hex(3), list(table.classes), {}
-    for number, at in enumerate(np.flatnonzero(_are_rare(table, min_cell)), 1):
+    tag, classes, rare_labels = secrets.token_hex(5), list(table.classes), {}
+    rare = _are_rare(table, min_cell)
+    for number, at in enumerate(np.flatnonzero(rare), 1):
         rare_labels[placeholder(number, tag)], classes[at] = classes[at], placeholder(number, tag)
     arrays = {"data": table.data, "targets": table.targets}
     gaps = {part: _gaps(array, min_cell) for part, array in arrays.items() if array is not None}
-    return Published(classes, list_labels(table.targets, min_cell), gaps, rare_labels)
+    if table.classes:
+        labels: Labels | None = Labels((tuple(range(len(classes))),), bool(rare[table.targets].mean() <= TOLERATED))
+    else:
+        labels = list_labels(table.targets, min_cell)
+    return Published(classes, labels, gaps, rare_labels)

@@ -116,11 +116,23 @@ def with_lazy_bits() -> Any:
 
 
 @contextlib.contextmanager
+def _without_function_modes() -> Iterator[None]:
+    """The caller's are set aside, and not switched off, so that modes entered inside still act."""
+    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_function_stack(mode)
+
+
+@contextlib.contextmanager
 def pristine() -> Iterator[None]:
     """torch as a new thread finds it: none of the caller's autocast, inference mode, default device or modes, and
     none of the dispatch keys switched off that `__torch_dispatch__` runs without."""
     with (
-        torch._C.DisableTorchFunction(),
+        torch._C.DisableTorchFunctionSubclass(),
+        _without_function_modes() if torch._C._len_torch_function_stack() else contextlib.nullcontext(),
         torch.inference_mode(False),
         _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext(),
         torch._C._ForceDispatchKeyGuard(_NORMALLY_ON, _NORMALLY_OFF),

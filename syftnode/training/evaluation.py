@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ class Metrics:
     """None unless the model classifies."""
     confusion: torch.Tensor | None = None
     """Counts, with a row for each true class and a column for each predicted one."""
+    _: KW_ONLY
     weight: float | None = None
     """What the loss is a mean over, if not the rows: the sum of their class weights, say."""
     scored: float | None = None
@@ -59,8 +60,8 @@ class Metrics:
         if not rows:
             raise TrainingError("there are no rows to evaluate on")
         accuracy = right / scored if classified and scored else None
-        unusual = (None if each == rows else each for each in (weight, scored))
-        return cls(rows, loss / weight if weight else math.nan, accuracy, confusion, *unusual)
+        unusual = {name: each for name, each in zip(_OPTIONAL, (weight, scored), strict=True) if each != rows}
+        return cls(rows, loss / weight if weight else math.nan, accuracy, confusion, **unusual)
 
 
 def weighted_loss(
@@ -104,7 +105,7 @@ def evaluate(
         if prediction is None:
             return Metrics(len(truth), value, weight=weight)
         accuracy, confusion, share = _score(*prediction, truth.flatten(), ignored)
-        return Metrics(len(truth), value, accuracy, confusion, weight, share * len(truth))
+        return Metrics(len(truth), value, accuracy, confusion, weight=weight, scored=share * len(truth))
 
     state = {name: tensor.clone() for name, tensor in state.items()}
     return Metrics.overall(map(measure, range(0, count_rows(data, targets), batch_size)))

@@ -5,7 +5,7 @@ The node uses this too, so it does not import torch.
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(r"\(rare \d+ of [0-9a-f]+\)")
 
 
 class Labels(NamedTuple):
-    """The labels of targets that are all whole numbers. For text labels, they are the classes' numbers."""
+    """The labels of targets that are all whole numbers. For text labels, they are all the classes' numbers."""
 
     columns: tuple[tuple[int, ...], ...]
     """Each column's labels, or one entry for all."""
@@ -65,7 +65,7 @@ def _is_whole(block: np.ndarray) -> bool:
     return bool(((block == np.rint(block)) & (np.abs(block) < np.float64(2**53))).all())
 
 
-def _counts(rows: np.ndarray) -> tuple[Counter[int], Counter[int]]:
+def count_labels(rows: np.ndarray) -> tuple[Counter[int], Counter[int]]:
     """How many rows have each label, and how many entries."""
     by_row, by_entry = Counter[int](), Counter[int]()
     for block in blocks(rows):
@@ -78,8 +78,17 @@ def _counts(rows: np.ndarray) -> tuple[Counter[int], Counter[int]]:
     return by_row, by_entry
 
 
+def common_labels(by_row: Mapping[int, int], min_cell: int) -> set[int]:
+    """A label that all but a few rows have is not among them: to list it alone would tell nearly everybody's."""
+    common = {label for label, count in by_row.items() if count >= min_cell}
+    others = sum(count for label, count in by_row.items() if label not in common)
+    return set() if len(common) == 1 and 0 < others < min_cell else common
+
+
 def _listed(by_row: Counter[int], min_cell: int) -> tuple[int, ...]:
-    common, half = sorted(label for label, count in by_row.items() if count >= min_cell), MOST_LISTED // 2
+    if min_cell > 1 and by_row.keys() <= {0, 1}:
+        return 0, 1  # whichever is rare or absent
+    common, half = sorted(common_labels(by_row, min_cell)), MOST_LISTED // 2
     return tuple(common if len(common) <= MOST_LISTED else common[:half] + common[-half:])
 
 
@@ -90,10 +99,11 @@ def list_labels(targets: np.ndarray | None, min_cell: int = 1) -> Labels | None:
     rows = targets.reshape(len(targets), -1)
     if rows.dtype.kind == "f" and not all(map(_is_whole, blocks(rows))):
         return None
-    by_row, by_entry = _counts(rows)
-    unlisted = sum(count for label, count in by_entry.items() if by_row[label] < min_cell)
+    by_row, by_entry = count_labels(rows)
+    common = common_labels(by_row, min_cell).union(_listed(by_row, min_cell))
+    unlisted = sum(count for label, count in by_entry.items() if label not in common)
     has_columns = targets.ndim == 2 and 1 < rows.shape[1] <= _MOST_COLUMNS
-    columns = [_counts(rows[:, at : at + 1])[0] for at in range(rows.shape[1])] if has_columns else [by_row]
+    columns = [count_labels(rows[:, at : at + 1])[0] for at in range(rows.shape[1])] if has_columns else [by_row]
     return Labels(tuple(_listed(each, min_cell) for each in columns), unlisted <= TOLERATED * rows.size)
 
 

@@ -10,28 +10,39 @@ import torch
 
 from syftnode.ops.randomness import drawing
 from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
+from syftnode.tensors.programs import Plan
 from syftnode.training.functions import Functions
 from syftnode.training.job import Job, plan_state
 from syftnode.training.labels import Labels
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
-from syftnode.training.privacy.coupling import check_gaps_handled, check_rows_apart
+from syftnode.training.mixing import reduces_over_rows
+from syftnode.training.privacy.coupling import MIXES_ROWS, check_gaps_handled, check_rows_apart
 from syftnode.training.updates import State
 from syftnode.training.view import Names, SiteView
 
 Tensor = torch.Tensor
 _CPU = torch.device("cpu")
+_MOST_MARKS = 4
 
 
 def made_up_for_site(job: Job, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
     """Rows like a site's, as the model gets them. The arguments are what the site tells its users."""
     view = SiteView.match(job.site, names, (job.columns, job.classes))
     rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
-    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(job.site, labels))
+    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(job.site, names[1], labels))
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:300]
+
+
+def _compared_with(plan: Plan) -> list[float]:
+    operations = (each for route in plan.program.routes for each in route.operations)
+    comparisons = (each for each in operations if each.name.partition(".")[0] in ("eq", "ne", "lt", "le", "gt", "ge"))
+    return list(dict.fromkeys(arg for each in comparisons for arg in each.args if type(arg) in (int, float)))[
+        :_MOST_MARKS
+    ]
 
 
 class Rehearsal:
@@ -39,6 +50,8 @@ class Rehearsal:
         self.job, self.made_up = job, made_up
         self.functions = Functions(job, _CPU, None, lambda: None)
         self.state: State = {name: tensor.cpu() for name, tensor in plan_state(job.model).items()}
+        if isinstance(job.loss, Plan):
+            made_up.marks = _compared_with(job.loss)
         self.outputs = Outputs.of(lambda rows: self.forward(made_up.data.zeros(rows)))
 
     def forward(self, data: Tensor, state: State | None = None) -> Tensor:
@@ -49,6 +62,10 @@ class Rehearsal:
 
     def _copy(self) -> State:
         return {name: tensor.clone() for name, tensor in self.state.items()}
+
+    def reduces_over_rows(self) -> bool:
+        state = self._copy()
+        return reduces_over_rows(lambda batch: self.forward(batch, state), self.made_up.data, state.values())
 
     def watch_loss(self, output: Tensor, targets: Tensor) -> tuple[Tensor, LossWatch]:
         with LossWatch() as watch:
@@ -76,6 +93,8 @@ class Rehearsal:
             self._check_listed()
             given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
             drawing(0, _CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs))
+            if self.outputs.axis is not None and self.reduces_over_rows():
+                raise TrainingError(MIXES_ROWS)
 
     def _check_labels(self) -> None:
         made_up, rows = self.made_up, self.outputs.batch_rows if self.outputs.axis is not None else 2

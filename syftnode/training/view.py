@@ -95,13 +95,17 @@ class SiteView:
     def apply(self, data: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return data if self.columns is None else data[:, list(self.columns)], self.renumbered(targets)
 
-    def model_labels(self, site: str, labels: Labels | None) -> Labels | None:
-        """The site's listed labels, in the model's numbering."""
-        if not self.renumbers:
+    def model_labels(self, site: str, classes: Sequence[str], labels: Labels | None) -> Labels | None:
+        """The site's listed labels, in the model's numbering. `classes` are the site's own."""
+        if classes and labels:
+            numbers = set(self.classes or range(len(classes)))
+            matched = tuple(sorted(numbers - {NO_CLASS}))
+            return Labels((matched,), NO_CLASS not in numbers or labels.mostly_listed)
+        if self.labels is None:
             return labels
         if labels is None:
             raise DatasetError(f"the targets of site {site!r} are not whole numbers, so leave out classes")
-        numbers = dict(zip(labels.values, self.renumbered(torch.tensor(labels.values).long()).tolist(), strict=True))
-        if unknown := [str(label) for label, number in numbers.items() if number == NO_CLASS]:
+        places = {label: place for place, label in enumerate(self.labels)}
+        if unknown := [str(label) for label in labels.values if label not in places]:
             raise DatasetError(f"site {site!r} has labels that are not among the classes: {shown(unknown)}")
-        return labels._replace(columns=tuple(tuple(sorted(numbers[each] for each in own)) for own in labels.columns))
+        return labels._replace(columns=tuple(tuple(sorted(places[each] for each in own)) for own in labels.columns))

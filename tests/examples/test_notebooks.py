@@ -45,7 +45,7 @@ def test_private_data(tmp_path):
 def test_federated_training(tmp_path):
     text, (run,) = execute("3_federated_training", tmp_path)
     assert "10/10" in text
-    assert "{'north': 1.0, 'south': 1.0}" in text
+    assert re.search(r"\{'north': (1\.2\d{0,3}), 'south': \1\}", text)
     assert "Epsilon spent north: 4 south: 4" in run
     assert float(run.split()[-1]) > 0.8  # Always guessing benign gives 0.76.
 

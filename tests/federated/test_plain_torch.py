@@ -330,10 +330,11 @@ class Forgetful(nn.Linear):
 
 
 def test_what_a_site_would_not_carry_along_is_refused(no_job):
-    nodes, model = sites(*drawn()), nn.Linear(4, 3)
+    nodes, model, scale = sites(*drawn()), nn.Linear(4, 3), nn.Parameter(torch.ones(()))
     for call, cause in (
         (lambda: fit(model, nodes, lambda o, t: F.cross_entropy(o, t) + model.weight.abs().sum()), "weight_decay"),
         (lambda: fit(model, nodes, transform=lambda x: x * model.weight[0]), "transform uses the model's own"),
+        (lambda: fit(model, nodes, lambda o, t: F.cross_entropy(o * scale, t)), "parameters of its own"),
         (lambda: fit(model, nodes, transform=nn.BatchNorm1d(4)), "transform updates its tensor"),
         (lambda: fit(Forgetful(persistent=False), nodes), "model updates its tensor 'seen'"),
         (lambda: fit(Forgetful(persistent=True), nodes, dp=sy.DP(1)), "updates its buffer 'seen'"),
@@ -352,6 +353,73 @@ class Around(nn.Module):
 
     def forward(self, x):
         return self.last(self.between(self.first(x)))
+
+
+def impute(x):
+    return torch.where(x.isnan(), x.nanmean(0), x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "transform"),
+    [
+        (torch.uint8, lambda x: x / x.max()),
+        (torch.int64, lambda x: (x - x.min()) / (x.max() - x.min())),
+        (torch.float32, lambda x: torch.where(x.max() > 10, x / 255, x)),
+        (torch.float32, lambda x: x.clamp(max=x.quantile(0.99))),
+        (torch.float32, lambda x: x - x[0]),
+        (torch.float32, impute),
+    ],
+)
+def test_a_reduction_over_the_batch_is_found_whatever_values_it_takes_to_show(no_job, dtype, transform):
+    data, labels = drawn()
+    nodes, model = sites((data.abs() * 40).to(dtype), labels, 12, 12), nn.Linear(4, 3)
+    with pytest.raises(sy.TrainingError, match="mixes the rows"):
+        sy.evaluate(model, nodes, "d", sy.TrainConfig(transform=transform))
+    with pytest.raises(sy.TrainingError, match="mixes the rows"):
+        fit(model, nodes, transform=transform, dp=sy.DP(1))
+
+
+@pytest.mark.parametrize("is_kept", [lambda t: ~t.isnan(), lambda t: t != -999, lambda t: t < 500])
+def test_a_mean_over_the_targets_that_are_there_is_evaluated_and_is_not_private(is_kept):
+    def loss(o, t):
+        return torch.where(is_kept(t), o[:, 0] - t.nan_to_num(), 0).square().sum() / is_kept(t).sum()
+
+    data, model = drawn(60)[0], nn.Linear(4, 1)
+    targets = data[:, 0].clone()
+    targets[3:18] = next(mark for mark in torch.tensor([torch.nan, -999, 999]) if not is_kept(mark))
+    nodes = sites(data, targets, 20, 40)
+    assert sy.evaluate(model, nodes, "d", sy.TrainConfig(loss)).loss == pytest.approx(loss(model(data), targets).item())
+    with pytest.raises(sy.TrainingError, match="mean of each row's own loss"):
+        fit(model, nodes, loss, dp=sy.DP(1))
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.recurrent = nn.Embedding(9, 6, padding_idx=0), nn.GRU(6, 6, batch_first=True)
+        self.encoder, self.last = nn.TransformerEncoderLayer(6, 2, 8, batch_first=True), nn.Linear(6, 3)
+
+    def forward(self, tokens):
+        return self.last(self.encoder(self.recurrent(self.embedding(tokens))[0]).mean(1))
+
+
+def test_ordinary_layers_are_not_taken_for_mixing_rows():
+    tokens, labels = torch.randint(9, (24, 4), generator=torch.Generator().manual_seed(0)), drawn()[1]
+    pictures = nn.Sequential(
+        nn.Conv2d(1, 4, 2), nn.BatchNorm2d(4), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, 3)
+    )
+    for model, data in ((Sequences(), tokens), (pictures, tokens.view(24, 1, 2, 2).float())):
+        expected = F.cross_entropy(model.eval()(data), labels).item()
+        assert sy.evaluate(model, sites(data, labels, 10, 14), "d").loss == pytest.approx(expected, rel=1e-5)
+    assert fit(Sequences(), sites(tokens, labels + 1), lambda o, t: F.cross_entropy(o, t - 1), dp=sy.DP(1)).epsilon
+
+
+def test_a_loss_that_fails_on_one_row_is_told_so(no_job):
+    def loss(o, t):
+        return F.binary_cross_entropy_with_logits(o.squeeze(), t.float())
+
+    with pytest.raises(sy.TrainingError, match=r"squeeze\(1\)"):
+        fit(nn.Linear(4, 1), sites(*drawn(classes=2)), loss, dp=sy.DP(1))
 
 
 def contrastive(o, t):
@@ -373,6 +441,7 @@ def contrastive(o, t):
         ({"loss": lambda o, t: (o.round()[:, 0] - t).abs().mean()}, "nothing but noise"),
         ({"transform": lambda x: x - x.mean(0)}, "mixes the rows"),
         ({"transform": lambda x: x / x.abs().max()}, "mixes the rows"),
+        ({"transform": impute}, "mixes the rows"),
         ({"between": lambda h: h.softmax(0)}, "mixes the rows"),
         ({"between": lambda h: F.dropout(h + h.roll(1, 0), 0.5)}, "mixes the rows"),
     ],

@@ -204,22 +204,34 @@ def test_gaps_are_not_turned_into_noise(hospitals, nodes, tmp_path):
 
 def test_a_rare_label_is_never_shown_and_still_trains_as_its_class(hospitals, nodes, host):
     def labels(at, data):
-        return ["Ebola" if row < (2, 90)[at] else "flu" for row in range(len(data))]
+        return ["Ebola" if row < (2, 90)[at] else ("cold", "flu")[row % 2] for row in range(len(data))]
 
     name = host("--epsilon", 3, sites=2, labels=labels)
-    dataset, model = nodes[0].datasets[name], nn.Linear(5, 2)
-    assert (dataset.classes[1], len(dataset.classes), dataset.labels) == ("flu", 2, [1])
-    assert "Ebola" not in repr((vars(dataset), fit(nodes[:1], name)))
+    dataset, model = nodes[0].datasets[name], nn.Linear(5, 3)
+    assert (dataset.classes[:2], len(dataset.classes)) == (["cold", "flu"], 3)
+    assert "Ebola" not in repr((vars(dataset), vars(fit(nodes[:1], name, model=nn.Linear(5, 3)))))
     with approving(hospitals):
         run = fit(nodes[:2], name, None, model, approval_timeout=None)
         result = sy.evaluate(model, nodes[:2], name)
-    assert run.classes == ("Ebola", "flu")
-    assert [result.sites[at].confusion.sum(1).tolist() for at in "ab"] == [[2, 198], [90, 110]]
+    assert run.classes == ("cold", "Ebola", "flu")
+    assert [result.sites[at].confusion.sum(1).tolist() for at in "ab"] == [[99, 2, 99], [55, 90, 55]]
 
     # A guess at the name is not confirmed by how a private run fares.
-    assert [len(fit(nodes[:1], name, 0.5, classes=["flu", guess]).rounds) for guess in ("Ebola", "plague")] == [2, 2]
+    for guess in ("Ebola", "plague"):
+        assert len(fit(nodes[:1], name, 0.5, nn.Linear(5, 3), classes=["cold", "flu", guess]).rounds) == 2
     with pytest.raises(sy.DatasetError, match="name them with classes"):
-        fit(nodes[:2], name, model=nn.Linear(5, 3))
+        fit(nodes[:2], name, model=nn.Linear(5, 4))
+
+
+def test_a_label_that_nearly_all_have_is_hidden_too_and_still_trains(hospitals, nodes, host):
+    name = host("--epsilon", 3, sites=2, labels=lambda at, _: ["yes"] * (3, 90)[at] + ["no"] * 200)
+    assert not {"yes", "no"} & set(nodes[0].datasets[name].classes)
+    assert len(fit(nodes[:1], name).rounds) == 2
+    with approving(hospitals):
+        result = sy.evaluate(nn.Linear(5, 2), nodes[:2], name)
+    assert (result.classes, result.sites["a"].confusion.sum(1).tolist()) == (("no", "yes"), [197, 3])
+    with pytest.raises(sy.DatasetError, match="too rare to be listed"):  # Names that match no row would give noise.
+        fit(nodes[:1], name, classes=["benign", "malignant"])
 
 
 def test_the_owner_is_told_of_collusion_and_can_require_two_thirds(hospitals, nodes, host):

@@ -185,7 +185,7 @@ def test_private_training_within_the_budget_needs_no_approval_and_shows_nothing_
     assert (run.epsilon, run.rounds[-1].loss) == ({"h": 3}, None)
     assert 1 <= left < 1.3  # The budget's delta is larger than the job's, which leaves a little more than 4 - 3.
     with pytest.raises(sy.BudgetError, match=f"has {left:g} and"):
-        fit(model, ann, name, dp=sy.DP(epsilon=3))
+        fit(model, ann, name, dp=sy.DP(epsilon=3.5))
     with pytest.raises(sy.TrainingError, match="would spend epsilon"):
         fit(model, ann, name, dp=sy.DP(epsilon=1, noise_multiplier=0.5))
     with pytest.raises(sy.TrainingError, match="GroupNorm"):

@@ -74,7 +74,7 @@ def test_budgets_labels_and_a_private_run_under_way(tmp_path, version):
         assert [name for name in texts.classes if not name.startswith("(rare")] == ["a", "c"]
         counts = node.approve((texts.targets[:, None] == torch.arange(3).send(ada)).sum(0).request("counts"))
         assert [counts[texts.classes.index(name)] for name in "ac"] == [19, 19]
-        assert coded.budget == pytest.approx(1.5 if version == "2" else 1.866, abs=1e-3)
+        assert coded.budget == pytest.approx(1.5 if version == "2" else 1.845, abs=1e-3)
 
         options = {"seed": 0, "dp": sy.DP(1), "checkpoint": copy / "checkpoint.safetensors", "approval_timeout": 0}
         assert len(sy.fit(nn.Linear(2, 3), [ada], "coded", rounds=3, progress=False, **options).rounds) == 3

@@ -54,8 +54,8 @@ def _with_same_rows(state: State, number: int, if_in_doubt: bool) -> list[Record
     return related(state, "", digest, _fingerprint(state, number), if_in_doubt)
 
 
-def any_rules(state: State) -> bool:
-    return bool(state.row("SELECT 1 FROM records WHERE json_array_length(rules, '$.require')"))
+def any_records(state: State) -> bool:
+    return bool(state.row("SELECT 1 FROM records"))
 
 
 def _unused_account(state: State) -> int:

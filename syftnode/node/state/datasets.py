@@ -132,8 +132,11 @@ def add(
     min_cell: int = MIN_CELL,
     lift: Collection[str] = (),
     fresh_budget: bool = False,
-) -> None:
-    """It takes over the charges and the rules of every dataset that has had its name or some of its rows."""
+) -> list[str]:
+    """It takes over the charges and the rules of every private dataset that has had its name or some of its rows.
+
+    Returns the names of those that are hosted now.
+    """
     check_name(name, "dataset")
     contents, digest = _contents(table)
 
@@ -146,10 +149,10 @@ def add(
         return existing is not None and (existing.public, existing.digest) == (public, digest)
 
     if is_there_already():
-        return
+        return []
     if mock and not public:
         _refuse_others_rows(state, mock)
-    rows = Fingerprint.of(table) if not public or accounts.any_rules(state) else None
+    rows = Fingerprint.of(table) if not public or accounts.any_records(state) else None
     min_cell = 1 if public else min_cell
     table, mock = schema.rare_classes_last(table, mock, min_cell)
     shown = schema.publish(table, min_cell)
@@ -172,6 +175,7 @@ def add(
             if fresh_budget:
                 refill_budget(state, name)
     accounts.forget_unneeded(state)
+    return [other.name for other in others if other.is_hosted and other.name != name]
 
 
 def get(state: State, name: str) -> Hosted:

@@ -84,9 +84,9 @@ class PaillierTensor(TensorKind):
             raise EncodingError(f"decrypt() takes the private key from sy.keygen(), not a {type(private_key).__name__}")
         return self.packing.decrypt(self.elements(), private_key)
 
-    def decrypt(self, private_key: PrivateKey) -> torch.Tensor:
-        """The values, as int64."""
-        values = self.integers(private_key)
+    def decrypt(self, private_key: PrivateKey, divisor: int = 1) -> torch.Tensor:
+        """The values, each divided by `divisor` and rounded, as int64."""
+        values = [(2 * value + divisor) // (2 * divisor) for value in self.integers(private_key)]
         if values and not -(2**63) <= min(values) <= max(values) < 2**63:
             raise RangeError("a value does not fit in int64; integers(private_key) gives them all exactly")
         return torch.tensor(values, dtype=torch.int64).view(self.shape)

@@ -23,6 +23,11 @@ Gradients = list[Tensor]
 
 _MODEL_ROWS, _MODEL_BATCHES = 4, 2
 
+MIXES_ROWS = (
+    "differential privacy computes each row by itself, and this model or its transform mixes the rows of a batch, as a "
+    "mean or a maximum over the batch does; use fixed numbers there, take it over each row, or use nn.GroupNorm"
+)
+
 # What each random kernel gives instead: the same for every row, so that dropout does not pass for coupling.
 _FIXED_DRAWS = {"bernoulli": 1, "exponential": 1, "rand": 0.6, "rand_like": 0.6, "randn": 0.3, "randn_like": 0.3}
 
@@ -81,6 +86,13 @@ def _check_loss(loss: Loss, made_up: MadeUpRows, form: Outputs) -> None:
 
     for targets in made_up.target_batches(form.batch_rows):
         if not is_row_wise(made_up.outputs(form, len(targets)).requires_grad_(), targets):
+            try:
+                loss(made_up.outputs(form, 1), targets[:1].clone())
+            except Exception:
+                raise TrainingError(
+                    "differential privacy computes each row by itself, and this loss fails on a single row; "
+                    "if it calls squeeze(), name the dimension, as in squeeze(1)"
+                ) from None
             raise TrainingError(
                 "differential privacy needs a loss that is the mean of each row's own loss, and this one is not: a "
                 "sum, a Cox or contrastive loss, and a mean with class weights or ignored labels all depend on the "
@@ -120,10 +132,7 @@ def _check_model(forward: Forward, loss: Loss, state: State, names: Sequence[str
             "learn nothing but noise; check that the loss depends on the parameters, and clamp what must be positive"
         )
     if not all(tried):
-        raise TrainingError(
-            "differential privacy computes each row by itself, and this model or its transform mixes the rows of a "
-            "batch, as a mean or a maximum over the batch does; use fixed numbers there, or nn.GroupNorm"
-        )
+        raise TrainingError(MIXES_ROWS)
 
 
 def check_rows_apart(

@@ -67,7 +67,12 @@ def _balance(budget: Cost, charges: Sequence[Charge], shares: Shares) -> Fractio
             return epsilon - _exact([job.epsilon for job in jobs]) if fits else -math.inf
         if allowed <= 0:
             return -math.inf
-        return epsilon - epsilon_at(order, math.fsum(job.at(order) for job in jobs), float(allowed))
+        spent = epsilon_at(order, math.fsum(job.at(order) for job in jobs), float(allowed))
+        if spent == math.inf:
+            return -math.inf
+        # Rounded up to five digits of the budget, so that what is left is a short number.
+        unit = Fraction(10) ** (math.floor(math.log10(budget.epsilon or 1)) - 4)
+        return epsilon - math.ceil(Fraction(spent) / unit) * unit
 
     return max(left(order, share * delta) for order, share in shares.items())
 

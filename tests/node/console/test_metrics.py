@@ -36,7 +36,7 @@ def test_only_the_owners_bearer_token_reads_them_and_refusals_are_counted(clinic
 def test_they_follow_the_node_and_hold_no_secret(clinic, ada):
     clinic.run("data", "add", "paid", clinic.table, "--epsilon", "2", "--target", "c4")
     state = State(clinic.state)
-    budgets.charge(state, OWNER, datasets.hosted(state)["paid"], Cost(0.5, 1e-5), "a test")
+    budgets.charge_query(state, OWNER, datasets.hosted(state)["paid"], Cost(0.5))
     before = parsed(scrape(clinic.link)[2])
     ada.datasets["ward"].data.mean().request("a confidential reason")
 

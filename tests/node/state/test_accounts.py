@@ -156,6 +156,12 @@ def test_a_rule_is_lifted_only_by_name(owner):
     assert "requires nothing" in owner.run("data", "set", "ward", "--require", "nothing")
 
 
+def test_a_public_copy_of_private_rows_is_pointed_out(owner):
+    owner.add("ward")
+    assert "rows of the private ward" in owner.add("open", ROWS[:50], "--public")
+    assert "rows of the private" not in owner.add("other", patients(1), "--public")
+
+
 def test_nothing_of_a_removed_dataset_is_kept_without_a_reason(owner):
     owner.add("ward", ROWS, "--epsilon", 1)
     owner.run("data", "remove", "ward")
@@ -173,6 +179,7 @@ REAL_MOCKS = {
     "one among made-up ones": np.vstack([patients(1, 50), ROWS[9]]),
     "other labels": np.column_stack([ROWS[40:60, :4], 1 - ROWS[40:60, 4]]),
     "one column replaced": renumbered(ROWS[40:60]),
+    "two columns nudged": ROWS[40:60] + np.array([1, 0, 0, 0.5, 0]),
     "rounded": ROWS[40:60].round(1),
     "rounded, among others": np.vstack([patients(1, 10), ROWS[40:50].round(2)]),
     "to three digits": np.vectorize(lambda value: float(f"{value:.3g}"))(ROWS[40:60]),
@@ -238,5 +245,12 @@ def test_a_rare_label_has_neither_its_name_nor_its_place_published(owner):
 
 
 def test_a_rare_whole_number_is_not_listed(owner):
-    owner.add("ward", labelled([3] * 100 + [8] * 96 + [117] * 4))
+    assert "1 more are too rare" in owner.add("ward", labelled([3] * 100 + [8] * 96 + [117] * 4))
     assert (owner.user.datasets["ward"].labels, owner.user.datasets["ward"].classes) == ([3, 8], [])
+    for name, labels, listed in (
+        ("a", [0] * 198 + [1] * 2, [0, 1]),
+        ("b", [1] * 200, [0, 1]),
+        ("c", [4] * 199 + [9], []),
+    ):
+        owner.add(name, labelled(labels))
+        assert owner.user.datasets[name].labels == listed

@@ -77,3 +77,14 @@ def test_a_job_that_was_charged_whole_comes_off_both_halves_of_the_budget():
 def test_a_job_whose_rounds_have_no_price_is_added_up():
     unpriced = Charge(1, 1e-5, 2, 1)
     assert epsilon_left(BUDGET, [unpriced] * 3) == 0 > epsilon_left(BUDGET, [unpriced] * 3 + [job(0.1)])
+
+
+@pytest.mark.parametrize(("epsilon", "budget"), [(1, 3), (3, 4)])
+def test_the_jobs_that_are_admitted_are_within_the_budget_by_another_accountant(epsilon, budget):
+    from opacus.accountants import PRVAccountant
+
+    mechanism = Mechanism.calibrated(LocalSettings(batch_size=100), 2000, 1.0, epsilon=epsilon, delta=1e-5, rounds=2)
+    charge, accountant = Charge(epsilon, 1e-5, 2, 2, mechanism.round_costs()), PRVAccountant()
+    admitted = max(count for count in range(40) if epsilon_left(Cost(budget, 1e-4), [charge] * count) >= 0)
+    accountant.history = [(mechanism.noise_multiplier, mechanism.sample_rate, admitted * 2 * mechanism.steps)]
+    assert 0.6 * budget < accountant.get_epsilon(1e-4) <= budget
