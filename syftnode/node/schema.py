@@ -1,8 +1,8 @@
-"""What users are told of a dataset's labels and gaps. A label that few rows have could name a person."""
+"""What users are told of a dataset's labels and values. A label that few rows have could name a person."""
 
 import dataclasses
 import secrets
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,16 @@ from syftnode.training.labels import (
 class Published(NamedTuple):
     classes: list[str]
     labels: Labels | None
+    extremes: list[list[int]]
+    """For data of integers, such as tokens, each column's lowest and highest common value; or one pair for all."""
     gaps: dict[str, list[int]]
     """For "data" and "targets", the places in a row that often have no finite number, if many rows have such a gap."""
     rare_labels: dict[str, str]
     """The true name behind each placeholder among the classes. It is as private as the rows."""
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {name: fact for name, fact in self._asdict().items() if name != "rare_labels"}
 
 
 def _are_rare(table: Table, min_cell: int) -> np.ndarray:
@@ -69,6 +75,11 @@ def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
     return np.flatnonzero(by_place >= min_cell)[:MOST_LISTED].tolist() if rows > TOLERATED * len(matrix) else []
 
 
+def _extremes(data: np.ndarray, min_cell: int) -> list[list[int]]:
+    listed = list_labels(data, min_cell) if data.dtype.name in ("int32", "int64") and data.ndim <= 2 else None
+    return [[column[0], column[-1]] if column else [0, 0] for column in listed.columns] if listed else []
+
+
 def publish(table: Table, min_cell: int) -> Published:
     tag, classes, rare_labels = secrets.token_hex(5), list(table.classes), {}
     rare = _are_rare(table, min_cell)
@@ -80,4 +91,4 @@ def publish(table: Table, min_cell: int) -> Published:
         labels: Labels | None = Labels((tuple(range(len(classes))),), bool(rare[table.targets].mean() <= TOLERATED))
     else:
         labels = list_labels(table.targets, min_cell)
-    return Published(classes, labels, gaps, rare_labels)
+    return Published(classes, labels, _extremes(table.data, min_cell), gaps, rare_labels)

@@ -4,7 +4,8 @@ A coordinator runs this before it files a job. A node runs it again, since not e
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 
 import torch
 
@@ -17,7 +18,7 @@ from syftnode.training.labels import Labels
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
-from syftnode.training.privacy.coupling import MIXES_ROWS, check_gaps_handled, check_rows_apart
+from syftnode.training.privacy.coupling import MIXES_ROWS, check_rows_apart, has_gradient
 from syftnode.training.updates import State
 from syftnode.training.view import Names, SiteView
 
@@ -43,6 +44,10 @@ def _compared_with(plan: Plan) -> list[float]:
     return list(dict.fromkeys(arg for each in comparisons for arg in each.args if type(arg) in (int, float)))[
         :_MOST_MARKS
     ]
+
+
+def _with_gaps(row: Tensor, places: Sequence[int] | None) -> Tensor:
+    return row.flatten().index_fill(0, torch.tensor(places), torch.nan).view(row.shape) if places else row
 
 
 class Rehearsal:
@@ -135,11 +140,32 @@ class Rehearsal:
                 "--min-cell, and otherwise use a loss such as 'mse'"
             )
 
-    def check_gaps(self, gaps: Mapping[str, Sequence[int]]) -> None:
-        """`gaps` has the places in a row of "data" and of "targets" where many rows have no finite number."""
-        if any(gaps.values()):
+    def check_values(self, gaps: Mapping[str, Sequence[int]], extremes: Sequence[Sequence[int]]) -> None:
+        """A row that has no gradient counts as zero in a private run, and no error may say so.
+
+        `gaps` has the places in a row of "data" and of "targets" where many rows have no finite number. `extremes` has
+        the lowest and highest common value of integer data, for each column or for all.
+        """
+        made_up = self.made_up
+
+        def trains_on(batches: Iterable[Tensor]) -> bool:
             given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
-            drawing(0, _CPU, lambda: check_gaps_handled(*given, self.made_up, gaps))
+            some_targets = [_with_gaps(each, gaps.get("targets")) for each in islice(made_up.target_batches(1), 6)]
+            rows = product((_with_gaps(each, gaps.get("data")) for each in batches), some_targets)
+            return drawing(0, _CPU, lambda: any(has_gradient(*given, *row) for row in rows))[0]
+
+        if any(gaps.values()) and not trains_on(made_up.data_batches(1)):
+            raise TrainingError(
+                "many of the dataset's rows hold NaN or an infinity, and would count for nothing in a private run; "
+                "replace those with torch.nan_to_num, in the transform or the loss"
+            )
+        for values in zip(*extremes, strict=True):
+            if not trains_on([made_up.data.zeros(1) + torch.tensor(values, dtype=made_up.data.dtype)]):
+                low, high = min(map(min, extremes)), max(map(max, extremes))
+                raise TrainingError(
+                    f"the data holds whole numbers from {low} to {high}, and the model fails on some, so those rows "
+                    "would count for nothing in a private run; give its embedding an entry for each"
+                )
 
     def _check_buffers(self) -> None:
         """Under differential privacy a model's buffers stay as they are, whatever its code writes to them."""

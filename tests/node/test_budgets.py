@@ -202,6 +202,20 @@ def test_gaps_are_not_turned_into_noise(hospitals, nodes, tmp_path):
     assert len(fit(nodes[:1], "gaps", config=sy.TrainConfig(transform=torch.nan_to_num)).rounds) == 2
 
 
+def test_tokens_past_the_end_of_an_embedding_are_not_turned_into_noise(hospitals, nodes, tmp_path):
+    tokens = np.random.default_rng(0).integers(0, 12, (200, 3))
+    np.savez(tmp_path / "tokens.npz", data=tokens, targets=tokens[:, 0] % 2)
+    hospitals[0].run("data", "add", "tokens", tmp_path / "tokens.npz", "--epsilon", 3)
+
+    def model(entries):
+        return nn.Sequential(nn.Embedding(entries, 2), nn.Flatten(), nn.Linear(6, 2))
+
+    with pytest.raises(sy.TrainingError, match="from 0 to 11"):
+        fit(nodes[:1], "tokens", model=model(8))
+    assert left(nodes[:1], "tokens") == [3]
+    assert len(fit(nodes[:1], "tokens", model=model(12)).rounds) == 2
+
+
 def test_a_rare_label_is_never_shown_and_still_trains_as_its_class(hospitals, nodes, host):
     def labels(at, data):
         return ["Ebola" if row < (2, 90)[at] else ("cold", "flu")[row % 2] for row in range(len(data))]

@@ -156,8 +156,7 @@ def add(
     min_cell = 1 if public else min_cell
     table, mock = schema.rare_classes_last(table, mock, min_cell)
     shown = schema.publish(table, min_cell)
-    about = {**contents, "classes": shown.classes, "labels": shown.labels, "gaps": shown.gaps}
-    about |= {"description": description, "tags": sorted(set(tags))}
+    about = {**contents, **shown.about, "description": description, "tags": sorted(set(tags))}
     with contextlib.ExitStack() as stack:
         files = _save(state, stack, table), mock and _save(state, stack, mock)
         with state.transaction() as db:

@@ -53,12 +53,7 @@ def migrate(state: State) -> None:
                 record = _add_record(state, *given)
             # The names of two classes were published when they were added, and stored models depend on them.
             shown = publish(table, 1 if dataset["public"] or len(table.classes) == 2 else MIN_CELL)
-            about = {
-                **json.loads(dataset["about"]),
-                "classes": shown.classes,
-                "labels": shown.labels,
-                "gaps": shown.gaps,
-            }
+            about = {**json.loads(dataset["about"]), **shown.about}
             row = record, json.dumps(about), json.dumps(shown.rare_labels), dataset["name"]
             db.execute("UPDATE datasets SET record = ?, about = ?, rare_labels = ? WHERE name = ?", row)
         db.execute("UPDATE charges SET account = (SELECT account FROM records WHERE records.digest = charges.digest)")

@@ -14,7 +14,7 @@ CREATE TABLE fingerprints (record INTEGER PRIMARY KEY, hashes BLOB NOT NULL);
 -- JSON: each privacy filter's Rényi order, or null for the sum, and its share of delta. The first job fixes them.
 CREATE TABLE filters (account INTEGER PRIMARY KEY, shares TEXT NOT NULL);
 
--- NULL if it is public. `about` gains `labels` and `gaps`, and its classes have placeholders for rare names.
+-- NULL if it is public. `about` gains `labels`, `extremes` and `gaps`, and its classes have placeholders for rare names.
 ALTER TABLE datasets ADD COLUMN record INTEGER;
 
 -- JSON: the true name behind each placeholder.

@@ -8,7 +8,7 @@ made-up rows.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -144,26 +144,10 @@ def check_rows_apart(
     _check_model(forward, loss, state, names, made_up)
 
 
-def check_gaps_handled(
-    forward: Forward,
-    loss: Loss,
-    state: State,
-    names: Sequence[str],
-    made_up: MadeUpRows,
-    gaps: Mapping[str, Sequence[int]],
-) -> None:
-    """Raises if a row with NaN in these places has no gradient. It would count as zero, and no error may say so."""
-
-    def has_gradient(data: Tensor, targets: Tensor) -> bool:
-        fresh = {name: tensor.clone().requires_grad_(name in names) for name, tensor in state.items()}
-        for row, part in ((data, "data"), (targets := targets.clone(), "targets")):
-            if gaps.get(part):
-                row.view(-1)[list(gaps[part])] = torch.nan
-        return _gradients(lambda: loss(forward(fresh, data), targets), [fresh[name] for name in names]) is not None
-
-    some_targets = list(itertools.islice(made_up.target_batches(1), 6))
-    if not any(has_gradient(data, targets) for data in made_up.data_batches(1) for targets in some_targets):
-        raise TrainingError(
-            "many of the dataset's rows hold NaN or an infinity, and would count for nothing in a private run; "
-            "replace those with torch.nan_to_num, in the transform or the loss"
-        )
+def has_gradient(
+    forward: Forward, loss: Loss, state: State, names: Sequence[str], data: Tensor, targets: Tensor
+) -> bool:
+    """Whether DP-SGD would find a finite one for this row."""
+    fresh = {name: tensor.clone().requires_grad_(name in names) for name, tensor in state.items()}
+    trained = [fresh[name] for name in names]
+    return _gradients(lambda: loss(forward(fresh, data.clone()), targets.clone()), trained) is not None

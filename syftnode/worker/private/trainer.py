@@ -61,8 +61,8 @@ def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[li
     names, labels = (about["columns"], about["classes"]), Labels.from_value(about["labels"])
     rehearsal = Rehearsal(job, made_up_for_site(job, next(forms), next(forms), names, labels))
     rehearsal.check()
-    if job.dp and not job.columns:  # Tables with named columns have no gaps.
-        rehearsal.check_gaps(about["gaps"])
+    if job.dp and not job.columns:  # Tables with named columns have neither gaps nor integers.
+        rehearsal.check_values(about["gaps"], about["extremes"])
     data, targets = rehearsal.made_up.data.zeros(_REHEARSAL_ROWS), next(rehearsal.accepted_targets(_REHEARSAL_ROWS))
     brief = replace(job, settings=replace(job.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
     trainer = Trainer(brief, lambda: Rows(data, targets, (job.columns, job.classes)))

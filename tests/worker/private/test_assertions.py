@@ -110,7 +110,8 @@ def test_which_assertions_a_request_carries(hospital, ann, ward, name):
 
 def test_a_distributions_validation_is_refused_or_kept_by_a_plan(hospital, ward):
     def likelihood(x, scale):
-        return torch.distributions.Normal(0.0, scale).log_prob(x).sum()
+        # It is the default, until anything in the process calls torch.compile.
+        return torch.distributions.Normal(0.0, scale, validate_args=True).log_prob(x).sum()
 
     x, rows = ward.data, hospital.data
     with pytest.raises(sy.GetNotPermittedError):
