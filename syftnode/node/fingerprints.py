@@ -23,6 +23,8 @@ _NEARLY_ALL = 0.9
 
 def value_hashes(values: np.ndarray) -> np.ndarray:
     """One for each entry. Equal numbers have the same one in every dtype that a table is read in."""
+    if values.dtype == np.uint8 and values.size > 256:  # Images are large, and have few values.
+        return value_hashes(np.arange(256)).take(values)
     with np.errstate(over="ignore"):
         numbers = (values.real + values.imag * math.pi if values.dtype.kind == "c" else values).astype(np.float32) + 0
     hashes = np.where(np.isnan(numbers), np.float32("nan"), numbers).view(np.uint32) + np.uint64(0x9E3779B97F4A7C15)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import chain, combinations
 
 import numpy as np
@@ -14,6 +14,7 @@ from syftnode.protocol.names import fold, fold_label
 from syftnode.training.labels import MIN_CELL
 
 _LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
+_SIEVE = 1 << 18
 _PAIRED_COLUMNS = 12  # The columns with the rarest values are also compared two at a time.
 
 
@@ -81,7 +82,10 @@ def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    ordered = np.sort(known)
+    """Most of `known` is none of `wanted`, and a table of the hashes' lowest bits sets that aside before the sort."""
+    is_possible = np.zeros(_SIEVE, bool)
+    is_possible[wanted.view(np.int64) & (_SIEVE - 1)] = True
+    ordered = np.sort(known[is_possible[known.view(np.int64) & (_SIEVE - 1)]])
     return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
 
 
@@ -94,25 +98,32 @@ def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
     weights = value_hashes(np.arange(width)) | np.uint64(1)
     of_mock, of_real = row_hashes(mock, weights), row_hashes(real, weights)
     judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
-    others = np.array([_count_in(value_hashes(real[:, at]), value_hashes(mock[:, at])) - 1 for at in judged])
-    shares = others.reshape(len(judged), len(mock)).clip(min=0) / max(len(real) - 1, 1)
 
-    def column(rows: np.ndarray, at: int) -> np.ndarray:
-        return value_hashes(rows[:, at]) * weights[at]
+    @cache
+    def column(at: int) -> tuple[np.ndarray, np.ndarray]:
+        return value_hashes(mock[:, at]) * weights[at], value_hashes(real[:, at]) * weights[at]
+
+    @cache
+    def shares() -> np.ndarray:
+        """For each judged column and each of the mock's rows, how many of the other real rows have that value."""
+        others = np.array([_count_in(*column(at)[::-1]) - 1 for at in judged]).reshape(len(judged), len(mock))
+        return others.clip(min=0) / max(len(real) - 1, 1)
 
     def comparisons() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
         """Both tables' hashes of some columns, which columns those are, and the fewest matches that count."""
         yield of_mock, of_real, judged >= 0, 1
         if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS:
             for at in judged:
-                yield of_mock - column(mock, at), of_real - column(real, at), judged != at, 1
-            for pair in combinations(shares.mean(1).argsort()[:_PAIRED_COLUMNS], 2):
-                wanted, known = (column(rows, pair[0]) + column(rows, pair[1]) for rows in (mock, real))
+                yield of_mock - column(at)[0], of_real - column(at)[1], judged != at, 1
+            for pair in combinations(shares().mean(1).argsort()[:_PAIRED_COLUMNS], 2):
+                wanted, known = map(np.add, *map(column, pair))
                 yield wanted, known, np.isin(judged, pair), MIN_CELL
 
     for wanted, known, compared, least in comparisons():
         counts = _count_in(known, wanted)
-        found, chances = (counts > 0) & (counts < MIN_CELL), len(real) * shares[compared].prod(0)
+        if not (found := (counts > 0) & (counts < MIN_CELL)).any():
+            continue
+        chances = len(real) * shares()[compared].prod(0)
         # Each distinct row counts once. Many sets of columns are tried, so a part of a row needs more evidence.
         distinct, expected = len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if compared.all() else 4)
         if distinct >= least and beyond_chance(distinct, expected):

@@ -18,9 +18,14 @@ Tensor = torch.Tensor
 
 def _as_declared(plan: Plan, position: int, tensor: Tensor) -> Tensor:
     """In the dtype that the plan was built for, which is the stored one unless the user's code fails on that."""
-    wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else tensor.dtype
-    widens = not tensor.is_floating_point() and wanted.itemsize > tensor.dtype.itemsize
-    return tensor.to(wanted) if (widens or wanted.is_floating_point) and not tensor.is_complex() else tensor
+    given = tensor.dtype
+    wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else given
+    widens = not given.is_floating_point and wanted.itemsize > given.itemsize
+    return (
+        tensor.to(wanted)
+        if wanted != given and (widens or wanted.is_floating_point) and not given.is_complex
+        else tensor
+    )
 
 
 def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -466,6 +466,16 @@ def test_what_keeps_rows_apart_trains_under_differential_privacy(options):
     assert fit(model, sites(*drawn()), dp=sy.DP(1), **options).epsilon == {"site0": 1}
 
 
+@pytest.mark.parametrize("name", ["mse by name", "by hand", "logistic module", "classes by name", "classes module"])
+def test_fitting_the_targets_does_not_make_a_private_run_go_row_by_row(name, monkeypatch):
+    make_loss, width, _, _ = LOSSES[name]
+    (data, labels), vmap, calls = drawn(classes=2), torch.func.vmap, []
+    monkeypatch.setattr(torch.func, "vmap", lambda *given, **more: calls.append(1) or vmap(*given, **more))
+    nodes, dp = sites(data.double(), labels[:, None].int()), sy.DP(100, noise_multiplier=5)
+    fit(nn.Linear(4, width), nodes, make_loss(torch.float32), transform=lambda x: x / 2, dp=dp)
+    assert len(calls) > 1  # The first is a trial.
+
+
 def test_class_weights_act_in_a_private_run():
     (data, labels), model = drawn(), nn.Linear(4, 3)
 
