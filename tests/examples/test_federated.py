@@ -13,4 +13,5 @@ def test_it_learns_within_the_budgets():
     done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"accuracy: (\S+)", done.stdout)[1]) > 0.8  # Always guessing benign gives 0.65.
-    assert "Budget left: {'north': 0.0, 'south': 1.0, 'west': 1.0}" in done.stdout
+    # Of 5, the run takes 3.7622 at the budget's delta, and the query at north takes 1.
+    assert "Budget left: {'north': 0.2378, 'south': 1.2378, 'west': 1.2378}" in done.stdout
