@@ -7,7 +7,7 @@ import socket
 import struct
 import threading
 
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 UP, DOWN = 0, 1  # towards the node, and towards the client
 

@@ -10,16 +10,16 @@ import torch
 from torch import nn
 
 import syftnode as sy
+from syftnode.compat.codec import codes, frames, payloads, reading
+from syftnode.compat.codec.objects import Stored
 from syftnode.ops import allowlist
+from syftnode.process.devices import Device
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError
-from syftnode.pysyft02 import codes, frames, payloads, reading
-from syftnode.pysyft02.objects import Stored
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import Reader, Writer, array, load_providers, split
 from syftnode.serde.stream import Assembler, chunk_frames
-from syftnode.worker.devices import Device
 from tests.pysyft02 import client, replay
 from tests.serde.samples import samples, with_grad
 from tests.serde.test_malformed import JUNK

@@ -25,10 +25,10 @@ from pathlib import Path
 import torch
 
 import syftnode as sy
-from syftnode.federated.links import NodeLink
+from syftnode.federated.site_client import NodeLink
 from syftnode.node.state import State, audit, requests
 from syftnode.training.descent import LocalSettings
-from syftnode.training.job import Job
+from syftnode.training.spec import Job
 from syftnode.training.updates import Layout
 from tests.ports import reserved_port
 from tests.support import cli, eventually, made_up_table, site, write_table

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from syftnode.node.launch import launch_node
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 HERE = Path(__file__).parent
 NODES = ("bob", "alice", "charlie")

@@ -7,10 +7,11 @@ from syftnode import display
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
-from syftnode.client.sandbox import PrivateGridNetwork, create_sandbox, make_hook
 from syftnode.client.search import search
 from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
-from syftnode.client.websocket import WebsocketClientWorker
+from syftnode.compat.embedded import WebsocketServerWorker
+from syftnode.compat.playground import PrivateGridNetwork, create_sandbox, make_hook
+from syftnode.compat.websocket_client import WebsocketClientWorker
 from syftnode.crypto.paillier import PrivateKey, PublicKey
 from syftnode.federated.averaging import federated_avg
 from syftnode.federated.config import TrainConfig
@@ -35,7 +36,6 @@ from syftnode.federated.strategies import (
     Strategy,
     TrimmedMean,
 )
-from syftnode.node.embedded import WebsocketServerWorker
 from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
     AuthenticationError,
@@ -99,7 +99,7 @@ from syftnode.tensors import (
     request,
 )
 from syftnode.tensors.encryption import keygen
-from syftnode.training.job import DP
+from syftnode.training.spec import DP
 
 __all__ = [
     "DP",

@@ -10,7 +10,7 @@ import threading
 
 from websockets.sync.server import serve
 
-from syftnode.protocol.links import HUB_SUBPROTOCOL
+from syftnode.protocol.url import HUB_SUBPROTOCOL
 
 
 @contextlib.contextmanager

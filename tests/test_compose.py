@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import syftnode as sy
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import eventually
 
 SERVICES = yaml.safe_load((Path(__file__).parents[1] / "compose.yaml").read_text())["services"]

@@ -5,8 +5,7 @@ import contextlib
 import shlex
 
 from syftnode.cli.terminal import printable, state_option
-from syftnode.node import backup
-from syftnode.node.state import State, datasets, peers, restored, users
+from syftnode.node.state import State, backup, datasets, peers, restored, users
 from syftnode.node.state.datasets import Hosted
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import uvloop
 
-from syftnode.cli import folders, links, logs
+from syftnode.cli import folders, logs, url_file
 from syftnode.cli.terminal import state_option
-from syftnode.node import owner_links, signals
+from syftnode.node import owner_urls, signals
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, temporary
 from syftnode.node.state.folder import is_state_folder
@@ -24,7 +24,7 @@ from syftnode.protocol.errors import StateError
 def settings_from(options: argparse.Namespace) -> Settings:
     given = {field.name: getattr(options, field.name, None) for field in dataclasses.fields(Settings)}
     if isinstance(given["hub"], Path):
-        given["hub"] = links.from_file(given["hub"])
+        given["hub"] = url_file.from_file(given["hub"])
     return Settings(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})  # type: ignore[arg-type]
 
 
@@ -78,10 +78,10 @@ def describe_access(state: State, console: bool) -> str:
         if secret
         else "`syftnode link` prints the owner's link. Without its token, the address is:"
     )
-    lines.append(owner_links.link(state, secret).url())
+    lines.append(owner_urls.link(state, secret).url())
     if console:
         lines.append(
             "The owner's console, as secret, is:" if secret else "`syftnode link --console` opens the console, at:"
         )
-        lines.append(owner_links.console(state, secret))
+        lines.append(owner_urls.console(state, secret))
     return "\n".join(lines)

@@ -6,13 +6,13 @@ from typing import Any
 from syftnode.cli import preview as previews
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.hub.folder import refuse_hubs
-from syftnode.node.mock import aligned
-from syftnode.node.readers import Table, read_table
+from syftnode.datasets.labels import MIN_CELL, Labels, list_labels
+from syftnode.datasets.mock import aligned
+from syftnode.datasets.readers import Table, read_table
+from syftnode.hub.folder import refuse_hubs
 from syftnode.node.state import State, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.protocol.errors import StateError
-from syftnode.training.labels import MIN_CELL, Labels, list_labels
 
 _FEW_LABELS = 30  # More are measurements, of which many are rare.
 

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 import syftnode as sy
+from syftnode.datasets.readers import read_table
 from syftnode.node import signals
-from syftnode.node.readers import read_table
 from syftnode.node.state import State, requests, users
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 HOSPITALS = ("alice", "bob", "carol")
 TARGET = "diagnosis"

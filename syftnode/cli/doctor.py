@@ -13,19 +13,18 @@ from urllib.parse import urlsplit
 from websockets.exceptions import InvalidProxyStatus, WebSocketException
 
 from syftnode import __version__
-from syftnode.cli import links
+from syftnode.cli import url_file
 from syftnode.cli.health import fetch
 from syftnode.cli.terminal import printable
-from syftnode.client import dial
-from syftnode.client.socket import Tls
 from syftnode.node import health
-from syftnode.node.console.office import SANDBOX_PATH
-from syftnode.node.hub import wire
+from syftnode.node.console.routes import SANDBOX_PATH
 from syftnode.node.state.users import OWNER
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, StateError, SyftError, VersionError
-from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
 from syftnode.serde.codecs import find_codec
+from syftnode.transport import dial, hub_protocol
+from syftnode.transport.websocket import Tls
 
 Step = tuple[str, Callable[[], str]]
 
@@ -61,7 +60,7 @@ class _Examination:
     def _form(self) -> str:
         dial.check_private(self._link, self._ca)
         dial.check_private(self._first, self._ca)
-        if wire.TO in self._link.path and not self._link.token:
+        if hub_protocol.TO in self._link.path and not self._link.token:
             raise AuthenticationError("it leads through a hub, and has lost its end, from the # on; quote it whole")
         return f"leads {'through a hub at' if self._link.via else 'to'} {self._link.address}"
 
@@ -174,7 +173,7 @@ def _resolve(host: str, way_out: str) -> str:
 
 
 def doctor(options: argparse.Namespace) -> None:
-    for name, step in _Examination(links.given(options.link), options.ca, options.timeout).steps():
+    for name, step in _Examination(url_file.given(options.link), options.ca, options.timeout).steps():
         try:
             print(f"ok      {name:8}{printable(step())}", flush=True)
         except _Warning as warning:

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from syftnode.cli.daemon import Daemon, describe_access, settings_from
-from syftnode.node.hub.server import Hub
+from syftnode.hub.server import Hub
 from syftnode.node.settings import Settings
 from syftnode.node.state import State
 

@@ -9,7 +9,7 @@ from typing import Any
 from syftnode import __version__
 from syftnode.cli.environment import Parser
 from syftnode.protocol.errors import SyftError
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 _VARIABLES = (
     "Each option can also be a variable, such as SYFTNODE_LOG_LEVEL for --log-level. Commas part several values."

@@ -2,17 +2,17 @@
 
 import argparse
 
-from syftnode.cli import links
+from syftnode.cli import url_file
 from syftnode.cli.output import print_rows
-from syftnode.client.dial import dial
 from syftnode.node.signing import Signer
 from syftnode.node.state import State, peers
 from syftnode.protocol import limits
 from syftnode.serde.codecs import find_codec
+from syftnode.transport.dial import dial
 
 
 def add(options: argparse.Namespace) -> None:
-    state, link = State(options.state), links.given(options.link)
+    state, link = State(options.state), url_file.given(options.link)
     socket, welcome = dial(link, find_codec("msgpack"), limits.HANDSHAKE_SECONDS, options.ca)
     socket.say_goodbye()
     socket.close()

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from syftnode.cli.terminal import printable
-from syftnode.node.readers import Table, read_table
+from syftnode.datasets.readers import Table, read_table
 
 
 def preview(file: str, target: str | None, as_json: bool) -> None:

@@ -9,16 +9,16 @@ from typing import Any
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node import briefing
-from syftnode.node.jobs import Jobs
-from syftnode.node.processes import ForkServer
+from syftnode.node.approvals import request_summary
+from syftnode.node.approvals.runner import Jobs
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, datasets, requests
 from syftnode.node.state.requests import Request
+from syftnode.process.children import ForkServer
 
 
 def _facts(request: Request, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
-    return {**briefing.facts(request), "warnings": briefing.warnings(request, hosted)}
+    return {**request_summary.facts(request), "warnings": request_summary.warnings(request, hosted)}
 
 
 def list_requests(options: argparse.Namespace) -> None:
@@ -57,12 +57,12 @@ def show(options: argparse.Namespace) -> None:
     request = requests.get(state, options.id)
     program = request.review["program"]
     if options.full and request.review["abridged"]:
-        program = _from_job(state, briefing.whole_program, request)
-    preview = _from_job(state, briefing.preview, request) if options.preview else None
+        program = _from_job(state, request_summary.whole_program, request)
+    preview = _from_job(state, request_summary.preview, request) if options.preview else None
     if options.json:
         print(json.dumps({**_facts(request, datasets.hosted(state)), "program": program, "preview": preview}, indent=2))
         return
-    for title, lines in briefing.sections(request, state).items():
+    for title, lines in request_summary.sections(request, state).items():
         for position, line in enumerate(lines):
             print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
     abridged = " (abridged; --full shows all)" if request.review["abridged"] and not options.full else ""

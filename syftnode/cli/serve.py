@@ -7,14 +7,14 @@ import logging
 
 from syftnode.cli.daemon import Daemon, describe_access, settings_from
 from syftnode.cli.data import describe_hosted
-from syftnode.node.hub.folder import refuse_hubs
-from syftnode.node.processes import ForkServer
-from syftnode.node.readers import read_table
+from syftnode.datasets.readers import read_table
+from syftnode.hub.folder import refuse_hubs
 from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, datasets
+from syftnode.process.allocator import keep_freed_memory
+from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import StateError
-from syftnode.worker.allocator import keep_freed_memory
 
 logger = logging.getLogger("syftnode.node")
 

@@ -16,11 +16,12 @@ from threading import Thread
 from typing import Any
 
 from syftnode.client import log, outage
+from syftnode.client.deferred_errors import CALLER, Trouble, afresh, any_thread, has_ended
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.client.progress import Meter
 from syftnode.client.senders import Senders, Turn
-from syftnode.client.trouble import CALLER, Trouble, afresh, any_thread, has_ended
+from syftnode.process.allocator import make_room_to_send
 from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -29,7 +30,6 @@ from syftnode.serde import simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Reader, Tree, Writer, split
 from syftnode.serde.stream import Assembler, chunk_frames
-from syftnode.worker.allocator import make_room_to_send
 
 # Work is counted in elements touched. A frame costs both ends about as much as 100,000 of them, and any message at
 # least 2,000, so these send 64 tiny operators together, and a heavy one at once.

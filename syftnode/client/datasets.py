@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from syftnode.datasets.labels import Labels
+from syftnode.privacy.queries import Histogram
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import ObjectNotFoundError, TrainingError
 from syftnode.protocol.names import fold
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.objects import pointer_to
 from syftnode.tensors.pointer.tensor import PrivateTensor
-from syftnode.training.labels import Labels
 from syftnode.training.made_up import labels_of
-from syftnode.training.privacy.queries import Histogram
 
 
 def _floats(numbers: Iterable[Any]) -> Any:

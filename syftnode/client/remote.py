@@ -12,12 +12,12 @@ from typing import Any, Self
 
 from syftnode.client.base import BaseWorker
 from syftnode.client.channel import Channel
-from syftnode.client.dial import Authority, dial
-from syftnode.client.line import Line
+from syftnode.client.resumable_session import Line
 from syftnode.protocol import limits
 from syftnode.protocol.errors import NodeConnectionError, SyftError
-from syftnode.protocol.links import Link, is_loopback
+from syftnode.protocol.url import Link, is_loopback
 from syftnode.serde.codecs import find_codec
+from syftnode.transport.dial import Authority, dial
 
 # How long an exiting program waits to learn whether its last operations failed.
 _EXIT_SECONDS = 10

@@ -10,6 +10,7 @@ import torch
 
 from syftnode.client.base import BaseWorker
 from syftnode.ops import internals
+from syftnode.process.devices import Device
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, no_such_dataset
 from syftnode.protocol.messages import DatasetRecord, Id
 from syftnode.serde import deserialize, serialize
@@ -17,9 +18,8 @@ from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors import hook
 from syftnode.tensors.shared.creation import OWN_DEALER
-from syftnode.training.job import digest_tensors
 from syftnode.training.made_up import labels_of
-from syftnode.worker.devices import Device
+from syftnode.training.spec import digest_tensors
 from syftnode.worker.session import Session
 from syftnode.worker.store import Store
 

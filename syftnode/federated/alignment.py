@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from syftnode.node.readers.labels import Classes
+from syftnode.datasets.labels import is_placeholder
+from syftnode.datasets.readers.labels import Classes
 from syftnode.protocol.errors import DatasetError
-from syftnode.training.labels import is_placeholder
 from syftnode.training.view import NO_CLASS, SiteView, shown
 
 

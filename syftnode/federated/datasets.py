@@ -6,10 +6,10 @@ from typing import Any, Self
 import torch
 from torch.utils.data import Dataset, default_collate
 
+from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, PlacementError
 from syftnode.tensors import PointerTensor, hook
 from syftnode.tensors.modules import relocate
-from syftnode.training.checks import check_whole
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 Transform = Callable[[torch.Tensor], torch.Tensor]

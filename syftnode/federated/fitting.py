@@ -21,19 +21,19 @@ from syftnode.crypto.secure_sum import safe_threshold
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.checkpoint import Progress
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.crew import Crew
 from syftnode.federated.history import Round, Run
-from syftnode.federated.links import NodeLink, SiteLink
 from syftnode.federated.preparation import Remembered, Sites
 from syftnode.federated.rounds import Rounds
+from syftnode.federated.site_client import NodeLink, SiteLink
+from syftnode.federated.site_pool import Crew
 from syftnode.federated.state import load_state, model_state
 from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
 from syftnode.federated.tracing import build_plans
+from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import BudgetError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
-from syftnode.training.checks import check_number, check_whole
-from syftnode.training.job import DP, MAX_ROUNDS, Job, digest_tensors
 from syftnode.training.rehearsal import Rehearsal
+from syftnode.training.spec import DP, MAX_ROUNDS, Job, digest_tensors
 from syftnode.training.updates import State
 
 Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]

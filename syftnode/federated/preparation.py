@@ -9,12 +9,12 @@ from torch import nn
 
 from syftnode.federated.alignment import Alignment, align
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.crew import Crew
-from syftnode.federated.links import Description, SiteLink
+from syftnode.federated.site_client import Description, SiteLink
+from syftnode.federated.site_pool import Crew
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.tensors.pointer.requests import status_line
-from syftnode.training.job import Job
+from syftnode.training.spec import Job
 from syftnode.training.view import are_numbers
 
 _POLL_SECONDS = 0.25

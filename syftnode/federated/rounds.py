@@ -13,19 +13,19 @@ import numpy as np
 from syftnode.crypto.secure_sum import SecureSumError, SumCoordinator, safe_threshold
 from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.checkpoint import Progress
-from syftnode.federated.crew import BULKY_AT_ONCE
 from syftnode.federated.history import Round
-from syftnode.federated.links import SiteLink
 from syftnode.federated.preparation import Sites
+from syftnode.federated.site_client import SiteLink
+from syftnode.federated.site_pool import BULKY_AT_ONCE
 from syftnode.federated.strategies import FedBuff, Strategy
 from syftnode.federated.validation import validate_update
+from syftnode.process.allocator import return_freed_memory
+from syftnode.protocol.checks import is_number
 from syftnode.protocol.errors import SyftError, TrainingError, UpdateError
-from syftnode.training.checks import is_number
-from syftnode.training.job import Job
 from syftnode.training.secure import vector_length
 from syftnode.training.site import derive_seed, sum_terms, verifier
+from syftnode.training.spec import Job
 from syftnode.training.updates import State, Update
-from syftnode.worker.allocator import return_freed_memory
 
 
 @dataclass

@@ -12,16 +12,16 @@ from torch import nn
 from syftnode.federated import metrics
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.crew import Crew
-from syftnode.federated.links import NodeLink
 from syftnode.federated.preparation import Remembered, Sites
+from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_pool import Crew
 from syftnode.federated.tracing import build_plans
+from syftnode.protocol.checks import is_number
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
-from syftnode.training.checks import is_number
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
-from syftnode.training.job import Job
 from syftnode.training.rehearsal import Rehearsal
+from syftnode.training.spec import Job
 from syftnode.training.updates import Layout
 
 _BATCH_ROWS = 512

@@ -9,19 +9,19 @@ from torch import nn
 
 from syftnode import serde
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.crew import Crew
 from syftnode.federated.fitting import Options, fit_sites
 from syftnode.federated.history import Run
-from syftnode.federated.links import Description
+from syftnode.federated.site_client import Description
+from syftnode.federated.site_pool import Crew
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
+from syftnode.process.failures import explain
 from syftnode.protocol.errors import SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.descent import LocalResult
-from syftnode.training.job import Job, digest_tensors
 from syftnode.training.loop import count_rows
 from syftnode.training.made_up import labels_of
 from syftnode.training.site import Keys, Rows, Site, Trainer
-from syftnode.worker.failures import explain
+from syftnode.training.spec import Job, digest_tensors
 
 
 class _Simulated:

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_number, check_whole
 
 _DRAWS = 100
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from syftnode.datasets.labels import Labels, is_placeholder
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.links import Description
 from syftnode.federated.losses import EXAMPLE_ROWS, loss_plan
+from syftnode.federated.site_client import Description
 from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.functions import loss_inputs
-from syftnode.training.labels import Labels, is_placeholder
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.updates import Layout
 

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from syftnode.node import owner_links
+from syftnode.node import owner_urls
 from syftnode.node.settings import VARIABLE_PREFIX
 from syftnode.node.state import State
 from syftnode.protocol.errors import StateError
@@ -40,7 +40,7 @@ class LocalNode:
                 raise StateError("the node did not start; its standard error says why")
             printed += more
         with contextlib.closing(State(Path(*shlex.split(os.fsdecode(found[1]))))) as state:
-            return owner_links.link(state).url()
+            return owner_urls.link(state).url()
 
 
 def launch_node(*arguments: str | os.PathLike[str], **popen: Any) -> contextlib.AbstractContextManager[LocalNode]:

@@ -5,12 +5,11 @@ import resource
 import socket
 from pathlib import Path
 
-from syftnode.node import identity
-from syftnode.node.hub import places
+from syftnode.node import certificates, routing_ids
 from syftnode.node.settings import Settings
 from syftnode.node.state import State
 from syftnode.protocol.errors import StateError
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 BACKLOG = 1024
 
@@ -25,12 +24,12 @@ def bind(host: str, port: int) -> socket.socket:
 
 def announce(settings: Settings, state: State, listener: socket.socket, certificate: Path | None) -> Link:
     """Stores the addresses that `owner_links` reads, and returns the one that leads straight here."""
-    pin = identity.pin_of_file(certificate) if certificate else None
+    pin = certificates.pin_of_file(certificate) if certificate else None
     bound = Link(bool(certificate), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
     name = _public_name(settings) if certificate else settings.host
     link = settings.public_url or bound._replace(host=name, pin=None if settings.cert else pin)
     state.set("bound", bound.url())
-    state.set("link", (places.link_through(settings.hub, state) if settings.hub else link).url())
+    state.set("link", (routing_ids.link_through(settings.hub, state) if settings.hub else link).url())
     return link
 
 

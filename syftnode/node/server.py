@@ -16,29 +16,30 @@ from websockets.asyncio.server import Server, ServerConnection, serve
 from websockets.http11 import Request, Response
 from websockets.typing import Subprotocol
 
-from syftnode.client.dial import QUIET
-from syftnode.node import health, identity, links, listener, meetings, peering
-from syftnode.node.activity import Activity
-from syftnode.node.calls import Calls, Endpoint
-from syftnode.node.connection import Connection
-from syftnode.node.console import office
-from syftnode.node.dialect import MOVE_PATH
-from syftnode.node.gate import Admission, Gate, Refusal
-from syftnode.node.hub.uplink import dialling_out
-from syftnode.node.jobs import Jobs
-from syftnode.node.peering import Deliveries
-from syftnode.node.processes import ForkServer
-from syftnode.node.services import Facilities, Services
-from syftnode.node.sessions import Sessions
+from syftnode.compat.relay import MOVE_PATH
+from syftnode.node import certificates, health, listener
+from syftnode.node.approvals.runner import Jobs
+from syftnode.node.approvals.steps import Trainers
+from syftnode.node.auth import Admission, Gate, Refusal
+from syftnode.node.console import routes
+from syftnode.node.console.activity import Activity
+from syftnode.node.peers import deliveries, peer_streams, rendezvous
+from syftnode.node.peers.deliveries import Deliveries
+from syftnode.node.sessions.calls import Calls, Endpoint
+from syftnode.node.sessions.registry import Sessions
+from syftnode.node.sessions.services import Facilities, Services
+from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
 from syftnode.node.state import State, datasets, reserve, restored, users
-from syftnode.node.trainers import Trainers
-from syftnode.node.workers import Workers
+from syftnode.node.uplink import dialling_out
+from syftnode.process import sandbox
+from syftnode.process.children import ForkServer
 from syftnode.protocol import limits
 from syftnode.protocol.errors import StateError, SyftError
-from syftnode.protocol.links import Link, is_loopback
-from syftnode.worker import sandbox
+from syftnode.protocol.url import Link, is_loopback
+from syftnode.transport.dial import QUIET
+from syftnode.transport.server import Connection
 
 logger = logging.getLogger("syftnode.node")
 
@@ -84,8 +85,8 @@ class Node:
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
         self._trainers.start()
-        self._links = links.Links(state, self._identity)
-        self._meetings = meetings.Meetings(state, signer, self._links, self._jobs.slots)
+        self._links = peer_streams.Links(state, self._identity)
+        self._meetings = rendezvous.Meetings(state, signer, self._links, self._jobs.slots)
         self._facilities = Facilities(
             self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk, self._links
         )
@@ -93,16 +94,16 @@ class Node:
         self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
         self._calls = Calls(state)
         self._activity = Activity(self._sessions, self._workers, settings.memory)
-        self._office = office.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
+        self._office = routes.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
         # WebSockets at any other path are clients'.
         self._endpoints: dict[str, Endpoint] = {
-            office.PATH: self._office.serve,
-            peering.PATH: lambda connection, _: self._deliveries.receive(connection),
+            routes.PATH: self._office.serve,
+            deliveries.PATH: lambda connection, _: self._deliveries.receive(connection),
             MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(
                 connection, admitted.user, state, signer
             ),
-            links.PATH: self._links.receive,
-            meetings.PATH: self._meetings.receive,
+            peer_streams.PATH: self._links.receive,
+            rendezvous.PATH: self._meetings.receive,
         }
 
     @contextlib.asynccontextmanager
@@ -110,7 +111,7 @@ class Node:
         """Serves while the block lasts, and gives it the owner's link."""
         settings = self._settings
         listener.raise_file_limit(4 * limits.CONNECTIONS)
-        tls, certificate = identity.server_tls(settings, self._state)
+        tls, certificate = certificates.server_tls(settings, self._state)
         await self._fork_server.ready()
         sock = listener.bind(settings.host, settings.port)
         server = await self._serve(sock, tls)

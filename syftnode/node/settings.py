@@ -6,7 +6,7 @@ from pathlib import Path
 
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.limits import GIB
-from syftnode.protocol.links import Link, is_loopback
+from syftnode.protocol.url import Link, is_loopback
 
 VARIABLE_PREFIX = "SYFTNODE_"  # of the environment variables that stand for options
 

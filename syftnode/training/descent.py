@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_whole
 from syftnode.training.optimizers import make_optimizer, make_schedule
 from syftnode.training.updates import STEPS, Layout, LocalTerms, State, Update, change_dtype, changes_between
 

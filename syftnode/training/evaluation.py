@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_whole
 from syftnode.training.loop import count_rows
 from syftnode.training.losses import LossWatch
 from syftnode.training.updates import Forward, Loss, State

@@ -9,8 +9,8 @@ from syftnode.plans import structure
 from syftnode.plans.interpreter import Call
 from syftnode.protocol.errors import TrainingError
 from syftnode.tensors.programs import Plan
-from syftnode.training.job import Job, plan_state
 from syftnode.training.losses import named_loss, without_ones
+from syftnode.training.spec import Job, plan_state
 from syftnode.training.updates import State
 
 Tensor = torch.Tensor

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from syftnode.ops import internals
+from syftnode.protocol.checks import look_up
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import look_up
 from syftnode.training.updates import Loss
 
 Tensor = torch.Tensor

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from syftnode.training.labels import Labels, list_labels
+from syftnode.datasets.labels import Labels, list_labels
 
 Tensor = torch.Tensor
 

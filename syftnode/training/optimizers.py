@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import optim
 
+from syftnode.protocol.checks import check_number, check_whole, is_number, look_up
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_number, check_whole, is_number, look_up
 
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adadelta": optim.Adadelta,

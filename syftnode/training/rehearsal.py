@@ -9,16 +9,16 @@ from itertools import islice, product
 
 import torch
 
+from syftnode.datasets.labels import Labels
 from syftnode.ops.randomness import drawing
 from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
 from syftnode.tensors.programs import Plan
+from syftnode.training.dp.coupling import MIXES_ROWS, check_rows_apart, has_gradient
 from syftnode.training.functions import Functions
-from syftnode.training.job import Job, plan_state
-from syftnode.training.labels import Labels
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
-from syftnode.training.privacy.coupling import MIXES_ROWS, check_rows_apart, has_gradient
+from syftnode.training.spec import Job, plan_state
 from syftnode.training.updates import State
 from syftnode.training.view import Names, SiteView
 

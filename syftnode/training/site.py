@@ -25,13 +25,13 @@ from syftnode import serde
 from syftnode.crypto.secure_sum import SecureSumError, SumSite, SumTerms
 from syftnode.ops.randomness import drawing
 from syftnode.plans.interpreter import Call
+from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.training import evaluation, loop, secure
-from syftnode.training.checks import check_whole
 from syftnode.training.descent import LocalResult
+from syftnode.training.dp.sgd import Mechanism, train_privately
 from syftnode.training.functions import Functions
-from syftnode.training.job import Job, digest_tensors, plan_state
-from syftnode.training.privacy.sgd import Mechanism, train_privately
+from syftnode.training.spec import Job, digest_tensors, plan_state
 from syftnode.training.updates import LocalTerms, State, Update
 from syftnode.training.view import NO_CLASS, Names, SiteView, with_rare_names
 

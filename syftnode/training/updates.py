@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+from syftnode.protocol.checks import check_number
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_number
 
 State = dict[str, torch.Tensor]
 Forward = Callable[[State, torch.Tensor], torch.Tensor]

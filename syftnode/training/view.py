@@ -7,9 +7,9 @@ from typing import Self
 
 import torch
 
+from syftnode.datasets.labels import Labels, is_placeholder
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
-from syftnode.training.labels import Labels, is_placeholder
 
 NO_CLASS = -1
 

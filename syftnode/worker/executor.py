@@ -15,6 +15,8 @@ from syftnode.ops import allowlist, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
+from syftnode.process.devices import Device
+from syftnode.process.failures import explain
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import EncodingError, OperationError, ProtocolError, SyftError
 from syftnode.protocol.messages import Outcome
@@ -24,9 +26,7 @@ from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
-from syftnode.worker.devices import Device
-from syftnode.worker.failures import explain
-from syftnode.worker.private.recorder import Recorder
+from syftnode.worker.recording.recorder import Recorder
 from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace
 
 Tensor = torch.Tensor

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.mapped import map_dataset
 from syftnode.ops.layout import Layout
+from syftnode.process import ipc
+from syftnode.process.devices import Device
 from syftnode.protocol import errors
 from syftnode.protocol.messages import DatasetRecord
 from syftnode.serde.memory import row_major
-from syftnode.worker import ipc
-from syftnode.worker.devices import Device
-from syftnode.worker.mapped import map_dataset
-from syftnode.worker.private.recorded import Recorded, Source, Value
+from syftnode.worker.recording.recorded import Recorded, Source, Value
 
 
 def layout_of(about: dict[str, Any]) -> Layout:

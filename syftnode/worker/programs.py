@@ -16,6 +16,8 @@ from syftnode.ops.conform import conform, matches
 from syftnode.ops.randomness import drawing
 from syftnode.plans import gradients
 from syftnode.plans.internals import differentiate
+from syftnode.process.devices import Device
+from syftnode.process.failures import explain
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, SyftError
 from syftnode.protocol.limits import MIB
@@ -24,10 +26,8 @@ from syftnode.serde.registry import Tree
 from syftnode.tensors.programs.forecast import packed
 from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
-from syftnode.worker.devices import Device
 from syftnode.worker.executor import IDLE
-from syftnode.worker.failures import explain
-from syftnode.worker.private.recorded import Recorded
+from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
 
 Tensor = torch.Tensor

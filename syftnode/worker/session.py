@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from syftnode.process.devices import Device
+from syftnode.process.failures import explain
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -15,12 +17,10 @@ from syftnode.serde.registry import Tree, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import set_labels
 from syftnode.worker import programs
-from syftnode.worker.devices import Device
+from syftnode.worker.catalog import Sharing
 from syftnode.worker.executor import IDLE, Executor
-from syftnode.worker.failures import explain
-from syftnode.worker.private.requests import Requests
+from syftnode.worker.requests import Requests
 from syftnode.worker.shares import Seats
-from syftnode.worker.sharing import Sharing
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
 from syftnode.worker.training import Training
 

@@ -9,6 +9,8 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
+from syftnode.process.devices import Device
+from syftnode.process.failures import spoiled_by
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
@@ -16,9 +18,7 @@ from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
-from syftnode.worker.devices import Device
-from syftnode.worker.failures import spoiled_by
-from syftnode.worker.private.recorded import Recorded, Step, memory_of, not_permitted
+from syftnode.worker.recording.recorded import Recorded, Step, memory_of, not_permitted
 
 # What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
 RESERVE_BYTES = 48 * MIB
@@ -37,7 +37,7 @@ class Host(Protocol):
     def open_dataset(self, name: str) -> DatasetRecord: ...
 
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
-        """One of the services in `node/services.py`: its answer, and any open files."""
+        """One of the services in `node/sessions/services.py`: its answer, and any open files."""
 
 
 class Failed:

@@ -7,20 +7,21 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.labels import Labels
+from syftnode.datasets.mapped import ParcelReader
+from syftnode.privacy.accounting import dp_library
+from syftnode.privacy.queries import answer_query, read_query
+from syftnode.process import ipc
+from syftnode.process.devices import Device
 from syftnode.protocol import errors
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError, TrainingError
-from syftnode.training.job import Job, plan_state
-from syftnode.training.labels import Labels
+from syftnode.serde import blob_file
 from syftnode.training.made_up import Form
-from syftnode.training.privacy.accounting import dp_library
-from syftnode.training.privacy.queries import answer_query, read_query
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
-from syftnode.worker import ipc, parcels
-from syftnode.worker.devices import Device
-from syftnode.worker.mapped import ParcelReader
+from syftnode.training.spec import Job, plan_state
 from syftnode.worker.store import Outgoing, Store
 
 _OPEN_JOBS = 64  # on public data, for one connection
@@ -52,7 +53,7 @@ class Training:
 
     def _pack(self, value: Any) -> list[Any]:
         writer = Outgoing(self._store)
-        return parcels.pack(writer.value(value), writer.blobs)
+        return blob_file.pack(writer.value(value), writer.blobs)
 
     def _keys(self) -> Keys:
         """For public data. They are not the node's own, since a worker could sign anything with them."""

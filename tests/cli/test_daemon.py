@@ -15,7 +15,7 @@ import torch
 import syftnode as sy
 from syftnode.cli import main
 from syftnode.node.launch import LocalNode
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.node.hub.hubs import running_hub
 from tests.support import CommandFailed, cli, eventually, site, write_table
 

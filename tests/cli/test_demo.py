@@ -12,7 +12,7 @@ import torch
 
 import syftnode as sy
 from syftnode.cli import demo
-from syftnode.node.readers import read_table
+from syftnode.datasets.readers import read_table
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import pytest
 
 import syftnode as sy
 from syftnode.cli import main
-from syftnode.node import identity
+from syftnode.node import certificates
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link, Via
+from syftnode.protocol.url import Link, Via
 from tests.middlemen import cut_off, http_proxy, tcp_server, websocket_server
 from tests.node.hub.hubs import running_hub
 from tests.node.test_identity import issue
@@ -88,7 +88,7 @@ def test_each_fault_of_a_certificate(tmp_path, hub, doctor):
     @contextlib.contextmanager
     def serving(days):
         issue(tmp_path, "own", authority, days)
-        context = identity.context_for(tmp_path / "own.pem", tmp_path / "own.key")
+        context = certificates.context_for(tmp_path / "own.pem", tmp_path / "own.key")
         with tcp_server(lambda sock: context.wrap_socket(sock, server_side=True).close()) as port:
             yield Link(True, "127.0.0.1", port, "secret")
 

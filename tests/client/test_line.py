@@ -15,7 +15,7 @@ import syftnode as sy
 from evidence import cuts
 from evidence.faults import DOWN, UP, FaultProxy
 from syftnode.protocol import limits
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import approving, eventually, made_up_table, site
 
 

@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from syftnode.client.dial import dial_for
-from syftnode.client.socket import Closed
-from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
+from syftnode.transport.dial import dial_for
+from syftnode.transport.websocket import Closed
 from tests.middlemen import websocket_server
 
 

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.federated.links import NodeLink
+from syftnode.federated.site_client import NodeLink
 from tests.support import approving, write_table
 
 IN_ORDER = sy.TrainConfig(optimizer_args={"lr": 0.1, "momentum": 0.9}, batch_size=16, epochs=2, shuffle=False)
@@ -261,7 +261,7 @@ def test_a_seed_does_not_repeat_masks_shares_or_noise(nodes, monkeypatch):
 
 KILLED_RUN = """
 import os, signal, sys, syftnode as sy
-from syftnode.federated.links import NodeLink
+from syftnode.federated.site_client import NodeLink
 from tests.federated.test_fitting import SHUFFLED, network
 
 checkpoint, secure, *links = sys.argv[1:]

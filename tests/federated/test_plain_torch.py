@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.federated.links import NodeLink
+from syftnode.federated.site_client import NodeLink
 
 RATE = 0.1
 WEIGHTS = torch.tensor([1.0, 9.0, 3.0])

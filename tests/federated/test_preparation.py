@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.federated.links import NodeLink
-from syftnode.training.job import DP
+from syftnode.federated.site_client import NodeLink
+from syftnode.training.spec import DP
 from tests.support import made_up_table
 
 DATA, TARGETS, _ = made_up_table(0, rows=129)

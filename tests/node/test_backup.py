@@ -6,9 +6,8 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node import backup
-from syftnode.node.state import State, datasets, requests
-from syftnode.protocol.links import Link
+from syftnode.node.state import State, backup, datasets, requests
+from syftnode.protocol.url import Link
 from tests.node.hub.hubs import running_hub
 from tests.stored.test_formats import ROWS, STORED
 from tests.support import CommandFailed, cli, site, write_table

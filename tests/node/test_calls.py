@@ -5,15 +5,17 @@ import contextlib
 import pytest
 
 import syftnode as sy
-from syftnode.client.dial import dial_for
-from syftnode.client.socket import Closed
-from syftnode.node import dialect, links, meetings, peering
+from syftnode.compat import relay
+from syftnode.node.peers import deliveries, peer_streams, rendezvous
 from syftnode.node.state import users
-from syftnode.protocol import frames, limits
+from syftnode.protocol import limits
+from syftnode.transport import frames
+from syftnode.transport.dial import dial_for
+from syftnode.transport.websocket import Closed
 from tests.node.test_links import Served
 from tests.support import eventually
 
-PATHS = (peering.PATH, links.PATH, meetings.PATH, dialect.MOVE_PATH)
+PATHS = (deliveries.PATH, peer_streams.PATH, rendezvous.PATH, relay.MOVE_PATH)
 
 
 @pytest.fixture
@@ -46,22 +48,22 @@ def test_calls_are_counted_for_each_user_and_for_the_node(node, monkeypatch):
     for path in PATHS:
         with pytest.raises(sy.LimitError, match="that invitation has 4 calls"):
             node.call("eve", path)
-    node.call("ann", links.PATH)
+    node.call("ann", peer_streams.PATH)
     with pytest.raises(sy.LimitError, match="this node has 5 calls"):
-        node.call("ann", links.PATH)
+        node.call("ann", peer_streams.PATH)
     first.send(b"{}", text=True)
 
     def is_let_in():
         count_cut([first])
         with contextlib.suppress(sy.LimitError):
-            return node.call("eve", links.PATH)
+            return node.call("eve", peer_streams.PATH)
 
     eventually(is_let_in, 5)
 
 
 def test_unfinished_frames_count_against_their_user_alone(node, monkeypatch):
     monkeypatch.setattr(limits, "BUFFERED_BYTES", 150_000)
-    sockets = [node.call("eve", path) for path in PATHS] + [node.call("ann", links.PATH)]
+    sockets = [node.call("eve", path) for path in PATHS] + [node.call("ann", peer_streams.PATH)]
     for socket in sockets:
         socket._socket.sendall(b"".join(frames.framed(bytes(100_000), text=False, masked=True))[:-1])
     eventually(lambda: count_cut(sockets[:-1]) == len(PATHS) - 1, 5)
@@ -69,7 +71,7 @@ def test_unfinished_frames_count_against_their_user_alone(node, monkeypatch):
 
 
 def test_a_revoked_users_calls_are_cut(node):
-    eves, anns = [node.call("eve", path) for path in PATHS], node.call("ann", links.PATH)
+    eves, anns = [node.call("eve", path) for path in PATHS], node.call("ann", peer_streams.PATH)
     users.revoke(node.state, "eve")
     eventually(lambda: count_cut(eves) == len(PATHS), 5)
     assert not count_cut([anns])

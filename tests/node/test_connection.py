@@ -4,8 +4,9 @@ from collections import Counter
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
-from syftnode.node.connection import Connection, Turns
-from syftnode.protocol import frames, limits
+from syftnode.protocol import limits
+from syftnode.transport import frames
+from syftnode.transport.server import Connection, Turns
 
 
 async def test_a_flood_over_several_connections_gets_one_turn_and_loses_nothing():

@@ -12,13 +12,13 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
-from syftnode.node import peering
-from syftnode.node.dialect import MOVE_PATH
-from syftnode.node.handshake import Handshake
+from syftnode.compat.relay import MOVE_PATH
+from syftnode.node.peers import deliveries
+from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
 from syftnode.node.state import State
-from syftnode.protocol.links import Link
-from syftnode.worker import dialects
+from syftnode.protocol import dialects
+from syftnode.protocol.url import Link
 from tests.pysyft02 import replay
 from tests.pysyft02.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
 from tests.support import eventually, made_up_table, site, write_table
@@ -61,7 +61,7 @@ def dial(sites, request):
 
 
 def test_the_node_process_loads_neither_torch_nor_the_dialect():
-    code = "import sys, syftnode.node.server; print({'torch', 'syftnode.pysyft02'} & set(sys.modules))"
+    code = "import sys, syftnode.node.server; print({'torch', 'syftnode.compat'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
@@ -213,12 +213,12 @@ def test_an_invitation_alone_brings_nothing_to_another_user(sites, dial, tmp_pat
     link, stranger = Link.parse(dial("eve").link), Signer(State(tmp_path, create=True))
     key = sites["bob"].run("identity")
     for claimed in (None, stranger.public.hex(), sites["alice"].run("identity")):
-        socket, greeting = peering.call(link, f"loopback:{key}", MOVE_PATH)
+        socket, greeting = deliveries.call(link, f"loopback:{key}", MOVE_PATH)
         handshake = Handshake(stranger, is_caller=True)
         handshake.meet(MOVE_PATH, key, greeting["offer"])
         proof = {"signer": claimed, "offer": handshake.offer, "signature": handshake.sign("ann")}
         with contextlib.closing(socket), pytest.raises(sy.AuthenticationError, match="its own peers alone"):
-            peering.ask(socket, link, user="ann", size=1, **proof)
+            deliveries.ask(socket, link, user="ann", size=1, **proof)
 
 
 def test_a_move_replaces_nothing(dial):

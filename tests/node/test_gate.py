@@ -11,7 +11,7 @@ import torch
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import syftnode as sy
-from syftnode.node.gate import FAILURES_PER_MINUTE
+from syftnode.node.auth import FAILURES_PER_MINUTE
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from tests.support import CommandFailed, cli, eventually, raw_client, site

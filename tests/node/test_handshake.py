@@ -1,7 +1,7 @@
 import pytest
 
 import syftnode as sy
-from syftnode.node.handshake import Handshake
+from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
 from syftnode.node.state import State
 

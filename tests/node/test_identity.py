@@ -12,12 +12,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import syftnode as sy
-from syftnode.client.dial import dial
-from syftnode.node import identity, peering
+from syftnode.node import certificates
+from syftnode.node.peers import deliveries
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, peers
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from syftnode.serde.codecs import find_codec
+from syftnode.transport.dial import dial
 from tests.node.test_links import Served
 from tests.support import cli, site
 
@@ -25,7 +26,7 @@ from tests.support import cli, site
 def test_tls_is_on_for_any_address_but_loopback(tmp_path):
     state = State(tmp_path, create=True)
     hosts = {"127.0.0.1": False, "localhost": False, "::1": False, "0.0.0.0": True, "::": True, "node.example": True}
-    assert {host: identity.server_tls(Settings(host=host), state)[0] is not None for host in hosts} == hosts
+    assert {host: certificates.server_tls(Settings(host=host), state)[0] is not None for host in hosts} == hosts
     assert (tmp_path / "identity.pem").stat().st_mode & 0o777 == 0o600
 
 
@@ -48,7 +49,7 @@ def test_the_link_pins_a_key_that_lasts(tmp_path):
 
 
 def test_a_plain_link_off_loopback_is_refused_before_dialling(monkeypatch):
-    monkeypatch.setattr("syftnode.client.dial.open_socket", lambda *_: pytest.fail("it dialled"))
+    monkeypatch.setattr("syftnode.transport.dial.open_socket", lambda *_: pytest.fail("it dialled"))
     with pytest.raises(sy.CertificateError, match="use wss://"):
         sy.connect("ws://node.invalid:8765/?token=x")
 
@@ -104,4 +105,4 @@ def test_nodes_that_share_a_certificate_are_told_apart(tmp_path):
             socket.close()
             peer = peers.find(a.state, socket.identity(welcome.identity))
             assert peer.name == node.node.id
-            peering.call(peer.link, peer.identity, peering.PATH)[0].close()
+            deliveries.call(peer.link, peer.identity, deliveries.PATH)[0].close()

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import syftnode as sy
-from syftnode.client.socket import Closed
-from syftnode.node import links, peering, pump
+from syftnode.node.peers import deliveries, peer_streams, pump
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, audit, peers, users
+from syftnode.transport.websocket import Closed
 from syftnode.worker import mesh
 from syftnode.worker.host import NodeHost
 from tests.support import eventually
@@ -141,7 +141,7 @@ def test_only_a_peer_is_dialled_and_a_ticket_serves_once(nodes, monkeypatch):
         with waiting:
             assert mesh.dial(called, a.identity, ticket) is None
             assert mesh.dial(called, a.link.address, ticket) is None
-            monkeypatch.setattr(links, "_TICKET_SECONDS", 0)
+            monkeypatch.setattr(peer_streams, "_TICKET_SECONDS", 0)
             waiting.settimeout(20)
             assert waiting.recv(1) == b""
             monkeypatch.undo()
@@ -163,7 +163,7 @@ def test_another_node_at_a_peers_address_is_not_linked(nodes):
 
 
 def test_each_user_has_a_limit(nodes, monkeypatch):
-    monkeypatch.setattr(links, "LINKS_PER_USER", 3)
+    monkeypatch.setattr(peer_streams, "LINKS_PER_USER", 3)
     with nodes[0].worker() as host, nodes[0].worker(users.GUEST) as other:
         for asker in (host, host, host, other):
             mesh.expect(asker)[1].close()
@@ -177,9 +177,9 @@ def test_a_peer_that_breaks_the_rules_is_cut_off(nodes, frame):
     link = peers.find(a.state, b.identity).link
     with b.worker() as called:
         ticket, far = mesh.expect(called)
-        websocket, _ = peering.call(link, b.identity, links.PATH)
+        websocket, _ = deliveries.call(link, b.identity, peer_streams.PATH)
         with far, contextlib.closing(websocket):
-            peering.ask(websocket, link, ticket=ticket)
+            deliveries.ask(websocket, link, ticket=ticket)
             websocket.send(frame, text=False)
             far.settimeout(20)
             assert read_all(far) == b""

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node import identity
-from syftnode.protocol.links import Link
+from syftnode.node import certificates
+from syftnode.protocol.url import Link
 from tests.middlemen import cut_off, splice, tcp_server
 from tests.node.test_identity import issue
 from tests.ports import reserved_port
@@ -17,7 +17,7 @@ from tests.support import CommandFailed, cli, site, write_table
 def test_links_name_the_public_url_and_the_log_has_no_secret(tmp_path, monkeypatch):
     cut_off(monkeypatch, **{"node.test": "127.0.0.1"})
     issue(tmp_path, "proxy", issue(tmp_path, "ca"))
-    context = identity.context_for(tmp_path / "proxy.pem", tmp_path / "proxy.key")
+    context = certificates.context_for(tmp_path / "proxy.pem", tmp_path / "proxy.key")
     table = write_table(tmp_path / "t.csv", torch.full((3, 1), 31337.0))
     with (
         reserved_port() as inner,
@@ -35,7 +35,7 @@ def test_links_name_the_public_url_and_the_log_has_no_secret(tmp_path, monkeypat
         assert link._replace(token=None).url() == f"wss://node.test:{outer}/"
         assert node.run("health") == "ok"
         # The certificate is for the address, so the name is tried with a pin.
-        pinned = link._replace(pin=identity.pin_of_file(tmp_path / "proxy.pem"))
+        pinned = link._replace(pin=certificates.pin_of_file(tmp_path / "proxy.pem"))
         with (
             sy.connect(pinned.url()) as named,
             sy.connect(link._replace(host="127.0.0.1").url(), ca=tmp_path / "ca.pem"),

@@ -7,7 +7,7 @@ import torch
 
 import syftnode as sy
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import CommandFailed, made_up_table, site, write_table
 
 

@@ -14,11 +14,11 @@ import torch
 from websockets.exceptions import ConnectionClosed
 
 import syftnode as sy
-from syftnode.client.dial import dial
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from syftnode.serde import find_codec
+from syftnode.transport.dial import dial
 from tests.support import eventually, gone, long_operation, raw_client, site
 
 HEARTBEAT = 1

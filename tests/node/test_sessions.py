@@ -14,9 +14,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import syftnode as sy
 from syftnode.node.launch import LocalNode
-from syftnode.protocol import frames, limits
+from syftnode.protocol import limits
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
+from syftnode.transport import frames
 from tests.support import Site, eventually, raw_client
 
 SMALL = {"CONNECTIONS_PER_USER": 4, "CONNECTIONS": 6, "HANDSHAKE_SECONDS": 2, "PUBLISHED_OBJECTS": 2}

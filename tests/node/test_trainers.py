@@ -13,13 +13,13 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.crypto.secure_sum import SumTerms
-from syftnode.federated.links import NodeLink
-from syftnode.node.trainers import Trainers
+from syftnode.federated.site_client import NodeLink
+from syftnode.node.approvals.steps import Trainers
+from syftnode.process import ipc
 from syftnode.protocol import messages as m
 from syftnode.training.descent import LocalSettings
-from syftnode.training.job import Job
+from syftnode.training.spec import Job
 from syftnode.training.updates import Layout
-from syftnode.worker import ipc
 from tests.support import CommandFailed, approving, eventually, made_up_table, site, write_table
 
 CONFIG = sy.TrainConfig(optimizer_args={"lr": 0.5}, batch_size=100)

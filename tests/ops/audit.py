@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from syftnode.worker.devices import Device
+from syftnode.process.devices import Device
 
 
 def _storages(tree):

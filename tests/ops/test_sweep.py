@@ -9,7 +9,7 @@ import torch
 
 import syftnode as sy
 from syftnode.ops import allowlist, traits
-from syftnode.worker.devices import Device
+from syftnode.process.devices import Device
 from tests.ops import sweep
 from tests.ops.oracle import Report, check_entry, entries
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side
 
-from syftnode.protocol import frames
+from syftnode.transport import frames
 
 SIZES = st.lists(st.sampled_from([0, 1, 125, 126, 2**16 - 1, 2**16, 70_000]), max_size=5)
 

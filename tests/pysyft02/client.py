@@ -8,9 +8,9 @@ import lz4.frame
 import msgpack
 import torch
 
-from syftnode.pysyft02.session import Session
-from syftnode.worker import dialects
-from syftnode.worker.devices import Device
+from syftnode.compat.worker.session import Session
+from syftnode.process.devices import Device
+from syftnode.protocol import dialects
 from syftnode.worker.store import Store
 
 _IDS = itertools.count(1000)

@@ -5,7 +5,7 @@ import msgpack
 import pytest
 
 import syftnode as sy
-from syftnode.pysyft02 import frames
+from syftnode.compat.codec import frames
 from tests.pysyft02.client import unframed
 
 TREE = (34, (1.5, None, b"\0" * 100_000, "raw"))

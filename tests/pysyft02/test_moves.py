@@ -4,10 +4,10 @@ import msgpack
 import pytest
 import torch
 
-from syftnode.pysyft02 import holdings
-from syftnode.pysyft02.moves import Courier
-from syftnode.worker import dialects
-from syftnode.worker.devices import Device
+from syftnode.compat.worker import holdings
+from syftnode.compat.worker.moves import Courier
+from syftnode.process.devices import Device
+from syftnode.protocol import dialects
 from tests.pysyft02.client import NodeSaid, Pointer, framed, simple, tensor_tree
 
 

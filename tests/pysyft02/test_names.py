@@ -7,11 +7,11 @@ import msgpack
 import pytest
 import torch
 
-from syftnode.pysyft02 import chains, names
-from syftnode.pysyft02.guard import Guard
-from syftnode.pysyft02.objects import leaves
-from syftnode.pysyft02.reading import Reader
-from syftnode.worker.devices import Device
+from syftnode.compat.codec.objects import leaves
+from syftnode.compat.codec.reading import Reader
+from syftnode.compat.worker import chains, names
+from syftnode.compat.worker.guard import Guard
+from syftnode.process.devices import Device
 from tests.pysyft02.client import NodeSaid
 
 RECORD = msgpack.unpackb(lzma.decompress((Path(__file__).parent / "torch14.msgpack.xz").read_bytes()), use_list=False)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import syftnode as sy
-from syftnode.pysyft02 import payloads
+from syftnode.compat.codec import payloads
 from tests.pysyft02.client import loaded, saved
 
 BASE = torch.arange(24.0).view(4, 6)

@@ -4,8 +4,8 @@ import random
 import pytest
 import torch
 
-from syftnode.pysyft02 import frames
-from syftnode.worker import dialects
+from syftnode.compat.codec import frames
+from syftnode.protocol import dialects
 from tests.pysyft02 import replay
 from tests.pysyft02.client import (
     NodeSaid,

@@ -10,7 +10,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.node.state import State, datasets, users
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import site, write_table
 
 STORED = Path(__file__).parent / "1"

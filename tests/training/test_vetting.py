@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from syftnode.training.privacy.vetting import NeverRaising, unvetted
+from syftnode.training.dp.vetting import NeverRaising, unvetted
 
 aten = torch.ops.aten
 X, K = torch.zeros(1, 4), torch.zeros(1, dtype=torch.int64)

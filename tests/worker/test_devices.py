@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import syftnode as sy
 from syftnode.ops import allowlist
 from syftnode.ops.portable import PORTABLE
-from syftnode.worker.devices import Device
+from syftnode.process.devices import Device
 from tests.ops.oracle import check_entry
 from tests.tensors.twins import as_local, gradients
 

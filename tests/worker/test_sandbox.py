@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from syftnode.cli.health import fetch
-from syftnode.protocol.links import Link
-from syftnode.worker import sandbox
+from syftnode.process import sandbox
+from syftnode.protocol.url import Link
 from tests.support import cli, site, write_table
 
 ATTEMPTS = """

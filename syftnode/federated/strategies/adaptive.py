@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from syftnode.federated.strategies.base import Strategy
-from syftnode.training.checks import check_number
+from syftnode.protocol.checks import check_number
 from syftnode.training.updates import State, Update
 
 

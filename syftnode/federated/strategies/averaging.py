@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from syftnode.federated.strategies.base import Strategy
-from syftnode.training.checks import check_number
+from syftnode.protocol.checks import check_number
 from syftnode.training.updates import STEPS, LocalTerms, State, Update
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from syftnode.federated.strategies.base import Strategy
+from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError, UpdateError
-from syftnode.training.checks import check_number, check_whole
 from syftnode.training.updates import Layout, LocalTerms, State, Update, changes_between
 
 

@@ -10,8 +10,8 @@ from fractions import Fraction
 import torch
 
 from syftnode.federated.strategies.base import Strategy
+from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.checks import check_number, check_whole
 from syftnode.training.updates import Layout, Update
 
 _STACK_VALUES = 1 << 20

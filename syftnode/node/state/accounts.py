@@ -9,7 +9,7 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from syftnode.node.fingerprints import Fingerprint
+from syftnode.datasets.fingerprints import Fingerprint
 from syftnode.node.state.folder import State
 from syftnode.protocol.errors import StateError
 

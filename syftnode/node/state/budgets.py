@@ -9,16 +9,16 @@ from dataclasses import asdict
 from fractions import Fraction
 from typing import Any
 
+from syftnode.datasets.labels import Labels
 from syftnode.node.state import audit, requests, restored
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
+from syftnode.privacy import privacy_filter
+from syftnode.privacy.accounting import Cost
+from syftnode.privacy.privacy_filter import Charge, Shares
 from syftnode.protocol.errors import BudgetError, ObjectNotFoundError
-from syftnode.training.labels import Labels
-from syftnode.training.privacy import privacy_filter
-from syftnode.training.privacy.accounting import Cost
-from syftnode.training.privacy.privacy_filter import Charge, Shares
 
 
 def _total(dataset: Hosted) -> Cost:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syftnode.node import schema
-from syftnode.node.fingerprints import Fingerprint
-from syftnode.node.readers import Table
+from syftnode.datasets import schema
+from syftnode.datasets.fingerprints import Fingerprint
+from syftnode.datasets.labels import MIN_CELL
+from syftnode.datasets.readers import Table
 from syftnode.node.state import accounts, audit
 from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
+from syftnode.privacy.accounting import Cost
 from syftnode.protocol.errors import DatasetError, StateError
-from syftnode.training.labels import MIN_CELL
-from syftnode.training.privacy.accounting import Cost
-from syftnode.worker import parcels
+from syftnode.serde import blob_file
 
 RULES = {
     "dp": "differential privacy",
@@ -71,13 +71,13 @@ def _bytes(array: np.ndarray) -> memoryview:
 
 def _save(state: State, stack: contextlib.ExitStack, table: Table) -> str:
     arrays = _arrays(table)
-    parts = {"data": _bytes(table.data), "padding": memoryview(bytes(-table.data.nbytes % parcels.ALIGNMENT))}
+    parts = {"data": _bytes(table.data), "padding": memoryview(bytes(-table.data.nbytes % blob_file.ALIGNMENT))}
     if table.targets is not None:
         parts["targets"] = _bytes(table.targets)
-    typed = {name: (parcels.DTYPES[array.dtype.name], array.shape) for name, array in arrays.items()}
+    typed = {name: (blob_file.DTYPES[array.dtype.name], array.shape) for name, array in arrays.items()}
     path = stack.enter_context(state.adding_file(".safetensors"))
     with state.writing(path) as draft, draft.open("wb") as file:
-        file.writelines([parcels.header({name: len(part) for name, part in parts.items()}, typed), *parts.values()])
+        file.writelines([blob_file.header({name: len(part) for name, part in parts.items()}, typed), *parts.values()])
     return path.name
 
 
@@ -85,9 +85,9 @@ def _contents(table: Table) -> tuple[dict[str, Any], str]:
     """What describes the table, and a hash of that and its values."""
     arrays = _arrays(table)
     for array in arrays.values():
-        if array.dtype.name not in parcels.DTYPES:
+        if array.dtype.name not in blob_file.DTYPES:
             raise DatasetError(
-                f"{array.dtype.name} cannot be hosted; save the array as one of {', '.join(parcels.DTYPES)}"
+                f"{array.dtype.name} cannot be hosted; save the array as one of {', '.join(blob_file.DTYPES)}"
             )
     shapes = {part: {"dtype": array.dtype.name, "shape": list(array.shape)} for part, array in arrays.items()}
     contents = {"columns": list(table.columns), "classes": list(table.classes), "tensors": shapes}

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from syftnode.node.fingerprints import Fingerprint
-from syftnode.node.readers import Table
-from syftnode.node.schema import publish
+from syftnode.datasets.fingerprints import Fingerprint
+from syftnode.datasets.labels import MIN_CELL
+from syftnode.datasets.readers import Table
+from syftnode.datasets.schema import publish
 from syftnode.node.state import accounts
 from syftnode.node.state.folder import State
-from syftnode.training.labels import MIN_CELL
-from syftnode.worker import parcels
+from syftnode.serde import blob_file
 
 
 def _table(state: State, dataset: Any) -> Table:
     about = json.loads(dataset["about"])
     with (state.files / dataset["file"]).open("rb") as file:
-        data, entries = parcels.map_file(os.dup(file.fileno()))
+        data, entries = blob_file.map_file(os.dup(file.fileno()))
     arrays = {
         part: np.frombuffer(data[slice(*entries[part]["data_offsets"])], facts["dtype"]).reshape(facts["shape"])
         for part, facts in about["tensors"].items()

@@ -7,12 +7,12 @@ under "joint", that hash, the members' keys, how many of them hold shares, and t
 from pathlib import Path
 from typing import Any
 
+from syftnode.jobs.wording import role
 from syftnode.node.state import datasets, peers, requests
 from syftnode.node.state.folder import State
 from syftnode.node.state.requests import Request
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
-from syftnode.worker.private.wording import role
 
 _ID_CHARACTERS = 16
 

@@ -6,7 +6,7 @@ from syftnode.node.state import audit
 from syftnode.node.state.folder import State, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import StateError
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 
 
 class Peer(NamedTuple):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import syftnode as sy
 from syftnode.protocol import errors
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import raw_client
 
 MANUAL = (Path(__file__).parents[3] / "docs/console.md").read_text()

@@ -4,10 +4,10 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from syftnode.node import metrics
+from syftnode.node.console import metrics
 from syftnode.node.state import State, budgets, datasets
 from syftnode.node.state.users import OWNER
-from syftnode.training.privacy.accounting import Cost
+from syftnode.privacy.accounting import Cost
 from tests.node.console.clients import MANUAL, get, token_of
 
 

@@ -12,7 +12,7 @@ import syftnode as sy
 from syftnode.node.console import messages as om
 from syftnode.node.state import State, users
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link, Via
+from syftnode.protocol.url import Link, Via
 from tests.node.console.clients import at_owner, get, owner_calls, token_of
 from tests.support import CommandFailed, cli, raw_client
 

@@ -14,7 +14,7 @@ from torch import nn
 import syftnode as sy
 from syftnode.node.console import messages as om
 from syftnode.node.state import State, peers
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.js import tools
 from tests.node.console.clients import owner_calls, token_of, train
 from tests.support import approving, site

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 
 import syftnode as sy
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.ports import reserved_port
 from tests.support import cli
 

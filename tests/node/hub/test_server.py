@@ -10,10 +10,12 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import syftnode as sy
-from syftnode.node.hub import places, server, wire
+from syftnode.hub import server
+from syftnode.node import routing_ids
 from syftnode.node.settings import Settings
 from syftnode.node.state import State, users
-from syftnode.protocol.links import HUB_PIECE_BYTES, HUB_SUBPROTOCOL
+from syftnode.protocol.url import HUB_PIECE_BYTES, HUB_SUBPROTOCOL
+from syftnode.transport import hub_protocol
 from tests.stored.test_formats import STORED
 from tests.support import CommandFailed, cli, write_table
 
@@ -30,13 +32,15 @@ class Meeting:
         return connection
 
     async def join(self, key, token=None):
-        return await self.open(wire.JOIN, token or users.invite(self.state, key), **{wire.KEY_HEADER: key})
+        return await self.open(
+            hub_protocol.JOIN, token or users.invite(self.state, key), **{hub_protocol.KEY_HEADER: key}
+        )
 
     async def call(self, key):
-        return await self.open(wire.TO + places.place_of(key))
+        return await self.open(hub_protocol.TO + routing_ids.place_of(key))
 
     async def stream(self, key, control):
-        return await self.call(key), await self.open(wire.ANSWER, await control.recv())
+        return await self.call(key), await self.open(hub_protocol.ANSWER, await control.recv())
 
 
 @pytest.fixture
@@ -93,13 +97,13 @@ async def test_only_invited_nodes_join_and_a_revoked_one_is_cut_off(meet):
 async def test_no_node_takes_anothers_place_or_calls(meet):
     hub = await meet()
     control = await hub.join("a", token := users.invite(hub.state, "a"))
-    await hub.join(places.place_of("a"))  # An invited node that knows the place, as each of its users does.
+    await hub.join(routing_ids.place_of("a"))  # An invited node that knows the place, as each of its users does.
     assert (await refusal(hub.join("thief", token)))[0] == 409
     client = await hub.call("a")
     for guess in ("", token, "0" * 32):
-        assert (await refusal(hub.open(wire.ANSWER, guess)))[0] == 410
-    node = await hub.open(wire.ANSWER, ticket := await control.recv())
-    assert (await refusal(hub.open(wire.ANSWER, ticket)))[0] == 410
+        assert (await refusal(hub.open(hub_protocol.ANSWER, guess)))[0] == 410
+    node = await hub.open(hub_protocol.ANSWER, ticket := await control.recv())
+    assert (await refusal(hub.open(hub_protocol.ANSWER, ticket)))[0] == 410
     assert await passes(client, node)
 
 
@@ -151,7 +155,7 @@ async def test_a_silent_node_is_given_up(meet, monkeypatch):
 
 
 async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_at_last(meet, monkeypatch):
-    monkeypatch.setattr(wire, "STALL_SECONDS", 2)
+    monkeypatch.setattr(hub_protocol, "STALL_SECONDS", 2)
     hub = await meet()
     control, sent = await hub.join("a"), 0
     client, node = await hub.stream("a", control)
@@ -223,4 +227,4 @@ async def test_an_end_that_pings_and_never_reads_is_cut_off(meet):
 
 async def test_a_long_request_is_refused(meet):
     hub = await meet()
-    assert (await refusal(hub.open(wire.JOIN, **{f"X{number}": "a" * 8000 for number in range(5)})))[0] == 431
+    assert (await refusal(hub.open(hub_protocol.JOIN, **{f"X{number}": "a" * 8000 for number in range(5)})))[0] == 431

@@ -12,12 +12,12 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import syftnode as sy
-from syftnode.client.dial import dial, request
-from syftnode.federated.links import NodeLink
-from syftnode.node import identity
+from syftnode.federated.site_client import NodeLink
+from syftnode.node import certificates
 from syftnode.node.state import State
-from syftnode.protocol.links import HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
 from syftnode.serde import find_codec
+from syftnode.transport.dial import dial, request
 from tests.federated.test_fitting import IN_ORDER, by_hand, close, network
 from tests.middlemen import websocket_server
 from tests.node.hub.hubs import running_hub
@@ -192,7 +192,7 @@ def test_a_hub_that_leads_to_another_node_is_found_out(sites, link):
 
 
 def test_a_hub_that_poses_as_the_node_is_told_nothing(link, tmp_path):
-    context, heard = identity.context_for(identity.own_certificate(State(tmp_path, create=True))), []
+    context, heard = certificates.context_for(certificates.own_certificate(State(tmp_path, create=True))), []
 
     def pose(client):
         incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -212,7 +212,7 @@ def test_a_hub_that_poses_as_the_node_is_told_nothing(link, tmp_path):
                 sy.connect(each.url())
         assert not heard
         with pytest.raises(sy.NodeConnectionError):  # Had the link pinned its key, it would have heard the token.
-            sy.connect(posed._replace(pin=identity.pin_of_file(tmp_path / "identity.pem")).url())
+            sy.connect(posed._replace(pin=certificates.pin_of_file(tmp_path / "identity.pem")).url())
     assert link.token.encode() in heard[0]
 
 

@@ -9,11 +9,11 @@ import pytest
 from websockets.asyncio.server import serve
 
 import syftnode as sy
-from syftnode.client.dial import request
-from syftnode.node.hub import places, uplink
+from syftnode.node import routing_ids, uplink
 from syftnode.node.settings import Settings
 from syftnode.node.state import State
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
+from syftnode.transport.dial import request
 from tests.middlemen import cut_off, http_proxy, tcp_server, websocket_server
 from tests.node.hub.hubs import running_hub
 from tests.support import CommandFailed, cli, eventually
@@ -34,7 +34,7 @@ async def dialled_out(invitation, folder):
         return serve(None, sock=sock, ssl=tls, process_request=lambda c, _: c.respond(HTTPStatus.OK, "ok"))
 
     async with uplink.dialling_out(Settings(hub=invitation), state, listen):
-        yield places.link_through(invitation, state)
+        yield routing_ids.link_through(invitation, state)
 
 
 async def answers(link):
@@ -104,7 +104,7 @@ async def test_it_follows_no_redirect_and_takes_only_tickets(tmp_path, caplog):
 
 def test_a_place_is_another_on_each_hub(tmp_path):
     state = State(tmp_path, create=True)
-    assert len({places.key_for(Link(True, "hub", 1, pin=pin), state) for pin in "ab"}) == 2
+    assert len({routing_ids.key_for(Link(True, "hub", 1, pin=pin), state) for pin in "ab"}) == 2
 
 
 @pytest.mark.parametrize(

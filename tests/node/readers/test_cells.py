@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from syftnode.node.readers import blocks, read_table
-from syftnode.node.readers.cells import table_from_sheet
-from syftnode.node.readers.kinds import kind_of
-from syftnode.node.readers.sheet import Sheet
-from syftnode.node.readers.survey import Survey
+from syftnode.datasets.readers import blocks, read_table
+from syftnode.datasets.readers.cells import table_from_sheet
+from syftnode.datasets.readers.kinds import kind_of
+from syftnode.datasets.readers.sheet import Sheet
+from syftnode.datasets.readers.survey import Survey
 from syftnode.protocol.errors import DatasetError
 
 

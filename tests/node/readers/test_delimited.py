@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from syftnode.node.readers import delimited, formats, header, read_table
+from syftnode.datasets.readers import delimited, formats, header, read_table
 from syftnode.protocol.errors import DatasetError, LimitError
 
 CLEAN = "age,weight,smoker,diagnosis\n54,70.5,1,malignant\n61,1082.25,0,benign\n47,-0.125,0,benign\n"

@@ -18,7 +18,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from syftnode.node.readers import limits, read_table
+from syftnode.datasets.readers import limits, read_table
 from syftnode.protocol.errors import DatasetError, LimitError
 
 
@@ -245,7 +245,7 @@ def test_safetensors_refusals(tmp_path, tensors, cause):
 
 PEAK = """
 import re, sys
-from syftnode.node.readers import read_table
+from syftnode.datasets.readers import read_table
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak()

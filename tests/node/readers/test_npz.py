@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from syftnode.node.readers import limits, read_table
+from syftnode.datasets.readers import limits, read_table
 from syftnode.protocol.errors import DatasetError, LimitError
 
 

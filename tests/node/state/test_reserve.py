@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node import people
+from syftnode.node import invitations
 from syftnode.node.state import State, peers, reserve, users
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.node.state.test_folder import assert_whole
 from tests.support import CommandFailed, cli, eventually, site, write_table
 
@@ -117,7 +117,7 @@ def test_the_same_where_nothing_can_be_mounted(tmp_path, monkeypatch):
 
     monkeypatch.setattr(reserve, "release", release_pages)
     for user in users.invited(state):
-        people.revoke(state, user["name"])
+        invitations.revoke(state, user["name"])
     assert not users.invited(state)
     assert 0 < (state.path / "reserve").stat().st_size < whole
 

@@ -10,12 +10,12 @@ import torch
 
 import syftnode as sy
 from syftnode.crypto.sharing.steps import Operand, Step
-from syftnode.node import meetings, peering
-from syftnode.node.handshake import Handshake
+from syftnode.node.peers import deliveries, rendezvous
+from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
 from syftnode.node.state import State
 from syftnode.protocol import messages as m
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from syftnode.tensors.joint import terms as terms_module
 from syftnode.tensors.joint.messages import FileJoint, GetJointShare, GetNodeKey
 from syftnode.tensors.joint.terms import Terms, as_bytes
@@ -96,12 +96,12 @@ def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path
     program, link = owners[0].show(request)["joint"]["hash"], Link.parse(owners[0].run("invite", "eve"))
 
     def call(claimed, program=program):
-        websocket, greeting = peering.call(link, link.pin, meetings.PATH)
+        websocket, greeting = deliveries.call(link, link.pin, rendezvous.PATH)
         handshake = Handshake(own_key, is_caller=True)
         handshake.meet(program, terms.members[0], greeting["offer"])
         opening = {"program": program, "signer": claimed, "offer": handshake.offer, "said": "link"}
         with contextlib.closing(websocket):
-            return peering.ask(websocket, link, **opening, signature=handshake.sign("link"))["said"]
+            return deliveries.ask(websocket, link, **opening, signature=handshake.sign("link"))["said"]
 
     assert call(own_key.public.hex()) == "unknown"
     for claimed in (terms.members[1], "not a key", None):

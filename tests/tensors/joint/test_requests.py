@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.protocol.links import Link
+from syftnode.protocol.url import Link
 from tests.support import CommandFailed, approving, eventually, site
 from tests.tensors.joint.owners import WARDS, approve, arguments, befriend, share, shared_pair, three_owners
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node.links import LINKS_PER_USER
+from syftnode.node.peers.peer_streams import LINKS_PER_USER
 from syftnode.tensors.shared import seating
 from syftnode.tensors.shared.messages import LeaveSeat
 from syftnode.tensors.shared.seating import Seating

@@ -2,10 +2,10 @@ import math
 
 import pytest
 
+from syftnode.privacy.accounting import ORDERS, Cost, noise_for, spent_epsilon
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.privacy.accounting import ORDERS, Cost, noise_for, spent_epsilon
-from syftnode.training.privacy.sgd import Mechanism
+from syftnode.training.dp.sgd import Mechanism
 from tests.training.privacy.gaussian import exact_delta
 
 

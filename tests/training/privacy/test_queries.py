@@ -4,8 +4,8 @@ from statistics import fmean
 import pytest
 import torch
 
+from syftnode.privacy.queries import Count, Histogram, Mean
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.privacy.queries import Count, Histogram, Mean
 
 ODD = torch.tensor([1, 2, 4, 10, math.nan, math.inf, -math.inf, 1e30])
 

@@ -3,11 +3,11 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, embedding
 
+from syftnode.privacy.noise import gaussian, poisson_sample
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
-from syftnode.training.privacy.clipping import RowGradients
-from syftnode.training.privacy.noise import gaussian, poisson_sample
-from syftnode.training.privacy.sgd import Mechanism, train_privately
+from syftnode.training.dp.clipping import RowGradients
+from syftnode.training.dp.sgd import Mechanism, train_privately
 from tests.training.models import as_function, network, table
 
 

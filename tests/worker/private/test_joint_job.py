@@ -14,12 +14,12 @@ import torch
 
 import syftnode as sy
 from syftnode.crypto.sharing import steps
+from syftnode.jobs import main
+from syftnode.jobs.joint.member import Member
+from syftnode.jobs.joint.review import JointReview
+from syftnode.process.devices import Device
 from syftnode.tensors.joint.terms import Terms
-from syftnode.worker.devices import Device
-from syftnode.worker.private import job
-from syftnode.worker.private.joint_job import Member
-from syftnode.worker.private.joint_program import JointProgram
-from syftnode.worker.private.joint_review import JointReview
+from syftnode.worker.recording.joint_program import JointProgram
 
 STORED = Path(__file__).parents[2] / "stored/1/joint"
 SEATS = range(3)
@@ -31,7 +31,7 @@ def member(seat, value, descriptors):
     review = JointReview(program, about, Terms.read(program.terms).members[seat])
     data = {"x": {"data": torch.tensor([[value or 0.0]])}}
     with contextlib.closing(Member(program, review.terms, review.seat, descriptors)) as running:
-        return running.run(job.run(program.own, data, Device("cpu"), [0]) if program.own else [])
+        return running.run(main.run(program.own, data, Device("cpu"), [0]) if program.own else [])
 
 
 def run(a, b):

@@ -9,7 +9,7 @@ import pytest
 
 import syftnode as sy
 from syftnode.crypto.sharing import steps
-from syftnode.worker.shares.links import Links
+from syftnode.worker.shares.party_transport import Links
 from tests.crypto.sharing.parties import seated, split, step_on
 
 LARGE = np.arange(200_000)  # far more than a socket holds

@@ -1,0 +1,1 @@
+"""PySyft 0.2's messages, read and written."""

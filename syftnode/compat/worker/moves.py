@@ -1,0 +1,59 @@
+"""`move` between nodes: what the sending node's worker hands over, and the session that takes it on the peer."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+import torch
+
+from syftnode.compat.codec import frames, writing
+from syftnode.compat.codec.objects import Chain, Stored
+from syftnode.compat.worker.holdings import Holdings
+from syftnode.process.devices import Device
+from syftnode.process.failures import explain
+from syftnode.protocol import dialects
+from syftnode.protocol.errors import OperationError, PlacementError, ProtocolError
+from syftnode.serde import fields
+from syftnode.worker.store import Store
+
+
+def send(stored: Stored, peer: str, store: Store) -> None:
+    """Returns once the peer has it."""
+    if not isinstance(stored.value, torch.Tensor | Chain):
+        raise OperationError("only a tensor that is on this node can be moved")
+    message = frames.encode(writing.Writer(writing.ANYBODY).stored(stored), as_hex=False)
+    store.host.call("move_to_peer", peer, upload=[msgpack.packb((stored.id, message))])
+
+
+class Courier:
+    """Another node is at the other end, so it can do nothing but leave one message for its recipient."""
+
+    def __init__(
+        self, store: Store, emit: Callable[[bytes], None], device: Device, running: Any, restarted: bool
+    ) -> None:
+        self.running = running
+        self._node = store.node
+        self._emit = emit
+        self._holdings = Holdings.join(store, device, restarted)
+        self._message = dialects.Joiner()
+
+    def close(self) -> None:
+        self._holdings.leave()
+
+    def receive(self, piece: bytes) -> None:
+        verdict = {}
+        try:
+            if (message := self._message.add(piece)) is None:
+                return
+            try:
+                object_id, content = msgpack.unpackb(message, max_array_len=2, max_map_len=0)
+            except (ValueError, TypeError, msgpack.UnpackException):
+                raise ProtocolError("a move is an id and a tensor") from None
+            if type(object_id) is str:  # It would stand in for the recipient's search by that tag or name.
+                raise PlacementError("a tensor whose id is text cannot be moved; move a copy()")
+            self._holdings.deliver(fields.identifier(object_id), fields.exactly(bytes, content))
+        except Exception as cause:
+            error = explain(cause, "taking a moved tensor", self._node)
+            verdict = {"code": error.code, "text": str(error)}
+        self._emit(json.dumps(verdict).encode())

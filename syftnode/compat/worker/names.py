@@ -1,0 +1,77 @@
+"""From the names in an old client's commands to functions. A client's string is only ever a key in these tables."""
+
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+import torch
+
+from syftnode.compat.worker import fixed, removed
+from syftnode.compat.worker.meanings import CHANGED
+from syftnode.protocol.errors import OperatorNotAllowedError
+
+Function = Callable[..., Any]
+
+_HOMES: dict[str, Any] = {"Tensor": torch.Tensor, "torch": torch, "torch.nn.functional": torch.nn.functional}
+
+
+def _set_attribute(tensor: torch.Tensor, name: str, value: Any) -> None:
+    if name == "data":
+        tensor.data = value
+    elif name == "grad":
+        tensor.grad = value
+    elif name == "requires_grad":
+        tensor.requires_grad = value
+    else:
+        raise OperatorNotAllowedError("only a tensor's data, grad and requires_grad can be set")
+
+
+def _not_fixed(_: torch.Tensor) -> None:
+    raise OperatorNotAllowedError("the tensor is not in fixed precision")
+
+
+def _read_tables() -> dict[str, dict[str, Function]]:
+    tables: dict[str, dict[str, Function]] = {home: {} for home in _HOMES}
+    homes: list[str] = []
+    for line in files(__package__).joinpath("names.txt").read_text().splitlines():
+        if line.startswith("["):
+            homes = line.strip("[]").split(", ")
+        elif not line.startswith("#"):
+            for name in line.split():
+                for home in homes:
+                    today = removed.FUNCTIONS.get(name) or getattr(_HOMES[home], name, None)
+                    change = CHANGED.get(f"{home}.{name}") or CHANGED.get(name)
+                    tables[home][name] = change(today) if change else today  # type: ignore[assignment]
+    return tables
+
+
+_TABLES = _read_tables()
+METHODS: dict[str, Function] = {
+    **_TABLES.pop("Tensor"),
+    # PySyft's own
+    "copy": lambda tensor: tensor.clone(memory_format=torch.contiguous_format),
+    "fix_prec": fixed.fix,
+    "float_prec": _not_fixed,
+    "__setattr__": _set_attribute,
+}
+FUNCTIONS = {f"{home}.{name}": function for home, table in _TABLES.items() for name, function in table.items()}
+
+# The client takes them for in-place operators and ignores the reply, so `~p` would silently be `p`.
+_MISTAKEN = {"__invert__": "p.bitwise_not()", "__int__": "int(p.get())", "__index__": "int(p.get())"}
+
+
+def find(name: str, is_method: bool) -> Function:
+    function = METHODS.get(name) if is_method else FUNCTIONS.get(name.replace("torch.functional.", "torch."))
+    if function is not None:
+        return function
+    if name in _MISTAKEN:
+        raise OperatorNotAllowedError(f"PySyft 0.2 discards the result of this operator; write {_MISTAKEN[name]}")
+    raise OperatorNotAllowedError(
+        "a node runs torch 1.4's methods and functions on dense tensors, and this is not one of them; "
+        "compute it another way, or get() the tensor first"
+    )
+
+
+def is_in_place(name: str) -> bool:
+    """By the client's own rule for a method, on which it keeps its old pointer."""
+    return name.startswith("__i") or (name.endswith("_") and not name.startswith("_"))

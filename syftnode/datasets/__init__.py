@@ -1,0 +1,1 @@
+"""Owners' files as datasets: reading them, what is published of them, and their stored form."""

@@ -1,0 +1,145 @@
+"""A mock is public data with a private dataset's columns, on which scientists rehearse."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import chain, combinations
+
+import numpy as np
+
+from syftnode.datasets.fingerprints import as_matrix, beyond_chance, row_hashes, value_hashes
+from syftnode.datasets.labels import MIN_CELL
+from syftnode.datasets.readers import Table
+from syftnode.protocol.errors import DatasetError
+from syftnode.protocol.names import fold, fold_label
+
+_LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
+_SIEVE = 1 << 18
+_PAIRED_COLUMNS = 12  # The columns with the rarest values are also compared two at a time.
+
+
+def aligned(mock: Table, real: Table) -> Table:
+    """The mock with the real dataset's column order, class numbers and dtypes, so that one program runs on both."""
+    data, targets = mock.data, mock.targets
+    if real.columns or mock.columns:
+        places = {fold(name): place for place, name in enumerate(mock.columns)}
+        if different := sorted(places.keys() ^ set(map(fold, real.columns))):
+            raise DatasetError(f"the mock must have the dataset's columns, and only one of them has {different[:10]}")
+        data = data[:, [places[fold(name)] for name in real.columns]]
+    if data.shape[1:] != real.data.shape[1:] or data.dtype != real.data.dtype:
+        raise DatasetError(
+            f"the mock's rows must be {real.data.dtype} of shape {real.data.shape[1:]}, as the dataset's"
+        )
+    if (targets is None) != (real.targets is None) or bool(mock.classes) != bool(real.classes):
+        raise DatasetError("the mock must have the same kind of target as the dataset: labels, numbers or none")
+    if targets is not None and real.targets is not None:
+        numbers = {fold_label(label): number for number, label in enumerate(real.classes)}
+        if unknown := [label for label in mock.classes if fold_label(label) not in numbers]:
+            raise DatasetError(f"the mock has classes that the dataset does not: {unknown[:10]}")
+        if mock.classes:
+            targets = np.array([numbers[fold_label(label)] for label in mock.classes])[targets]
+        if targets.shape[1:] != real.targets.shape[1:] or not np.can_cast(
+            targets.dtype, real.targets.dtype, "same_kind"
+        ):
+            raise DatasetError(f"the mock's targets must be {real.targets.dtype}, and shaped as the dataset's")
+        targets = targets.astype(real.targets.dtype)
+    made_up, private = as_matrix(data), as_matrix(real.data)
+    _refuse_real_rows(made_up, private)
+    if targets is not None and real.targets is not None and private.shape[1] <= _MOST_COLUMNS:
+        # Rows whose data is common may be told by their targets.
+        _refuse_real_rows(np.hstack([made_up, as_matrix(targets)]), np.hstack([private, as_matrix(real.targets)]))
+    return dataclasses.replace(real, data=np.ascontiguousarray(data), targets=targets)
+
+
+def _to_decimals(decimals: int, values: np.ndarray) -> np.ndarray:
+    return values.astype(float).round(decimals).astype(np.float32)
+
+
+def _to_digits(digits: int, values: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** (np.floor(np.log10(np.abs(values.astype(float)))) + 1 - digits)
+        return np.where(np.isfinite(unit) & (unit > 0), np.round(values / unit) * unit, values).astype(np.float32)
+
+
+_ROUNDINGS = [*(partial(_to_decimals, n) for n in range(6)), *(partial(_to_digits, n) for n in (2, 3, 4))]
+
+
+def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
+    """The real rows as they are, and rounded as the mock's columns are, or as some of its rows are."""
+    yield real
+    if real.dtype.kind != "f" or real.shape[1] > _MOST_COLUMNS:
+        return
+    unchanged = [value_hashes(rounding(mock)) == value_hashes(mock) for rounding in _ROUNDINGS]
+    by_column = real.astype(np.float32)
+    for at in range(real.shape[1]):
+        for rounding, same in zip(_ROUNDINGS, unchanged, strict=True):
+            if same[:, at].all():
+                by_column[:, at] = rounding(real[:, at])
+                break
+    by_row = (rounding(real) for rounding, same in zip(_ROUNDINGS, unchanged, strict=True) if same.all(1).any())
+    as_stored = real.astype(np.float32)
+    yield from (each for each in chain([by_column], by_row) if not np.array_equal(each, as_stored, equal_nan=True))
+
+
+def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Most of `known` is none of `wanted`, and a table of the hashes' lowest bits sets that aside before the sort."""
+    is_possible = np.zeros(_SIEVE, bool)
+    is_possible[wanted.view(np.int64) & (_SIEVE - 1)] = True
+    ordered = np.sort(known[is_possible[known.view(np.int64) & (_SIEVE - 1)]])
+    return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
+
+
+def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
+    """Which of the mock's rows are rare real ones, if chance does not explain them. If `near`, some columns may differ.
+
+    Rows of a few small numbers match by chance. How often is estimated from how common each of their values is.
+    """
+    width = real.shape[1]
+    weights = value_hashes(np.arange(width)) | np.uint64(1)
+    of_mock, of_real = row_hashes(mock, weights), row_hashes(real, weights)
+    judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
+
+    @cache
+    def column(at: int) -> tuple[np.ndarray, np.ndarray]:
+        return value_hashes(mock[:, at]) * weights[at], value_hashes(real[:, at]) * weights[at]
+
+    @cache
+    def shares() -> np.ndarray:
+        """For each judged column and each of the mock's rows, how many of the other real rows have that value."""
+        others = np.array([_count_in(*column(at)[::-1]) - 1 for at in judged]).reshape(len(judged), len(mock))
+        return others.clip(min=0) / max(len(real) - 1, 1)
+
+    def comparisons() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
+        """Both tables' hashes of some columns, which columns those are, and the fewest matches that count."""
+        yield of_mock, of_real, judged >= 0, 1
+        if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS:
+            for at in judged:
+                yield of_mock - column(at)[0], of_real - column(at)[1], judged != at, 1
+            for pair in combinations(shares().mean(1).argsort()[:_PAIRED_COLUMNS], 2):
+                wanted, known = map(np.add, *map(column, pair))
+                yield wanted, known, np.isin(judged, pair), MIN_CELL
+
+    for wanted, known, compared, least in comparisons():
+        counts = _count_in(known, wanted)
+        if not (found := (counts > 0) & (counts < MIN_CELL)).any():
+            continue
+        chances = len(real) * shares()[compared].prod(0)
+        # Each distinct row counts once. Many sets of columns are tried, so a part of a row needs more evidence.
+        distinct, expected = len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if compared.all() else 4)
+        if distinct >= least and beyond_chance(distinct, expected):
+            return found
+    return np.zeros(len(mock), bool)
+
+
+def _refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
+    is_start = np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL)
+    if is_start or (len(mock) == len(real) and (np.sort(row_hashes(mock)) == np.sort(row_hashes(real))).all()):
+        copies = np.ones(len(mock), bool)
+    else:
+        found = (_copies(mock, each, near=each is real) for each in _roundings(mock, real))
+        copies = next(filter(np.any, found), np.zeros(0, bool))
+    if copies.any():
+        raise DatasetError(
+            f"the mock holds the private rows themselves, or near copies ({copies.sum():,} of its {len(mock):,} rows, "
+            f"the first being number {copies.argmax() + 1}), and a mock is public; replace those with made-up rows"
+        )

@@ -1,0 +1,95 @@
+"""How a coordinator reaches a site: the interface that its rounds use, and the one for a real node."""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from syftnode.client.base import BaseWorker
+from syftnode.datasets.labels import Labels
+from syftnode.federated.alignment import Schema
+from syftnode.protocol import messages as m
+from syftnode.protocol.errors import TrainingError
+from syftnode.training.spec import Job
+from syftnode.training.view import Names
+
+
+class Description(NamedTuple):
+    schema: Schema
+    rows: int
+    dtypes: tuple[torch.dtype, torch.dtype]  # of the data and the targets
+    signer: bytes
+    labels: Labels | None
+    version: str
+    """It changes when the data does."""
+
+    @classmethod
+    def of(cls, data: torch.Tensor, targets: torch.Tensor, names: Names, *others: Any) -> "Description":
+        schema = Schema(tuple(data.shape[1:]), tuple(names[0]), tuple(names[1]), tuple(targets.shape[1:]))
+        return cls(schema, len(data), (data.dtype, targets.dtype), *others)
+
+
+class SiteLink(Protocol):
+    name: str
+
+    def describe(self) -> Description: ...
+
+    def open(self, job: Job | str, reason: str) -> m.JobState:
+        """File a job, or take up the one with this id. Later steps are for that job."""
+
+    def step(self, step: str, given: Any) -> Any: ...
+
+    def cancel(self) -> None:
+        """Stop the step under way. Another thread calls it."""
+
+    def close(self, final: bool) -> None: ...
+
+
+class NodeLink:
+    def __init__(self, node: BaseWorker, dataset: str, patience: float | None = None) -> None:
+        """With `patience`, a node that has been out of reach for that many seconds is waited for no longer."""
+        if not isinstance(node, BaseWorker):
+            raise TypeError(f"expected nodes from sy.connect() or sy.VirtualWorker(), not a {type(node).__name__}")
+        self.name = node.id
+        self._node, self._dataset = node, dataset
+        self._job: str | None = None
+        self._patience = patience
+        self._public: tuple[Job, int] | None = None  # a job that lives in the worker, and `restarts` when it was opened
+
+    @property
+    def restarts(self) -> int:
+        return self._node.channel.restarts
+
+    def _ask(self, message: Any) -> Any:
+        with self._node.channel.within(self._patience):
+            return self._node.channel.ask(message)
+
+    def describe(self) -> Description:
+        with self._node.channel.within(self._patience):
+            found = self._node.datasets[self._dataset]
+        if found.targets is None:
+            raise TrainingError(
+                f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
+            )
+        signer, (labels, version) = self._ask(m.GetSigner(self._dataset)), self._ask(m.DescribeDataset(self._dataset))
+        names = found.columns, found.classes
+        return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
+
+    def open(self, job: Job | str, reason: str) -> m.JobState:
+        state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
+        self._job = state.id
+        if isinstance(job, Job) and state.id.startswith("public-"):
+            self._public = job, self.restarts
+        return state
+
+    def step(self, step: str, given: Any) -> Any:
+        assert self._job is not None
+        if self._public and self._public[1] != self.restarts:
+            self.open(self._public[0], "")
+        return self._ask(m.JobStep(self._job, step, given))
+
+    def cancel(self) -> None:
+        self._node.channel.cancel()
+
+    def close(self, final: bool) -> None:
+        if self._job is not None:
+            self._ask(m.CloseJob(self._job, final))

@@ -1,0 +1,1 @@
+"""A program that several nodes compute together on secret shares."""

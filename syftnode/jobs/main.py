@@ -1,0 +1,180 @@
+"""A job process: it reviews one program, or runs one that the owner has approved. Only it ever reads private data."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Sequence
+from typing import IO, Any, NoReturn
+
+import msgpack
+import torch
+
+from syftnode.datasets.mapped import map_dataset
+from syftnode.jobs.joint.member import Member
+from syftnode.jobs.joint.review import JointReview
+from syftnode.jobs.program.review import Review, operations, refs
+from syftnode.jobs.training import tasks
+from syftnode.ops import allowlist
+from syftnode.ops.allowlist import Operator
+from syftnode.ops.layout import Layout
+from syftnode.process import allocator, ipc
+from syftnode.process.devices import Device
+from syftnode.process.failures import explain
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, OperationError, SyftError
+from syftnode.serde.memory import bytes_of
+from syftnode.worker.executor import Executor, fills_storage
+from syftnode.worker.recording.joint_program import JointProgram
+from syftnode.worker.recording.program import Program
+from syftnode.worker.store import Inherited, Namespace, Store
+
+_PREVIEW_ELEMENTS = 1000
+
+
+class _Nothing:
+    """A job has no node to ask."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise OperationError("a job cannot use its node")
+
+
+def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Tensor:
+    """A result that the review took for a new tensor, in memory that holds its own elements and nothing else.
+
+    Some operators hand back their input, and some copy all of its storage. Either would let `as_strided` reach rows
+    and columns that the owner was told are not read.
+    """
+    is_blank = "empty" in op.packet
+    if op.views and not (op.composite and is_dataset):
+        return result
+    if fills_storage(result) and not (is_dataset or is_blank):
+        return result
+    confined = Layout.of(result).empty(result.device)
+    torch.empty(0, dtype=torch.uint8, device=result.device).set_(confined.untyped_storage()).zero_()
+    once = tuple(slice(None) if stride else slice(1) for stride in result.stride())
+    if not is_blank:
+        confined[once].copy_(result[once])
+    return confined
+
+
+def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any) -> list[Any]:
+    """The program's outputs, through the same executor as a user's own operations."""
+    store = Store("this node", _Nothing())
+    namespace = Namespace(store, restarted=False)
+    executor = Executor(namespace, device, running)
+    for number, source in program.sources.items():
+        namespace.put(number, datasets[source.dataset][source.part])
+        store.read_only.add(datasets[source.dataset][source.part].untyped_storage())
+    for number, constant in program.constants.items():
+        namespace.put(number, device.place(constant))
+
+    last_use: dict[Any, int] = {}
+    for position, operation in enumerate(operations(program)):
+        last_use.update(dict.fromkeys((*refs((operation.args, operation.kwargs)), *operation.results), position))
+    dying: dict[int, list[Any]] = {}
+    for number in last_use.keys() - program.outputs.keys():
+        dying.setdefault(last_use[number], []).append(number)
+
+    for position, fields in enumerate(program.operations):
+        try:
+            executor.run(fields, False, None)
+        except Inherited as inherited:
+            raise inherited.error from None
+        op = allowlist.find(fields[0])
+        for place, number in enumerate((fields[2] or ()) if len(fields) > 2 else ()):
+            result = namespace.objects.get(number)
+            if isinstance(result, torch.Tensor) and not op.hands_back(place):
+                namespace.put(number, _confined(op, result, is_dataset=result.untyped_storage() in store.read_only))
+        for number in dying.pop(position, ()):
+            namespace.objects.pop(number, None)
+    try:
+        return [namespace.resolve(number) for number in program.outputs]
+    except Inherited as inherited:
+        raise inherited.error from None
+
+
+def _print(lines: Sequence[str], output: IO[bytes]) -> Any:
+    output.writelines(line.encode("unicode_escape") + b"\n" for line in lines)
+
+
+def _run_on_files(
+    program: Program, settings: dict[str, Any], files: Sequence[int], device: Device, running: Any
+) -> list[Any]:
+    # Memory that an operator leaves unwritten must not show what an earlier one kept there.
+    allocator.clear_new_memory()
+    mapped = (device.place(map_dataset(descriptor)) for descriptor in files)
+    return run(program, dict(zip(settings["datasets"], mapped, strict=True)), device, running)
+
+
+def _joint(
+    settings: dict[str, Any], descriptors: Sequence[int], output: IO[bytes], device: Device, running: Any
+) -> Any:
+    """The descriptors are the program's, its datasets' and then the links'."""
+    program = JointProgram.read(descriptors[0])
+    review = JointReview(program, settings["datasets"], settings["member"])
+    if settings["task"] == "review":
+        return review.summary()
+    if settings["task"] == "print":
+        return _print(review.lines, output)
+    terms, seat, numbers, first_link = review.terms, review.seat, review.own_inputs, 1 + len(settings["datasets"])
+    del review
+    own: list[torch.Tensor] | SyftError = []
+    if program.own:
+        try:
+            results = _run_on_files(program.own, settings, descriptors[1:first_link], device, running)
+            by_id = dict(zip(program.own.outputs, results, strict=True))
+            own = [by_id[number] for number in numbers]
+        except SyftError as error:
+            own = error
+    with contextlib.closing(Member(program, terms, seat, descriptors[first_link:])) as member:
+        output.writelines(share.tobytes() for share in member.run(own))
+    return None
+
+
+def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> Any:
+    if settings["task"] == "query":
+        return tasks.query(settings, descriptors[0])
+    output_file, program_file, *dataset_files = descriptors
+    with os.fdopen(output_file, "wb") as output:
+        if settings.get("member"):
+            return _joint(settings, descriptors[1:], output, device, running)
+        if settings["is_job"]:
+            job = tasks.read_job(program_file, settings["datasets"])
+            if settings["task"] == "review":
+                return tasks.review(job, settings["datasets"][job.dataset])
+            return _print(tasks.listing(job), output)
+        program = Program.read(program_file)
+        review = Review(program, settings["datasets"])
+        if settings["task"] == "review":
+            return review.summary()
+        if settings["task"] == "print":
+            return _print(review.lines, output)
+        del review
+        results = _run_on_files(program, settings, dataset_files, device, running)
+        if settings["task"] == "preview":
+            torch.set_printoptions(threshold=_PREVIEW_ELEMENTS, linewidth=110)
+            text = "".join(
+                f"{name!r}: {result}\n" for name, result in zip(program.outputs.values(), results, strict=True)
+            )
+            output.write(text.encode())
+        else:
+            for result in results:
+                output.write(bytes_of(result.cpu().resolve_conj().resolve_neg().contiguous()))
+    return None
+
+
+def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> None:
+    with socket.socket(fileno=descriptors[0]) as node:
+        answer: tuple[str | None, Any]
+        try:
+            if settings["task"] == "train":
+                return tasks.serve(node, settings, descriptors[1:], device)
+            answer = None, _work(settings, descriptors[1:], device, running)
+        except SyftError as error:
+            answer = error.code, str(error)
+        except Exception as cause:
+            failure = explain(cause, "the program", settings["node"])
+            answer = failure.code, str(failure)
+        if len(msgpack.packb(answer)) > limits.FRAME_BYTES:
+            answer = LimitError.code, "the request is too large to show to its owner; ask for fewer tensors at once"
+        ipc.send(node, answer)

@@ -1,0 +1,1 @@
+"""A program that was recorded on private tensors."""

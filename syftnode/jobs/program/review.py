@@ -1,0 +1,228 @@
+"""Checks a program, and says what its owner needs to know. It runs in a fresh process that has no private data, since
+the worker that wrote the program has run a user's operators and is not believed."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from syftnode.jobs.program.footprint import Footprint
+from syftnode.jobs.program.provenance import Provenance, Shape
+from syftnode.jobs.wording import counted
+from syftnode.ops import allowlist, internals
+from syftnode.ops.layout import Layout
+from syftnode.protocol import limits
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ProtocolError
+from syftnode.protocol.messages import Operation, Ref
+from syftnode.serde.registry import Reader
+from syftnode.worker.host import layout_of
+from syftnode.worker.recording.program import Program
+
+_SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
+SHOWN_VALUES = 40  # elements of a constant; one with none is not listed, as it may be a billion empty rows
+_LINE_CHARACTERS = 400
+FEW_ROWS = 10
+
+
+def operations(program: Program) -> Iterator[Operation]:
+    reader = Reader()
+    return (reader.value((int(Code.OPERATION), fields)) for fields in program.operations)
+
+
+def refs(value: Any) -> list[Any]:
+    leaves = internals.tree_leaves(value, is_leaf=lambda leaf: type(leaf) is Ref)
+    return [leaf.id for leaf in leaves if type(leaf) is Ref]
+
+
+def abridged(whole: list[str]) -> dict[str, Any]:
+    """As much of a listing as is kept with a request, and whether that is less than all."""
+    lines = whole
+    if len(lines) > _SHOWN_FIRST + _SHOWN_LAST:
+        skipped = f"... {len(lines) - _SHOWN_FIRST - _SHOWN_LAST:,} more lines ..."
+        lines = [*lines[:_SHOWN_FIRST], skipped, *lines[-_SHOWN_LAST:]]
+    lines = [line if len(line) <= _LINE_CHARACTERS else line[:_LINE_CHARACTERS] + " ..." for line in lines]
+    return {"program": lines, "abridged": lines != whole}
+
+
+def _kind(layout: Layout) -> str:
+    return f"{layout.wire[0]}{list(layout.shape)}"
+
+
+class Review:
+    def __init__(self, program: Program, datasets: dict[str, Any], verb: str = "release") -> None:
+        """`datasets` has what the node says of each private dataset, and its version. `verb` is done to the outputs."""
+        self._program = program
+        self._datasets = datasets
+        self.layouts: dict[Any, Layout] = {}
+        self.names: dict[Any, str] = {}
+        self._footprints: dict[tuple[str, str], Footprint] = {}
+        self._windows: dict[int, Footprint] = {}  # the ids that are a dataset's tensor, or a view of one
+        self._changed: set[int] = set()  # the ids that have been written to, or could be under another name
+        self.counts: Counter[str] = Counter()
+        self._random = False
+        self.provenance = Provenance()
+        self.lines: list[str] = []
+
+        for number, source in program.sources.items():
+            about = datasets.get(source.dataset)
+            if about is None or about["version"] != source.version or source.part not in about["tensors"]:
+                raise ObjectNotFoundError(f"the dataset {source.dataset[:80]!r} has changed or gone; open it again")
+            self._define(number, f"{source.dataset}.{source.part}", layout_of(about["tensors"][source.part]))
+            self.provenance.start(number, self.layouts[number].shape[0])
+            self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
+        for position, (number, constant) in enumerate(program.constants.items(), 1):
+            self._define(number, f"input{position}", Layout.of(constant))
+            values = f" {constant.tolist()}" if 0 < constant.numel() <= SHOWN_VALUES else ""
+            self.lines.append(f"input{position} = the requester's {_kind(self.layouts[number])}{values}")
+        if (
+            len(program.operations) > limits.REQUEST_OPERATIONS
+            or not 0 < len(program.outputs) <= limits.REQUEST_OUTPUTS
+        ):
+            raise LimitError(
+                f"a request may have {limits.REQUEST_OPERATIONS:,} operations and {limits.REQUEST_OUTPUTS:,} results"
+            )
+        for operation in operations(program):
+            self._read(operation)
+        for number, name in program.outputs.items():
+            self._use(number)
+            self.lines.append(f"{verb} {self.names[number]} as {name!r}")
+
+    def _define(self, number: Any, name: str, layout: Layout) -> None:
+        if type(number) is not int or number in self.layouts:
+            raise ProtocolError("each id in a program is a whole number, and is defined once")
+        self.layouts[number], self.names[number] = layout, name
+
+    def _use(self, number: int, window: bool = True) -> None:
+        if number not in self.layouts:
+            raise ProtocolError("a program uses an id before it is defined")
+        if window and number in self._windows:
+            self._windows[number].add(self.layouts[number])
+
+    def _show(self, value: Any) -> str:
+        if type(value) is Ref:
+            return self.names[value.id]
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(self._show, value))}]"
+        if value is None or isinstance(value, int | float | complex | str | torch.dtype | torch.memory_format):
+            return repr(value)
+        if isinstance(value, torch.device | torch.layout):
+            return str(value)
+        raise ProtocolError(f"a {type(value).__name__} cannot be an argument in a request; send it as a tensor first")
+
+    def _read(self, operation: Operation) -> None:
+        op = allowlist.find(operation.name)
+        kwargs = dict(operation.kwargs)
+        used = refs((operation.args, kwargs))
+        if len(kwargs) != len(operation.kwargs):
+            raise ProtocolError("an operation names an argument twice")
+        if op.packet == "set_" or (op.random and operation.rng is None):
+            raise ProtocolError(f"{op} cannot be part of a request in this form")
+        is_view = (op.views and not op.composite) or op.relayouts
+        picked = self._pick(op.name, operation.args) if not kwargs else False
+        for position, number in enumerate(used):
+            self._use(number, window=not (position == 0 and (is_view or picked)))
+            if number in self._windows and not is_view and "as_strided" in op.packet:
+                self._windows[number].add_all()
+        written = [] if op.relayouts else op.written_places(operation.args, kwargs)
+        targets = refs([allowlist.at(place, operation.args, kwargs) for place in written])
+        self._changed.update(targets)
+        self.counts[op.packet] += 1
+        self._random |= op.random
+
+        shown = [*map(self._show, operation.args), *(f"{name}={self._show(value)}" for name, value in kwargs.items())]
+        defined = []
+        for number, wire in zip(operation.results, operation.layouts or (None,) * len(operation.results), strict=True):
+            if number is not None:
+                if wire is None:
+                    raise ProtocolError("every result in a program needs a layout")
+                self._define(number, f"v{len(self.layouts)}", Layout(wire))
+                defined.append(number)
+                self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
+        inputs, results = ([(each, self.layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
+        self.provenance.follow(op, inputs, results)
+        names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
+        kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
+        call = f"{op.name}({', '.join(shown)})"
+        self.lines.append(f"{names} = {call}  # {kinds}" if defined else call)
+
+    def _note_sharing(self, number: Any, used: list[int], is_view: bool, may_share: bool) -> None:
+        if used and is_view and used[0] in self._windows:
+            self._windows[number] = self._windows[used[0]]
+        elif used and may_share:
+            self._changed.update(used)
+
+    def _pick(self, name: str, args: tuple[Any, ...]) -> bool:
+        """If this takes rows or columns of a dataset by a list of the requester's, note just those."""
+        if name == "index_select" and len(args) == 3:
+            source, dimension, index = args
+        elif name == "index.Tensor" and len(args) == 2 and type(args[1]) is list and args[1]:
+            source, dimension, index = args[0], len(args[1]) - 1, args[1][-1]
+            if any(each is not None for each in args[1][:-1]):
+                return False
+        else:
+            return False
+        if type(source) is not Ref or type(index) is not Ref or source.id not in self._windows:
+            return False
+        if index.id in self._changed or index.id not in self._program.constants or type(dimension) is not int:
+            return False
+        window, constant = self._windows[source.id], self._program.constants[index.id]
+        return window.add_picked(self.layouts[source.id], dimension, constant)
+
+    def summary(self) -> dict[str, Any]:
+        outputs: list[dict[str, Any]] = [
+            {"id": number, "name": name, "dtype": layout.wire[0], "shape": layout.shape}
+            | {"bytes": layout.numel * layout.dtype.itemsize}
+            for number, name in self._program.outputs.items()
+            for layout in [self.layouts[number]]
+        ]
+        is_individual = any(map(self.provenance.is_individual, self._program.outputs))
+        return {
+            "datasets": self.readings(),
+            "outputs": outputs,
+            "bytes": sum(output["bytes"] for output in outputs),
+            "warnings": list(self.warnings([output["shape"] for output in outputs], is_individual)),
+            "operators": dict(self.counts.most_common()),
+            **abridged(self.lines),
+        }
+
+    def readings(self) -> dict[str, dict[str, Any]]:
+        return {name: self._reading(name) for name, _ in self._footprints}
+
+    def _reading(self, name: str) -> dict[str, Any]:
+        about = self._datasets[name]
+        data, targets = self._footprints.get((name, "data")), self._footprints.get((name, "targets"))
+        columns = data.column_names(about["columns"]) if data else []
+        rows = np.logical_or.reduce([each.rows for each in (data, targets) if each])
+        return {
+            "version": about["version"],
+            "rows": about["tensors"]["data"]["shape"][0],
+            "rows_read": int(rows.sum()),
+            "columns": columns,
+            "targets": bool(targets and targets.rows.any()),
+        }
+
+    def warnings(self, results: Sequence[Shape], is_individual: bool, inputs: Iterable[Shape] = ()) -> Iterator[str]:
+        """`inputs` are the requester's, beside the program's constants."""
+        numbers = sum(map(math.prod, results))
+        sizes = {
+            size for shape in (*inputs, *(each.shape for each in self._program.constants.values())) for size in shape
+        }
+        for position, (name, reading) in enumerate(self.readings().items()):
+            rows, read = reading["rows"], reading["rows_read"]
+            if any(size in (rows, read) and size > 1 for shape in results for size in shape):
+                yield f"The result has a row per record of {name}."
+            elif numbers >= read > 0:
+                yield f"The result has {counted(numbers, 'number')}, enough for one per record of {name} that is read."
+            elif position == 0 and is_individual:
+                yield "The result appears to hold values of single records, and not sums over many."
+            if 0 < read <= FEW_ROWS and read < rows:
+                verb = "is" if read == 1 else "are"
+                yield f"Only {read} of the {rows:,} records of {name} {verb} read, so the result is about individuals."
+            if rows in sizes:
+                yield f"An input of the requester's has an entry per record of {name}, and can single one out."
+            if self._random and position == 0:
+                yield "The requester knows every random number in this program, so its noise hides nothing."

@@ -1,0 +1,1 @@
+"""Rounds of federated training, and the evaluation of a model."""

@@ -1,0 +1,1 @@
+"""The life of a job: filing, deciding, running and releasing."""

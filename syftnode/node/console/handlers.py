@@ -1,0 +1,104 @@
+"""The answer to each of the owner's questions, from the same functions as the owner's commands."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+from syftnode.node import invitations
+from syftnode.node.approvals import request_summary
+from syftnode.node.approvals.runner import Jobs
+from syftnode.node.console import listings
+from syftnode.node.console import messages as m
+from syftnode.node.console.activity import Activity
+from syftnode.node.state import State, audit, budgets, peers, requests, users
+from syftnode.protocol import limits
+from syftnode.protocol.errors import LimitError, StateError
+
+_WATCH_SECONDS = 0.25
+_QUIET_SECONDS = 15  # the longest that a wait for a change lasts
+
+# These keep an answer within a frame.
+_ROWS = 2000
+_JOBS = 100
+_AUDIT_ENTRIES = 500
+_TEXT_BYTES = 2 * limits.MIB
+
+_PROCESSES = 2  # that preview or print at one time; each may use a job's quota of memory
+
+
+class Desk:
+    def __init__(self, state: State, jobs: Jobs, activity: Activity) -> None:
+        self._state = state
+        self._jobs = jobs
+        self._processes = asyncio.Semaphore(_PROCESSES)
+        self._waiting: dict[type, Callable[..., Awaitable[Any]]] = {
+            m.AwaitChange: self._await_change,
+            m.PreviewRequest: lambda request: self._text(request_summary.preview, request),
+            m.PrintProgram: lambda request: self._text(request_summary.whole_program, request),
+            m.GetActivity: activity.now,
+        }
+        self._blocking: dict[type, Callable[..., Any]] = {
+            m.GetSummary: self._summary,
+            m.ListFiled: lambda statuses, limit: listings.filed(state, statuses, min(limit, _ROWS)),
+            m.ShowRequest: self._show,
+            m.Approve: self._approve,
+            m.Deny: self._deny,
+            m.ListHosted: lambda: budgets.datasets_listed(state),
+            m.ListUsers: lambda: users.invited(state),
+            m.Invite: lambda name: invitations.invite(state, name).url(),
+            m.Revoke: lambda name: invitations.revoke(state, name),
+            m.ListPeers: lambda: peers.listed(state),
+            m.ListCurves: lambda limit: listings.jobs_with_curves(state, min(limit, _JOBS)),
+            m.SearchAudit: lambda words, before, limit: audit.search(state, words, before, min(limit, _AUDIT_ENTRIES)),
+            m.CheckAudit: lambda: audit.check(state)._asdict(),
+        }
+
+    async def answer(self, question: Any) -> Any:
+        if type(question) in self._waiting:
+            return await self._waiting[type(question)](*question)
+        return await asyncio.to_thread(self._blocking[type(question)], *question)
+
+    async def _await_change(self, seen: int | None) -> int:
+        deadline = time.monotonic() + _QUIET_SECONDS
+        while (revision := await asyncio.to_thread(listings.revision, self._state)) == seen:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(_WATCH_SECONDS)
+        return revision
+
+    def _summary(self) -> dict[str, Any]:
+        return {"version": version("syftnode"), "requests": listings.statuses(self._state)}
+
+    def _show(self, request_id: str) -> dict[str, Any]:
+        request = requests.get(self._state, request_id)
+        facts = request_summary.facts(request)
+        return {
+            **{name: facts[name] for name in ("id", "status", "user", "filed", "digest", "program", "abridged")},
+            "sections": [
+                [title, lines] for title, lines in request_summary.sections(request, self._state).items() if lines
+            ],
+            "has_program": request.program_file is not None,
+            "has_preview": request_summary.has_preview(request),
+        }
+
+    def _approve(self, request_id: str, digest: str) -> None:
+        with self._state.transaction():
+            if requests.get(self._state, request_id).digest != digest:
+                raise StateError(f"request {request_id} is not the program that you were shown; read it again")
+            requests.approve(self._state, request_id)
+
+    def _deny(self, request_id: str, note: str | None) -> None:
+        if note and len(note) > limits.REASON_CHARACTERS:
+            raise LimitError(f"a note may have {limits.REASON_CHARACTERS:,} characters; shorten it")
+        requests.deny(self._state, request_id, note)
+
+    async def _text(self, write: Callable[..., Awaitable[list[str]]], request_id: str) -> dict[str, Any]:
+        request = await asyncio.to_thread(requests.get, self._state, request_id)
+        if self._processes.locked():
+            raise LimitError(f"{_PROCESSES} previews are running already; wait, or close the page that asked for them")
+        async with self._processes:
+            lines = await write(self._state, self._jobs, request, 2 * _TEXT_BYTES)  # More than is shown, if there is.
+        text = "\n".join(lines).encode()
+        return {"text": text[:_TEXT_BYTES].decode(errors="ignore"), "whole": len(text) <= _TEXT_BYTES}

@@ -1,0 +1,44 @@
+"""The owner's link and the console's address, worked out from where the node or hub last listened."""
+
+from syftnode.node.console import files
+from syftnode.node.state import State, users
+from syftnode.protocol.errors import StateError
+from syftnode.protocol.url import Link
+
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the loopback one among them
+
+
+def _stored(state: State, name: str) -> Link:
+    address = state.setting(name)
+    if address is None:
+        raise StateError(
+            f"nothing has run on {state.path} yet, so it has no address; start `syftnode serve` on it once"
+        )
+    return Link.parse(address)
+
+
+def for_users(state: State) -> Link:
+    """Where invitations lead, with no token."""
+    return _stored(state, "link")
+
+
+def from_inside(state: State) -> Link:
+    """How it is reached from its own machine, with no token."""
+    bound = _stored(state, "bound")
+    return bound._replace(host=_EVERY_ADDRESS.get(bound.host, bound.host))
+
+
+def link(state: State, with_token: bool = True) -> Link:
+    found = for_users(state)
+    if found.via:  # A hub carries only invitations.
+        found = from_inside(state)
+    return found._replace(token=users.owner_token(state)) if with_token and state.setting("no_auth") != "yes" else found
+
+
+def console(state: State, with_token: bool = True) -> str:
+    """The token is in the fragment, which a browser sends to no server."""
+    found = for_users(state)
+    if found.via or found.pin:  # A browser checks no pin, so it should not cross the network if it need not.
+        found = from_inside(state)
+    fragment = f"#token={users.owner_token(state)}" if with_token else ""
+    return f"{'https' if found.secure else 'http'}://{found.address}{found.below(files.PATH).path}{fragment}"

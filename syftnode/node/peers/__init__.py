@@ -1,0 +1,1 @@
+"""Connections between nodes whose owners have made them peers."""

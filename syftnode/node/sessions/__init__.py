@@ -1,0 +1,1 @@
+"""Clients' sessions, and the workers that they are joined to."""

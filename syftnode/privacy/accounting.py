@@ -1,0 +1,81 @@
+"""What DP-SGD costs, by Opacus's Rényi accountant."""
+
+import importlib
+import math
+import warnings
+from dataclasses import dataclass
+from types import ModuleType
+
+from syftnode.protocol.checks import check_number, check_whole
+from syftnode.protocol.errors import TrainingError
+
+MIN_NOISE, MAX_NOISE = 0.1, 1e4
+"""Noise multipliers. Below the first, one step costs an epsilon in the tens."""
+MIN_EPSILON, MAX_EPSILON = 1e-6, 1e6
+ORDERS: list[float] = [1 + tenths / 10 for tenths in range(1, 100)] + [
+    *range(11, 64),
+    80,
+    96,
+    128,
+    192,
+    256,
+    384,
+    512,
+    1024,
+]
+"""Every order gives a valid bound, and the best is taken. The high ones serve small epsilons."""
+
+
+def dp_library(name: str) -> ModuleType:
+    """Imported on first use: the libraries are an extra, and Opacus takes seconds to load."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise TrainingError(f"differential privacy needs {error.name}; install syftnode with its [dp] extra") from None
+
+
+def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int) -> dict[float, float]:
+    """The Rényi divergence at each order, after so many Gaussian steps on Poisson samples."""
+    check_number("noise_multiplier", noise_multiplier, MIN_NOISE, MAX_NOISE)
+    check_number("the sampling rate", sample_rate, 1e-15, 1)
+    check_whole("the number of steps", steps, 1)
+    rdp = dp_library("opacus.accountants.analysis.rdp")
+    with warnings.catch_warnings(action="ignore"):
+        curve = rdp.compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=steps, orders=ORDERS)
+    return {order: max(float(cost), 0.0) for order, cost in zip(ORDERS, curve, strict=True) if math.isfinite(cost)}
+
+
+def epsilon_at(order: float, divergence: float, delta: float) -> float:
+    """Opacus's conversion to epsilon. A node needs it too, and cannot load Opacus, which imports torch."""
+    return max(divergence - (math.log(delta) + math.log(order)) / (order - 1) + math.log((order - 1) / order), 0.0)
+
+
+def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:
+    """An upper bound on epsilon after so many steps."""
+    check_number("delta", delta, 1e-30, 0.1)
+    costs = renyi_costs(noise_multiplier, sample_rate, steps)
+    return min((epsilon_at(order, cost, delta) for order, cost in costs.items()), default=math.inf)
+
+
+def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+    """A noise multiplier that stays within epsilon, and is within 0.2% of the least that does."""
+    check_number("epsilon", epsilon, MIN_EPSILON, MAX_EPSILON)
+    low, high = MIN_NOISE, MAX_NOISE
+    while high > low * 1.002:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if spent_epsilon(middle, sample_rate, steps, delta) <= epsilon else (middle, high)
+    if spent_epsilon(high, sample_rate, steps, delta) > epsilon:
+        raise TrainingError(f"no noise keeps {steps} steps within epsilon {epsilon:g}; allow more, or train less")
+    return high
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a release spends, or what a dataset may spend in all."""
+
+    epsilon: float
+    delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon, 0, MAX_EPSILON)
+        check_number("delta", self.delta, 0, 0.1)

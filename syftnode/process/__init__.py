@@ -1,0 +1,1 @@
+"""Child processes: the fork server, the sandbox, memory quotas and messages between processes."""

@@ -1,0 +1,160 @@
+"""A process that has loaded torch and seen no data. Workers are forked from it, so they start in milliseconds.
+
+The node sends a record of settings with some sockets. The first is the child's lifeline: the child is killed when the
+node closes it, and its id and later how it ended are written to it. When the node itself goes, every child is killed.
+"""
+
+import contextlib
+import gc
+import importlib
+import mmap
+import os
+import selectors
+import signal
+import socket
+import sys
+import traceback
+from typing import Any, NamedTuple, NoReturn
+
+from syftnode.ops import allowlist
+from syftnode.process import ipc, syscalls
+from syftnode.process.devices import Device
+from syftnode.protocol import limits
+from syftnode.protocol.errors import SyftError
+from syftnode.serde.codecs import find_codec
+from syftnode.serde.registry import load_providers
+from syftnode.worker import main as worker
+from syftnode.worker.executor import IDLE
+
+
+class _Child(NamedTuple):
+    lifeline: socket.socket
+    running: mmap.mmap  # shared with the child: the operator that each of its connections is running
+
+
+class _ForkServer:
+    def __init__(self, node: socket.socket) -> None:
+        self._node = node
+        self._children: dict[int, _Child] = {}
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._selector = selectors.PollSelector()  # it has no descriptor of its own for children to inherit
+        self._selector.register(node, selectors.EVENT_READ)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def serve(self) -> None:
+        try:
+            while True:
+                for key, _ in self._selector.select():
+                    if key.fileobj is self._node:
+                        self._fork(*ipc.receive(self._node))
+                    elif key.fileobj is self._alarm:
+                        self._alarm.recv(4096)
+                    else:
+                        self._selector.unregister(key.fileobj)
+                        os.kill(key.data, signal.SIGKILL)
+                self._reap()
+        except EOFError:
+            pass
+        finally:
+            for pid in self._children:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+    def _fork(self, settings: dict[str, Any], descriptors: list[int]) -> None:
+        if settings.get("is_job"):  # Loaded here once, and not for a second or two by every later process.
+            importlib.import_module("torch._dynamo")
+        lifeline = socket.socket(fileno=descriptors[0])
+        running = mmap.mmap(-1, 2 * limits.CONNECTIONS_PER_USER)
+        running.write(IDLE.to_bytes(2, sys.byteorder, signed=True) * limits.CONNECTIONS_PER_USER)
+        try:
+            pid = os.fork()
+        except OSError:
+            lifeline.close()
+        else:
+            if pid == 0:
+                lifeline.close()
+                self._become_child(settings, descriptors[1:], running)
+            self._children[pid] = _Child(lifeline, running)
+            with contextlib.suppress(OSError):
+                ipc.send(lifeline, pid)
+            self._selector.register(lifeline, selectors.EVENT_READ, pid)
+        ipc.close_all(descriptors[1:])
+
+    def _become_child(self, settings: dict[str, Any], descriptors: list[int], running: mmap.mmap) -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (
+                self._node,
+                self._alarm,
+                self._bell,
+                *(part for c in self._children.values() for part in c),
+            ):
+                inherited.close()
+            worker.main(settings, descriptors, memoryview(running).cast("h"))
+            status = 0
+        except MemoryError:
+            status = ipc.EXIT_OUT_OF_MEMORY
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _reap(self) -> None:
+        while self._children:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
+            lifeline, running = self._children.pop(pid)
+            numbers = set(memoryview(running[:]).cast("h"))
+            operators = sorted(allowlist.NAMES[number] for number in numbers if 0 <= number < len(allowlist.NAMES))
+            with contextlib.suppress(KeyError):
+                self._selector.unregister(lifeline)
+            with contextlib.suppress(OSError):
+                ipc.send(lifeline, (os.waitstatus_to_exitcode(status), operators))
+            lifeline.close()
+            running.close()
+
+
+def _device_problem(device: str) -> str | None:
+    """Tried in a child, since a process that has used a GPU cannot be forked."""
+    if device == "cpu":
+        return None
+    ours, theirs = socket.socketpair()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            Device(device).check()
+            ipc.send(theirs, None)
+        except SyftError as error:
+            ipc.send(theirs, str(error))
+        finally:
+            os._exit(0)
+    theirs.close()
+    with ours:
+        try:
+            return ipc.receive(ours)[0]
+        except EOFError:
+            return f"torch crashed when it tried the device {device!r}"
+        finally:
+            os.waitpid(pid, 0)
+
+
+def main() -> None:
+    descriptor, device = sys.argv[1:]
+    node = socket.socket(fileno=int(descriptor))
+    # An optimizer imports torch's compiler, which looks for a cache folder. A worker can make none, and needs none.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.dirname(__file__)
+    load_providers()
+    find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
+    syscalls.library()  # once, and not in every child
+    gc.freeze()  # so that a child's collections do not copy every page of torch's modules
+    gc.enable()
+    with contextlib.suppress(BrokenPipeError):
+        ipc.send(node, _device_problem(device))
+        _ForkServer(node).serve()
+    os._exit(0)  # Nothing needs torch's slow teardown.

@@ -1,1 +1,0 @@
-"""The protocol of PySyft 0.2 clients. Only `worker/dialects.py` loads it, by name, in a user's worker."""

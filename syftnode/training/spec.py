@@ -1,0 +1,192 @@
+"""A job: all that a site agrees to before the first round. It travels as a dict, and is checked as it is read."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+
+from syftnode.privacy.accounting import MAX_EPSILON, MAX_NOISE, MIN_EPSILON, MIN_NOISE, Cost
+from syftnode.protocol.checks import check_number, check_whole
+from syftnode.protocol.errors import SyftError, TrainingError, VersionError
+from syftnode.serde.memory import bytes_of
+from syftnode.tensors.programs import Plan
+from syftnode.training.descent import LocalSettings
+from syftnode.training.dp.sgd import Mechanism
+from syftnode.training.losses import named_loss
+from syftnode.training.updates import Layout, State
+
+FORMAT_VERSION = 2  # Version 1 lacks `class_axis`, `ignored` and `loss_weight`, and reads with their defaults.
+MAX_ROUNDS = 1_000_000
+KEY_BYTES = 32
+
+
+@dataclass(frozen=True)
+class DP:
+    """Differential privacy for each row at each site, over the whole run.
+
+    Each row's gradient is clipped to the norm `clip`. A site finds the least noise that keeps the run within `epsilon`
+    and `delta`. Given a `noise_multiplier`, it uses that, and refuses a run that would go past `epsilon`.
+    """
+
+    epsilon: float
+    delta: float = 1e-5
+    clip: float = 1.0
+    noise_multiplier: float | None = None
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon, MIN_EPSILON, MAX_EPSILON)
+        check_number("delta", self.delta, 1e-30, 0.1)
+        check_number("clip", self.clip, 1e-6, 1e6)
+        if self.noise_multiplier is not None:
+            check_number("noise_multiplier", self.noise_multiplier, MIN_NOISE, MAX_NOISE)
+
+    def mechanism(self, settings: LocalSettings, rows: int, rounds: int) -> tuple[Mechanism, Cost]:
+        """How a site with so many rows trains, and what all its rounds cost."""
+        if self.noise_multiplier is None:
+            found = Mechanism.calibrated(
+                settings, rows, self.clip, epsilon=self.epsilon, delta=self.delta, rounds=rounds
+            )
+            return found, Cost(self.epsilon, self.delta)
+        given = Mechanism(settings, rows, self.clip, self.noise_multiplier)
+        spent = given.epsilon(self.delta, rounds)
+        if spent > self.epsilon:
+            raise TrainingError(
+                f"with that noise the run would spend epsilon {spent:.3g}, which is more than {self.epsilon:g}; "
+                "add noise, train less, or leave noise_multiplier out"
+            )
+        return given, Cost(spent, self.delta)
+
+
+def digest_tensors(tensors: Iterable[torch.Tensor], start: str = "") -> str:
+    digest = hashlib.sha256(start.encode())
+    for tensor in tensors:
+        digest.update(bytes_of(tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()))
+    return digest.hexdigest()
+
+
+def plan_state(plan: Plan) -> State:
+    """Every tensor of the plan's state, under its first name."""
+    return {slot.name: tensor.detach() for slot, tensor in zip(plan.program.state, plan.state_tensors(), strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    dataset: str
+    model: Plan
+    """With the values of all that is frozen. The rest comes with each round."""
+    loss: str | Plan
+    transform: Plan | None
+    layout: Layout
+    settings: LocalSettings
+    trains: bool
+    """Otherwise it evaluates the model as it is in the plan, once."""
+    rounds: int
+    run: str
+    """A random name that the sites of one run share."""
+    participants: Mapping[str, bytes]
+    """Each site's name and the key that it signs with."""
+    site: str
+    columns: tuple[str, ...] = ()
+    """The model's inputs and outputs by name, from which each site works out its own order."""
+    classes: tuple[str, ...] = ()
+    threshold: int | None = None
+    """For secure aggregation, the fewest sites whose sum may be opened."""
+    dp: DP | None = None
+    control: bool = False
+    """Whether SCAFFOLD's control variates go in and out."""
+    cutoff: float | None = None
+    """For a model with one output, the score above which it predicts class 1."""
+    class_axis: int | None = 1
+    """The dimension of the output that scores the classes, or None if the model is no classifier."""
+    ignored: tuple[int, ...] = ()
+    """The labels that the loss ignores, which count toward no accuracy."""
+    loss_weight: int | None = None
+    """Which of the numbers that the loss divides by is a batch's weight in the whole loss. None stands for its rows."""
+
+    def __post_init__(self) -> None:
+        check_whole("rounds", self.rounds, 1, MAX_ROUNDS if self.trains else 1)
+        plans = [self.model, *(each for each in (self.loss, self.transform) if not isinstance(each, str | None))]
+        if not all(isinstance(plan, Plan) for plan in plans) or isinstance(self.transform, str):
+            raise TrainingError("a job's model and transform are plans, and its loss is a plan or a name")
+        if isinstance(self.loss, str):
+            named_loss(self.loss)
+        texts = (self.dataset, self.run, self.site, *self.participants)
+        if not all(type(text) is str and len(text) <= 200 for text in texts) or self.site not in self.participants:
+            raise TrainingError("a job names its dataset, its run and its sites, this one among them")
+        if not all(type(name) is str for name in (*self.columns, *self.classes)):
+            raise TrainingError("a job's columns and classes are names")
+        keys = list(self.participants.values())
+        if not all(type(key) is bytes and len(key) == KEY_BYTES for key in keys) or len(set(keys)) != len(keys):
+            raise TrainingError("each site of a job needs a key of its own; is one node in the list twice?")
+        live = (*self.layout.parameters, *self.layout.buffers)
+        if len(set(live)) != len(live) or not set(live) <= plan_state(self.model).keys():
+            raise TrainingError("a job's layout must name entries of its model's state, each once")
+        if self.threshold is not None:
+            check_whole("the threshold of secure aggregation", self.threshold, 2, len(keys))
+            if self.control and self.threshold != len(keys):
+                raise TrainingError(
+                    "control variates can be summed securely only if every site is in every round; "
+                    "leave out sample and min_nodes, or use another strategy"
+                )
+        if self.cutoff is not None:
+            check_number("cutoff", self.cutoff, -1e30)
+        for name, number in (("class_axis", self.class_axis), ("loss_weight", self.loss_weight)):
+            check_whole(name, 0 if number is None else number, 0)
+        for label in self.ignored:
+            check_whole("an ignored label", label, -(2**63), 2**63 - 1)
+        if type(self.trains) is not bool or type(self.control) is not bool:
+            raise TrainingError("a job's `trains` and `control` are true or false")
+        if not self.trains and (self.dp or self.threshold or live):
+            raise TrainingError("an evaluation has neither privacy noise nor secure aggregation, and changes nothing")
+
+    @property
+    def plans(self) -> dict[str, Plan]:
+        named = {"transform": self.transform, "model": self.model, "loss": self.loss}
+        return {role: plan for role, plan in named.items() if isinstance(plan, Plan)}
+
+    def to_value(self) -> dict[str, Any]:
+        value = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts = {name: value[name] and asdict(value[name]) for name in ("layout", "settings", "dp")}
+        return {**value, **parts, "participants": dict(self.participants), "version": FORMAT_VERSION}
+
+    @classmethod
+    def from_value(cls, value: Any) -> Self:
+        try:
+            given = dict(value)
+            if given.pop("version") not in range(1, FORMAT_VERSION + 1):
+                raise VersionError("this job was made by another release of syftnode; upgrade the older of the two")
+            layout = Layout(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
+            names = {part: tuple(given[part]) for part in ("columns", "classes", "ignored") if part in given}
+            settings, dp = LocalSettings(**given["settings"]), None if given["dp"] is None else DP(**given["dp"])
+            return cls(**{**given, "layout": layout, **names, "settings": settings, "dp": dp})
+        except SyftError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise TrainingError("the job is malformed; see docs/federated.md") from error
+
+    @cached_property
+    def recipe(self) -> str:
+        """A hash of what is computed: the plans, their frozen values, and the settings."""
+        live = {*self.layout.parameters, *self.layout.buffers}
+        fixed = [
+            tensor
+            for role, plan in self.plans.items()
+            for name, tensor in plan_state(plan).items()
+            if role != "model" or name not in live
+        ]
+        facts = {name: value for name, value in self.to_value().items() if name in _RECIPE}
+        digests = {role: plan.digest for role, plan in self.plans.items()}
+        return digest_tensors(fixed, json.dumps({**facts, **digests}, sort_keys=True))
+
+    @cached_property
+    def agreement(self) -> str:
+        """A hash of all that the sites of one run have in common."""
+        keys = sorted((name, key.hex()) for name, key in self.participants.items())
+        return digest_tensors((), json.dumps([self.recipe, self.rounds, self.run, keys, self.threshold]))
+
+
+_RECIPE = ("dataset", "loss", "layout", "settings", "trains", "dp", "control", "columns", "classes")

@@ -1,0 +1,1 @@
+"""WebSockets, TLS, dialling and resumption, for clients, nodes, peers and hubs."""

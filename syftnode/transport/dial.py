@@ -1,0 +1,208 @@
+"""Opens a verified, greeted WebSocket to a node. No error from here quotes the link, which holds the token."""
+
+import contextlib
+import hmac
+import logging
+import os
+import socket
+import ssl
+import time
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import cast
+
+from websockets.client import ClientProtocol
+from websockets.exceptions import InvalidProxy, InvalidURI, WebSocketException
+from websockets.http11 import Response
+from websockets.proxy import get_proxy, parse_proxy
+from websockets.sync.client import connect_http_proxy
+from websockets.sync.utils import Deadline
+from websockets.typing import Subprotocol
+from websockets.uri import WebSocketURI, parse_uri
+
+from syftnode.protocol import errors, limits
+from syftnode.protocol.errors import (
+    AuthenticationError,
+    CertificateError,
+    LimitError,
+    NodeConnectionError,
+    ProtocolError,
+    SyftError,
+    VersionError,
+)
+from syftnode.protocol.messages import Failure, Hello, Welcome
+from syftnode.protocol.url import HUB_SUBPROTOCOL, Link, is_loopback, pin_of
+from syftnode.serde import detail, simplify
+from syftnode.serde.codecs import Codec
+from syftnode.transport.tunnel import Tunnel
+from syftnode.transport.websocket import Closed, Tls, WebSocket
+
+Authority = str | os.PathLike[str] | None
+
+_REFUSALS: dict[int, type[SyftError]] = {
+    HTTPStatus.UNAUTHORIZED: AuthenticationError,
+    HTTPStatus.TOO_MANY_REQUESTS: AuthenticationError,
+    HTTPStatus.CONFLICT: AuthenticationError,
+    HTTPStatus.BAD_REQUEST: VersionError,
+    HTTPStatus.SERVICE_UNAVAILABLE: LimitError,
+}
+
+_WRONG_NAME = "is for another name; use the name that it was issued for in the link"
+_BAD_CERTIFICATES = {  # by OpenSSL's verification code
+    9: "is not valid yet; check both machines' clocks",
+    10: "has expired; ask its owner to renew it",
+    62: _WRONG_NAME,
+    64: _WRONG_NAME,
+}
+_UNTRUSTED = "is not signed by an authority that you trust; use the whole link with its pin, or pass ca=FILE"
+
+# The library logs request lines, and so the token, at its debug level.
+QUIET = logging.getLogger("syftnode.websockets")
+QUIET.setLevel(logging.CRITICAL)
+
+
+def check_private(link: Link, ca: Authority = None) -> None:
+    if link.via and not link.pin:
+        raise CertificateError("this link through a hub has no pin after its #, so the hub could pose as the node")
+    if not link.secure and (link.pin or ca or not is_loopback(link.host)):
+        raise CertificateError(f"a ws:// link to {link.address} would be neither encrypted nor verified; use wss://")
+
+
+def tls_context(link: Link, ca: Authority = None) -> ssl.SSLContext:
+    if link.pin is None:
+        try:
+            return ssl.create_default_context(cafile=ca)
+        except OSError as error:
+            raise CertificateError(f"cannot read the certificate authority {ca}: {error}") from None
+    # The pin takes the place of a chain of trust: `check_pin` accepts that one key, whoever signed it.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    return context
+
+
+def check_pin(link: Link, certificate: bytes | None) -> None:
+    if link.pin and not (certificate and hmac.compare_digest(pin_of(certificate).encode(), link.pin.encode())):
+        who = f"the node behind the hub at {link.address}" if link.via else link.address
+        raise CertificateError(
+            f"{who} does not have the key that the link pins, so it is another machine or an impostor; "
+            "ask its owner for a new link"
+        )
+
+
+def _first_hop(link: Link) -> WebSocketURI:
+    try:
+        return parse_uri(Link((link.hub or link).secure, link.host, link.port).url())
+    except (InvalidURI, ValueError):
+        raise NodeConnectionError("the link's host is not a valid name; ask its owner for the link again") from None
+
+
+def proxy_for(link: Link) -> str | None:
+    """The HTTP proxy that the environment names for this link."""
+    proxy = None if is_loopback(link.host) else get_proxy(_first_hop(link))
+    try:
+        if proxy is None or parse_proxy(proxy).scheme == "http":
+            return proxy
+    except (InvalidProxy, ValueError):  # Its text has the proxy's password.
+        pass
+    raise NodeConnectionError("only an http:// proxy can be used; change https_proxy, or add the host to no_proxy")
+
+
+def open_socket(link: Link, timeout: float) -> socket.socket:
+    """To the link's host and port, through the proxy if there is one."""
+    if proxy := proxy_for(link):
+        return connect_http_proxy(parse_proxy(proxy), _first_hop(link), Deadline(timeout))
+    return socket.create_connection((link.host, link.port), timeout)
+
+
+def failure(link: Link, error: Exception, what: str) -> SyftError:
+    """The error for a connection to a node or a hub that broke before it answered."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        problem = _BAD_CERTIFICATES.get(error.verify_code, _UNTRUSTED)
+        return CertificateError(f"the certificate of {link.address} {problem}")
+    cause = _plain(str(error).replace(link.token, "...") if link.token else str(error)) or type(error).__name__
+    return NodeConnectionError(
+        f"cannot reach {what} at {link.address} ({cause}); check that it is running, or try `syftnode doctor LINK`"
+    )
+
+
+def refusal(link: Link, response: Response) -> SyftError:
+    kind = _REFUSALS.get(response.status_code, NodeConnectionError)
+    reason = _plain(bytes(response.body[:500]).decode(errors="replace"))
+    return kind(f"{link.address} refused the connection (HTTP {response.status_code}): {reason}")
+
+
+def _plain(text: str) -> str:
+    """A stranger's words, which may end up on a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text[:500]).strip()
+
+
+def _open_stream(link: Link, timeout: float, ca: Authority) -> socket.socket:
+    if link.hub:
+        tunnel = Tunnel(dial_for(link.hub, [HUB_SUBPROTOCOL], timeout, ca), time.monotonic() + timeout)
+        return cast(socket.socket, tunnel)
+    sock = open_socket(link, timeout)
+    sock.settimeout(timeout)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return sock
+
+
+def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authority = None) -> WebSocket:
+    """Ask for a WebSocket, and wait for the HTTP response, whatever it is. The other end is verified first."""
+    check_private(link, ca)
+    deadline = time.monotonic() + timeout
+    # A node behind a hub has no name but its own for itself.
+    target = Link(link.secure, "localhost" if link.via else link.host, link.port, path=link.path)
+    with contextlib.ExitStack() as on_failure:
+        try:
+            sock = on_failure.enter_context(contextlib.closing(_open_stream(link, timeout, ca)))
+            tls = Tls(tls_context(link, ca), target.host, sock) if link.secure else None
+            check_pin(link, tls.certificate if tls else None)
+            protocol = ClientProtocol(
+                parse_uri(target.url()),
+                subprotocols=[Subprotocol(each) for each in subprotocols] or None,
+                max_size=limits.FRAME_BYTES,
+                logger=QUIET,
+            )
+            websocket = WebSocket(sock, tls, protocol, link.token)
+            if not link.pin:  # A certificate, unlike a node's own key, may serve several nodes.
+                websocket.place = f"@{link.address}{link.path.rstrip('/')}"
+            while websocket.response is None:
+                websocket.early = websocket.receive_until(deadline)
+        except SyftError:
+            raise
+        except (OSError, ValueError, Closed, WebSocketException) as error:
+            direct = "the hub" if HUB_SUBPROTOCOL in subprotocols else "a node"
+            raise failure(link, error, "the node behind the hub" if link.via else direct) from None
+        on_failure.pop_all()
+    return websocket
+
+
+def dial_for(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authority = None) -> WebSocket:
+    """An open WebSocket, or the other end's refusal as an error."""
+    websocket = request(link, subprotocols, timeout, ca)
+    assert websocket.response is not None
+    if websocket.response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+        websocket.close()
+        raise refusal(link, websocket.response)
+    return websocket
+
+
+def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tuple[WebSocket, Welcome]:
+    websocket = dial_for(link, [codec.subprotocol], timeout, ca)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(websocket.close)
+        deadline = time.monotonic() + timeout
+        try:
+            websocket.send(codec.encode(simplify(Hello((limits.VERSION,)))), codec.text)
+            while not (frames := websocket.receive_until(deadline)):
+                pass
+        except (Closed, TimeoutError) as error:
+            raise NodeConnectionError(f"{link.address} did not answer the greeting ({error}); is it a node?") from None
+        answer = detail(codec.decode(frames[0]))
+        if isinstance(answer, Failure):
+            raise errors.from_code(answer.code, answer.text)
+        if not isinstance(answer, Welcome) or answer.version != limits.VERSION:
+            raise ProtocolError(f"{link.address} answered the greeting with something else; is it a node?")
+        on_failure.pop_all()
+    return websocket, answer

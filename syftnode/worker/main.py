@@ -1,0 +1,146 @@
+"""One user's worker process: a thread for each connection, so that one's long operator does not hold up the others."""
+
+import contextlib
+import gc
+import os
+import select
+import socket
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from syftnode.jobs import main as job
+from syftnode.process import allocator, ipc, quota, sandbox
+from syftnode.process.devices import Device
+from syftnode.protocol import dialects, limits
+from syftnode.serde.codecs import find_codec
+from syftnode.worker.executor import IDLE
+from syftnode.worker.host import NodeHost
+from syftnode.worker.session import Disconnected, Session
+from syftnode.worker.store import RESERVE_BYTES, Store
+
+_POLL_SECONDS = 0.02
+_LINGER_SECONDS = 0.001
+_SPARE_THREADS = 8  # Stacks for more connections than this come out of the user's quota.
+
+
+class _Connection:
+    """Carries one session's frames, each after its length."""
+
+    def __init__(self, sock: socket.socket, make_session: Any) -> None:
+        self._socket = sock
+        self.session: Session = make_session(self._emit)
+        self.cancels = 0
+        self.ended = False
+        poller = select.poll()
+        poller.register(sock, select.POLLIN)
+        self._poll = poller.poll
+
+    def _emit(self, frame: bytes) -> None:
+        header = ipc.LENGTH.pack(len(frame))
+        try:
+            sent = self._socket.sendmsg([header, frame])
+            if sent < len(header) + len(frame):
+                self._socket.sendall((header + frame)[sent:])
+        except OSError:
+            raise Disconnected from None
+
+    def serve(self) -> None:
+        try:
+            with self._socket, contextlib.suppress(ConnectionError, EOFError, Disconnected):
+                while True:
+                    (size,) = ipc.LENGTH.unpack(ipc.exactly(self._socket, ipc.LENGTH.size))
+                    self.session.receive(ipc.exactly(self._socket, size))
+                    if size < limits.INLINE_BYTES:  # In a stream of chunks, the node needs the core more.
+                        self._linger()
+        except MemoryError:
+            os._exit(ipc.EXIT_OUT_OF_MEMORY)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        self.session.close()
+        self.ended = True
+
+    def _linger(self) -> None:
+        """Stay awake briefly for the next frame. A worker that sleeps between the frames of one training step is woken
+        on its client's core, or on a cold one, and the two no longer overlap."""
+        deadline = time.perf_counter() + _LINGER_SECONDS
+        while not self._poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+
+    def cancel(self, number: int) -> None:
+        """Escalate until the session has reached its Cancel of this number, which is behind all the work to stop."""
+
+        def reached(seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while self.session.cancels_seen < number and not self.ended and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            return self.session.cancels_seen >= number or self.ended
+
+        if not reached(limits.CANCEL_FINISH_SECONDS):
+            self.session.skip_until = max(self.session.skip_until, number)
+            if not reached(limits.CANCEL_KERNEL_SECONDS) and self.session.running[0] != IDLE:
+                os._exit(ipc.EXIT_CANCELLED)
+
+
+def _silence_warnings() -> None:
+    """They would put users' text on the owner's terminal, or fill the log. Kernels write theirs to descriptor 2."""
+    warnings.simplefilter("ignore")
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)  # for this process's own tracebacks
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
+def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryview) -> None:
+    """Confine this new process, and then be a job or a worker."""
+    _silence_warnings()
+    torch.seed()
+    gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
+    allocator.keep_freed_memory(settings["memory"])
+    quota.volunteer_for_oom_killer()
+    device = Device(settings["device"])
+    sandbox.enter(with_gpu=not device.is_cpu)
+    device.prepare(settings["memory"])
+    quota.limit_memory(settings["memory"] + RESERVE_BYTES, _SPARE_THREADS)
+    (job.main if "task" in settings else _serve)(settings, descriptors, device, running)
+
+
+def _session(name: str, store: Store, *rest: Any) -> Session:
+    if name in dialects.SESSIONS:
+        return dialects.open_session(name, store, *rest)
+    return Session(store, find_codec(name), *rest)
+
+
+def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
+    """Until the node closes the control socket."""
+    control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+    store = Store(settings["node"], NodeHost(services, device))
+    connections: dict[int, _Connection] = {}
+
+    def start(target: Any, *args: Any) -> None:
+        try:
+            threading.Thread(target=target, args=args, daemon=True).start()
+        except RuntimeError:  # There is no room for its stack.
+            raise MemoryError from None
+
+    with contextlib.suppress(EOFError):
+        while True:
+            (command, slot, *details), received = ipc.receive(control)
+            if command == "open":
+                name, restarted = details
+                connections[slot] = _Connection(
+                    socket.socket(fileno=received[0]),
+                    lambda emit: _session(name, store, emit, device, running[slot : slot + 1], restarted),  # noqa: B023
+                )
+                start(connections[slot].serve)
+            elif command == "cancel":
+                connections[slot].cancels += 1
+                start(connections[slot].cancel, connections[slot].cancels)
+            else:
+                connections.pop(slot).session.skip_until = 2**62  # The client has gone, so drop what is queued.

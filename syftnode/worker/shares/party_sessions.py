@@ -1,0 +1,224 @@
+"""One connection's seats in groups, and the messages that act on them. A share is stored as an array of words."""
+
+import select
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from syftnode.crypto.sharing import keys, steps
+from syftnode.crypto.sharing.party import MAX_HOLDERS, Party, Protocol, Run
+from syftnode.crypto.sharing.ring import Words
+from syftnode.crypto.sharing.steps import RULES, Step
+from syftnode.crypto.stream import WORD
+from syftnode.protocol.codes import Code
+from syftnode.protocol.errors import EncodingError, LimitError, ProtocolError, SharingError, SyftError
+from syftnode.protocol.messages import Id
+from syftnode.tensors.shared import messages as m
+from syftnode.tensors.shared.values import DTYPES
+from syftnode.worker import mesh
+from syftnode.worker.shares.party_transport import Links, failure_of, translated
+from syftnode.worker.shares.sealed import Sealed
+from syftnode.worker.store import Failed, Namespace
+
+# A client takes one seat for each set of parties that it has live tensors among.
+SEATS_PER_CONNECTION = 1024
+
+
+class _Seat:
+    party: Party
+    sealed: Sealed
+
+    def __init__(self, terms: m.TakeSeat) -> None:
+        self.terms = terms
+        self.context = repr((terms.group, terms.holders, terms.names)).encode()
+        self.pair: keys.KeyPair | None = keys.KeyPair()  # until the parties have met
+        self.sockets: dict[int, socket.socket] = {}
+        self.links: Links | None = None
+        self.relayed: tuple[int, Step, Run] | None = None
+
+    def is_linked(self) -> bool:
+        poller = select.poll()
+        for sock in self.sockets.values():
+            poller.register(sock, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return not poller.poll(0)
+
+    def close(self) -> None:
+        for sock in self.sockets.values():
+            sock.close()
+
+
+class Seats:
+    def __init__(self, namespace: Namespace, refusal: Callable[[], SyftError | None]) -> None:
+        self._namespace, self._store, self._refusal = namespace, namespace.store, refusal
+        self._seats: dict[Id, _Seat] = {}
+
+    def commands(self) -> dict[int, Callable[[Any], Any]]:
+        return {Code.RUN_STEP: self._run, Code.LEAVE_SEAT: self._leave}
+
+    def questions(self) -> dict[int, Callable[[Any], Any]]:
+        return {
+            Code.TAKE_SEAT: self._take,
+            Code.MEET_PARTIES: self._meet,
+            Code.DIAL_PARTY: self._dial,
+            Code.CHECK_LINKS: lambda message: message.group in self._seats and self._seats[message.group].is_linked(),
+            Code.RELAY_STEP: self._relay,
+        }
+
+    def close(self) -> None:
+        while self._seats:
+            self._seats.popitem()[1].close()
+
+    # Forming a group
+
+    def _take(self, terms: m.TakeSeat) -> m.PartyKey:
+        count = len(terms.names)
+        if not (2 <= terms.holders <= MAX_HOLDERS and count - terms.holders in (0, 1) and terms.seat < count):
+            raise SharingError(f"a group has from 2 to {MAX_HOLDERS} holders and at most one dealer, each in one seat")
+        if terms.group in self._seats:
+            raise SharingError(f"node {self._store.node!r} has a seat in this group already; each party takes one")
+        if len(self._seats) >= SEATS_PER_CONNECTION:
+            raise LimitError(f"a connection may be in {SEATS_PER_CONNECTION} groups at once; delete shared tensors")
+        seat = self._seats[terms.group] = _Seat(terms)
+        assert seat.pair is not None
+        signed, _ = self._store.host.call("sign_sharing", keys.statement(seat.context, terms.seat, seat.pair.public))
+        return m.PartyKey(seat.pair.public, *signed or ())
+
+    def _meet(self, message: m.MeetParties) -> tuple[str, ...]:
+        seat = self._seat(message.group, met=False)
+        pair, seat.pair, terms = seat.pair, None, seat.terms
+        assert pair is not None
+        try:
+            with translated():
+                _check_roster(seat, message.keys)
+                secrets = pair.agree(terms.seat, [key.public for key in message.keys], seat.context)
+            seat.party, seat.sealed = Party(terms.seat, terms.holders, secrets), Sealed(terms.seat, secrets)
+            tickets = []
+            for caller in message.callers:
+                self._check_unlinked(seat, caller)
+                ticket, seat.sockets[caller] = mesh.expect(self._store.host)
+                tickets.append(ticket)
+        except BaseException:
+            self._leave(m.LeaveSeat(message.group))
+            raise
+        return tuple(tickets)
+
+    def _dial(self, message: m.DialParty) -> bool:
+        seat = self._seat(message.group)
+        self._check_unlinked(seat, message.party)
+        if sock := mesh.dial(self._store.host, message.identity, message.ticket):
+            seat.sockets[message.party] = sock
+        return sock is not None
+
+    @staticmethod
+    def _check_unlinked(seat: _Seat, other: int) -> None:
+        if other == seat.terms.seat or other >= len(seat.terms.names) or other in seat.sockets:
+            raise SharingError("there can be one link to each other party of the group")
+
+    def _leave(self, message: m.LeaveSeat) -> None:
+        if seat := self._seats.pop(message.group, None):
+            seat.close()
+
+    def _seat(self, group: Id, met: bool = True) -> _Seat:
+        seat = self._seats.get(group)
+        if seat is None or (seat.pair is None) != met:
+            raise SharingError(
+                f"node {self._store.node!r} has no seat in this group that is ready for that; if its worker was "
+                "restarted, its shares are lost, so share the data again"
+            )
+        return seat
+
+    # Steps
+
+    def _run(self, message: m.RunStep) -> None:
+        step = _step(message.step)
+        try:
+            seat = self._seat(message.group)
+            protocol = self._protocol(seat, message.number, step, message.own)
+            if step.name in RULES and RULES[step.name].talks:
+                result = self._links(seat).drive(message.number, protocol)
+            else:
+                run = Run(protocol)
+                with translated():
+                    next(run.advance(), None)
+                assert run.result is not None
+                result = run.result
+            self._keep(seat, step, result)
+        except Exception as cause:
+            seated = self._seats.get(message.group)
+            if seated is None or seated.terms.seat < seated.terms.holders:
+                known = isinstance(cause, SyftError)
+                error = type(cause)(*cause.args) if known else failure_of(cause, self._store.node)
+                self._namespace.objects[step.result] = Failed(error)  # type: ignore[arg-type]
+
+    def _links(self, seat: _Seat) -> Links:
+        if seat.links is None:
+            if len(seat.sockets) != seat.terms.holders:
+                raise SharingError("this step needs a link to every other party; without them, send a RelayStep")
+            seat.links = Links(seat.sockets, seat.terms.names, self._refusal)
+        return seat.links
+
+    def _relay(self, message: m.RelayStep) -> m.StepProgress:
+        seat = self._seat(message.group)
+        if message.step is not None:
+            step = _step(message.step)
+            seat.relayed = message.number, step, Run(self._protocol(seat, message.number, step, message.own))
+        relayed, seat.relayed = seat.relayed, None
+        if relayed is None or relayed[0] != message.number:
+            raise SharingError(f"node {self._store.node!r} is not in the middle of that step")
+        number, step, run = relayed
+        with translated():
+            progress = seat.sealed.advance(number, run, message.mail)
+        if run.result is None:
+            seat.relayed = relayed
+        else:
+            self._keep(seat, step, run.result)
+        return progress
+
+    def _protocol(self, seat: _Seat, number: int, step: Step, own: Id | None) -> Protocol[Words]:
+        """Even the inputs are looked up as part of it, so that its carrier can tell the others of any failure."""
+        if refusal := self._refusal():
+            raise refusal
+        arrays = None if seat.party.is_dealer else [self._share(operand.id) for operand in step.inputs]
+        return (yield from steps.run(seat.party, number, step, arrays, None if own is None else self._plain(own)))
+
+    def _share(self, object_id: Id) -> Words:
+        share = self._namespace.resolve(object_id)
+        if type(share) is not np.ndarray or share.dtype != WORD or share.ndim != 1:
+            raise SharingError(f"object {object_id!r} is not a share, which is a flat array of uint64")
+        return share
+
+    def _plain(self, object_id: Id) -> np.ndarray:
+        tensor = self._namespace.resolve(object_id)
+        self._store.check_readable(tensor)
+        if type(tensor) is not torch.Tensor or tensor.dtype not in DTYPES:
+            raise EncodingError("only a plain tensor of integers can be shared from a node")
+        return tensor.to("cpu", torch.int64, copy=True).numpy()
+
+    def _keep(self, seat: _Seat, step: Step, result: Words) -> None:
+        if seat.party.is_dealer:
+            return
+        if step.name == "check":  # another name for the same object
+            self._namespace.objects[step.result] = self._namespace.entry(step.inputs[0].id)
+        else:
+            self._store.charge(result.nbytes)
+            self._namespace.put(step.result, result)
+
+
+def _step(step: Any) -> Step:
+    if type(step) is not Step:
+        raise ProtocolError("expected a Step in this field; see docs/protocol.md")
+    return step
+
+
+def _check_roster(seat: _Seat, roster: tuple[m.PartyKey, ...]) -> None:
+    if len(roster) != len(seat.terms.names) or any(type(key) is not m.PartyKey for key in roster):
+        raise SharingError("the parties must be shown one key for each seat")
+    signers = [key.signer for key in roster if key.signer is not None]
+    if len(set(signers)) != len(signers):
+        raise SharingError("one node has two seats in this group; each holder and the dealer must be another node")
+    for index, key in enumerate(roster):
+        if key.signer is not None:
+            keys.verify(key.signer, key.signature or b"", keys.statement(seat.context, index, key.public))
