@@ -50,32 +50,32 @@ sweep: $(VENV)/with-test
 	$(BIN)/python -m tests.ops.sweep_kinds $(ARGS)
 
 kills: $(VENV)/with-test
-	$(BIN)/python -m evidence.kills $(ARGS)
+	$(BIN)/python -m tools.evidence.kills $(ARGS)
 
 fuzz: $(VENV)/with-fuzz
-	$(BIN)/python -m evidence.fuzz $(ARGS)
+	$(BIN)/python -m tools.evidence.fuzz $(ARGS)
 
 # The evidence in docs/reliability.md.
 cuts load operators: $(VENV)/with-test
-	$(BIN)/python -m evidence.$@ $(ARGS)
+	$(BIN)/python -m tools.evidence.$@ $(ARGS)
 
 reference: $(VENV)/with-test
 	$(BIN)/python -m tests.reference
 
 interop: $(VENV)/has-syftnode build/pysyft02/has-syft
-	$(BIN)/python interop/run.py build/pysyft02/bin/python $(ARGS)
+	$(BIN)/python tools/interop/run.py build/pysyft02/bin/python $(ARGS)
 
 # The released PySyft 0.2.9 needs Python 3.7: pyenv's, or python3.7, or `make PYTHON37=...`.
-build/pysyft02/has-syft: interop/make-env
-	interop/make-env build/pysyft02 $(PYTHON37)
+build/pysyft02/has-syft: tools/interop/make-env
+	tools/interop/make-env build/pysyft02 $(PYTHON37)
 	touch $@
 
 bench: $(VENV)/with-bench build/pysyft02/has-syft build/flower/has-flower build/crypten/has-crypten
-	$(BIN)/python benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten \
+	$(BIN)/python tools/benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten \
 		--pysyft build/pysyft02/bin/python $(ARGS)
 
 reproduce: $(VENV)/with-bench
-	$(BIN)/python benchmarks/reproduce.py $(ARGS)
+	$(BIN)/python tools/benchmarks/reproduce.py $(ARGS)
 
 js/node_modules/.package-lock.json: js/package-lock.json
 	cd js && npm ci --no-audit --no-fund

@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import syftnode as sy
-from evidence import cuts
-from evidence.faults import DOWN, UP, FaultProxy
 from syftnode.protocol import limits
 from syftnode.protocol.url import Link
 from tests.support import approving, eventually, made_up_table, site
+from tools.evidence import cuts
+from tools.evidence.faults import DOWN, UP, FaultProxy
 
 
 @pytest.fixture(scope="module")

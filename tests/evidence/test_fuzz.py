@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import syftnode as sy
-from evidence.fuzz_targets import TARGETS, mutate
 from syftnode.serde import detail, simplify
 from tests.pysyft02 import client
+from tools.evidence.fuzz_targets import TARGETS, mutate
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 

@@ -1,7 +1,7 @@
 import pytest
 
-from evidence import kills
 from syftnode.node.state import State
+from tools.evidence import kills
 
 LONG = [pytest.mark.slow, pytest.mark.timeout(900)]
 

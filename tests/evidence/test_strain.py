@@ -2,8 +2,8 @@
 
 import pytest
 
-from evidence import load, operators
 from tests.support import site
+from tools.evidence import load, operators
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """The PySyft 0.2.9 client against its own server and against syftnode, turn and turn about.
 
-It runs on the Python 3.7 that interop/make-env builds. NODE_PYTHON names an interpreter that has syftnode.
+It runs on the Python 3.7 that tools/interop/make-env builds. NODE_PYTHON names an interpreter that has syftnode.
 """
 
 import contextlib

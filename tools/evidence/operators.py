@@ -1,6 +1,6 @@
 """Every allowlisted operator, with arguments out of range, must leave the node and its other users as they were.
 
-    python -m evidence.operators [NAME]...
+    python -m tools.evidence.operators [NAME]...
 
 For each operator, small arguments are tried until the node accepts some. Then each argument in turn is replaced by the
 extremes of its type, so that the kernel is reached with just one thing wrong. If none were accepted, several sets are

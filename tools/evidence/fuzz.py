@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of what reads a peer's bytes. Anything but a value or a SyftError is a finding.
 
-    python -m evidence.fuzz [--runs 1000000] [TARGET ...]
+    python -m tools.evidence.fuzz [--runs 1000000] [TARGET ...]
 
 Each target runs under libFuzzer, in a process of its own, with the caps below. The input behind each finding is kept
 in the output folder, and `--replay FILE` runs one again with its traceback.
@@ -33,8 +33,8 @@ def fuzz(name, runs, corpus, output):
     import torch  # noqa: F401  It is loaded first, and so left uninstrumented.
 
     with atheris.instrument_imports(include=["syftnode"], enable_loader_override=False):
-        from evidence.fuzz_targets import TARGETS, mutate
         from syftnode.protocol.errors import SyftError
+        from tools.evidence.fuzz_targets import TARGETS, mutate
     target, counts = TARGETS[name], {"accepted": 0, "refused": 0, "untyped": 0}
 
     def attempt(data):
@@ -79,7 +79,7 @@ def run(name, seeds, runs, output):
     with tempfile.TemporaryDirectory(prefix="syftnode-fuzz-") as corpus, log.open("w") as errors:
         for number, seed in enumerate(seeds):
             Path(corpus, str(number)).write_bytes(seed[:INPUT_BYTES])
-        command = [sys.executable, "-m", "evidence.fuzz", name, f"--runs={runs}", f"--output={output}"]
+        command = [sys.executable, "-m", "tools.evidence.fuzz", name, f"--runs={runs}", f"--output={output}"]
         child = subprocess.run(
             [*command, f"--corpus={corpus}"],
             stdout=subprocess.PIPE,
@@ -117,7 +117,7 @@ def main():
     if options.corpus:
         return fuzz(options.targets[0], options.runs, options.corpus, options.output)
 
-    from evidence.fuzz_targets import TARGETS
+    from tools.evidence.fuzz_targets import TARGETS
 
     if options.replay:
         return TARGETS[options.replay.name.partition("-")[0]].read(options.replay.read_bytes()) and 0

@@ -1,6 +1,6 @@
 """Kills a node again and again while it takes requests, runs approved ones, charges a budget and trains.
 
-    python -m evidence.kills [--kills 100] [--minutes 60]
+    python -m tools.evidence.kills [--kills 100] [--minutes 60]
 
 Three users work without pause and note what they asked and what was acknowledged. Once each has been served by the
 present node, it gets SIGKILL at a random moment, and another starts on its folder and port. After every kill the folder

@@ -19,7 +19,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "performance.md"
+PAGE = HERE.parents[1] / "docs" / "performance.md"
 OURS, RPC = "bench_syftnode.py", "bench_torch_rpc.py"
 
 REPEATED = [

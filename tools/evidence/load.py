@@ -1,6 +1,6 @@
 """Many connections from many users, for a long time: no crossed reply, flat memory, and the round trip's percentiles.
 
-    python -m evidence.load [--connections 1000] [--users 20] [--seconds 600] [--rate 100]
+    python -m tools.evidence.load [--connections 1000] [--users 20] [--seconds 600] [--rate 100]
 
 Each connection keeps a counter that starts at a number of its own, and at random moments adds one and fetches it. All
 use the same object and request ids, so a reply that reached the wrong one would show only in its value. One call in two

@@ -8,7 +8,7 @@ import common
 import torch
 from bench_sharing import three_nodes
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 
 from encrypted_inference import classify, trained_cnn
 from fashion_mnist import DEBIAN_FOLDER, load, scaled

@@ -1,6 +1,6 @@
 """Link cuts at random bytes, during in-place work and transfers, must leave the result as it is with none.
 
-    python -m evidence.cuts [--cuts 1000] [--outage SECONDS]
+    python -m tools.evidence.cuts [--cuts 1000] [--outage SECONDS]
 
 The same seeded steps run over a link that is cut, over one that is not, and in local torch. They are integer steps that
 do not commute, so one that is lost, repeated or moved changes every later value. Every answer is compared as it comes.
@@ -17,8 +17,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import torch
 
 import syftnode as sy
-from evidence.faults import DOWN, UP, FaultProxy
 from tests.support import eventually
+from tools.evidence.faults import DOWN, UP, FaultProxy
 
 MODULUS = 2**31 - 1
 LARGEST = 2**21  # elements in a transfer: 16 MiB, which is twice the window

@@ -14,7 +14,7 @@ from networks import niid_cnn, tanh_cnn
 
 import syftnode as sy
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
+sys.path.append(str(Path(__file__).parents[2] / "examples"))
 from fashion_mnist import DEBIAN_FOLDER, load
 
 SEED = 0
