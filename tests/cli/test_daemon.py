@@ -16,7 +16,7 @@ import syftnode as sy
 from syftnode.cli import main
 from syftnode.node.launch import LocalNode
 from syftnode.protocol.url import Link
-from tests.node.hub.hubs import running_hub
+from tests.hub.hubs import running_hub
 from tests.support import CommandFailed, cli, eventually, site, write_table
 
 TOKEN = "0123456789abcdef" * 4

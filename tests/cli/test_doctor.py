@@ -12,9 +12,9 @@ from syftnode.cli import main
 from syftnode.node import certificates
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link, Via
+from tests.hub.hubs import running_hub
 from tests.middlemen import cut_off, http_proxy, tcp_server, websocket_server
-from tests.node.hub.hubs import running_hub
-from tests.node.test_identity import issue
+from tests.node.test_certificates import issue
 from tests.ports import reserved_port
 
 

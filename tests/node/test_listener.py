@@ -9,7 +9,7 @@ import syftnode as sy
 from syftnode.node import certificates
 from syftnode.protocol.url import Link
 from tests.middlemen import cut_off, splice, tcp_server
-from tests.node.test_identity import issue
+from tests.node.test_certificates import issue
 from tests.ports import reserved_port
 from tests.support import CommandFailed, cli, site, write_table
 

@@ -20,7 +20,7 @@ from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import Reader, Writer, array, load_providers, split
 from syftnode.serde.stream import Assembler, chunk_frames
-from tests.pysyft02 import client, replay
+from tests.compat import client, replay
 from tests.serde.samples import samples, with_grad
 from tests.serde.test_malformed import JUNK
 

@@ -10,7 +10,7 @@ The node's id must equal --id. The peers' ids must be alice and charlie (or
 has its own process, connection and timeout, and compares with local torch.
 Use a test node: `worker_commands` and --record empty its object store.
 
---record DIR writes DIR/NAME.jsonl for each single-node scenario, as in tests/pysyft02/transcripts.
+--record DIR writes DIR/NAME.jsonl for each single-node scenario, as in tests/compat/transcripts.
 """
 
 import argparse

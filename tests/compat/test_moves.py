@@ -8,7 +8,7 @@ from syftnode.compat.worker import holdings
 from syftnode.compat.worker.moves import Courier
 from syftnode.process.devices import Device
 from syftnode.protocol import dialects
-from tests.pysyft02.client import NodeSaid, Pointer, framed, simple, tensor_tree
+from tests.compat.client import NodeSaid, Pointer, framed, simple, tensor_tree
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.pysyft02 import replay
-from tests.pysyft02.client import in_process, new_store
+from tests.compat import replay
+from tests.compat.client import in_process, new_store
 
 
 def test_every_single_node_scenario_is_recorded():

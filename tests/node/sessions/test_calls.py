@@ -12,7 +12,7 @@ from syftnode.protocol import limits
 from syftnode.transport import frames
 from syftnode.transport.dial import dial_for
 from syftnode.transport.websocket import Closed
-from tests.node.test_links import Served
+from tests.node.peers.test_peer_streams import Served
 from tests.support import eventually
 
 PATHS = (deliveries.PATH, peer_streams.PATH, rendezvous.PATH, relay.MOVE_PATH)

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from tests.pysyft02.client import in_process, new_store
+from tests.compat.client import in_process, new_store
 
 
 @pytest.fixture(autouse=True)

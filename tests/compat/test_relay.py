@@ -19,8 +19,8 @@ from syftnode.node.signing import Signer
 from syftnode.node.state import State
 from syftnode.protocol import dialects
 from syftnode.protocol.url import Link
-from tests.pysyft02 import replay
-from tests.pysyft02.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
+from tests.compat import replay
+from tests.compat.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
 from tests.support import eventually, made_up_table, site, write_table
 
 X = torch.arange(6.0).view(2, 3)

@@ -6,8 +6,8 @@ import torch
 
 from syftnode.compat.codec import frames
 from syftnode.protocol import dialects
-from tests.pysyft02 import replay
-from tests.pysyft02.client import (
+from tests.compat import replay
+from tests.compat.client import (
     NodeSaid,
     Pointer,
     Raw,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import syftnode as sy
 from syftnode.compat.codec import payloads
-from tests.pysyft02.client import loaded, saved
+from tests.compat.client import loaded, saved
 
 BASE = torch.arange(24.0).view(4, 6)
 VIEWS = [BASE, BASE.t(), BASE[2], BASE[1:3, ::2], BASE[0].expand(3, 6), BASE[0, 0], BASE[:0], torch.ones((1,) * 5)]

@@ -12,7 +12,7 @@ from syftnode.compat.codec.reading import Reader
 from syftnode.compat.worker import chains, names
 from syftnode.compat.worker.guard import Guard
 from syftnode.process.devices import Device
-from tests.pysyft02.client import NodeSaid
+from tests.compat.client import NodeSaid
 
 RECORD = msgpack.unpackb(lzma.decompress((Path(__file__).parent / "torch14.msgpack.xz").read_bytes()), use_list=False)
 READER = Reader("bob", Device(), find=None)

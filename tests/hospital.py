@@ -1,3 +1,5 @@
+"""Fixtures for the tests of recorded programs."""
+
 import pytest
 
 from tests.support import made_up_table, site, write_table

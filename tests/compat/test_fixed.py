@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.pysyft02.client import NodeSaid, detailed
+from tests.compat.client import NodeSaid, detailed
 
 X, Y = torch.tensor([[1.5, -2.0], [0.125, 4.0]]), torch.tensor([[2.0, 0.5], [-3.0, 0.25]])
 

@@ -19,8 +19,8 @@ from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
 from syftnode.serde import find_codec
 from syftnode.transport.dial import dial, request
 from tests.federated.test_fitting import IN_ORDER, by_hand, close, network
+from tests.hub.hubs import running_hub
 from tests.middlemen import websocket_server
-from tests.node.hub.hubs import running_hub
 from tests.support import approving, cli, made_up_table, site, write_table
 from tests.test_manual import blocks
 

@@ -7,7 +7,7 @@ from syftnode.privacy.accounting import ORDERS, Cost
 from syftnode.privacy.privacy_filter import Charge, choose_shares, epsilon_left
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.sgd import Mechanism
-from tests.training.privacy.gaussian import exact_delta
+from tests.privacy.gaussian import exact_delta
 
 BUDGET = Cost(3, 1e-4)
 

@@ -6,7 +6,7 @@ import pytest
 
 import syftnode as sy
 from syftnode.compat.codec import frames
-from tests.pysyft02.client import unframed
+from tests.compat.client import unframed
 
 TREE = (34, (1.5, None, b"\0" * 100_000, "raw"))
 BODY = msgpack.packb(TREE)

@@ -8,7 +8,7 @@ import torch
 import syftnode as sy
 from syftnode.node.state import State, backup, datasets, requests
 from syftnode.protocol.url import Link
-from tests.node.hub.hubs import running_hub
+from tests.hub.hubs import running_hub
 from tests.stored.test_formats import ROWS, STORED
 from tests.support import CommandFailed, cli, site, write_table
 

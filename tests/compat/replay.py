@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from tests.pysyft02.client import detailed, framed, loaded, unframed
+from tests.compat.client import detailed, framed, loaded, unframed
 
 FOLDER = Path(__file__).parent / "transcripts"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))

@@ -6,7 +6,7 @@ from syftnode.privacy.accounting import ORDERS, Cost, noise_for, spent_epsilon
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.sgd import Mechanism
-from tests.training.privacy.gaussian import exact_delta
+from tests.privacy.gaussian import exact_delta
 
 
 def test_one_full_step_is_bounded_closely_by_the_exact_gaussian_mechanism():

@@ -19,7 +19,7 @@ from syftnode.node.state import State, peers
 from syftnode.protocol.url import Link
 from syftnode.serde.codecs import find_codec
 from syftnode.transport.dial import dial
-from tests.node.test_links import Served
+from tests.node.peers.test_peer_streams import Served
 from tests.support import cli, site
 
 

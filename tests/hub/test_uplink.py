@@ -14,8 +14,8 @@ from syftnode.node.settings import Settings
 from syftnode.node.state import State
 from syftnode.protocol.url import Link
 from syftnode.transport.dial import request
+from tests.hub.hubs import running_hub
 from tests.middlemen import cut_off, http_proxy, tcp_server, websocket_server
-from tests.node.hub.hubs import running_hub
 from tests.support import CommandFailed, cli, eventually
 
 

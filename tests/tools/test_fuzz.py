@@ -7,7 +7,7 @@ import torch
 
 import syftnode as sy
 from syftnode.serde import detail, simplify
-from tests.pysyft02 import client
+from tests.compat import client
 from tools.evidence.fuzz_targets import TARGETS, mutate
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -1,0 +1,1 @@
+from tests.hospital import hospital, ward  # noqa: F401
