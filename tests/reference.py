@@ -17,7 +17,7 @@ Every name in `syftnode`, which the manual imports as `sy`. `make reference` wri
 [JavaScript client](javascript.md) has its own page, and `syftnode --help` lists the commands.
 """
 SECTIONS = {
-    "Nodes and connections": ("syftnode.client", "syftnode.node"),
+    "Nodes and connections": ("syftnode.client", "syftnode.node", "syftnode.compat"),
     "Pointers and requests": ("syftnode.tensors.pointer", "syftnode.tensors.joint"),
     "Plans": ("syftnode.tensors.programs",),
     "Kinds of tensor": ("syftnode.tensors", "syftnode.crypto"),

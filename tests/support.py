@@ -13,7 +13,7 @@ from websockets.sync.client import connect as open_websocket
 
 import syftnode as sy
 from syftnode.cli import main
-from syftnode.node.state import State, requests
+from syftnode.node.state import StateFolder, requests
 from syftnode.protocol import messages as m
 
 
@@ -78,7 +78,7 @@ def approving(sites, decide=lambda site, request: ("approve",)):
     def watch():
         while not stop.wait(0.1):
             for each in sites:
-                state = State(each.state)
+                state = StateFolder(each.state)
                 for request in requests.everything(state):
                     if request.status == "pending" and (verdict := decide(each, request)):
                         seen.append(request)

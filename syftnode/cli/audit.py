@@ -4,11 +4,11 @@ import argparse
 import json
 
 from syftnode.cli.output import print_rows
-from syftnode.node.state import State, audit
+from syftnode.node.state import StateFolder, audit
 
 
 def show(options: argparse.Namespace) -> None:
-    entries = audit.entries(State(options.state))
+    entries = audit.entries(StateFolder(options.state))
     rows = (
         entries
         if options.json

@@ -5,12 +5,12 @@ import contextlib
 import shlex
 
 from syftnode.cli.terminal import printable, state_option
-from syftnode.node.state import State, backup, datasets, peers, restored, users
+from syftnode.node.state import StateFolder, backup, datasets, peers, restored, users
 from syftnode.node.state.datasets import Hosted
 
 
 def take(options: argparse.Namespace) -> None:
-    backup.take(State(options.state), options.folder)
+    backup.take(StateFolder(options.state), options.folder)
     print(printable(f"{options.folder} now holds the data and the keys, unencrypted. Guard it as you do the node."))
 
 
@@ -28,7 +28,7 @@ def _rules(dataset: Hosted) -> str:
     return "; ".join(rules)
 
 
-def _how_to_confirm(state: State) -> list[str]:
+def _how_to_confirm(state: StateFolder) -> list[str]:
     names = list(restored.waiting(state))
     if not names:
         return []
@@ -45,7 +45,7 @@ def restore(options: argparse.Namespace) -> None:
         f"{options.state} is as it was at {done.taken}. It cannot know which rules were set since, or which "
         "datasets, users and peers were removed or revoked since."
     ]
-    with contextlib.closing(State(options.state)) as state:
+    with contextlib.closing(StateFolder(options.state)) as state:
         if hosted := datasets.hosted(state):
             lines += ["Check these datasets and their rules:", *(f"  {n}: {_rules(d)}" for n, d in hosted.items())]
         lines += [
@@ -64,7 +64,7 @@ def restore(options: argparse.Namespace) -> None:
 
 
 def confirm(options: argparse.Namespace) -> None:
-    state = State(options.state)
+    state = StateFolder(options.state)
     waiting = restored.waiting(state)
     if options.names:
         restored.confirm(state, options.names)

@@ -16,7 +16,7 @@ from syftnode.cli import folders, logs, url_file
 from syftnode.cli.terminal import state_option
 from syftnode.node import owner_urls, signals
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, temporary
+from syftnode.node.state import StateFolder, temporary
 from syftnode.node.state.folder import is_state_folder
 from syftnode.protocol.errors import StateError
 
@@ -29,9 +29,9 @@ def settings_from(options: argparse.Namespace) -> Settings:
 
 
 @contextlib.contextmanager
-def _lasting_state(folder: Path) -> Iterator[State]:
+def _lasting_state(folder: Path) -> Iterator[StateFolder]:
     existed = is_state_folder(folder)
-    with contextlib.closing(State(folder, create=True)) as state:
+    with contextlib.closing(StateFolder(folder, create=True)) as state:
         if not existed:
             folders.announce_new(folder)
         if not state.claim():
@@ -55,7 +55,7 @@ class Daemon:
             self._loop.call_soon_threadsafe(self.stop.set)
 
     @contextlib.contextmanager
-    def on_state(self, options: argparse.Namespace) -> Iterator[State]:
+    def on_state(self, options: argparse.Namespace) -> Iterator[StateFolder]:
         logs.configure(options.log_format, options.log_level)
         opening = _lasting_state(options.state) if options.state else temporary.claimed_state()
         with signals.on_stop(self._on_signal, signal.SIGINT), opening as state:
@@ -67,7 +67,7 @@ class Daemon:
             runner.run(serving)
 
 
-def describe_access(state: State, console: bool) -> str:
+def describe_access(state: StateFolder, console: bool) -> str:
     """The owner's token is for a terminal alone, since any other output may be kept in a log."""
     secret = sys.stdout.isatty()
     lines = [f"Give its owner's commands {state_option(state.path)}"]

@@ -10,7 +10,7 @@ from syftnode.datasets.labels import MIN_CELL, Labels, list_labels
 from syftnode.datasets.mock import aligned
 from syftnode.datasets.readers import Table, read_table
 from syftnode.hub.folder import refuse_hubs
-from syftnode.node.state import State, budgets, datasets
+from syftnode.node.state import StateFolder, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.protocol.errors import StateError
 
@@ -21,7 +21,7 @@ def _rules(policy: Policy) -> str:
     return " and ".join(datasets.RULES[rule] for rule in policy.require) or "nothing"
 
 
-def _budget(state: State, dataset: Hosted) -> list[str]:
+def _budget(state: StateFolder, dataset: Hosted) -> list[str]:
     left, others = budgets.remaining(state, dataset), [each.name for each in budgets.sharing(state, dataset)]
     said = [] if left is None else [f"Of its budget, epsilon {dataset.policy.epsilon:g}, {left.epsilon:g} is left."]
     if budgets.has_charges(state, dataset):
@@ -31,7 +31,7 @@ def _budget(state: State, dataset: Hosted) -> list[str]:
     return said
 
 
-def describe_hosted(state: State, name: str, table: Table, overlaps: list[str]) -> str:
+def describe_hosted(state: StateFolder, name: str, table: Table, overlaps: list[str]) -> str:
     dataset = datasets.get(state, name)
     said = [f"Hosting {name} as {'public' if dataset.public else 'private'} data of shape {table.data.shape}."]
     if table.classes and not dataset.public:
@@ -64,7 +64,7 @@ def _budget_changes(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def set_policy(options: argparse.Namespace) -> None:
-    state = State(options.state)
+    state = StateFolder(options.state)
     before = datasets.change_policy(state, options.name, *_rule_changes(options), **_budget_changes(options))
     if options.fresh_budget:
         datasets.refill_budget(state, options.name)
@@ -89,7 +89,7 @@ def add(options: argparse.Namespace) -> None:
         raise StateError("--min-cell is a number of rows, so at least 1")
     table = read_table(options.file, options.target)
     mock = options.mock and aligned(read_table(options.mock, options.target), table)
-    state = State(options.state, create=True)
+    state = StateFolder(options.state, create=True)
     refuse_hubs(state)
     if not options.public and state.setting("no_auth") == "yes" and not state.claim():
         raise StateError(
@@ -106,7 +106,7 @@ def add(options: argparse.Namespace) -> None:
 
 def list_datasets(options: argparse.Namespace) -> None:
     print_rows(
-        budgets.datasets_listed(State(options.state)),
+        budgets.datasets_listed(StateFolder(options.state)),
         options.json,
         ("name", "public", "shape", "mock", "epsilon_left", "paused", "unconfirmed", "require", "tags", "description"),
         "There are no datasets.",
@@ -114,7 +114,7 @@ def list_datasets(options: argparse.Namespace) -> None:
 
 
 def remove(options: argparse.Namespace) -> None:
-    datasets.remove(State(options.state), options.name)
+    datasets.remove(StateFolder(options.state), options.name)
     print(f"{options.name} is removed.")
 
 

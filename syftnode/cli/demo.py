@@ -16,7 +16,7 @@ from torch import Tensor, nn
 import syftnode as sy
 from syftnode.datasets.readers import read_table
 from syftnode.node import signals
-from syftnode.node.state import State, requests, users
+from syftnode.node.state import StateFolder, requests, users
 from syftnode.protocol.url import Link
 
 HOSPITALS = ("alice", "bob", "carol")
@@ -45,7 +45,7 @@ def _local(file: Path) -> tuple[Tensor, Tensor]:
     return torch.as_tensor(table.data), torch.as_tensor(table.targets)
 
 
-def _play_the_owners(states: dict[str, State], stop: threading.Event) -> None:
+def _play_the_owners(states: dict[str, StateFolder], stop: threading.Event) -> None:
     """Does what each owner would do with `syftnode requests show` and `approve`, but says yes to everything."""
     while not stop.wait(0.1):
         for name, state in states.items():
@@ -82,7 +82,7 @@ def _hospitals(folder: Path) -> Iterator[list[sy.RemoteWorker]]:
             started[name] = stack.enter_context(sy.launch_node("--id", name, *options, stderr=log))
         for name, node in started.items():
             address = Link.parse(node.link)
-            states[name] = stack.enter_context(contextlib.closing(State(folder / name)))
+            states[name] = stack.enter_context(contextlib.closing(StateFolder(folder / name)))
             nodes.append(
                 stack.enter_context(sy.connect(address._replace(token=users.invite(states[name], "ada")).url()))
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from syftnode.cli.terminal import printable
-from syftnode.node.state import State, audit
+from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.folder import is_state_folder
 from syftnode.node.state.temporary import is_temporary
 from syftnode.node.state.users import OWNER
@@ -19,7 +19,7 @@ def announce_new(folder: Path) -> None:
 
 
 def _owners_last_change(folder: Path) -> int | None:
-    with contextlib.closing(State(folder)) as state:
+    with contextlib.closing(StateFolder(folder)) as state:
         return audit.last_by(state, OWNER.name)
 
 

@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from syftnode.node import owner_urls
 from syftnode.node.health import PATH
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import NodeConnectionError
 from syftnode.protocol.url import Link
 from syftnode.transport import dial
@@ -20,7 +20,7 @@ def fetch(link: Link, timeout: float, ca: str | None = None) -> tuple[int, str]:
 
 
 def health(options: argparse.Namespace) -> None:
-    link = owner_urls.from_inside(State(options.state))
+    link = owner_urls.from_inside(StateFolder(options.state))
     status, text = fetch(link.below(PATH), timeout=5)
     if status != HTTPStatus.OK:
         raise NodeConnectionError(f"what answers at {link.address} is not a healthy node or hub: {text}")

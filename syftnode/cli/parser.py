@@ -162,14 +162,14 @@ def _add_peers(commands: Any) -> None:
 
 
 def _add_people(commands: Any) -> None:
-    link = _command(commands, "link", "people:link", "print the owner's link", state=True)
+    link = _command(commands, "link", "users:link", "print the owner's link", state=True)
     link.add_argument("--console", action="store_true", help="print the console's address instead")
     _command(
-        commands, "invite", "people:invite", "print a link for a user, or for a node to join a hub", state=True
+        commands, "invite", "users:invite", "print a link for a user, or for a node to join a hub", state=True
     ).add_argument("name")
-    _command(commands, "revoke", "people:revoke", "cut a user off at once", state=True).add_argument("name")
-    _command(commands, "users", "people:list_users", "list who is invited", state=True, listing=True)
-    _command(commands, "metrics-token", "people:metrics_token", "print a token for /metrics alone", state=True)
+    _command(commands, "revoke", "users:revoke", "cut a user off at once", state=True).add_argument("name")
+    _command(commands, "users", "users:list_users", "list who is invited", state=True, listing=True)
+    _command(commands, "metrics-token", "users:metrics_token", "print a token for /metrics alone", state=True)
 
 
 def _add_upkeep(commands: Any) -> None:

@@ -5,14 +5,14 @@ import argparse
 from syftnode.cli import url_file
 from syftnode.cli.output import print_rows
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, peers
+from syftnode.node.state import StateFolder, peers
 from syftnode.protocol import limits
 from syftnode.serde.codecs import find_codec
 from syftnode.transport.dial import dial
 
 
 def add(options: argparse.Namespace) -> None:
-    state, link = State(options.state), url_file.given(options.link)
+    state, link = StateFolder(options.state), url_file.given(options.link)
     socket, welcome = dial(link, find_codec("msgpack"), limits.HANDSHAKE_SECONDS, options.ca)
     socket.say_goodbye()
     socket.close()
@@ -26,13 +26,15 @@ def add(options: argparse.Namespace) -> None:
 
 
 def list_peers(options: argparse.Namespace) -> None:
-    print_rows(peers.listed(State(options.state)), options.json, ("name", "address", "identity"), "There are no peers.")
+    print_rows(
+        peers.listed(StateFolder(options.state)), options.json, ("name", "address", "identity"), "There are no peers."
+    )
 
 
 def identity(options: argparse.Namespace) -> None:
-    print(Signer(State(options.state)).public.hex())
+    print(Signer(StateFolder(options.state)).public.hex())
 
 
 def remove(options: argparse.Namespace) -> None:
-    peers.remove(State(options.state), options.name)
+    peers.remove(StateFolder(options.state), options.name)
     print(f"{options.name} is no longer a peer.")

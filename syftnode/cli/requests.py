@@ -12,17 +12,17 @@ from syftnode.cli.terminal import printable
 from syftnode.node.approvals import request_summary
 from syftnode.node.approvals.runner import Jobs
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, datasets, requests
-from syftnode.node.state.requests import Request
+from syftnode.node.state import StateFolder, datasets, requests
+from syftnode.node.state.requests import Job
 from syftnode.process.children import ForkServer
 
 
-def _facts(request: Request, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
+def _facts(request: Job, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
     return {**request_summary.facts(request), "warnings": request_summary.warnings(request, hosted)}
 
 
 def list_requests(options: argparse.Namespace) -> None:
-    state = State(options.state)
+    state = StateFolder(options.state)
     hosted = datasets.hosted(state)
     rows = [_facts(request, hosted) for request in requests.everything(state)]
     for row in rows:
@@ -34,7 +34,7 @@ def list_requests(options: argparse.Namespace) -> None:
 
 
 def _from_job(
-    state: State, task: Callable[[State, Jobs, Request], Awaitable[list[str]]], request: Request
+    state: StateFolder, task: Callable[[StateFolder, Jobs, Job], Awaitable[list[str]]], request: Job
 ) -> list[str]:
     """Has a job process of this command's own do the task, so that it works while the node is stopped too."""
     stored = json.loads(state.setting("job_limits") or "{}")
@@ -53,7 +53,7 @@ def _from_job(
 
 
 def show(options: argparse.Namespace) -> None:
-    state = State(options.state)
+    state = StateFolder(options.state)
     request = requests.get(state, options.id)
     program = request.review["program"]
     if options.full and request.review["abridged"]:
@@ -73,10 +73,10 @@ def show(options: argparse.Namespace) -> None:
 
 
 def approve(options: argparse.Namespace) -> None:
-    requests.approve(State(options.state), options.id)
+    requests.approve(StateFolder(options.state), options.id)
     print(f"Request {options.id} is approved.")
 
 
 def deny(options: argparse.Namespace) -> None:
-    requests.deny(State(options.state), options.id, options.note)
+    requests.deny(StateFolder(options.state), options.id, options.note)
     print(f"Request {options.id} is denied.")

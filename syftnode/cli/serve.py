@@ -11,7 +11,7 @@ from syftnode.datasets.readers import read_table
 from syftnode.hub.folder import refuse_hubs
 from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, datasets
+from syftnode.node.state import StateFolder, datasets
 from syftnode.process.allocator import keep_freed_memory
 from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import StateError
@@ -19,7 +19,7 @@ from syftnode.protocol.errors import StateError
 logger = logging.getLogger("syftnode.node")
 
 
-def _host_datasets(state: State, options: argparse.Namespace) -> None:
+def _host_datasets(state: StateFolder, options: argparse.Namespace) -> None:
     """Host what this command line names, and no longer what the last one did."""
     given = [(name, file, True) for name, file in options.public] + [(name, file, False) for name, file in options.data]
     names = [name for name, _, _ in given]
@@ -35,7 +35,7 @@ def _host_datasets(state: State, options: argparse.Namespace) -> None:
     state.sweep()
 
 
-async def _run(settings: Settings, state: State, fork_server: ForkServer, stop: asyncio.Event) -> None:
+async def _run(settings: Settings, state: StateFolder, fork_server: ForkServer, stop: asyncio.Event) -> None:
     node = Node(settings, state, fork_server)
     async with node.listening():
         print(f"Node {node.id} is ready.")

@@ -16,7 +16,7 @@ from threading import Thread
 from typing import Any
 
 from syftnode.client import log, outage
-from syftnode.client.deferred_errors import CALLER, Trouble, afresh, any_thread, has_ended
+from syftnode.client.deferred_errors import CALLER, DeferredErrors, afresh, any_thread, has_ended
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.client.progress import Meter
@@ -90,7 +90,7 @@ class Channel:
 
         self._requests = itertools.count(1)
         self._pending: dict[m.Id, Future[Any]] = {}
-        self._trouble = Trouble()
+        self._trouble = DeferredErrors()
 
         # Each Reset starts a new epoch. The node drops frames until it is greeted, and counts bytes from then.
         self._epoch = self._greeted = 0
@@ -439,7 +439,7 @@ class Channel:
     def disown(self) -> None:
         """In a forked child, which would otherwise repeat the parent's messages and reuse its ids."""
         self._sending, self._credit = threading.RLock(), threading.Condition()
-        self._pending, self._trouble = {}, Trouble()
+        self._pending, self._trouble = {}, DeferredErrors()
         reason = f"the connection to node {self.node!r} belongs to the process that this one was forked from"
         self.close(NodeConnectionError(f"{reason}; connect again here, or give a DataLoader num_workers=0"))
 

@@ -39,7 +39,7 @@ class _Failure:
         self.is_known = False  # whether another thread has raised it
 
 
-class Trouble:
+class DeferredErrors:
     def __init__(self) -> None:
         self.failures: list[_Failure] = []  # what the node reported, and its thread has not yet been told
         self.closed: SyftError | None = None

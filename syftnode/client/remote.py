@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from syftnode.client.base import BaseWorker
 from syftnode.client.channel import Channel
-from syftnode.client.resumable_session import Line
+from syftnode.client.resumable_session import ClientSession
 from syftnode.protocol import limits
 from syftnode.protocol.errors import NodeConnectionError, SyftError
 from syftnode.protocol.url import Link, is_loopback
@@ -51,7 +51,7 @@ class RemoteWorker(BaseWorker):
     ) -> None:
         wire = find_codec(codec)
         address = Link.parse(link)
-        self._line = line = Line(lambda seconds: dial(address, wire, seconds, ca), wire, timeout, patience)
+        self._line = line = ClientSession(lambda seconds: dial(address, wire, seconds, ca), wire, timeout, patience)
         super().__init__(line.welcome.node, wire, line.transmit, line.welcome.window)
         if is_loopback(address.host):
             self.channel.share_cores()

@@ -18,7 +18,7 @@ from syftnode.protocol.errors import CertificateError, LimitError, NodeConnectio
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import split
-from syftnode.transport.replay_buffer import ACK_BYTES, STOPPING, Ledger
+from syftnode.transport.replay_buffer import ACK_BYTES, STOPPING, ReplayBuffer
 from syftnode.transport.websocket import Closed, WebSocket
 
 # A network that comes back is noticed within the sum of these.
@@ -33,7 +33,7 @@ _GONE = b""  # a secret that no session has
 _JITTER = random.SystemRandom()  # The user's own seed is left alone.
 
 
-class Line:
+class ClientSession:
     """Any thread may `transmit`. One runs `listen`, which does all the reading and redialling."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Line:
         self._codec = codec
         self._timeout = timeout
         self._patience = patience
-        self._ledger = Ledger()
+        self._ledger = ReplayBuffer()
         self._sending = threading.RLock()
         self._ending = threading.Event()
         self._counts = (-1, -1)  # the frames that each end had received when the link last came back
@@ -131,7 +131,7 @@ class Line:
             resumed = self._resume(socket, self._secret, timeout)
             with self._sending:
                 if resumed.secret != self._secret:
-                    self._secret, self._ledger = resumed.secret, Ledger()
+                    self._secret, self._ledger = resumed.secret, ReplayBuffer()
                     channel.restart(_loss(channel.node, "was restarted, or your lease on it ran out"))
                 ledger = self._ledger
                 ledger.release(resumed.received)

@@ -20,7 +20,7 @@ from syftnode.tensors import hook
 from syftnode.tensors.shared.creation import OWN_DEALER
 from syftnode.training.made_up import labels_of
 from syftnode.training.spec import digest_tensors
-from syftnode.worker.session import Session
+from syftnode.worker.router import Router
 from syftnode.worker.store import Store
 
 _UNNAMED = itertools.count(1)
@@ -118,7 +118,7 @@ class VirtualWorker(BaseWorker):
         super().__init__(name, wire, transmit)
         self._store = store = Store(name, _Tables(name, datasets or {}))
         self.load_data(data or ())
-        self._session = session = Session(store, wire, self.channel.deliver, Device(device))
+        self._session = session = Router(store, wire, self.channel.deliver, Device(device))
         self.verbose = verbose
 
     def load_data(self, data: Iterable[Any]) -> None:

@@ -16,7 +16,7 @@ from syftnode.datasets.readers.table import Table
 from syftnode.node import signals
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, datasets, published, temporary, users
+from syftnode.node.state import StateFolder, datasets, published, temporary, users
 from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.url import is_loopback
@@ -92,7 +92,7 @@ class WebsocketServerWorker:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _store(self, state: State) -> None:
+    def _store(self, state: StateFolder) -> None:
         for name, table in self._tables.items():
             datasets.add(state, name, table, public=True)
         for position, tensor in enumerate(self._objects):
@@ -105,7 +105,7 @@ class WebsocketServerWorker:
                     file.writelines(pieces)
                 published.add(state, publisher, *labels(tensor), facts_of_copy(tensor), path)
 
-    async def _serve(self, state: State, fork_server: ForkServer) -> None:
+    async def _serve(self, state: StateFolder, fork_server: ForkServer) -> None:
         async with Node(self._settings, state, fork_server).listening() as link:
             token = None if self._settings.no_auth else users.invite(state, "client")
             self.link = link._replace(token=token).url()

@@ -21,7 +21,7 @@ from syftnode.node.peers import deliveries
 from syftnode.node.peers.handshake import Handshake
 from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, audit, peers
+from syftnode.node.state import StateFolder, audit, peers
 from syftnode.node.state.users import User
 from syftnode.protocol import dialects
 from syftnode.protocol.errors import AuthenticationError, LimitError, PlacementError, StateError, SyftError
@@ -55,7 +55,7 @@ class Dialect:
     def relay(self, connection: Connection, user: User) -> "DialectRelay":
         return DialectRelay(connection, user, self)
 
-    async def receive_move(self, connection: Connection, sender: User, state: State, signer: Signer) -> None:
+    async def receive_move(self, connection: Connection, sender: User, state: StateFolder, signer: Signer) -> None:
         """Hand what a peer brings to the worker of the user whom it names, and the worker's verdict back."""
         handshake = Handshake(signer, is_caller=False)
         async with deliveries.answering(connection, identity=self._identity, offer=handshake.offer) as opening:
@@ -272,7 +272,7 @@ class DialectRelay:
         self._socket.send_data()
 
 
-def _is_from_peer(opening: dict[str, Any], handshake: Handshake, state: State) -> bool:
+def _is_from_peer(opening: dict[str, Any], handshake: Handshake, state: StateFolder) -> bool:
     """The recipient gives no ticket, so the caller is taken at its word about whose tensor this is. An invitation,
     which every user has, does not earn that."""
     try:
@@ -283,7 +283,7 @@ def _is_from_peer(opening: dict[str, Any], handshake: Handshake, state: State) -
     return opening["signer"] in peers.by_signer(state)
 
 
-def move_to_peer(state: State, user: User, name: str, size: int, upload: Iterable[bytes]) -> None:
+def move_to_peer(state: StateFolder, user: User, name: str, size: int, upload: Iterable[bytes]) -> None:
     """Bring an object to the peer of that name, for its user of this user's name. It blocks until the peer has it."""
     identity = next((peer["identity"] for peer in peers.listed(state) if peer["name"] == name), "")
     if (peer := peers.find(state, identity)) is None:

@@ -8,7 +8,7 @@ from syftnode.federated.summation import WeightedMean
 from syftnode.federated.validation import MAX_COUNT, is_finite, update_template, validate_update
 from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.secure import mean_from_sum
-from syftnode.training.updates import Layout, State, Update
+from syftnode.training.updates import StateDict, StateKeys, Update
 
 
 class Aggregation:
@@ -18,7 +18,7 @@ class Aggregation:
     memory is as it was, so a round that misses its quorum can be thrown away. `state` is never written to.
     """
 
-    def __init__(self, strategy: Strategy, state: State, layout: Layout, population: int) -> None:
+    def __init__(self, strategy: Strategy, state: StateDict, layout: StateKeys, population: int) -> None:
         self._strategy, self._state, self._layout, self._population = strategy, state, layout, population
         self._parameters = {name: state[name] for name in layout.parameters}
         self.terms = strategy.terms(self._parameters)
@@ -38,7 +38,7 @@ class Aggregation:
             self._kept[site] = update
         self.sites.add(site)
 
-    def finish(self) -> State:
+    def finish(self) -> StateDict:
         if not self.sites:
             raise TrainingError("no site's update counted in this round")
         if self._strategy.needs_only_sum:
@@ -46,14 +46,14 @@ class Aggregation:
         updates = [self._kept[site] for site in sorted(self._kept)]
         return self._advance(self._strategy.combine(updates, self._layout), len(updates))
 
-    def finish_secure(self, total: np.ndarray, weight: int, sites: int) -> State:
+    def finish_secure(self, total: np.ndarray, weight: int, sites: int) -> StateDict:
         """From what `SumCoordinator.finish` gives, and the number of survivors. Only the mean can be validated."""
         self._strategy.check_secure()
         mean = mean_from_sum(self.template, total, weight)
         validate_update(mean, self.template, max_count=sites * MAX_COUNT)
         return self._advance(mean, sites)
 
-    def _advance(self, mean: Update, sites: int) -> State:
+    def _advance(self, mean: Update, sites: int) -> StateDict:
         old = self._parameters
         changes = {name: mean.changes[name].to(old[name].device) for name in old}
         extras = {name: tensor.to(next(iter(old.values())).device) for name, tensor in mean.extras.items()}

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from syftnode.federated.history import Round
 from syftnode.protocol.errors import TrainingError, VersionError
-from syftnode.training.updates import State
+from syftnode.training.updates import StateDict
 
 FORMAT_VERSION = 2  # Version 1 lacks `versions`.
 _KEY = "syftnode checkpoint"
@@ -25,9 +25,9 @@ class Progress:
     fingerprint: str
     """Of the model, the settings, the strategy and the sites. Another run's checkpoint is refused."""
     seed: int
-    state: State
+    state: StateDict
     """The parameters and buffers that train."""
-    memory: State = field(default_factory=dict)
+    memory: StateDict = field(default_factory=dict)
     """The strategy's."""
     sealed: dict[str, bytes] = field(default_factory=dict)
     """By site, what it has asked the coordinator to keep."""
@@ -74,7 +74,7 @@ class Progress:
                 metadata = file.metadata() or {}
                 if int(metadata[_KEY]) > FORMAT_VERSION:
                     raise VersionError(f"{path} was written by a later release of syftnode; upgrade to resume it")
-                groups: dict[str, State] = {"state": {}, "memory": {}, "sealed": {}}
+                groups: dict[str, StateDict] = {"state": {}, "memory": {}, "sealed": {}}
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
                     groups[group][name] = file.get_tensor(key).clone()

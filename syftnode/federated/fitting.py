@@ -24,8 +24,8 @@ from syftnode.federated.config import TrainConfig
 from syftnode.federated.history import Round, Run
 from syftnode.federated.preparation import Remembered, Sites
 from syftnode.federated.rounds import Rounds
-from syftnode.federated.site_client import NodeLink, SiteLink
-from syftnode.federated.site_pool import Crew
+from syftnode.federated.site_client import NodeSiteClient, SiteClient
+from syftnode.federated.site_pool import SitePool
 from syftnode.federated.state import load_state, model_state
 from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
 from syftnode.federated.tracing import build_plans
@@ -33,8 +33,8 @@ from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import BudgetError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.rehearsal import Rehearsal
-from syftnode.training.spec import DP, MAX_ROUNDS, Job, digest_tensors
-from syftnode.training.updates import State
+from syftnode.training.spec import DP, MAX_ROUNDS, TrainingSpec, digest_tensors
+from syftnode.training.updates import StateDict
 
 Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]
 
@@ -115,7 +115,7 @@ class _Fit:
         plans = build_plans(model, config, sites.descriptions, self._alignment, layout, private=bool(options.dp))
         live = {name: state[name].cpu().clone() for name in (*layout.parameters, *layout.buffers)}
         strategy.memory = {}
-        self._template = Job(
+        self._template = TrainingSpec(
             dataset,
             plans.model,
             plans.loss,
@@ -145,7 +145,7 @@ class _Fit:
             raise TrainingError("secure aggregation hides a site among others, so a round needs at least two")
         return max(self._options.min_nodes or chosen, safe_threshold(chosen))
 
-    def _resume(self, live: State) -> Progress:
+    def _resume(self, live: StateDict) -> Progress:
         options, strategy = self._options, self._strategy
         facts = [
             self._template.recipe if self._path else "",
@@ -177,7 +177,7 @@ class _Fit:
         self._publish(progress.state)
         return progress
 
-    def _publish(self, state: State) -> None:
+    def _publish(self, state: StateDict) -> None:
         load_state(self._model, state)
         Remembered.keep(self._model, self._alignment, self._config)
 
@@ -207,7 +207,7 @@ class _Fit:
         )
         return found if usable else None
 
-    def _open(self) -> tuple[Job, int]:
+    def _open(self) -> tuple[TrainingSpec, int]:
         """The job that the sites have agreed to, and how many rounds it has room for."""
         progress, options = self._progress, self._options
         wanted, earlier = options.rounds - len(progress.rounds), self._earlier_jobs()
@@ -235,7 +235,7 @@ class _Fit:
         # Under DP, a round that was cut short has been paid for and is lost.
         return job, min(wanted, left) if earlier and options.dp else wanted
 
-    def _rounds(self, job: Job) -> Iterator[Round]:
+    def _rounds(self, job: TrainingSpec) -> Iterator[Round]:
         options = self._options
         sample = None if options.sample is None else self._chosen
         rounds = Rounds(
@@ -249,7 +249,7 @@ class _Fit:
     def _play(self, rounds: Rounds) -> Round:
         """A round that fails because a node was restarted is played again, if the sites would not count it twice."""
         is_free = not self._options.dp and rounds.job.threshold in (None, len(rounds.job.participants))
-        nodes = [link for link in self._sites.links if isinstance(link, NodeLink)]
+        nodes = [link for link in self._sites.links if isinstance(link, NodeSiteClient)]
         for _ in range(_REPEATS if is_free else 0):
             restarts = [link.restarts for link in nodes]
             try:
@@ -291,7 +291,12 @@ class _Fit:
 
 
 def fit_sites(
-    model: nn.Module, links: Sequence[SiteLink], crew: Crew, dataset: str, config: TrainConfig | None, options: Options
+    model: nn.Module,
+    links: Sequence[SiteClient],
+    crew: SitePool,
+    dataset: str,
+    config: TrainConfig | None,
+    options: Options,
 ) -> Run:
     options.chosen(len(links) or 1)
     sites = Sites(links, crew, options.min_nodes, options.round_timeout and max(options.round_timeout, 5))
@@ -322,5 +327,5 @@ def fit(
     """
     chosen = Options(rounds, **options)
     patience = _DROP_SECONDS if (chosen.min_nodes or len(nodes)) < len(nodes) else None
-    links = [NodeLink(node, dataset, patience) for node in nodes]
-    return fit_sites(model, links, Crew(at_once=None), dataset, config, chosen)
+    links = [NodeSiteClient(node, dataset, patience) for node in nodes]
+    return fit_sites(model, links, SitePool(at_once=None), dataset, config, chosen)

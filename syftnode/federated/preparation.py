@@ -9,12 +9,12 @@ from torch import nn
 
 from syftnode.federated.alignment import Alignment, align
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.site_client import Description, SiteLink
-from syftnode.federated.site_pool import Crew
+from syftnode.federated.site_client import Description, SiteClient
+from syftnode.federated.site_pool import SitePool
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.tensors.pointer.requests import status_line
-from syftnode.training.spec import Job
+from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import are_numbers
 
 _POLL_SECONDS = 0.25
@@ -47,7 +47,7 @@ class Remembered(tuple[Any, ...]):
 class Sites:
     """The sites of one run. With `least`, those that fail before round one are left out while so many remain."""
 
-    def __init__(self, links: Sequence[SiteLink], crew: Crew, least: int | None, seconds: float | None) -> None:
+    def __init__(self, links: Sequence[SiteClient], crew: SitePool, least: int | None, seconds: float | None) -> None:
         self.names = [link.name for link in links]
         if not links or len(set(self.names)) != len(links):
             raise TrainingError(f"a run needs one or more nodes with different ids, and these are {self.names[:10]}")
@@ -59,7 +59,7 @@ class Sites:
         self.descriptions: dict[str, Description] = dict(self.each(lambda link: link.describe(), seconds))
 
     def each(
-        self, task: Callable[[SiteLink], Any], seconds: float | None, links: Sequence[SiteLink] | None = None
+        self, task: Callable[[SiteClient], Any], seconds: float | None, links: Sequence[SiteClient] | None = None
     ) -> Iterator[tuple[str, Any]]:
         """The sites' results, in the sites' order."""
         outcomes = dict(self.crew.ask(self.links if links is None else links, task, seconds))
@@ -81,10 +81,10 @@ class Sites:
             classes = known_classes if named.classes or are_numbers(known_classes) else ()
         return align(schemas, columns=columns or None, classes=[str(each) for each in classes] or None)
 
-    def open(self, template: Job, reason: str, kept: Mapping[str, str]) -> dict[str, JobState]:
+    def open(self, template: TrainingSpec, reason: str, kept: Mapping[str, str]) -> dict[str, JobState]:
         """File the job at each site, but for those whose id is `kept` from before."""
 
-        def file(link: SiteLink) -> JobState:
+        def file(link: SiteClient) -> JobState:
             return link.open(kept.get(link.name) or replace(template, site=link.name), reason)
 
         return dict(self.each(file, self._seconds and max(self._seconds, 120)))  # A node checks the job first.
@@ -92,7 +92,7 @@ class Sites:
     def await_approval(self, states: dict[str, JobState], timeout: float | None) -> None:
         start = time.monotonic()
 
-        def refreshed(link: SiteLink) -> JobState:
+        def refreshed(link: SiteClient) -> JobState:
             state = link.open(states[link.name].id, "")
             if state.status == "pending" and timeout is not None and time.monotonic() - start > timeout:
                 raise RequestTimeoutError(f"its owner did not approve job {state.id} within {timeout:g} seconds")
@@ -108,7 +108,7 @@ class Sites:
                 time.sleep(_POLL_SECONDS)
                 states.update(self.each(refreshed, self._seconds, waiting))
 
-    def close(self, links: Sequence[SiteLink], final: bool) -> None:
+    def close(self, links: Sequence[SiteClient], final: bool) -> None:
         """A site that has gone needs no closing, so failures here are dropped."""
         for _ in self.crew.ask(links, lambda link: link.close(final), 10):
             pass

@@ -15,7 +15,7 @@ from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.checkpoint import Progress
 from syftnode.federated.history import Round
 from syftnode.federated.preparation import Sites
-from syftnode.federated.site_client import SiteLink
+from syftnode.federated.site_client import SiteClient
 from syftnode.federated.site_pool import BULKY_AT_ONCE
 from syftnode.federated.strategies import FedBuff, Strategy
 from syftnode.federated.validation import validate_update
@@ -24,14 +24,14 @@ from syftnode.protocol.checks import is_number
 from syftnode.protocol.errors import SyftError, TrainingError, UpdateError
 from syftnode.training.secure import vector_length
 from syftnode.training.site import derive_seed, sum_terms, verifier
-from syftnode.training.spec import Job
-from syftnode.training.updates import State, Update
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateDict, Update
 
 
 @dataclass
 class Rounds:
     sites: Sites
-    job: Job
+    job: TrainingSpec
     strategy: Strategy
     progress: Progress
     sample: int | None
@@ -41,7 +41,7 @@ class Rounds:
     def _aggregation(self) -> Aggregation:
         return Aggregation(self.strategy, self.progress.state, self.job.layout, len(self.sites.links))
 
-    def _order(self, link: SiteLink, aggregation: Aggregation, index: int, turn: int, **more: Any) -> dict[str, Any]:
+    def _order(self, link: SiteClient, aggregation: Aggregation, index: int, turn: int, **more: Any) -> dict[str, Any]:
         state = dict(sorted(self.progress.state.items()))
         seed, sealed = derive_seed(self.progress.seed, "training", turn), self.progress.sealed.get(link.name)
         return {
@@ -53,15 +53,20 @@ class Rounds:
             **more,
         }
 
-    def _update(self, link: SiteLink, answer: Any) -> tuple[Update, int]:
+    def _update(self, link: SiteClient, answer: Any) -> tuple[Update, int]:
         """A site's update, and the most rows that it may claim."""
         if not isinstance(answer, dict) or not {"count", "changes", "extras"} <= answer.keys():
             raise UpdateError("it is not an update")
         return Update(answer["count"], answer["changes"], answer["extras"]), self.sites.descriptions[link.name].rows
 
     def _answers(
-        self, record: Round, links: Sequence[SiteLink], step: str, given: Callable[[SiteLink], Any], bulky: bool = False
-    ) -> Iterator[tuple[SiteLink, Any]]:
+        self,
+        record: Round,
+        links: Sequence[SiteClient],
+        step: str,
+        given: Callable[[SiteClient], Any],
+        bulky: bool = False,
+    ) -> Iterator[tuple[SiteClient, Any]]:
         """The answers of the sites that give one. The others are noted as dropped."""
         for link, answer in self.sites.crew.ask(links, lambda link: link.step(step, given(link)), self.timeout, bulky):
             if isinstance(answer, SyftError):
@@ -96,8 +101,8 @@ class Rounds:
         return record
 
     def _plain(
-        self, record: Round, links: Sequence[SiteLink], aggregation: Aggregation, needed: int
-    ) -> tuple[State, dict[str, Any]]:
+        self, record: Round, links: Sequence[SiteClient], aggregation: Aggregation, needed: int
+    ) -> tuple[StateDict, dict[str, Any]]:
         index = record.number - 1
         trained = dict(self._answers(record, links, "round", lambda link: self._order(link, aggregation, index, index)))
         self._require(record, len(trained), needed)
@@ -116,8 +121,8 @@ class Rounds:
         return aggregation.finish(), sealed
 
     def _secure(
-        self, record: Round, links: Sequence[SiteLink], aggregation: Aggregation, needed: int
-    ) -> tuple[State, dict[str, Any]]:
+        self, record: Round, links: Sequence[SiteClient], aggregation: Aggregation, needed: int
+    ) -> tuple[StateDict, dict[str, Any]]:
         index, by_name = record.number - 1, {link.name: link for link in links}
         names, threshold = sorted(by_name), max(self.job.threshold or 0, safe_threshold(len(links)))
         needed = max(needed, threshold)
@@ -127,7 +132,7 @@ class Rounds:
         terms = sum_terms(self.job, self._order(links[0], aggregation, index, index, **agreed), size)
         summing = SumCoordinator(terms, verifier(self.job.participants))
 
-        def stage(step: str, at: Any, given: Callable[[SiteLink], Any], least: int) -> dict[str, Any]:
+        def stage(step: str, at: Any, given: Callable[[SiteClient], Any], least: int) -> dict[str, Any]:
             answers = self._answers(record, [by_name[name] for name in at], step, given)
             named = {link.name: answer for link, answer in answers}
             self._require(record, len(named), least)
@@ -168,7 +173,7 @@ class Rounds:
         strategy, crew, progress = self.strategy, self.sites.crew, self.progress
         assert isinstance(strategy, FedBuff)
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        began: dict[SiteLink, tuple[int, State, float]] = {}
+        began: dict[SiteClient, tuple[int, StateDict, float]] = {}
         idle, alive = sorted(self.sites.links, key=lambda link: link.name), set(self.sites.links)
         needed, turn = self.min_nodes or len(alive), first * strategy.buffer_size
         try:
@@ -212,7 +217,7 @@ class Rounds:
         finally:
             crew.cancel(began)
 
-    def _next_done(self, done: "queue.SimpleQueue[Any]", began: dict[SiteLink, Any]) -> tuple[SiteLink, Any]:
+    def _next_done(self, done: "queue.SimpleQueue[Any]", began: dict[SiteClient, Any]) -> tuple[SiteClient, Any]:
         while True:
             try:
                 link, outcome = done.get(timeout=0.05)
@@ -225,7 +230,7 @@ class Rounds:
                         return link, TrainingError(f"it did not answer within {self.timeout:g} seconds")
 
 
-def _whole_round(order: dict[str, Any], link: SiteLink) -> Any:
+def _whole_round(order: dict[str, Any], link: SiteClient) -> Any:
     link.step("round", order)
     return link.step("collect", None)
 

@@ -13,16 +13,16 @@ from syftnode.federated import metrics
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.preparation import Remembered, Sites
-from syftnode.federated.site_client import NodeLink
-from syftnode.federated.site_pool import Crew
+from syftnode.federated.site_client import NodeSiteClient
+from syftnode.federated.site_pool import SitePool
 from syftnode.federated.tracing import build_plans
 from syftnode.protocol.checks import is_number
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
 from syftnode.training.rehearsal import Rehearsal
-from syftnode.training.spec import Job
-from syftnode.training.updates import Layout
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateKeys
 
 _BATCH_ROWS = 512
 
@@ -68,7 +68,7 @@ def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, c
         )
 
 
-def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> Job:
+def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> TrainingSpec:
     """The job, told how to reach the figures that torch would give on all rows in one batch."""
     rehearsal.check()
     metrics.check_not_random(rehearsal)
@@ -105,8 +105,8 @@ def evaluate(
             "this model was trained with a transform or a loss that its pickle left out; pass the config"
         )
     config = config or known_config or TrainConfig()
-    links = [NodeLink(node, dataset) for node in nodes]
-    sites = Sites(links, Crew(at_once=None), None, None)
+    links = [NodeSiteClient(node, dataset) for node in nodes]
+    sites = Sites(links, SitePool(at_once=None), None, None)
     alignment, first = sites.align(model, columns, classes), links[0].name
     plans = build_plans(model, config, sites.descriptions, alignment, layout=None)
     _check_unambiguous(
@@ -115,12 +115,12 @@ def evaluate(
     rows = {name: description.rows for name, description in sites.descriptions.items()}
     # A model that squeezes its output cannot take a last batch of one row.
     size = next(n for n in count(_BATCH_ROWS) if all(each % n != 1 or each == 1 for each in rows.values()))
-    job = Job(
+    job = TrainingSpec(
         dataset,
         plans.model,
         plans.loss,
         plans.transform,
-        Layout(()),
+        StateKeys(()),
         LocalSettings(batch_size=size),
         trains=False,
         rounds=1,

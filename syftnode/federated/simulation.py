@@ -12,7 +12,7 @@ from syftnode.federated.config import TrainConfig
 from syftnode.federated.fitting import Options, fit_sites
 from syftnode.federated.history import Run
 from syftnode.federated.site_client import Description
-from syftnode.federated.site_pool import Crew
+from syftnode.federated.site_pool import SitePool
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
 from syftnode.process.failures import explain
 from syftnode.protocol.errors import SyftError, TrainingError
@@ -21,7 +21,7 @@ from syftnode.training.descent import LocalResult
 from syftnode.training.loop import count_rows
 from syftnode.training.made_up import labels_of
 from syftnode.training.site import Keys, Rows, Site, Trainer
-from syftnode.training.spec import Job, digest_tensors
+from syftnode.training.spec import TrainingSpec, digest_tensors
 
 
 class _Simulated:
@@ -42,11 +42,11 @@ class _Simulated:
         found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "")
         return found._replace(rows=len(self._rows))
 
-    def trainer(self, job: Job) -> Any:
+    def trainer(self, job: TrainingSpec) -> Any:
         return Trainer(job, self.rows)
 
-    def open(self, job: Job | str, reason: str) -> JobState:
-        assert isinstance(job, Job)  # Only jobs on private data are taken up again by their ids.
+    def open(self, job: TrainingSpec | str, reason: str) -> JobState:
+        assert isinstance(job, TrainingSpec)  # Only jobs on private data are taken up again by their ids.
         self._site = Site(job, self._keys, self.trainer(job))
         cost = job.dp and job.dp.mechanism(job.settings, len(self._rows), job.rounds)[1]
         return JobState(f"public-{job.run}", "active", job.rounds, cost.epsilon if cost else None)
@@ -75,8 +75,8 @@ class _Simulated:
 
 
 @lru_cache(maxsize=2)
-def _job(packed: bytes) -> Job:
-    return Job.from_value(serde.deserialize(packed))
+def _job(packed: bytes) -> TrainingSpec:
+    return TrainingSpec.from_value(serde.deserialize(packed))
 
 
 class _Order:
@@ -97,7 +97,7 @@ class _Cluster:
     def put(self, value: Any) -> Any:
         return self.client.scatter([value], hash=False)[0]
 
-    def job(self, job: Job) -> Any:
+    def job(self, job: TrainingSpec) -> Any:
         """The sites' jobs differ only in their names, so one copy serves all."""
         if job.run not in self._jobs:
             self._jobs[job.run] = self.put(serde.serialize(job.to_value()))
@@ -111,7 +111,7 @@ class _OnDask(_Simulated):
         super().__init__(*site)
         self._cluster = cluster
 
-    def trainer(self, job: Job) -> Any:
+    def trainer(self, job: TrainingSpec) -> Any:
         self._held = self._cluster.job(job), self._cluster.put(self.rows())
         return self
 
@@ -159,4 +159,4 @@ def simulate(
     name = (
         f"simulation {digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ''}"
     )
-    return fit_sites(model, links, Crew(at_once), name, config, chosen)
+    return fit_sites(model, links, SitePool(at_once), name, config, chosen)

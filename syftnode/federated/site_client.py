@@ -9,7 +9,7 @@ from syftnode.datasets.labels import Labels
 from syftnode.federated.alignment import Schema
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.spec import Job
+from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import Names
 
 
@@ -28,12 +28,12 @@ class Description(NamedTuple):
         return cls(schema, len(data), (data.dtype, targets.dtype), *others)
 
 
-class SiteLink(Protocol):
+class SiteClient(Protocol):
     name: str
 
     def describe(self) -> Description: ...
 
-    def open(self, job: Job | str, reason: str) -> m.JobState:
+    def open(self, job: TrainingSpec | str, reason: str) -> m.JobState:
         """File a job, or take up the one with this id. Later steps are for that job."""
 
     def step(self, step: str, given: Any) -> Any: ...
@@ -44,7 +44,7 @@ class SiteLink(Protocol):
     def close(self, final: bool) -> None: ...
 
 
-class NodeLink:
+class NodeSiteClient:
     def __init__(self, node: BaseWorker, dataset: str, patience: float | None = None) -> None:
         """With `patience`, a node that has been out of reach for that many seconds is waited for no longer."""
         if not isinstance(node, BaseWorker):
@@ -53,7 +53,9 @@ class NodeLink:
         self._node, self._dataset = node, dataset
         self._job: str | None = None
         self._patience = patience
-        self._public: tuple[Job, int] | None = None  # a job that lives in the worker, and `restarts` when it was opened
+        self._public: tuple[TrainingSpec, int] | None = (
+            None  # a job that lives in the worker, and `restarts` when it was opened
+        )
 
     @property
     def restarts(self) -> int:
@@ -74,10 +76,10 @@ class NodeLink:
         names = found.columns, found.classes
         return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
 
-    def open(self, job: Job | str, reason: str) -> m.JobState:
+    def open(self, job: TrainingSpec | str, reason: str) -> m.JobState:
         state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
         self._job = state.id
-        if isinstance(job, Job) and state.id.startswith("public-"):
+        if isinstance(job, TrainingSpec) and state.id.startswith("public-"):
             self._public = job, self.restarts
         return state
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from syftnode.federated.site_client import SiteLink
+from syftnode.federated.site_client import SiteClient
 from syftnode.protocol.errors import SyftError, TrainingError
 
 # Answers as large as the model that may be on their way at once. It is why memory does not grow with the sites.
@@ -21,13 +21,13 @@ class Late(TrainingError):
     pass
 
 
-class Crew:
+class SitePool:
     def __init__(self, at_once: int | None) -> None:
         """With `at_once` of 1, sites work in turn on the caller's thread, as simulated ones do."""
         self._at_once = at_once
         self._threads: dict[str, threading.Thread] = {}
 
-    def start(self, link: SiteLink, task: Callable[[SiteLink], Any], done: "queue.SimpleQueue[Any]") -> None:
+    def start(self, link: SiteClient, task: Callable[[SiteClient], Any], done: "queue.SimpleQueue[Any]") -> None:
         """Puts the link and the task's result, or its error, in `done`."""
 
         def work() -> None:
@@ -45,17 +45,17 @@ class Crew:
             self._threads[link.name] = threading.Thread(target=work, name=f"syftnode-site-{link.name}", daemon=True)
             self._threads[link.name].start()
 
-    def is_busy(self, link: SiteLink) -> bool:
+    def is_busy(self, link: SiteClient) -> bool:
         thread = self._threads.get(link.name)
         if thread:
             thread.join(0.01)  # One that has just put its answer has yet to end.
         return thread is not None and thread.is_alive()
 
-    def forget(self, link: SiteLink) -> None:
+    def forget(self, link: SiteClient) -> None:
         """For a site whose answer has been taken."""
         self._threads.pop(link.name, None)
 
-    def cancel(self, links: Iterable[SiteLink]) -> None:
+    def cancel(self, links: Iterable[SiteClient]) -> None:
         busy = [link for link in links if self.is_busy(link)]
         for link in busy:
             threading.Thread(target=link.cancel, daemon=True).start()  # Even this may block on a stalled link.
@@ -64,11 +64,11 @@ class Crew:
             self._threads[link.name].join(max(0, deadline - time.monotonic()))
 
     def ask(
-        self, links: Sequence[SiteLink], task: Callable[[SiteLink], Any], seconds: float | None, bulky: bool = False
-    ) -> Iterator[tuple[SiteLink, Any]]:
+        self, links: Sequence[SiteClient], task: Callable[[SiteClient], Any], seconds: float | None, bulky: bool = False
+    ) -> Iterator[tuple[SiteClient, Any]]:
         """Each site's result or SyftError, as it comes. A site has `seconds` from when it is asked."""
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        waiting, asked = list(reversed(links)), dict[SiteLink, float]()
+        waiting, asked = list(reversed(links)), dict[SiteClient, float]()
         width = self._at_once or (BULKY_AT_ONCE if bulky else len(links))
         try:
             while waiting or asked:

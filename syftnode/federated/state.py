@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.updates import Layout, State
+from syftnode.training.updates import StateDict, StateKeys
 
 
-def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[State, Layout]:
+def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[StateDict, StateKeys]:
     """The model's own tensors, detached and not copied, with tied ones under their first name only.
 
     Frozen are parameters that do not require gradients, and the entries that `frozen` names: exactly, by a module
@@ -29,7 +29,7 @@ def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[State, La
             raise TrainingError(f"frozen names {pattern!r}, which matches nothing in the model's state_dict")
         fixed |= found
     live = [entry for key, entry in entries.items() if key not in fixed]
-    layout = Layout(
+    layout = StateKeys(
         tuple(name for name, tensor in live if isinstance(tensor, nn.Parameter) and tensor.requires_grad),
         tuple(name for name, tensor in live if not isinstance(tensor, nn.Parameter)),
     )
@@ -37,7 +37,7 @@ def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[State, La
 
 
 @torch.no_grad()
-def load_state(model: nn.Module, state: State) -> None:
+def load_state(model: nn.Module, state: StateDict) -> None:
     """In place, so that optimizers and tied weights stay as they are."""
     entries = model.state_dict(keep_vars=True)
     for name, tensor in state.items():

@@ -19,7 +19,7 @@ from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.functions import loss_inputs
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
-from syftnode.training.updates import Layout
+from syftnode.training.updates import StateKeys
 
 Tensor = torch.Tensor
 
@@ -100,7 +100,7 @@ def _in_eval_mode(modules: Sequence[nn.Module]) -> Iterator[None]:
             module.training = training
 
 
-def _frozen_normalisation(model: nn.Module, layout: Layout | None, private: bool) -> list[nn.Module]:
+def _frozen_normalisation(model: nn.Module, layout: StateKeys | None, private: bool) -> list[nn.Module]:
     """Normalisation whose running statistics are frozen uses them in training too, as it will in evaluation."""
     entries = model.state_dict(keep_vars=True)
     live = {id(entries[name]) for name in layout.buffers} if layout else set()
@@ -141,7 +141,7 @@ def _check_classes(alignment: Alignment, width: int | None) -> None:
         )
 
 
-def _check_apart(role: str, plan: Plan, model: nn.Module, layout: Layout) -> None:
+def _check_apart(role: str, plan: Plan, model: nn.Module, layout: StateKeys) -> None:
     """A site runs the loss and the transform on copies of their tensors, which neither train nor follow the model."""
     entries = model.state_dict(keep_vars=True)
     live = {entries[name].untyped_storage().data_ptr() for name in (*layout.parameters, *layout.buffers)}
@@ -187,7 +187,7 @@ def build_plans(
     config: TrainConfig,
     sites: Mapping[str, Description],
     alignment: Alignment,
-    layout: Layout | None,
+    layout: StateKeys | None,
     private: bool = False,
 ) -> Plans:
     """With no layout, they are for an evaluation."""

@@ -5,17 +5,17 @@ import math
 import torch
 
 from syftnode.protocol.errors import UpdateError
-from syftnode.training.updates import STEPS, Layout, LocalTerms, State, Update, change_dtype
+from syftnode.training.updates import STEPS, LocalTerms, StateDict, StateKeys, Update, change_dtype
 
 MAX_COUNT = 2**32
 """More rows than a node can hold."""
 _MAX_STEPS = 2.0**40
 
 
-def update_template(state: State, layout: Layout, terms: LocalTerms) -> Update:
+def update_template(state: StateDict, layout: StateKeys, terms: LocalTerms) -> Update:
     """The names, shapes and dtypes that an update must have, on tensors that hold no memory."""
 
-    def likes(names: tuple[str, ...], *, buffer: bool) -> State:
+    def likes(names: tuple[str, ...], *, buffer: bool) -> StateDict:
         return {
             name: torch.empty(state[name].shape, dtype=change_dtype(state[name], buffer=buffer), device="meta")
             for name in names

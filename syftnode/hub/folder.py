@@ -6,23 +6,23 @@ place of the node that first used that user's present invitation.
 
 import hashlib
 
-from syftnode.node.state import State, audit, datasets
+from syftnode.node.state import StateFolder, audit, datasets
 from syftnode.node.state.users import OWNER, User
 from syftnode.protocol.errors import StateError, VersionError
 
 FORMAT_VERSION = 1
 
 
-def is_hubs(state: State) -> bool:
+def is_hubs(state: StateFolder) -> bool:
     return state.setting("hub_format") is not None
 
 
-def refuse_hubs(state: State) -> None:
+def refuse_hubs(state: StateFolder) -> None:
     if is_hubs(state):
         raise StateError(f"{state.path} is a hub's state folder; give a node one of its own")
 
 
-def adopt(state: State) -> None:
+def adopt(state: StateFolder) -> None:
     """A node's folder is refused, since its users' tokens would become invitations to the hub."""
     version = state.setting("hub_format")
     if version is None and (state.setting("id") or datasets.hosted(state)):
@@ -32,7 +32,7 @@ def adopt(state: State) -> None:
     state.set("hub_format", str(FORMAT_VERSION))
 
 
-def seat(state: State, user: User, token: str, place: str) -> bool:
+def seat(state: StateFolder, user: User, token: str, place: str) -> bool:
     """Whether the invitation is this node's. It belongs to the first that uses it; the owner's link admits any."""
     if user == OWNER:
         return True

@@ -19,9 +19,9 @@ from websockets.typing import Subprotocol
 
 from syftnode.hub import folder
 from syftnode.node import certificates, health, listener, routing_ids
-from syftnode.node.auth import Arrival, Gate, Refusal
+from syftnode.node.auth import Arrival, Authenticator, Refusal
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, reserve, users
+from syftnode.node.state import StateFolder, reserve, users
 from syftnode.protocol import limits
 from syftnode.protocol.errors import SyftError
 from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
@@ -69,13 +69,13 @@ class _Stream:
 
 
 class Hub:
-    def __init__(self, settings: Settings, state: State) -> None:
+    def __init__(self, settings: Settings, state: StateFolder) -> None:
         """The caller has claimed the state folder."""
         folder.adopt(state)
         self._settings = settings
         self._state = state
         self._token = users.owner_token(state)
-        self._gate = Gate(settings, lambda: users.Keyring(state))
+        self._gate = Authenticator(settings, lambda: users.Keyring(state))
         self._members: dict[str, _Member] = {}  # by place
         self._tickets: dict[str, _Stream] = {}
         self._streams = 0

@@ -25,7 +25,7 @@ from syftnode.protocol.errors import LimitError, OperationError, SyftError
 from syftnode.serde.memory import bytes_of
 from syftnode.worker.executor import Executor, fills_storage
 from syftnode.worker.recording.joint_program import JointProgram
-from syftnode.worker.recording.program import Program
+from syftnode.worker.recording.program import RecordedProgram
 from syftnode.worker.store import Inherited, Namespace, Store
 
 _PREVIEW_ELEMENTS = 1000
@@ -57,7 +57,9 @@ def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Ten
     return confined
 
 
-def run(program: Program, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any) -> list[Any]:
+def run(
+    program: RecordedProgram, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any
+) -> list[Any]:
     """The program's outputs, through the same executor as a user's own operations."""
     store = Store("this node", _Nothing())
     namespace = Namespace(store, restarted=False)
@@ -98,7 +100,7 @@ def _print(lines: Sequence[str], output: IO[bytes]) -> Any:
 
 
 def _run_on_files(
-    program: Program, settings: dict[str, Any], files: Sequence[int], device: Device, running: Any
+    program: RecordedProgram, settings: dict[str, Any], files: Sequence[int], device: Device, running: Any
 ) -> list[Any]:
     # Memory that an operator leaves unwritten must not show what an earlier one kept there.
     allocator.clear_new_memory()
@@ -143,7 +145,7 @@ def _work(settings: dict[str, Any], descriptors: Sequence[int], device: Device, 
             if settings["task"] == "review":
                 return tasks.review(job, settings["datasets"][job.dataset])
             return _print(tasks.listing(job), output)
-        program = Program.read(program_file)
+        program = RecordedProgram.read(program_file)
         review = Review(program, settings["datasets"])
         if settings["task"] == "review":
             return review.summary()

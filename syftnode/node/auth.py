@@ -59,7 +59,7 @@ class Arrival(ServerConnection):
             self.transport.close()
 
 
-class Gate:
+class Authenticator:
     def __init__(self, settings: Settings, keyring: Callable[[], Keyring]) -> None:
         self._settings = settings
         self._keyring = keyring

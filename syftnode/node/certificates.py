@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import NameOID
 
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import is_loopback, pin_of
 
@@ -31,7 +31,7 @@ def pin_of_file(path: Path) -> str:
     return pin_of(x509.load_pem_x509_certificate(path.read_bytes()).public_bytes(Encoding.DER))
 
 
-def own_certificate(state: State) -> Path:
+def own_certificate(state: StateFolder) -> Path:
     certificate = state.path / "identity.pem"
     if not certificate.exists():
         with state.writing(certificate) as draft:
@@ -50,7 +50,7 @@ def context_for(certificate: Path, key: Path | None = None) -> ssl.SSLContext:
     return context
 
 
-def server_tls(settings: Settings, state: State) -> tuple[ssl.SSLContext | None, Path | None]:
+def server_tls(settings: Settings, state: StateFolder) -> tuple[ssl.SSLContext | None, Path | None]:
     """The context to serve with, and the certificate in it. There is none on loopback, unless the owner asks."""
     if settings.key and not settings.cert:
         raise StateError("--key needs --cert")

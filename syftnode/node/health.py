@@ -6,12 +6,12 @@ from http import HTTPStatus
 from websockets.asyncio.server import ServerConnection
 from websockets.http11 import Response
 
-from syftnode.node.state import State, reserve
+from syftnode.node.state import StateFolder, reserve
 
 PATH = "/healthz"
 
 
-async def respond(connection: ServerConnection, state: State) -> Response:
+async def respond(connection: ServerConnection, state: StateFolder) -> Response:
     if problem := await asyncio.to_thread(reserve.disk_problem, state.path):
         text = f"the state folder's disk is full or cannot be written ({problem}); its owner should free some space\n"
         return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, text)

@@ -1,18 +1,18 @@
 """Letting users in and putting them out, for the owner's commands and the console alike."""
 
 from syftnode.node import owner_urls
-from syftnode.node.state import State, published, requests, users
+from syftnode.node.state import StateFolder, published, requests, users
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.protocol.url import Link
 
 
-def invite(state: State, name: str) -> Link:
+def invite(state: StateFolder, name: str) -> Link:
     """The user's link, which replaces any that they had."""
     return owner_urls.for_users(state)._replace(token=users.invite(state, name))
 
 
 @even_on_a_full_disk
-def revoke(state: State, name: str) -> None:
+def revoke(state: StateFolder, name: str) -> None:
     """Also denies the user's open requests, and takes down what they published."""
     with state.transaction():
         user = users.User(users.revoke(state, name), name)

@@ -15,7 +15,7 @@ from typing import Any
 
 from syftnode.node import owner_urls
 from syftnode.node.settings import VARIABLE_PREFIX
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import StateError
 
 _START_SECONDS = 120
@@ -39,7 +39,7 @@ class LocalNode:
             if not more:
                 raise StateError("the node did not start; its standard error says why")
             printed += more
-        with contextlib.closing(State(Path(*shlex.split(os.fsdecode(found[1]))))) as state:
+        with contextlib.closing(StateFolder(Path(*shlex.split(os.fsdecode(found[1]))))) as state:
             return owner_urls.link(state).url()
 
 

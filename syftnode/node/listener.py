@@ -7,7 +7,7 @@ from pathlib import Path
 
 from syftnode.node import certificates, routing_ids
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import Link
 
@@ -22,7 +22,7 @@ def bind(host: str, port: int) -> socket.socket:
         raise StateError(f"cannot listen on {host}:{port} ({error}); choose another --host or --port") from None
 
 
-def announce(settings: Settings, state: State, listener: socket.socket, certificate: Path | None) -> Link:
+def announce(settings: Settings, state: StateFolder, listener: socket.socket, certificate: Path | None) -> Link:
     """Stores the addresses that `owner_links` reads, and returns the one that leads straight here."""
     pin = certificates.pin_of_file(certificate) if certificate else None
     bound = Link(bool(certificate), listener.getsockname()[0], listener.getsockname()[1], pin=pin)

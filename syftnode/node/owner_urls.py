@@ -1,14 +1,14 @@
 """The owner's link and the console's address, worked out from where the node or hub last listened."""
 
 from syftnode.node.console import files
-from syftnode.node.state import State, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import Link
 
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and the loopback one among them
 
 
-def _stored(state: State, name: str) -> Link:
+def _stored(state: StateFolder, name: str) -> Link:
     address = state.setting(name)
     if address is None:
         raise StateError(
@@ -17,25 +17,25 @@ def _stored(state: State, name: str) -> Link:
     return Link.parse(address)
 
 
-def for_users(state: State) -> Link:
+def for_users(state: StateFolder) -> Link:
     """Where invitations lead, with no token."""
     return _stored(state, "link")
 
 
-def from_inside(state: State) -> Link:
+def from_inside(state: StateFolder) -> Link:
     """How it is reached from its own machine, with no token."""
     bound = _stored(state, "bound")
     return bound._replace(host=_EVERY_ADDRESS.get(bound.host, bound.host))
 
 
-def link(state: State, with_token: bool = True) -> Link:
+def link(state: StateFolder, with_token: bool = True) -> Link:
     found = for_users(state)
     if found.via:  # A hub carries only invitations.
         found = from_inside(state)
     return found._replace(token=users.owner_token(state)) if with_token and state.setting("no_auth") != "yes" else found
 
 
-def console(state: State, with_token: bool = True) -> str:
+def console(state: StateFolder, with_token: bool = True) -> str:
     """The token is in the fragment, which a browser sends to no server."""
     found = for_users(state)
     if found.via or found.pin:  # A browser checks no pin, so it should not cross the network if it need not.

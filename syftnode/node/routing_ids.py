@@ -7,12 +7,12 @@ import hashlib
 
 from syftnode.node import certificates
 from syftnode.node.signing import Signer
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.url import Link, Via
 from syftnode.transport.hub_protocol import TO
 
 
-def key_for(hub: Link, state: State) -> str:
+def key_for(hub: Link, state: StateFolder) -> str:
     """One for each hub, which sees it and so must not be able to use it on another."""
     return Signer(state).derive(f"place on {hub.pin or hub.host}").hex()
 
@@ -21,6 +21,6 @@ def place_of(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
 
 
-def link_through(hub: Link, state: State) -> Link:
+def link_through(hub: Link, state: StateFolder) -> Link:
     via = Via(hub.secure, hub.pin, hub.below(TO + place_of(key_for(hub, state))).path)
     return Link(True, hub.host, hub.port, pin=certificates.pin_of_file(certificates.own_certificate(state)), via=via)

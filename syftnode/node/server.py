@@ -20,7 +20,7 @@ from syftnode.compat.relay import MOVE_PATH
 from syftnode.node import certificates, health, listener
 from syftnode.node.approvals.runner import Jobs
 from syftnode.node.approvals.steps import Trainers
-from syftnode.node.auth import Admission, Gate, Refusal
+from syftnode.node.auth import Admission, Authenticator, Refusal
 from syftnode.node.console import routes
 from syftnode.node.console.activity import Activity
 from syftnode.node.peers import deliveries, peer_streams, rendezvous
@@ -31,7 +31,7 @@ from syftnode.node.sessions.services import Facilities, Services
 from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, datasets, reserve, restored, users
+from syftnode.node.state import StateFolder, datasets, reserve, restored, users
 from syftnode.node.uplink import dialling_out
 from syftnode.process import sandbox
 from syftnode.process.children import ForkServer
@@ -54,7 +54,7 @@ def check_settings(settings: Settings, holds_private_data: bool) -> None:
         raise StateError("--no-auth is not allowed on a node that holds private data; invite users instead")
 
 
-def _check_sandbox(state: State) -> None:
+def _check_sandbox(state: StateFolder) -> None:
     if any(state.path.resolve().is_relative_to(path) for path in sandbox.readable_paths()):
         raise StateError(f"workers can read {state.path}, since it is among installed code; choose another --state")
     for gap in sandbox.gaps():
@@ -62,7 +62,7 @@ def _check_sandbox(state: State) -> None:
 
 
 class Node:
-    def __init__(self, settings: Settings, state: State, fork_server: ForkServer) -> None:
+    def __init__(self, settings: Settings, state: StateFolder, fork_server: ForkServer) -> None:
         """The caller has claimed the state folder."""
         check_settings(settings, any(not dataset.public for dataset in datasets.hosted(state).values()))
         _check_sandbox(state)
@@ -78,15 +78,15 @@ class Node:
         self._state = state
         self._fork_server = fork_server
         self._token = users.owner_token(state)
-        self._gate = Gate(settings, lambda: users.Keyring(state))
+        self._gate = Authenticator(settings, lambda: users.Keyring(state))
         worker_settings = {"node": self.id, "device": settings.device, "memory": settings.memory}
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
         self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
         self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
         self._trainers.start()
-        self._links = peer_streams.Links(state, self._identity)
-        self._meetings = rendezvous.Meetings(state, signer, self._links, self._jobs.slots)
+        self._links = peer_streams.PeerStreams(state, self._identity)
+        self._meetings = rendezvous.Rendezvous(state, signer, self._links, self._jobs.slots)
         self._facilities = Facilities(
             self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk, self._links
         )
@@ -94,7 +94,7 @@ class Node:
         self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
         self._calls = Calls(state)
         self._activity = Activity(self._sessions, self._workers, settings.memory)
-        self._office = routes.Office(self.id, self._identity, state, self._gate, self._jobs, self._activity)
+        self._office = routes.Routes(self.id, self._identity, state, self._gate, self._jobs, self._activity)
         # WebSockets at any other path are clients'.
         self._endpoints: dict[str, Endpoint] = {
             routes.PATH: self._office.serve,

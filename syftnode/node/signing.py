@@ -5,11 +5,11 @@ import secrets
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 
 
 class Signer:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StateFolder) -> None:
         secret = state.setting("secret") or secrets.token_hex(32)
         state.set("secret", secret)
         self._secret = bytes.fromhex(secret)

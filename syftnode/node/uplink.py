@@ -21,7 +21,7 @@ from websockets.typing import Subprotocol
 
 from syftnode.node import certificates, listener, routing_ids
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, CertificateError, ProtocolError, SyftError
 from syftnode.protocol.url import HUB_PIECE_BYTES, HUB_SUBPROTOCOL, Link
@@ -165,7 +165,7 @@ async def _send_all(reader: asyncio.StreamReader, outer: ClientConnection) -> No
 
 @contextlib.asynccontextmanager
 async def dialling_out(
-    settings: Settings, state: State, serve: Callable[[socket.socket, ssl.SSLContext], Awaitable[Server]]
+    settings: Settings, state: StateFolder, serve: Callable[[socket.socket, ssl.SSLContext], Awaitable[Server]]
 ) -> AsyncIterator[None]:
     """Keeps the node on its hub, if it has one, while the block lasts. `serve` serves strangers on a listener.
 

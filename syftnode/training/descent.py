@@ -9,7 +9,7 @@ import torch
 from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.optimizers import make_optimizer, make_schedule
-from syftnode.training.updates import STEPS, Layout, LocalTerms, State, Update, change_dtype, changes_between
+from syftnode.training.updates import STEPS, LocalTerms, StateDict, StateKeys, Update, change_dtype, changes_between
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class LocalResult:
     steps: int
     loss: float | None
     """The mean over the rows that were trained on. It is a release of its own, and None under privacy."""
-    site_control: State | None
+    site_control: StateDict | None
     """SCAFFOLD's `c_site`. The site uses it in its next round if this update counts, and else keeps the old one."""
 
 
@@ -53,7 +53,12 @@ class Descent:
     """A copy of the state, with its optimizer and schedule and the strategy's terms."""
 
     def __init__(
-        self, state: State, layout: Layout, settings: LocalSettings, terms: LocalTerms, site_control: State | None
+        self,
+        state: StateDict,
+        layout: StateKeys,
+        settings: LocalSettings,
+        terms: LocalTerms,
+        site_control: StateDict | None,
     ) -> None:
         names = layout.parameters
         if not names or not all(name in state and state[name].is_floating_point() for name in names):
@@ -68,13 +73,13 @@ class Descent:
         self._base_rate, self._factor = self._group["lr"], 1.0
         self.steps = self._evaluations = 0
         self._velocity = self._distance = 0.0
-        self._site_control: State = {}
-        self._correction: State = {}
-        self._gradient_sums: State = {}
+        self._site_control: StateDict = {}
+        self._correction: StateDict = {}
+        self._gradient_sums: StateDict = {}
         if terms.control is not None:
             self._prepare_control(terms.control, site_control)
 
-    def _prepare_control(self, control: State, site_control: State | None) -> None:
+    def _prepare_control(self, control: StateDict, site_control: StateDict | None) -> None:
         shapes = {name: parameter.shape for name, parameter in self.parameters.items()}
         for variate in (control, site_control or control):
             if {name: tensor.shape for name, tensor in variate.items()} != shapes:

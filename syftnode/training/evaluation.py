@@ -12,7 +12,7 @@ from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.loop import count_rows
 from syftnode.training.losses import LossWatch
-from syftnode.training.updates import Forward, Loss, State
+from syftnode.training.updates import Forward, Loss, StateDict
 
 MAX_CONFUSION_CLASSES = 2048
 """Twice ImageNet's, at 32 MiB. With more classes there is an accuracy but no matrix."""
@@ -80,7 +80,7 @@ def weighted_loss(
 def evaluate(
     forward: Forward,
     loss: Loss,
-    state: State,
+    state: StateDict,
     data: torch.Tensor,
     targets: torch.Tensor,
     *,

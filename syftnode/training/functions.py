@@ -10,8 +10,8 @@ from syftnode.plans.interpreter import Call
 from syftnode.protocol.errors import TrainingError
 from syftnode.tensors.programs import Plan
 from syftnode.training.losses import named_loss, without_ones
-from syftnode.training.spec import Job, plan_state
-from syftnode.training.updates import State
+from syftnode.training.spec import TrainingSpec, plan_state
+from syftnode.training.updates import StateDict
 
 Tensor = torch.Tensor
 
@@ -40,7 +40,7 @@ def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Te
 class Functions:
     """`check` is called before each batch, and may raise to stop the work. `call` runs an operator off the CPU."""
 
-    def __init__(self, job: Job, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
+    def __init__(self, job: TrainingSpec, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
         self._job, self._call, self._check = job, call, check
         self._names = [slot.name for slot in job.model.program.state]
         self._fixed = {
@@ -62,7 +62,7 @@ class Functions:
         plan = self._job.transform
         return batch if plan is None else self._run_fixed("transform", _as_declared(plan, 0, batch))
 
-    def forward(self, state: State, batch: Tensor) -> Tensor:
+    def forward(self, state: StateDict, batch: Tensor) -> Tensor:
         self._check()
         model = self._job.model
         output = self._run(

@@ -9,7 +9,7 @@ import torch
 
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
-from syftnode.training.updates import Forward, Layout, LocalTerms, Loss, State
+from syftnode.training.updates import Forward, LocalTerms, Loss, StateDict, StateKeys
 
 
 @contextmanager
@@ -32,14 +32,14 @@ def count_rows(data: torch.Tensor, targets: torch.Tensor) -> int:
 def train(
     forward: Forward,
     loss: Loss,
-    state: State,
-    layout: Layout,
+    state: StateDict,
+    layout: StateKeys,
     data: torch.Tensor,
     targets: torch.Tensor,
     settings: LocalSettings,
     *,
     terms: LocalTerms | None = None,
-    site_control: State | None = None,
+    site_control: StateDict | None = None,
     round_index: int = 0,
     seed: int | None = None,
 ) -> LocalResult:

@@ -18,8 +18,8 @@ from syftnode.training.functions import Functions
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
-from syftnode.training.spec import Job, plan_state
-from syftnode.training.updates import State
+from syftnode.training.spec import TrainingSpec, plan_state
+from syftnode.training.updates import StateDict
 from syftnode.training.view import Names, SiteView
 
 Tensor = torch.Tensor
@@ -27,7 +27,7 @@ _CPU = torch.device("cpu")
 _MOST_MARKS = 4
 
 
-def made_up_for_site(job: Job, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
+def made_up_for_site(job: TrainingSpec, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
     """Rows like a site's, as the model gets them. The arguments are what the site tells its users."""
     view = SiteView.match(job.site, names, (job.columns, job.classes))
     rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
@@ -51,21 +51,21 @@ def _with_gaps(row: Tensor, places: Sequence[int] | None) -> Tensor:
 
 
 class Rehearsal:
-    def __init__(self, job: Job, made_up: MadeUpRows) -> None:
+    def __init__(self, job: TrainingSpec, made_up: MadeUpRows) -> None:
         self.job, self.made_up = job, made_up
         self.functions = Functions(job, _CPU, None, lambda: None)
-        self.state: State = {name: tensor.cpu() for name, tensor in plan_state(job.model).items()}
+        self.state: StateDict = {name: tensor.cpu() for name, tensor in plan_state(job.model).items()}
         if isinstance(job.loss, Plan):
             made_up.marks = _compared_with(job.loss)
         self.outputs = Outputs.of(lambda rows: self.forward(made_up.data.zeros(rows)))
 
-    def forward(self, data: Tensor, state: State | None = None) -> Tensor:
+    def forward(self, data: Tensor, state: StateDict | None = None) -> Tensor:
         """On a copy of the model's state, unless one is given."""
         state = self._copy() if state is None else state
         with torch.no_grad():
             return drawing(0, _CPU, lambda: self.functions.forward(state, data.clone()))[0]
 
-    def _copy(self) -> State:
+    def _copy(self) -> StateDict:
         return {name: tensor.clone() for name, tensor in self.state.items()}
 
     def reduces_over_rows(self) -> bool:

@@ -31,8 +31,8 @@ from syftnode.training import evaluation, loop, secure
 from syftnode.training.descent import LocalResult
 from syftnode.training.dp.sgd import Mechanism, train_privately
 from syftnode.training.functions import Functions
-from syftnode.training.spec import Job, digest_tensors, plan_state
-from syftnode.training.updates import LocalTerms, State, Update
+from syftnode.training.spec import TrainingSpec, digest_tensors, plan_state
+from syftnode.training.updates import LocalTerms, StateDict, Update
 from syftnode.training.view import NO_CLASS, Names, SiteView, with_rare_names
 
 CPU = torch.device("cpu")
@@ -72,7 +72,7 @@ def derive_seed(*parts: Any) -> int:
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8]) >> 1
 
 
-def sum_terms(job: Job, order: Mapping[str, Any], size: int) -> SumTerms:
+def sum_terms(job: TrainingSpec, order: Mapping[str, Any], size: int) -> SumTerms:
     """Bound to all that a round's order gives the sites, so that a coordinator cannot treat one unlike the others."""
     state, terms = order["state"], LocalTerms(**order["terms"])
     control = terms.control or {}
@@ -87,7 +87,7 @@ class Trainer:
 
     def __init__(
         self,
-        job: Job,
+        job: TrainingSpec,
         rows: Callable[[], Rows],
         device: torch.device = CPU,
         call: Call | None = None,
@@ -99,7 +99,7 @@ class Trainer:
         self.functions = Functions(job, device, call, check)
         self._mechanism = mechanism
 
-    def _prepare(self, live: State) -> tuple[State, torch.Tensor, torch.Tensor]:
+    def _prepare(self, live: StateDict) -> tuple[StateDict, torch.Tensor, torch.Tensor]:
         state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._job.model) | live).items()}
         return state, *self.rows()
 
@@ -117,7 +117,9 @@ class Trainer:
             data, targets = data[known], targets[known]
         return data, targets
 
-    def train(self, live: State, terms: LocalTerms, control: State | None, index: int, seed: int) -> LocalResult:
+    def train(
+        self, live: StateDict, terms: LocalTerms, control: StateDict | None, index: int, seed: int
+    ) -> LocalResult:
         job, (state, data, targets) = self._job, self._prepare(live)
         given = self.functions.forward, self.functions.loss, state, job.layout, data, targets
         options: dict[str, Any] = {"terms": terms, "site_control": control, "round_index": index}
@@ -138,7 +140,7 @@ class Trainer:
 
 
 class Site:
-    def __init__(self, job: Job, keys: Keys, trainer: Any) -> None:
+    def __init__(self, job: TrainingSpec, keys: Keys, trainer: Any) -> None:
         """`trainer` is a Trainer, or stands for one elsewhere."""
         if job.participants[job.site] != keys.public:
             raise TrainingError("the job gives this site a key that is not its own; start the run again")
@@ -167,7 +169,7 @@ class Site:
         except SecureSumError as error:
             raise TrainingError(f"secure aggregation failed: {error}") from None
 
-    def _read_round(self, given: Any) -> tuple[State, LocalTerms, int, int]:
+    def _read_round(self, given: Any) -> tuple[StateDict, LocalTerms, int, int]:
         job = self._job
         try:
             state, terms, index, seed = (
@@ -250,7 +252,7 @@ class Site:
             nonce, serde.serialize(result.site_control), (self._job.recipe + self._round_name).encode()
         )
 
-    def _unseal(self, sealed: Any, round_name: str) -> State | None:
+    def _unseal(self, sealed: Any, round_name: str) -> StateDict | None:
         if sealed is None:
             return None
         try:

@@ -17,7 +17,7 @@ from syftnode.tensors.programs import Plan
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.sgd import Mechanism
 from syftnode.training.losses import named_loss
-from syftnode.training.updates import Layout, State
+from syftnode.training.updates import StateDict, StateKeys
 
 FORMAT_VERSION = 2  # Version 1 lacks `class_axis`, `ignored` and `loss_weight`, and reads with their defaults.
 MAX_ROUNDS = 1_000_000
@@ -68,19 +68,19 @@ def digest_tensors(tensors: Iterable[torch.Tensor], start: str = "") -> str:
     return digest.hexdigest()
 
 
-def plan_state(plan: Plan) -> State:
+def plan_state(plan: Plan) -> StateDict:
     """Every tensor of the plan's state, under its first name."""
     return {slot.name: tensor.detach() for slot, tensor in zip(plan.program.state, plan.state_tensors(), strict=True)}
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class TrainingSpec:
     dataset: str
     model: Plan
     """With the values of all that is frozen. The rest comes with each round."""
     loss: str | Plan
     transform: Plan | None
-    layout: Layout
+    layout: StateKeys
     settings: LocalSettings
     trains: bool
     """Otherwise it evaluates the model as it is in the plan, once."""
@@ -159,7 +159,7 @@ class Job:
             given = dict(value)
             if given.pop("version") not in range(1, FORMAT_VERSION + 1):
                 raise VersionError("this job was made by another release of syftnode; upgrade the older of the two")
-            layout = Layout(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
+            layout = StateKeys(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
             names = {part: tuple(given[part]) for part in ("columns", "classes", "ignored") if part in given}
             settings, dp = LocalSettings(**given["settings"]), None if given["dp"] is None else DP(**given["dp"])
             return cls(**{**given, "layout": layout, **names, "settings": settings, "dp": dp})

@@ -8,8 +8,8 @@ import torch
 from syftnode.protocol.checks import check_number
 from syftnode.protocol.errors import TrainingError
 
-State = dict[str, torch.Tensor]
-Forward = Callable[[State, torch.Tensor], torch.Tensor]
+StateDict = dict[str, torch.Tensor]
+Forward = Callable[[StateDict, torch.Tensor], torch.Tensor]
 """A model as a function of its state and a batch. It may write to buffers, as batch normalisation does."""
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """The mean loss of a batch, from its outputs and targets."""
@@ -19,7 +19,7 @@ STEPS = "steps"
 
 
 @dataclass(frozen=True)
-class Layout:
+class StateKeys:
     """The entries of a state that change in training. Any other entry is frozen, and is in no update."""
 
     parameters: tuple[str, ...]
@@ -32,7 +32,7 @@ class LocalTerms:
 
     proximal: float = 0.0
     """FedProx's mu: the loss gains `mu / 2 * |w - w_global|^2`."""
-    control: State | None = None
+    control: StateDict | None = None
     """SCAFFOLD's c. Gradients gain `c - c_site`, and the extras hold the change in `c_site`, by parameter."""
     normalize: bool = False
     """FedNova: parameters' changes are divided by the effective number of steps, which is the extra `STEPS`."""
@@ -54,9 +54,9 @@ class Update:
 
     count: int
     """The number of rows behind it."""
-    changes: State
+    changes: StateDict
     """New minus old, for each parameter and buffer of the layout, in its `change_dtype`."""
-    extras: State = field(default_factory=dict)
+    extras: StateDict = field(default_factory=dict)
     """What the strategy's terms asked for besides."""
 
     def tensors(self) -> list[torch.Tensor]:
@@ -78,7 +78,7 @@ def change_dtype(tensor: torch.Tensor, *, buffer: bool) -> torch.dtype:
 
 
 @torch.no_grad()
-def changes_between(old: State, new: State, layout: Layout) -> State:
+def changes_between(old: StateDict, new: StateDict, layout: StateKeys) -> StateDict:
     changes = {}
     for name in layout.parameters:
         dtype = change_dtype(old[name], buffer=False)

@@ -16,7 +16,7 @@ _STREAM_ACK_BYTES = limits.WINDOW_BYTES // 4
 _FRAME_COST = 128  # what keeping a frame takes beside its bytes
 
 
-class Ledger:
+class ReplayBuffer:
     """One thread may `keep` while another does the rest."""
 
     def __init__(self) -> None:

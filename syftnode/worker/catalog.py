@@ -5,20 +5,20 @@ from typing import Any
 
 import torch
 
-from syftnode.datasets.mapped import ParcelReader
 from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationError
 from syftnode.serde import blob_file
+from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.tensors.kind import TensorKind
 from syftnode.worker.recording.recorded import Recorded, memory_of
 from syftnode.worker.store import Namespace, Outgoing, Unloaded, as_entry
 
 
-class Sharing:
+class Catalog:
     def __init__(self, namespace: Namespace, device: Device) -> None:
         self._namespace = namespace
         self._store = namespace.store
@@ -82,7 +82,7 @@ class Sharing:
         return blob_file.pack(tree, writer.blobs)
 
     def _unpack(self, descriptor: int) -> Any:
-        reader = ParcelReader(descriptor)
+        reader = BlobFileReader(descriptor)
         return as_entry(self._store.admit(reader.value(reader.tree), self._device))
 
     def _publish(self, message: m.Publish) -> None:

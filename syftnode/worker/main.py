@@ -22,7 +22,7 @@ from syftnode.protocol import dialects, limits
 from syftnode.serde.codecs import find_codec
 from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
-from syftnode.worker.session import Disconnected, Session
+from syftnode.worker.router import Disconnected, Router
 from syftnode.worker.store import RESERVE_BYTES, Store
 
 _POLL_SECONDS = 0.02
@@ -35,7 +35,7 @@ class _Connection:
 
     def __init__(self, sock: socket.socket, make_session: Any) -> None:
         self._socket = sock
-        self.session: Session = make_session(self._emit)
+        self.session: Router = make_session(self._emit)
         self.cancels = 0
         self.ended = False
         poller = select.poll()
@@ -111,10 +111,10 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
     (job.main if "task" in settings else _serve)(settings, descriptors, device, running)
 
 
-def _session(name: str, store: Store, *rest: Any) -> Session:
+def _session(name: str, store: Store, *rest: Any) -> Router:
     if name in dialects.SESSIONS:
         return dialects.open_session(name, store, *rest)
-    return Session(store, find_codec(name), *rest)
+    return Router(store, find_codec(name), *rest)
 
 
 def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:

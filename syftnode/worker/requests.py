@@ -22,7 +22,7 @@ from syftnode.tensors.joint.terms import Terms
 from syftnode.tensors.pointer.requests import named
 from syftnode.worker.recording import joint_program
 from syftnode.worker.recording.joint_program import JointProgram
-from syftnode.worker.recording.program import Compiler, Program
+from syftnode.worker.recording.program import Compiler, RecordedProgram
 from syftnode.worker.recording.recorder import Recorder
 from syftnode.worker.store import Namespace, Outgoing
 
@@ -34,7 +34,7 @@ def _check_reason(reason: str) -> None:
         raise LimitError(f"a reason may have at most {limits.REASON_CHARACTERS} characters; shorten it")
 
 
-class Requests:
+class RequestHandlers:
     def __init__(self, namespace: Namespace, device: Device) -> None:
         self._store = namespace.store
         self._assertions = namespace.assertions
@@ -101,7 +101,7 @@ class Requests:
         tensors, program = self._collect(message.request, as_share=False)
         return internals.tree_map(
             lambda leaf: tensors[leaf.id] if type(leaf) is m.Ref else leaf,
-            Program.read(program).structure,
+            RecordedProgram.read(program).structure,
             is_leaf=lambda x: type(x) is m.Ref,
         )
 

@@ -18,7 +18,7 @@ from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
-from syftnode.worker.recording.recorded import Recorded, Step, memory_of, not_permitted
+from syftnode.worker.recording.recorded import Recorded, RecordedOp, memory_of, not_permitted
 
 # What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
 RESERVE_BYTES = 48 * MIB
@@ -167,7 +167,7 @@ class Namespace(Reader):
         super().__init__()
         self.store = store
         self.objects: dict[Id, Any] = {}
-        self.assertions: list[Step] = []  # those on private values, which wait for a request to carry them
+        self.assertions: list[RecordedOp] = []  # those on private values, which wait for a request to carry them
         self._restarted = restarted
         # Ids that the node chooses never repeat, so a pointer from before a restart cannot find another object.
         self._prefix = secrets.token_urlsafe(6)

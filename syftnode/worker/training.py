@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from syftnode.datasets.labels import Labels
-from syftnode.datasets.mapped import ParcelReader
 from syftnode.privacy.accounting import dp_library
 from syftnode.privacy.queries import answer_query, read_query
 from syftnode.process import ipc
@@ -18,10 +17,11 @@ from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError, TrainingError
 from syftnode.serde import blob_file
+from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.training.made_up import Form
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
-from syftnode.training.spec import Job, plan_state
+from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.worker.store import Outgoing, Store
 
 _OPEN_JOBS = 64  # on public data, for one connection
@@ -69,7 +69,7 @@ class Training:
     def _open(self, message: m.OpenJob) -> m.JobState:
         if isinstance(message.job, str):
             return m.JobState(*self._host.call("job_state", message.job)[0])
-        job = Job.from_value(message.job)
+        job = TrainingSpec.from_value(message.job)
         dataset = self._host.open_dataset(job.dataset)
         if self._is_private(dataset):
             return m.JobState(*self._host.call("file_job", message.reason, upload=self._pack(job.to_value()))[0])
@@ -97,7 +97,7 @@ class Training:
             raise ObjectNotFoundError("this job was closed, or lost when the worker was restarted; start the run again")
         _, (line,) = self._host.call("job_step", message.job, message.step, upload=self._pack(message.given))
         _, (file,) = self._await(line)
-        reader = ParcelReader(file)
+        reader = BlobFileReader(file)
         return reader.value(reader.tree)
 
     def _await(self, descriptor: int) -> tuple[Any, list[int]]:

@@ -16,7 +16,7 @@ from syftnode.compat.relay import MOVE_PATH
 from syftnode.node.peers import deliveries
 from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol import dialects
 from syftnode.protocol.url import Link
 from tests.compat import replay
@@ -210,7 +210,7 @@ def test_move_reaches_the_same_user_on_a_peer_and_nobody_else(sites, dial):
 
 
 def test_an_invitation_alone_brings_nothing_to_another_user(sites, dial, tmp_path):
-    link, stranger = Link.parse(dial("eve").link), Signer(State(tmp_path, create=True))
+    link, stranger = Link.parse(dial("eve").link), Signer(StateFolder(tmp_path, create=True))
     key = sites["bob"].run("identity")
     for claimed in (None, stranger.public.hex(), sites["alice"].run("identity")):
         socket, greeting = deliveries.call(link, f"loopback:{key}", MOVE_PATH)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from syftnode.crypto import shamir
-from syftnode.crypto.secure_sum import BelowThresholdError, RangeError, SecureSumError, SumSite, SumTerms
+from syftnode.crypto.secure_sum import BelowThresholdError, SecureSumError, SumRangeError, SumSite, SumTerms
 from syftnode.crypto.secure_sum.masks import public_key
 from syftnode.crypto.stream import BLOCK
 from tests.crypto.sums import STAGES, Parties, random_inputs
@@ -65,7 +65,7 @@ def test_the_edge_of_the_range_adds_up_without_wrapping(sign):
     [(2.0**37, 1), (-(2.0**37), 1), (2.0**27, 1024), (np.nan, 1), (np.inf, 1), (1e308, 9), (1, 0), (1, -1), (1, 1.5)],
 )
 def test_what_could_wrap_is_refused_and_not_clipped(value, weight):
-    with pytest.raises(RangeError):
+    with pytest.raises(SumRangeError):
         Parties({site: ([np.array([0.0, value])], weight) for site in "abcd"}).total()
 
 

@@ -13,7 +13,7 @@ from syftnode.federated.state import model_state, moved_buffer
 from syftnode.federated.strategies import FedAvg, FedNova
 from syftnode.federated.summation import WeightedMean
 from syftnode.protocol.errors import TrainingError, UpdateError
-from syftnode.training.updates import STEPS, Layout, Update
+from syftnode.training.updates import STEPS, StateKeys, Update
 
 
 def mean_of(updates):
@@ -42,7 +42,7 @@ def test_a_small_variance_beside_a_huge_one_keeps_its_precision():
 
 
 def test_memory_does_not_grow_with_the_sites():
-    aggregation, sent, sizes = Aggregation(FedAvg(), {"w": torch.zeros(50_000)}, Layout(("w",)), 99), [], []
+    aggregation, sent, sizes = Aggregation(FedAvg(), {"w": torch.zeros(50_000)}, StateKeys(("w",)), 99), [], []
     tracemalloc.start()
     for site in range(99):
         update = Update(1, {"w": torch.randn(50_000)})
@@ -71,7 +71,7 @@ GOOD = torch.ones(2, 3)
     ],
 )
 def test_a_bad_update_is_refused_and_leaves_no_trace(update, cause):
-    aggregation = Aggregation(FedAvg(), {"w": torch.zeros(2, 3)}, Layout(("w",)), 2)
+    aggregation = Aggregation(FedAvg(), {"w": torch.zeros(2, 3)}, StateKeys(("w",)), 2)
     with pytest.raises(UpdateError, match=cause):
         aggregation.add("bad", update)
     aggregation.add("good", Update(3, {"w": GOOD}))
@@ -81,20 +81,20 @@ def test_a_bad_update_is_refused_and_leaves_no_trace(update, cause):
 
 
 def test_finite_values_whose_sum_overflows_are_valid():
-    aggregation = Aggregation(FedAvg(), {"w": GOOD}, Layout(("w",)), 1)
+    aggregation = Aggregation(FedAvg(), {"w": GOOD}, StateKeys(("w",)), 1)
     aggregation.add("a", Update(1, {"w": GOOD * 3e38}))
     assert torch.equal(aggregation.finish()["w"], GOOD * 3e38)
 
 
 def test_negative_steps_are_refused():
     with pytest.raises(UpdateError, match="steps"):
-        Aggregation(FedNova(), {"w": GOOD}, Layout(("w",)), 1).add(
+        Aggregation(FedNova(), {"w": GOOD}, StateKeys(("w",)), 1).add(
             "a", Update(1, {"w": GOOD}, {STEPS: -GOOD.double()[0, 0]})
         )
 
 
 def test_a_model_that_overflows_its_dtype_raises():
-    aggregation = Aggregation(FedAvg(), {"w": GOOD.half()}, Layout(("w",)), 1)
+    aggregation = Aggregation(FedAvg(), {"w": GOOD.half()}, StateKeys(("w",)), 1)
     aggregation.add("a", Update(1, {"w": GOOD * 1e5}))
     with pytest.raises(TrainingError, match="diverged"):
         aggregation.finish()
@@ -112,7 +112,7 @@ def test_tied_and_frozen_entries():
     model[2].weight.requires_grad_(False)
     state, layout = model_state(model, ["[01].bias"])
     assert "1.weight" not in state
-    assert layout == Layout(("0.weight", "2.bias"))
+    assert layout == StateKeys(("0.weight", "2.bias"))
     assert "0.weight" not in model_state(model, ["1"])[1].parameters
     with pytest.raises(TrainingError, match="matches nothing"):
         model_state(model, ["head"])
@@ -120,5 +120,5 @@ def test_tied_and_frozen_entries():
 
 def test_a_strategy_that_sees_the_updates_can_fall_back_on_their_mean():
     updates = [Update(1, {"w": torch.tensor([4.0])}), Update(3, {"w": torch.tensor([0.0])})]
-    mean = FedAvg().combine(updates, Layout(("w",)))
+    mean = FedAvg().combine(updates, StateKeys(("w",)))
     assert (mean.count, mean.changes["w"].item()) == (4, 1)

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 from tests.support import approving, write_table
 
 IN_ORDER = sy.TrainConfig(optimizer_args={"lr": 0.1, "momentum": 0.9}, batch_size=16, epochs=2, shuffle=False)
@@ -101,8 +101,10 @@ def test_a_loss_module_a_transform_a_schedule_and_frozen_parameters(hospitals, n
         nn.MSELoss(), torch.optim.Adam, {"lr": 0.01}, 40, 1, schedule="exponential", schedule_args={"gamma": 0.5},
         transform=lambda x: x * 2 - 1, frozen=["0"],
     )  # fmt: skip
-    sent, step = [], NodeLink.step
-    monkeypatch.setattr(NodeLink, "step", lambda link, name, given: (sent.append(given), step(link, name, given))[1])
+    sent, step = [], NodeSiteClient.step
+    monkeypatch.setattr(
+        NodeSiteClient, "step", lambda link, name, given: (sent.append(given), step(link, name, given))[1]
+    )
     fit(model, nodes[:1], config=config)
     for rate in (0.01, 0.005):
         optimizer = torch.optim.Adam(expected[2].parameters(), rate)
@@ -151,7 +153,7 @@ def test_every_strategy_learns_on_nodes(hospitals, nodes, strategy):
 
 def tamper(monkeypatch, site, step, change):
     """Has `change(call)` stand for that site's answer to that step."""
-    honest = NodeLink.step
+    honest = NodeSiteClient.step
 
     def answer(link, name, given):
         return (
@@ -160,7 +162,7 @@ def tamper(monkeypatch, site, step, change):
             else honest(link, name, given)
         )
 
-    monkeypatch.setattr(NodeLink, "step", answer)
+    monkeypatch.setattr(NodeSiteClient, "step", answer)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 
 RATE = 0.1
 WEIGHTS = torch.tensor([1.0, 9.0, 3.0])
@@ -42,7 +42,7 @@ def drawn(rows=24, classes=3):
 
 @pytest.fixture
 def no_job(monkeypatch):
-    monkeypatch.setattr(NodeLink, "open", lambda *_: pytest.fail("a job was filed"))
+    monkeypatch.setattr(NodeSiteClient, "open", lambda *_: pytest.fail("a job was filed"))
 
 
 def cox(risk, targets):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 from syftnode.training.spec import DP
 from tests.support import made_up_table
 
@@ -56,14 +56,14 @@ def test_frozen_normalisation_uses_its_running_statistics_in_training(site):
     ],
 )
 def test_it_is_refused_before_any_job_is_filed(site, monkeypatch, model, options, way_out):
-    monkeypatch.setattr(NodeLink, "open", lambda *_: pytest.fail("a job was filed"))
+    monkeypatch.setattr(NodeSiteClient, "open", lambda *_: pytest.fail("a job was filed"))
     with pytest.raises(sy.TrainingError, match=way_out):
         fit(model, site, **options)
 
 
 def test_a_resumed_private_run_keeps_the_noise_of_the_whole_run(site, tmp_path, monkeypatch):
-    jobs, file = [], NodeLink.open
-    monkeypatch.setattr(NodeLink, "open", lambda link, job, why: (jobs.append(job), file(link, job, why))[1])
+    jobs, file = [], NodeSiteClient.open
+    monkeypatch.setattr(NodeSiteClient, "open", lambda link, job, why: (jobs.append(job), file(link, job, why))[1])
     options = {"dp": DP(3, noise_multiplier=5), "checkpoint": tmp_path, "progress": False}
     for stop in (3, 4):
         run = sy.fit(
@@ -93,13 +93,13 @@ def test_a_checkpoint_is_refused_for_other_data(site, tmp_path):
     ],
 )
 def test_a_secure_sum_fails_if_one_site_is_treated_unlike_the_others(monkeypatch, change):
-    sites, step = [sy.VirtualWorker(id=name, datasets={"d": (DATA, TARGETS)}) for name in "abc"], NodeLink.step
+    sites, step = [sy.VirtualWorker(id=name, datasets={"d": (DATA, TARGETS)}) for name in "abc"], NodeSiteClient.step
 
     def singling_out(link, name, given):
         is_target = (link.name, name) == ("a", "round") and given["index"] == 1
         return step(link, name, given | change(given) if is_target else given)
 
-    monkeypatch.setattr(NodeLink, "step", singling_out)
+    monkeypatch.setattr(NodeSiteClient, "step", singling_out)
     with pytest.raises(sy.TrainingError, match="round 2") as failure:
         sy.fit(nn.Linear(5, 2), sites, "d", rounds=2, strategy=sy.Scaffold(), secure=True, progress=False)
     assert len(failure.value.run.rounds) == 1

@@ -13,14 +13,14 @@ from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.loop import train
 from syftnode.training.secure import to_arrays, vector_length
-from syftnode.training.updates import Layout, Update
+from syftnode.training.updates import StateKeys, Update
 from tests.crypto.sums import Parties
 from tests.training.models import as_function, network, table
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 3))
 ROWS = np.array([2, 3, 5, 7, 4])
 SHARES = ROWS / ROWS.sum()
-RATE, ROUNDS, LAYOUT = 0.1, 4, Layout(("w",))
+RATE, ROUNDS, LAYOUT = 0.1, 4, StateKeys(("w",))
 AVERAGING = [st.FedAvg, st.FedAvgM, st.FedProx, st.FedAdam, st.FedYogi, st.FedAdagrad, st.Scaffold, st.FedNova]
 
 
@@ -132,7 +132,7 @@ def test_krum(keep):
 
 
 def test_fedbuff_discounts_stale_steps_and_keeps_variances_true():
-    strategy, layout = st.FedBuff(2, lr=0.5, max_staleness=3), Layout(("w",), ("running_var",))
+    strategy, layout = st.FedBuff(2, lr=0.5, max_staleness=3), StateKeys(("w",), ("running_var",))
     now, then = ({"w": torch.tensor(w), "running_var": torch.tensor(var)} for w, var in [(1.0, 1.0), (0.0, 9.0)])
     stale = Update(50, {"w": torch.tensor(4.0), "running_var": torch.tensor(-6.0).double()})
     fresh = Update(1, {"w": torch.tensor(6.0), "running_var": torch.tensor(1.0).double()})

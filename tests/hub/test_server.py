@@ -13,7 +13,7 @@ import syftnode as sy
 from syftnode.hub import server
 from syftnode.node import routing_ids
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol.url import HUB_PIECE_BYTES, HUB_SUBPROTOCOL
 from syftnode.transport import hub_protocol
 from tests.stored.test_formats import STORED
@@ -51,7 +51,7 @@ async def meet(tmp_path, monkeypatch):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(**settings):
-            state = State(tmp_path / "hub", create=True)
+            state = StateFolder(tmp_path / "hub", create=True)
             link = await stack.enter_async_context(server.Hub(Settings(port=0, **settings), state).listening())
             return Meeting(link, state, stack)
 
@@ -192,12 +192,12 @@ async def test_what_was_sent_before_a_goodbye_arrives(meet):
 
 
 def test_a_hubs_folder_and_a_nodes_are_not_mistaken_for_each_other(tmp_path):
-    hub, node = State(tmp_path / "hub", create=True), tmp_path / "node"
+    hub, node = StateFolder(tmp_path / "hub", create=True), tmp_path / "node"
     server.Hub(Settings(), hub)
     table = write_table(tmp_path / "t.csv", torch.ones(3, 2))
     cli("data", "add", "t", table, "--state", node)
     with pytest.raises(sy.StateError, match="is a node's state folder"):
-        server.Hub(Settings(), State(node))
+        server.Hub(Settings(), StateFolder(node))
     with pytest.raises(CommandFailed, match="is a hub's state folder"):
         cli("data", "add", "t", table, "--state", hub.path)
     hub.set("hub_format", "2")

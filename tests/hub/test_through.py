@@ -12,9 +12,9 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 from syftnode.node import certificates
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
 from syftnode.serde import find_codec
 from syftnode.transport.dial import dial, request
@@ -192,7 +192,7 @@ def test_a_hub_that_leads_to_another_node_is_found_out(sites, link):
 
 
 def test_a_hub_that_poses_as_the_node_is_told_nothing(link, tmp_path):
-    context, heard = certificates.context_for(certificates.own_certificate(State(tmp_path, create=True))), []
+    context, heard = certificates.context_for(certificates.own_certificate(StateFolder(tmp_path, create=True))), []
 
     def pose(client):
         incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -240,7 +240,7 @@ def test_a_hub_cannot_keep_a_client_waiting(link):
 
 def test_a_secure_fit_gives_the_right_weights_although_the_hub_is_restarted(hub, sites, nodes, monkeypatch):
     """Once between two rounds, and once in the middle of a secure sum, with a step on its way to a site."""
-    kept, step, shared, restarts = torch.arange(3.0).send(nodes[0]), NodeLink.step, [], []
+    kept, step, shared, restarts = torch.arange(3.0).send(nodes[0]), NodeSiteClient.step, [], []
 
     def restart():
         hub.kill()
@@ -258,7 +258,7 @@ def test_a_secure_fit_gives_the_right_weights_although_the_hub_is_restarted(hub,
         if len(shared) == 1:
             restart()
 
-    monkeypatch.setattr(NodeLink, "step", interrupted)
+    monkeypatch.setattr(NodeSiteClient, "step", interrupted)
     model = network()
     with approving(sites) as seen:
         run = sy.fit(model, nodes, "ward", IN_ORDER, rounds=4, secure=True, progress=False, callbacks=[after_a_round])

@@ -11,7 +11,7 @@ from websockets.asyncio.server import serve
 import syftnode as sy
 from syftnode.node import routing_ids, uplink
 from syftnode.node.settings import Settings
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol.url import Link
 from syftnode.transport.dial import request
 from tests.hub.hubs import running_hub
@@ -28,7 +28,7 @@ def hub(tmp_path_factory):
 @contextlib.asynccontextmanager
 async def dialled_out(invitation, folder):
     """Gives the link that leads to it."""
-    state = State(folder, create=True)
+    state = StateFolder(folder, create=True)
 
     def listen(sock, tls):
         return serve(None, sock=sock, ssl=tls, process_request=lambda c, _: c.respond(HTTPStatus.OK, "ok"))
@@ -103,7 +103,7 @@ async def test_it_follows_no_redirect_and_takes_only_tickets(tmp_path, caplog):
 
 
 def test_a_place_is_another_on_each_hub(tmp_path):
-    state = State(tmp_path, create=True)
+    state = StateFolder(tmp_path, create=True)
     assert len({routing_ids.key_for(Link(True, "hub", 1, pin=pin), state) for pin in "ab"}) == 2
 
 

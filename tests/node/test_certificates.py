@@ -15,7 +15,7 @@ import syftnode as sy
 from syftnode.node import certificates
 from syftnode.node.peers import deliveries
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, peers
+from syftnode.node.state import StateFolder, peers
 from syftnode.protocol.url import Link
 from syftnode.serde.codecs import find_codec
 from syftnode.transport.dial import dial
@@ -24,7 +24,7 @@ from tests.support import cli, site
 
 
 def test_tls_is_on_for_any_address_but_loopback(tmp_path):
-    state = State(tmp_path, create=True)
+    state = StateFolder(tmp_path, create=True)
     hosts = {"127.0.0.1": False, "localhost": False, "::1": False, "0.0.0.0": True, "::": True, "node.example": True}
     assert {host: certificates.server_tls(Settings(host=host), state)[0] is not None for host in hosts} == hosts
     assert (tmp_path / "identity.pem").stat().st_mode & 0o777 == 0o600

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.state import State, datasets, users
+from syftnode.node.state import StateFolder, datasets, users
 from syftnode.protocol.url import Link
 from tests.support import site, write_table
 
@@ -49,7 +49,7 @@ def test_a_state_folder_and_a_checkpoint(tmp_path):
         assert node.run("audit", "--json")[0]["action"] == "add dataset"
 
         # The owner's link of that time could not approve, and still cannot.
-        old = Link.parse(node.link)._replace(token=State(copy / "state").setting("owner_client_token"))
+        old = Link.parse(node.link)._replace(token=StateFolder(copy / "state").setting("owner_client_token"))
         with sy.connect(old.url()) as owner:
             assert owner.user == "owner"
         with pytest.raises(sy.SyftError, match="for the node's owner"):
@@ -57,7 +57,7 @@ def test_a_state_folder_and_a_checkpoint(tmp_path):
 
 
 def test_a_state_folder_of_format_2(tmp_path):
-    with contextlib.closing(State(shutil.copytree(STORED.parent / "2" / "state", tmp_path / "state"))) as state:
+    with contextlib.closing(StateFolder(shutil.copytree(STORED.parent / "2" / "state", tmp_path / "state"))) as state:
         assert [tuple(row) for row in state.rows("SELECT round, loss < 1 FROM rounds")] == [(2, 1)]
         assert users.Keyring(state).user((STORED / "token").read_text().strip()).name == "ada"
         assert datasets.hosted(state).keys() == {"open", "ward"}

@@ -1,6 +1,6 @@
 import pytest
 
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from tools.evidence import kills
 
 LONG = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -13,7 +13,7 @@ def test_nothing_acknowledged_is_lost_to_a_kill_and_a_loss_would_show(tmp_path, 
     figures = kills.survive(tmp_path, count, kinds=[kills.Requester, kills.Spender, *[kills.Trainer] * trains])
     assert min(figures["approvals"], figures["queries answered"]) > count
     path, users = checked[-1]
-    state = State(path)
+    state = StateFolder(path)
     named = {file for (file,) in state.rows("SELECT file FROM named_files") if file}
     assert {each.name for each in state.files.iterdir()} == named
 

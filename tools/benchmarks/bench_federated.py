@@ -16,7 +16,7 @@ from networks import niid_cnn, tanh_cnn
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.state import State, requests
+from syftnode.node.state import StateFolder, requests
 
 PEER = "syftnode"
 
@@ -51,7 +51,7 @@ def sites(count, data, targets):
             stack.enter_context(sy.launch_node("--state", path, *options, stderr=subprocess.DEVNULL)) for path in paths
         ]
         nodes = [stack.enter_context(sy.connect(node.link)) for node in started]
-        states = [State(path) for path in paths]
+        states = [StateFolder(path) for path in paths]
         owners = threading.Thread(target=approve)
         owners.start()
         stack.callback(owners.join)

@@ -25,11 +25,11 @@ from pathlib import Path
 import torch
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeLink
-from syftnode.node.state import State, audit, requests
+from syftnode.federated.site_client import NodeSiteClient
+from syftnode.node.state import StateFolder, audit, requests
 from syftnode.training.descent import LocalSettings
-from syftnode.training.spec import Job
-from syftnode.training.updates import Layout
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateKeys
 from tests.ports import reserved_port
 from tests.support import cli, eventually, made_up_table, site, write_table
 
@@ -117,7 +117,7 @@ class Spender(User):
         assert charged.keys() <= set(self.asked), "a charge was for nothing that was asked"
 
     def finish(self, node):
-        with contextlib.closing(State(self.state)) as state:
+        with contextlib.closing(StateFolder(self.state)) as state:
             charged = _charges(state, audit.entries(state), "queried")
         dataset = node.datasets["queried"]
         assert abs(dataset.budget - (BUDGET - sum(charged))) < 2**-20, "the budget is not what the charges leave"
@@ -141,7 +141,7 @@ class Trainer(User):
         self.asked, self.answered = Counter(), Counter()
 
     def connected(self, node):
-        self._link = NodeLink(node, "trained")
+        self._link = NodeSiteClient(node, "trained")
         if self._job:
             self._link.open(self._job, "")
 
@@ -162,9 +162,9 @@ class Trainer(User):
 
     def _file(self, node):
         described, dp = self._link.describe(), sy.DP(64, noise_multiplier=next(self._noises))
-        terms = (Layout(("weight",)), LocalSettings(), True, ROUNDS, "run", {node.id: described.signer}, node.id)
+        terms = (StateKeys(("weight",)), LocalSettings(), True, ROUNDS, "run", {node.id: described.signer}, node.id)
         schema = described.schema
-        job = Job("trained", self._plan, "cross_entropy", None, *terms, schema.columns, schema.classes)
+        job = TrainingSpec("trained", self._plan, "cross_entropy", None, *terms, schema.columns, schema.classes)
         opened = self._link.open(dataclasses.replace(job, dp=dp), "again")
         assert opened.status == "active"
         self._job = opened.id
@@ -181,7 +181,7 @@ class Trainer(User):
             assert paid[f"job {job}"] == 1, "a job was not paid for once"
 
     def finish(self, node):
-        with contextlib.closing(State(self.state)) as state:
+        with contextlib.closing(StateFolder(self.state)) as state:
             counted = sum(each.rounds_used for each in requests.everything(state))
         answered = self.answered.total()
         return {
@@ -202,7 +202,7 @@ def _charges(state, log, dataset):
 
 def check(path, users):
     notes = [user.notes() for user in users]  # first, since the owner may still be approving
-    with contextlib.closing(State(path)) as state, state.transaction():
+    with contextlib.closing(StateFolder(path)) as state, state.transaction():
         assert state.rows("PRAGMA integrity_check")[0][0] == "ok"
         named = [file for (file,) in state.rows("SELECT file FROM named_files") if file]
         assert all((state.files / file).exists() for file in named), "a file was lost"

@@ -28,15 +28,15 @@ as after a wrong share, are noticed except with a chance of 2^-64.
 """
 
 from syftnode.crypto.secure_sum.coordinator import SumCoordinator
-from syftnode.crypto.secure_sum.errors import BelowThresholdError, RangeError, SecureSumError
+from syftnode.crypto.secure_sum.errors import BelowThresholdError, SecureSumError, SumRangeError
 from syftnode.crypto.secure_sum.site import SumSite
 from syftnode.crypto.secure_sum.terms import SumTerms, safe_threshold
 
 __all__ = [
     "BelowThresholdError",
-    "RangeError",
     "SecureSumError",
     "SumCoordinator",
+    "SumRangeError",
     "SumSite",
     "SumTerms",
     "safe_threshold",

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from syftnode.crypto.secure_sum.errors import RangeError, SecureSumError
+from syftnode.crypto.secure_sum.errors import SecureSumError, SumRangeError
 from syftnode.crypto.secure_sum.terms import SumTerms
 from syftnode.crypto.stream import BLOCK, WORD, blocks
 
@@ -26,7 +26,7 @@ def encode(terms: SumTerms, arrays: Sequence[np.ndarray], weight: int) -> np.nda
     """The arrays' values, end to end and times the weight, then the trailer."""
     ceiling = (2**63 - 1) // len(terms.sites)
     if type(weight) is not int or not 0 < weight <= min(ceiling, 2**53):
-        raise RangeError("a weight in a secure sum must be a positive whole number, such as a count of rows")
+        raise SumRangeError("a weight in a secure sum must be a positive whole number, such as a count of rows")
     if any(array.dtype.kind != "f" for array in arrays) or sum(array.size for array in arrays) != terms.length:
         raise SecureSumError(f"this secure sum takes {terms.length} floating-point values from each site")
     words, scratch = np.empty(terms.length + TRAILER, _SIGNED), np.empty(BLOCK)
@@ -37,7 +37,7 @@ def encode(terms: SumTerms, arrays: Sequence[np.ndarray], weight: int) -> np.nda
             # Python compares a float with an int exactly, and NaN fails both comparisons.
             low, high = float(values[block].min()) * scale, float(values[block].max()) * scale
             if not (1 - ceiling < low and high < ceiling - 1):
-                raise RangeError(
+                raise SumRangeError(
                     f"a value is not finite, or times its weight it is beyond ±{ceiling / 2**terms.fraction_bits:.3g}, "
                     "so the secure sum would be wrong; scale the data, lower the learning rate or use fewer "
                     "fraction bits"

@@ -9,5 +9,5 @@ class BelowThresholdError(SecureSumError):
     """Too few sites are left for their sum to be opened."""
 
 
-class RangeError(SecureSumError):
+class SumRangeError(SecureSumError):
     """A value or a weight cannot be encoded so that the sum is right."""

@@ -96,7 +96,7 @@ class Party:
         return opened
 
 
-class Run:
+class ProtocolRun:
     """A protocol in progress, for a carrier to feed and drain."""
 
     def __init__(self, protocol: Protocol[Words]) -> None:

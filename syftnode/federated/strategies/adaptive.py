@@ -7,7 +7,7 @@ import torch
 
 from syftnode.federated.strategies.base import Strategy
 from syftnode.protocol.checks import check_number
-from syftnode.training.updates import State, Update
+from syftnode.training.updates import StateDict, Update
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Adaptive(Strategy, ABC):
     def _accumulate(self, second: torch.Tensor, square: torch.Tensor) -> None:
         """Take a squared change into the second moment, in place."""
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         stepped = {}
         for name, old in parameters.items():
             change = mean.changes[name]

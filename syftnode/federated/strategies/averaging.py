@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from syftnode.federated.strategies.base import Strategy
 from syftnode.protocol.checks import check_number
-from syftnode.training.updates import STEPS, LocalTerms, State, Update
+from syftnode.training.updates import STEPS, LocalTerms, StateDict, Update
 
 
 @dataclass
@@ -23,7 +23,7 @@ class FedAvgM(Strategy):
         check_number("lr", self.lr, 0)
         check_number("momentum", self.momentum, 0, 1)
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         return {
             name: old.add(
                 self.recall(f"velocity/{name}", old).mul_(self.momentum).add_(mean.changes[name]), alpha=self.lr
@@ -41,7 +41,7 @@ class FedProx(Strategy):
     def __post_init__(self) -> None:
         check_number("mu", self.mu, 0)
 
-    def terms(self, parameters: State) -> LocalTerms:
+    def terms(self, parameters: StateDict) -> LocalTerms:
         return LocalTerms(proximal=self.mu)
 
 
@@ -57,11 +57,11 @@ class Scaffold(Strategy):
     def __post_init__(self) -> None:
         check_number("lr", self.lr, 0)
 
-    def terms(self, parameters: State) -> LocalTerms:
+    def terms(self, parameters: StateDict) -> LocalTerms:
         control = {name: self.recall(f"control/{name}", old).clone() for name, old in parameters.items()}
         return LocalTerms(control=control, equal_weights=True)
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         for name, old in parameters.items():
             self.recall(f"control/{name}", old).add_(mean.extras[name], alpha=participation)
         return {name: old.add(mean.changes[name], alpha=self.lr) for name, old in parameters.items()}
@@ -74,9 +74,9 @@ class FedNova(Strategy):
     Steps are weighted for SGD's momentum and for a schedule.
     """
 
-    def terms(self, parameters: State) -> LocalTerms:
+    def terms(self, parameters: StateDict) -> LocalTerms:
         return LocalTerms(normalize=True)
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         steps = mean.extras[STEPS].item()
         return {name: old.add(mean.changes[name], alpha=steps) for name, old in parameters.items()}

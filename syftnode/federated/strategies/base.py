@@ -6,7 +6,7 @@ import torch
 
 from syftnode.federated.summation import WeightedMean
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.updates import Layout, LocalTerms, State, Update
+from syftnode.training.updates import LocalTerms, StateDict, StateKeys, Update
 
 
 class Strategy:
@@ -24,7 +24,7 @@ class Strategy:
     """The fewest updates that a round needs."""
 
     @cached_property
-    def memory(self) -> State:
+    def memory(self) -> StateDict:
         """All that the strategy carries from round to round, with numbers as tensors of no dimensions.
 
         It is what a checkpoint saves and assigns, and a new run assigns `{}`.
@@ -40,17 +40,17 @@ class Strategy:
         self.memory[key] = self.memory[key].to(like.device)
         return self.memory[key]
 
-    def terms(self, parameters: State) -> LocalTerms:
+    def terms(self, parameters: StateDict) -> LocalTerms:
         return LocalTerms()
 
-    def combine(self, updates: list[Update], layout: Layout) -> Update:
+    def combine(self, updates: list[Update], layout: StateKeys) -> Update:
         """One update from the sites', which come in the order of their names. Here, their mean, weighted by rows."""
         mean = WeightedMean(updates[0])
         for update in updates:
             mean.add(update, update.count)
         return mean.result()
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         """The next parameters. It may overwrite `mean`, but not `parameters`.
 
         `participation` is the share of all sites that counted in this round.

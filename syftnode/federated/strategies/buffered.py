@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from syftnode.federated.strategies.base import Strategy
 from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError, UpdateError
-from syftnode.training.updates import Layout, LocalTerms, State, Update, changes_between
+from syftnode.training.updates import LocalTerms, StateDict, StateKeys, Update, changes_between
 
 
 @dataclass
@@ -28,10 +28,12 @@ class FedBuff(Strategy):
         if self.max_staleness is not None:
             check_whole("max_staleness", self.max_staleness, 0)
 
-    def terms(self, parameters: State) -> LocalTerms:
+    def terms(self, parameters: StateDict) -> LocalTerms:
         return LocalTerms(equal_weights=True)
 
-    def discount(self, update: Update, staleness: int, began: State, current: State, layout: Layout) -> Update:
+    def discount(
+        self, update: Update, staleness: int, began: StateDict, current: StateDict, layout: StateKeys
+    ) -> Update:
         """A validated update, as one to the current model, which has moved `staleness` times since the site began.
 
         Parameters' changes shrink by `(1 + staleness) ** -staleness_exponent`. A floating-point buffer is a statistic
@@ -41,12 +43,12 @@ class FedBuff(Strategy):
         if self.max_staleness is not None and staleness > self.max_staleness:
             raise UpdateError(f"it is {staleness} models old, and max_staleness is {self.max_staleness}")
         scale = (1 + staleness) ** -self.staleness_exponent
-        statistics = Layout((), tuple(name for name in layout.buffers if current[name].is_floating_point()))
+        statistics = StateKeys((), tuple(name for name in layout.buffers if current[name].is_floating_point()))
         back = changes_between(current, began, statistics)
         changes = update.changes | {name: update.changes[name] * scale for name in layout.parameters}
         return Update(update.count, changes | {name: changes[name] + back[name].cpu() for name in back})
 
-    def step(self, parameters: State, mean: Update, participation: float) -> State:
+    def step(self, parameters: StateDict, mean: Update, participation: float) -> StateDict:
         return {name: old.add(mean.changes[name], alpha=self.lr) for name, old in parameters.items()}
 
     def check_secure(self) -> None:

@@ -12,7 +12,7 @@ import torch
 from syftnode.federated.strategies.base import Strategy
 from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.updates import Layout, Update
+from syftnode.training.updates import StateKeys, Update
 
 _STACK_VALUES = 1 << 20
 
@@ -37,7 +37,7 @@ def _middle_mean(updates: list[Update], cut: int) -> Update:
 class Median(Strategy):
     """Yin et al. 2018: the median of each value. Of an even number, it is the mean of the middle two."""
 
-    def combine(self, updates: list[Update], layout: Layout) -> Update:
+    def combine(self, updates: list[Update], layout: StateKeys) -> Update:
         return _middle_mean(updates, (len(updates) - 1) // 2)
 
 
@@ -53,7 +53,7 @@ class TrimmedMean(Strategy):
     def __post_init__(self) -> None:
         check_number("beta", self.beta, 0, 0.5)
 
-    def combine(self, updates: list[Update], layout: Layout) -> Update:
+    def combine(self, updates: list[Update], layout: StateKeys) -> Update:
         cut = -(-Fraction(self.beta).limit_denominator(10**6) * len(updates) // 1)
         return _middle_mean(updates, min(cut, (len(updates) - 1) // 2))
 
@@ -74,7 +74,7 @@ class Krum(Strategy):
         check_whole("keep", self.keep, 1)
         self.min_sites = max(2 * self.faulty + 3, self.keep + self.faulty)
 
-    def combine(self, updates: list[Update], layout: Layout) -> Update:
+    def combine(self, updates: list[Update], layout: StateKeys) -> Update:
         sites = len(updates)
         if sites < self.min_sites:
             raise TrainingError(f"{self} needs {self.min_sites} updates and has {sites}; add sites, or use Median")

@@ -22,7 +22,7 @@ from syftnode.jobs.wording import role
 from syftnode.protocol.errors import RangeError, SharingError, SyftError
 from syftnode.tensors.joint.terms import HIDDEN, Terms
 from syftnode.worker.recording.joint_program import JointProgram
-from syftnode.worker.shares.party_transport import Links
+from syftnode.worker.shares.party_transport import PartyTransport
 
 
 class Member:
@@ -32,7 +32,7 @@ class Member:
         self._names = [role(each, terms.holders) for each in range(len(terms.members))]
         self._others = tuple(other for other in range(len(terms.members)) if other != seat)
         sockets = (socket.socket(fileno=descriptor) for descriptor in descriptors)
-        self._links = Links(dict(zip(self._others, sockets, strict=True)), self._names, patience=None)
+        self._links = PartyTransport(dict(zip(self._others, sockets, strict=True)), self._names, patience=None)
         keys = KeyPair()
         secrets = keys.agree(seat, self._links.swap(keys.public), program.hash.encode())
         self._party = Party(seat, terms.holders, secrets)

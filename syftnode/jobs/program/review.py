@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from syftnode.jobs.program.footprint import Footprint
 from syftnode.jobs.program.provenance import Provenance, Shape
 from syftnode.jobs.wording import counted
 from syftnode.ops import allowlist, internals
@@ -20,7 +19,8 @@ from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ProtocolEr
 from syftnode.protocol.messages import Operation, Ref
 from syftnode.serde.registry import Reader
 from syftnode.worker.host import layout_of
-from syftnode.worker.recording.program import Program
+from syftnode.worker.recording.footprint import Footprint
+from syftnode.worker.recording.program import RecordedProgram
 
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
 SHOWN_VALUES = 40  # elements of a constant; one with none is not listed, as it may be a billion empty rows
@@ -28,7 +28,7 @@ _LINE_CHARACTERS = 400
 FEW_ROWS = 10
 
 
-def operations(program: Program) -> Iterator[Operation]:
+def operations(program: RecordedProgram) -> Iterator[Operation]:
     reader = Reader()
     return (reader.value((int(Code.OPERATION), fields)) for fields in program.operations)
 
@@ -53,7 +53,7 @@ def _kind(layout: Layout) -> str:
 
 
 class Review:
-    def __init__(self, program: Program, datasets: dict[str, Any], verb: str = "release") -> None:
+    def __init__(self, program: RecordedProgram, datasets: dict[str, Any], verb: str = "release") -> None:
         """`datasets` has what the node says of each private dataset, and its version. `verb` is done to the outputs."""
         self._program = program
         self._datasets = datasets

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from syftnode.datasets.labels import Labels
-from syftnode.datasets.mapped import ParcelReader, map_dataset
+from syftnode.datasets.mapped import map_dataset
 from syftnode.jobs.program.review import abridged
 from syftnode.jobs.training.measures import Measured
 from syftnode.privacy.queries import answer_query
@@ -20,6 +20,7 @@ from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol.errors import ObjectNotFoundError, SyftError, TrainingError
 from syftnode.serde import blob_file
+from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.registry import Writer
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.dp.sgd import Mechanism
@@ -27,7 +28,7 @@ from syftnode.training.dp.vetting import unvetted
 from syftnode.training.made_up import Form
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Keys, Rows, Site, Trainer
-from syftnode.training.spec import Job, plan_state
+from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import LocalTerms
 from syftnode.worker.host import layout_of
 
@@ -35,12 +36,12 @@ _REHEARSAL_ROWS = 2
 
 
 def _read(descriptor: int) -> Any:
-    reader = ParcelReader(descriptor)
+    reader = BlobFileReader(descriptor)
     return reader.value(reader.tree)
 
 
-def read_job(descriptor: int, datasets: dict[str, Any]) -> Job:
-    job = Job.from_value(_read(descriptor))
+def read_job(descriptor: int, datasets: dict[str, Any]) -> TrainingSpec:
+    job = TrainingSpec.from_value(_read(descriptor))
     if job.dataset not in datasets:
         raise ObjectNotFoundError(f"the dataset {job.dataset!r} has changed or gone; start the run again")
     if "targets" not in datasets[job.dataset]["tensors"]:
@@ -48,11 +49,11 @@ def read_job(descriptor: int, datasets: dict[str, Any]) -> Job:
     return job
 
 
-def listing(job: Job) -> list[str]:
+def listing(job: TrainingSpec) -> list[str]:
     return [line for role, plan in job.plans.items() for line in (f"# the {role}", *str(plan).split("\n"))]
 
 
-def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[list[str], tuple[int, ...]]:
+def _rehearse(job: TrainingSpec, about: dict[str, Any], operators: list[str]) -> tuple[list[str], tuple[int, ...]]:
     """Find the requester's mistakes now, on made-up rows, while their causes can still be told.
 
     Returns what keeps a private job from running on a budget, and the shape of an evaluation's confusion matrix.
@@ -82,7 +83,7 @@ def _rehearse(job: Job, about: dict[str, Any], operators: list[str]) -> tuple[li
     return obstacles, ()
 
 
-def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
+def _warnings(job: TrainingSpec, rows: int, numbers: int) -> list[str]:
     if not job.trains:
         return ["The requester chose the model and the loss, and could have made them tell about one record."]
     if job.dp:
@@ -100,7 +101,7 @@ def _warnings(job: Job, rows: int, numbers: int) -> list[str]:
     ]
 
 
-def review(job: Job, about: dict[str, Any]) -> dict[str, Any]:
+def review(job: TrainingSpec, about: dict[str, Any]) -> dict[str, Any]:
     """What the owner is shown, and what the node will enforce."""
     names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
     obstacles, confusion = _rehearse(job, about, names)

@@ -7,15 +7,15 @@ from typing import Any
 
 from syftnode.jobs.wording import counted, role
 from syftnode.node.approvals.runner import Jobs
-from syftnode.node.state import State, audit, datasets, joint, peers
-from syftnode.node.state.requests import Request
+from syftnode.node.state import StateFolder, audit, datasets, joint, peers
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import OWNER
 from syftnode.protocol.errors import StateError
 
 _OUTPUTS_SHOWN = 20
 
 
-def facts(request: Request) -> dict[str, Any]:
+def facts(request: Job) -> dict[str, Any]:
     stored = {
         name: getattr(request, name)
         for name in ("id", "status", "reason", "filed", "note", "error", "digest", "rounds_used")
@@ -37,7 +37,7 @@ def _collusion(job: dict[str, Any]) -> list[str]:
     ]
 
 
-def warnings(request: Request, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
+def warnings(request: Job, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
     """The review's, and one for each of the owner's present requirements that does not bind this request."""
     is_bound = request.is_joint or (request.is_job and request.review["job"]["trains"])
     unmet = [
@@ -57,7 +57,7 @@ def _reading(name: str, dataset: dict[str, Any]) -> str:
     )
 
 
-def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
+def _job_sections(request: Job, known: dict[str, str]) -> dict[str, list[str]]:
     """`known` has the name of each peer, by the key that it signs with."""
     job = request.review["job"]
     if not job["trains"]:
@@ -94,7 +94,7 @@ def _job_sections(request: Request, known: dict[str, str]) -> dict[str, list[str
     }
 
 
-def _joint_sections(request: Request, known: dict[str, str]) -> dict[str, list[str]]:
+def _joint_sections(request: Job, known: dict[str, str]) -> dict[str, list[str]]:
     terms = request.review["joint"]
     members = []
     for seat, key in enumerate(terms["members"]):
@@ -129,7 +129,7 @@ def _results(outputs: list[dict[str, Any]], size: int, how: str) -> list[str]:
     return [*lines, f"{counted(size, 'byte')} {how}"]
 
 
-def sections(request: Request, state: State) -> dict[str, list[str]]:
+def sections(request: Job, state: StateFolder) -> dict[str, list[str]]:
     review = request.review
     how = "at most, in each round" if request.is_job else "in all"
     return {
@@ -148,25 +148,25 @@ def sections(request: Request, state: State) -> dict[str, list[str]]:
     }
 
 
-async def _job_output(state: State, jobs: Jobs, task: str, request: Request, limit: int | None) -> list[str]:
+async def _job_output(state: StateFolder, jobs: Jobs, task: str, request: Job, limit: int | None) -> list[str]:
     with tempfile.TemporaryFile(dir=state.files) as file:
         await jobs.perform(task, request, file)
         file.seek(0)
         return (await asyncio.to_thread(file.read, limit or -1)).decode(errors="replace").splitlines()
 
 
-async def whole_program(state: State, jobs: Jobs, request: Request, limit: int | None = None) -> list[str]:
+async def whole_program(state: StateFolder, jobs: Jobs, request: Job, limit: int | None = None) -> list[str]:
     """The listing, unabridged but for `limit`, in bytes."""
     if not request.review["abridged"]:
         return request.review["program"]
     return await _job_output(state, jobs, "print", request, limit)
 
 
-def has_preview(request: Request) -> bool:
+def has_preview(request: Job) -> bool:
     return not (request.is_job or request.is_joint)
 
 
-async def preview(state: State, jobs: Jobs, request: Request, limit: int | None = None) -> list[str]:
+async def preview(state: StateFolder, jobs: Jobs, request: Job, limit: int | None = None) -> list[str]:
     """The result, for the owner alone."""
     if request.is_job:
         raise StateError("a job's results depend on what its requester sends in each round, so it has no preview")

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from syftnode.node.state import State, requests, restored
+from syftnode.node.state import StateFolder, requests, restored
 from syftnode.node.state.users import User
 from syftnode.process import ipc
 from syftnode.process.children import Child, ForkServer
@@ -28,11 +28,11 @@ _AT_ONCE = 2
 _REVIEW_WAIT_SECONDS = 30
 
 # Waits until a request may run. Its block then has a slot, and the descriptors of the job's links to other nodes.
-Turn = Callable[[requests.Request], contextlib.AbstractAsyncContextManager[Sequence[int]]]
+Turn = Callable[[requests.Job], contextlib.AbstractAsyncContextManager[Sequence[int]]]
 
 
 class Jobs:
-    def __init__(self, state: State, fork_server: ForkServer, settings: dict[str, Any], seconds: float) -> None:
+    def __init__(self, state: StateFolder, fork_server: ForkServer, settings: dict[str, Any], seconds: float) -> None:
         """`settings` has the node's name, its device, and the memory for a job."""
         self._state = state
         self._fork_server = fork_server
@@ -77,7 +77,7 @@ class Jobs:
             return asyncio.run_coroutine_threadsafe(reviewing, self._loop).result()
 
     @contextlib.asynccontextmanager
-    async def files_of(self, request: requests.Request) -> AsyncIterator[tuple[dict[str, Any], list[int]]]:
+    async def files_of(self, request: requests.Job) -> AsyncIterator[tuple[dict[str, Any], list[int]]]:
         """What is known of the request's datasets, and descriptors of its program and then of those."""
         if request.program_file is None:
             raise StateError(f"request {request.id} is {request.status}, and its program is gone")
@@ -99,7 +99,7 @@ class Jobs:
             }
             yield about, [file.fileno() for file in (program, *(opened(each["version"]) for each in about.values()))]
 
-    async def perform(self, task: str, request: requests.Request, output: IO[bytes], links: Sequence[int] = ()) -> None:
+    async def perform(self, task: str, request: requests.Job, output: IO[bytes], links: Sequence[int] = ()) -> None:
         """Have a job process "run", "preview" or "print" the request's program, and write to `output`."""
         async with self.files_of(request) as (about, files):
             settings = {"task": task, "is_job": request.is_job, "datasets": about}
@@ -126,7 +126,7 @@ class Jobs:
         await asyncio.gather(*self._running.values(), return_exceptions=True)
 
     @contextlib.asynccontextmanager
-    async def _own_turn(self, _: requests.Request) -> AsyncIterator[Sequence[int]]:
+    async def _own_turn(self, _: requests.Job) -> AsyncIterator[Sequence[int]]:
         async with self.slots:
             yield ()
 
@@ -147,7 +147,7 @@ class Jobs:
             logger.error("Request %s will be tried again: %s", request_id, error)
             await asyncio.sleep(10)
 
-    async def _produce(self, request: requests.Request, links: Sequence[int]) -> None:
+    async def _produce(self, request: requests.Job, links: Sequence[int]) -> None:
         sizes = {str(output["id"]): output["bytes"] for output in request.review["outputs"]}
         header = blob_file.header(sizes)
         with self._state.adding_file(".safetensors") as path:

@@ -13,9 +13,9 @@ from typing import IO, Any
 
 from syftnode.node.approvals.runner import Jobs, answer_from, readable
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, budgets, curves, training
+from syftnode.node.state import StateFolder, budgets, curves, training
 from syftnode.node.state.datasets import Hosted
-from syftnode.node.state.requests import Request
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.privacy.accounting import Cost
 from syftnode.process import ipc
@@ -68,7 +68,7 @@ class _Process:
 
 
 class Trainers:
-    def __init__(self, state: State, jobs: Jobs, signer: Signer) -> None:
+    def __init__(self, state: StateFolder, jobs: Jobs, signer: Signer) -> None:
         self._state = state
         self._jobs = jobs
         self._signer = signer
@@ -185,7 +185,7 @@ class Trainers:
                 training.check_active(await asyncio.to_thread(training.get, self._state, user, job_id))
                 return None, [os.dup(output.fileno())]
 
-    async def _ready(self, process: _Process, request: Request, step: str) -> tuple[Child, socket.socket]:
+    async def _ready(self, process: _Process, request: Job, step: str) -> tuple[Child, socket.socket]:
         """A process that has just answered, so that no round is counted for one that ended while it was idle."""
         if process.running and await self._is_there(process):
             return process.running
@@ -225,7 +225,7 @@ class Trainers:
         for name in idle[: max(0, len(others) + 1 - _AT_ONCE_PER_USER)]:
             self._stop(name)
 
-    async def _start(self, request: Request, user: User) -> tuple[Child, socket.socket]:
+    async def _start(self, request: Job, user: User) -> tuple[Child, socket.socket]:
         (version,) = (reading["version"] for reading in request.review["datasets"].values())
         sealing = self._signer.derive(f"sealing {user.number} {version}")
         dataset = await asyncio.to_thread(training.dataset_of, self._state, request.review)

@@ -7,7 +7,7 @@ from typing import Any
 from websockets.frames import CloseCode
 
 from syftnode.node.console import messages
-from syftnode.node.console.handlers import Desk
+from syftnode.node.console.handlers import Handlers
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ProtocolError, StateError, SyftError, VersionError
@@ -23,8 +23,8 @@ _FRAME_BYTES = 64 * limits.KIB  # The longest question is a denial with its note
 _CALLS = 64  # at one time; a page has a handful
 
 
-class Conversation:
-    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, desk: Desk) -> None:
+class AdminSession:
+    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, desk: Handlers) -> None:
         self._socket = socket
         self._codec = codec
         self._reader = find_codec(codec.name, _FRAME_BYTES)

@@ -12,7 +12,7 @@ from syftnode.node.approvals.runner import Jobs
 from syftnode.node.console import listings
 from syftnode.node.console import messages as m
 from syftnode.node.console.activity import Activity
-from syftnode.node.state import State, audit, budgets, peers, requests, users
+from syftnode.node.state import StateFolder, audit, budgets, peers, requests, users
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, StateError
 
@@ -28,8 +28,8 @@ _TEXT_BYTES = 2 * limits.MIB
 _PROCESSES = 2  # that preview or print at one time; each may use a job's quota of memory
 
 
-class Desk:
-    def __init__(self, state: State, jobs: Jobs, activity: Activity) -> None:
+class Handlers:
+    def __init__(self, state: StateFolder, jobs: Jobs, activity: Activity) -> None:
         self._state = state
         self._jobs = jobs
         self._processes = asyncio.Semaphore(_PROCESSES)

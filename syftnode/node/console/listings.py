@@ -4,18 +4,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from syftnode.node.state import State, curves
+from syftnode.node.state import StateFolder, curves
 
 _REASON_CHARACTERS = 200
 _POINTS = 500  # of a curve: about one for each pixel
 
 
-def statuses(state: State) -> dict[str, int]:
+def statuses(state: StateFolder) -> dict[str, int]:
     """How many requests have each."""
     return dict(map(tuple, state.rows("SELECT status, count(*) FROM requests GROUP BY status")))
 
 
-def filed(state: State, wanted: Sequence[str], limit: int) -> list[dict[str, Any]]:
+def filed(state: StateFolder, wanted: Sequence[str], limit: int) -> list[dict[str, Any]]:
     """The newest first."""
     rows = state.rows(
         f"""SELECT id, status, user_name AS user, filed, substr(reason, 1, {_REASON_CHARACTERS}) AS reason,
@@ -31,7 +31,7 @@ def filed(state: State, wanted: Sequence[str], limit: int) -> list[dict[str, Any
     return [{**row, "datasets": json.loads(row["datasets"])} for row in rows]
 
 
-def jobs_with_curves(state: State, limit: int) -> list[dict[str, Any]]:
+def jobs_with_curves(state: StateFolder, limit: int) -> list[dict[str, Any]]:
     """The newest of the jobs that have run a round."""
     rows = state.rows(
         f"""SELECT id, status, user_name AS user, filed, substr(reason, 1, {_REASON_CHARACTERS}) AS reason, rounds_used,
@@ -54,7 +54,7 @@ def jobs_with_curves(state: State, limit: int) -> list[dict[str, Any]]:
     ]
 
 
-def revision(state: State) -> int:
+def revision(state: StateFolder) -> int:
     """A number that grows with every change that the console shows: all but a curve's are in the audit log."""
     query = "SELECT coalesce((SELECT max(number) FROM audit), 0) + coalesce((SELECT max(rowid) FROM rounds), 0)"
     return state.rows(query)[0][0]

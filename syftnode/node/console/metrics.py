@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from syftnode.node.state import State, budgets, peers, requests, users
+from syftnode.node.state import StateFolder, budgets, peers, requests, users
 
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,7 +31,7 @@ def _family(name: str, meaning: str, values: Mapping[Any, float | None] | float 
 
 
 class _Reading(Collector):
-    def __init__(self, state: State, activity: dict[str, Any], is_job: Callable[[str], bool]) -> None:
+    def __init__(self, state: StateFolder, activity: dict[str, Any], is_job: Callable[[str], bool]) -> None:
         self._state, self._activity, self._is_job = state, activity, is_job
 
     def collect(self) -> Iterator[Metric]:
@@ -75,8 +75,8 @@ class _Reading(Collector):
         yield _family("peers", "Nodes that this one may dial.", len(peers.listed(state)))
 
 
-class Metrics:
-    def __init__(self, state: State) -> None:
+class MetricsPage:
+    def __init__(self, state: StateFolder) -> None:
         self._state = state
         # A request never changes its kind, and its review is too long to read at every scrape.
         self._is_job = functools.cache(lambda request_id: requests.get(state, request_id).is_job)

@@ -10,12 +10,12 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from syftnode.node.approvals.runner import Jobs
-from syftnode.node.auth import Admission, Gate, Refusal
+from syftnode.node.auth import Admission, Authenticator, Refusal
 from syftnode.node.console import files, metrics
 from syftnode.node.console.activity import Activity
-from syftnode.node.console.admin_session import Conversation
-from syftnode.node.console.handlers import Desk
-from syftnode.node.state import State, users
+from syftnode.node.console.admin_session import AdminSession
+from syftnode.node.console.handlers import Handlers
+from syftnode.node.state import StateFolder, users
 from syftnode.process import sandbox
 from syftnode.protocol import limits
 from syftnode.protocol.messages import Welcome
@@ -26,16 +26,18 @@ SANDBOX_PATH = "/sandbox"
 _CONSOLES = 32  # open at one time
 
 
-class Office:
-    def __init__(self, node: str, identity: str, state: State, gate: Gate, jobs: Jobs, activity: Activity) -> None:
+class Routes:
+    def __init__(
+        self, node: str, identity: str, state: StateFolder, gate: Authenticator, jobs: Jobs, activity: Activity
+    ) -> None:
         self._welcome = Welcome(limits.VERSION, node, users.OWNER.name, limits.WINDOW_BYTES, identity)
-        self._metrics = metrics.Metrics(state)
+        self._metrics = metrics.MetricsPage(state)
         self._gate = gate
         self._activity = activity
         self._token = users.owner_token(state)
         self._scraper = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
-        self._desk = Desk(state, jobs, activity)
+        self._desk = Handlers(state, jobs, activity)
         self._cleared: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
         self._open: set[Connection] = set()
 
@@ -80,7 +82,7 @@ class Office:
             return
         self._open.add(connection)
         try:
-            await Conversation(connection, admission.codec, self._welcome, self._desk).run()
+            await AdminSession(connection, admission.codec, self._welcome, self._desk).run()
         finally:
             self._open.discard(connection)
 

@@ -23,7 +23,7 @@ from syftnode.protocol.errors import AuthenticationError
 _PURPOSE = "syftnode joint link 1"
 
 
-class Seal:
+class StreamCipher:
     """Encrypts a link's frames. Their nonces count up, so none can be dropped, repeated or moved."""
 
     def __init__(self, sending: bytes, receiving: bytes) -> None:
@@ -75,9 +75,9 @@ class Handshake:
         except (InvalidSignature, ValueError, TypeError):
             raise _unproven() from None
 
-    def seal(self) -> Seal:
+    def seal(self) -> StreamCipher:
         keys = HKDF(SHA256(), 64, None, json.dumps(self._transcript).encode()).derive(self._shared)
-        return Seal(keys[:32], keys[32:]) if self._is_caller else Seal(keys[32:], keys[:32])
+        return StreamCipher(keys[:32], keys[32:]) if self._is_caller else StreamCipher(keys[32:], keys[:32])
 
 
 def _unproven() -> AuthenticationError:

@@ -17,9 +17,9 @@ from typing import Any
 
 from syftnode.node.auth import Admission
 from syftnode.node.peers import deliveries
-from syftnode.node.peers.handshake import Seal
+from syftnode.node.peers.handshake import StreamCipher
 from syftnode.node.peers.pump import Pump
-from syftnode.node.state import State, audit, peers, users
+from syftnode.node.state import StateFolder, audit, peers, users
 from syftnode.node.state.users import User
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError
@@ -51,10 +51,10 @@ class End:
     admission: Admission | None = None  # if the peer did
 
 
-class Links:
+class PeerStreams:
     """Any thread may use it."""
 
-    def __init__(self, state: State, identity: str) -> None:
+    def __init__(self, state: StateFolder, identity: str) -> None:
         self._state = state
         self._identity = identity
         self._ends: set[End] = set()
@@ -97,7 +97,7 @@ class Links:
                 raise _unknown()
             await self.carry_admitted(end, connection, admission)
 
-    def carry_dialled(self, end: End, websocket: WebSocket, identity: str, seal: Seal | None = None) -> None:
+    def carry_dialled(self, end: End, websocket: WebSocket, identity: str, seal: StreamCipher | None = None) -> None:
         """Takes over the WebSocket, unless it raises."""
         end.dialled = identity
         pump = self._pump(end, seal, lambda frame: websocket.send(frame, text=False), websocket.abort)
@@ -114,7 +114,7 @@ class Links:
         threading.Thread(target=read, daemon=True).start()
 
     async def carry_admitted(
-        self, end: End, connection: Connection, admission: Admission, seal: Seal | None = None, **answer: str
+        self, end: End, connection: Connection, admission: Admission, seal: StreamCipher | None = None, **answer: str
     ) -> None:
         """Until the link closes."""
         loop = asyncio.get_running_loop()
@@ -136,7 +136,9 @@ class Links:
         finally:
             pump.end()
 
-    def _pump(self, end: End, seal: Seal | None, send: Callable[[bytes], None], hang_up: Callable[[], None]) -> Pump:
+    def _pump(
+        self, end: End, seal: StreamCipher | None, send: Callable[[bytes], None], hang_up: Callable[[], None]
+    ) -> Pump:
         def done() -> None:
             with self._lock:
                 self._ends.discard(end)

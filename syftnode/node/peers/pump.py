@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from syftnode.node.peers.handshake import Seal
+from syftnode.node.peers.handshake import StreamCipher
 from syftnode.protocol import limits
 
 _DATA, _CREDIT, _END = b"d", b"c", b"e"
@@ -27,7 +27,7 @@ class Pump:
         send: Callable[[bytes], None],
         hang_up: Callable[[], None],
         done: Callable[[], None],
-        seal: Seal | None,
+        seal: StreamCipher | None,
     ) -> None:
         """Takes over `local`. The callbacks are called from any thread, and `done` once, when `local` is closed."""
         self._local = local

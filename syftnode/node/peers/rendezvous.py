@@ -23,11 +23,11 @@ from typing import Any
 from syftnode.node.auth import Admission
 from syftnode.node.peers import deliveries
 from syftnode.node.peers.handshake import Handshake
-from syftnode.node.peers.peer_streams import End, Links
+from syftnode.node.peers.peer_streams import End, PeerStreams
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, audit, joint
+from syftnode.node.state import StateFolder, audit, joint
 from syftnode.node.state.peers import Peer
-from syftnode.node.state.requests import Request
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import LimitError, ProtocolError, SharingError, SyftError
 from syftnode.transport.server import Connection
@@ -55,8 +55,8 @@ class _Meeting:
     ends: dict[str, End] = field(default_factory=dict)  # by the other member's key, while this node holds a slot
 
 
-class Meetings:
-    def __init__(self, state: State, signer: Signer, links: Links, slots: asyncio.Semaphore) -> None:
+class Rendezvous:
+    def __init__(self, state: StateFolder, signer: Signer, links: PeerStreams, slots: asyncio.Semaphore) -> None:
         self._state = state
         self._signer = signer
         self._links = links
@@ -64,7 +64,7 @@ class Meetings:
         self._meetings: dict[str, _Meeting] = {}
 
     @contextlib.asynccontextmanager
-    async def attend(self, request: Request) -> AsyncIterator[list[int]]:
+    async def attend(self, request: Job) -> AsyncIterator[list[int]]:
         """Waits for as long as it takes. The block has a job slot, and a socket to each other member, by seat."""
         meeting = self._meetings[request.id] = _Meeting()
         try:
@@ -80,7 +80,7 @@ class Meetings:
         finally:
             del self._meetings[request.id]
 
-    async def _all_ready(self, request: Request, meeting: _Meeting) -> dict[int, Peer]:
+    async def _all_ready(self, request: Job, meeting: _Meeting) -> dict[int, Peer]:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             async with self._slots:  # There is no use in asking before one is free.
@@ -102,7 +102,7 @@ class Meetings:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _gather(
-        self, request: Request, meeting: _Meeting, others: dict[int, Peer], stack: contextlib.ExitStack
+        self, request: Job, meeting: _Meeting, others: dict[int, Peer], stack: contextlib.ExitStack
     ) -> list[socket.socket]:
         """The sockets, once every member has all its links. None at all if that takes too long."""
         loop, user, sockets = asyncio.get_running_loop(), User(request.user, request.user_name), []
@@ -126,7 +126,7 @@ class Meetings:
                 return sockets
         return []
 
-    async def _join(self, request: Request, meeting: _Meeting, peer: Peer, dials: bool) -> bool:
+    async def _join(self, request: Job, meeting: _Meeting, peer: Peer, dials: bool) -> bool:
         """False if that member is no longer ready. It may be waiting for this node's slot, in another program."""
         end = meeting.ends[peer.signer]
         for turn in itertools.count(1):
@@ -139,7 +139,7 @@ class Meetings:
             await asyncio.sleep(_TURN_SECONDS)
         return True
 
-    def _ask(self, request: Request, meeting: _Meeting, peer: Peer, end: End | None = None) -> str | None:
+    def _ask(self, request: Job, meeting: _Meeting, peer: Peer, end: End | None = None) -> str | None:
         """How that member stands, or None if it cannot be reached. Given an end, it is asked for a link."""
         program, said = request.review["joint"]["hash"], "link" if end else "status"
         try:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from syftnode.node.auth import Admission, Refusal
-from syftnode.node.state import State, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol import limits
 from syftnode.transport.server import Connection, Turns
 
@@ -29,7 +29,7 @@ class _Caller:
 
 
 class Calls:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StateFolder) -> None:
         self._state = state
         self._callers: dict[users.User, _Caller] = {}
 

@@ -13,9 +13,9 @@ from websockets.frames import CloseCode
 from syftnode.compat.relay import Dialect, DialectRelay
 from syftnode.node.auth import Admission, Refusal
 from syftnode.node.sessions.relay import Relay
-from syftnode.node.sessions.resumable_session import Share
+from syftnode.node.sessions.resumable_session import UserQuota
 from syftnode.node.sessions.workers import Workers
-from syftnode.node.state import State, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol import dialects, limits
 from syftnode.protocol.messages import Welcome
 from syftnode.transport.replay_buffer import STOPPING
@@ -45,7 +45,7 @@ class _Account:
     """One user's sessions, oldest first."""
 
     def __init__(self) -> None:
-        self.share = Share()
+        self.share = UserQuota()
         self.relays: dict[AnyRelay, _Entry] = {}
 
     @property
@@ -54,7 +54,7 @@ class _Account:
 
 
 class Sessions:
-    def __init__(self, node: str, identity: str, state: State, workers: Workers, lease: float) -> None:
+    def __init__(self, node: str, identity: str, state: StateFolder, workers: Workers, lease: float) -> None:
         self._node = node
         self._identity = identity
         self._state = state

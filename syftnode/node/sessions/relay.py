@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from websockets.frames import CloseCode
 
-from syftnode.node.sessions.resumable_session import Line, Share
+from syftnode.node.sessions.resumable_session import ServerSession, UserQuota
 from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.state.users import User
 from syftnode.process.children import Child
@@ -42,13 +42,13 @@ class Relay:
         user: User,
         welcome: Welcome,
         workers: Workers,
-        share: Share,
+        share: UserQuota,
         register: Register,
     ) -> None:
         self.user = user
         self.on_lease = False
         self.secret = b""
-        self._line = Line(socket, codec, share, self._client_is_slow)
+        self._line = ServerSession(socket, codec, share, self._client_is_slow)
         self._welcome = welcome
         self._node = welcome.node
         self._workers = workers

@@ -14,7 +14,7 @@ from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec, find_codec
 from syftnode.serde.registry import split
 from syftnode.transport.frames import Data
-from syftnode.transport.replay_buffer import ACK_BYTES, Ledger
+from syftnode.transport.replay_buffer import ACK_BYTES, ReplayBuffer
 from syftnode.transport.server import Connection, Turns
 
 _GOODBYES = (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD)
@@ -29,7 +29,7 @@ def _let_go(socket: Connection) -> None:
     socket.on_congestion = _ignore
 
 
-class Share:
+class UserQuota:
     """What all of one user's connections have between them."""
 
     def __init__(self) -> None:
@@ -37,15 +37,17 @@ class Share:
         self.kept = 0  # the bytes of answers that they have not acknowledged
 
 
-class Line:
-    def __init__(self, socket: Connection, codec: Codec, share: Share, on_congestion: Callable[[bool], None]) -> None:
+class ServerSession:
+    def __init__(
+        self, socket: Connection, codec: Codec, share: UserQuota, on_congestion: Callable[[bool], None]
+    ) -> None:
         self.socket = socket
         self.codec = codec
         self._peek = find_codec(codec.name, limits.GREETING_BYTES)
         self._share = share
         self._on_congestion = on_congestion
         self._on_frame: Callable[[bytes], None] | None = None
-        self._ledger: Ledger | None = None
+        self._ledger: ReplayBuffer | None = None
         self._counted = 0  # towards the share
         self._reading, self._socket_is_full = True, False
         self.is_congested = False
@@ -91,7 +93,7 @@ class Line:
 
     def make_resumable(self, secret: bytes) -> None:
         self._say_aside(Resumed(secret, 0, 0))
-        self._ledger = Ledger()
+        self._ledger = ReplayBuffer()
 
     def go_on_over(self, socket: Connection, secret: bytes, received: int) -> None:
         """Raises, and changes nothing, if the client's count is not one to go on from."""

@@ -15,9 +15,20 @@ from syftnode.node.approvals.runner import Jobs
 from syftnode.node.approvals.steps import Trainers
 from syftnode.node.peers import deliveries
 from syftnode.node.peers.deliveries import Deliveries
-from syftnode.node.peers.peer_streams import Links
+from syftnode.node.peers.peer_streams import PeerStreams
 from syftnode.node.signing import Signer
-from syftnode.node.state import State, audit, budgets, datasets, joint, peers, published, requests, restored, training
+from syftnode.node.state import (
+    StateFolder,
+    audit,
+    budgets,
+    datasets,
+    joint,
+    peers,
+    published,
+    requests,
+    restored,
+    training,
+)
 from syftnode.node.state.users import GUEST, User
 from syftnode.privacy.accounting import Cost
 from syftnode.process import ipc
@@ -44,13 +55,13 @@ class Facilities(NamedTuple):
     """The parts of a node that its services use."""
 
     node: str
-    state: State
+    state: StateFolder
     jobs: Jobs
     trainers: Trainers
     deliveries: Deliveries
     signer: Signer
     disk: int  # for each user, in bytes
-    links: Links
+    links: PeerStreams
 
 
 class Services:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from syftnode.datasets.fingerprints import Fingerprint
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 from syftnode.protocol.errors import StateError
 
 _HOSTED = "SELECT ifnull(record, 0) FROM datasets"
@@ -30,12 +30,14 @@ def _record(row: Any) -> Record:
     return Record(row["number"], row["account"], row["name"], tuple(rules["require"]), rules["paused"], row["hosted"])
 
 
-def _fingerprint(state: State, number: int) -> Fingerprint | None:
+def _fingerprint(state: StateFolder, number: int) -> Fingerprint | None:
     row = state.row("SELECT hashes FROM fingerprints WHERE record = ?", number)
     return Fingerprint.from_bytes(row[0]) if row else None
 
 
-def related(state: State, name: str, digest: str, rows: Fingerprint | None, if_in_doubt: bool = True) -> list[Record]:
+def related(
+    state: StateFolder, name: str, digest: str, rows: Fingerprint | None, if_in_doubt: bool = True
+) -> list[Record]:
     """The records with this name, or with some of these rows."""
 
     def matches(row: Any) -> bool:
@@ -49,21 +51,21 @@ def related(state: State, name: str, digest: str, rows: Fingerprint | None, if_i
     return [_record(row) for row in state.rows(query) if matches(row)]
 
 
-def _with_same_rows(state: State, number: int, if_in_doubt: bool) -> list[Record]:
+def _with_same_rows(state: StateFolder, number: int, if_in_doubt: bool) -> list[Record]:
     digest = state.rows("SELECT digest FROM records WHERE number = ?", number)[0][0]
     return related(state, "", digest, _fingerprint(state, number), if_in_doubt)
 
 
-def any_records(state: State) -> bool:
+def any_records(state: StateFolder) -> bool:
     return bool(state.row("SELECT 1 FROM records"))
 
 
-def _unused_account(state: State) -> int:
+def _unused_account(state: StateFolder) -> int:
     used = " UNION ".join(f"SELECT account FROM {table}" for table in ("records", "charges", "filters"))
     return state.rows(f"SELECT ifnull(max(account), 0) + 1 FROM ({used})")[0][0]
 
 
-def add(state: State, name: str, digest: str, rows: Fingerprint | None, others: Iterable[Record]) -> int:
+def add(state: StateFolder, name: str, digest: str, rows: Fingerprint | None, others: Iterable[Record]) -> int:
     """A new record's number. Its account is that of the `others`, whose accounts become one."""
     with state.transaction() as db:
         # One that has paid for a job goes first, so that its privacy filters are kept.
@@ -82,13 +84,13 @@ def add(state: State, name: str, digest: str, rows: Fingerprint | None, others: 
     return number
 
 
-def store_rules(state: State, number: int, require: Collection[str], paused: bool) -> None:
+def store_rules(state: StateFolder, number: int, require: Collection[str], paused: bool) -> None:
     with state.transaction() as db:
         rules = json.dumps({"require": sorted(require), "paused": paused})
         db.execute("UPDATE records SET rules = ? WHERE number = ?", (rules, number))
 
 
-def lift_from_removed(state: State, number: int, lifted: Collection[str], unpause: bool) -> None:
+def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool) -> None:
     """From the removed datasets with this record's rows, or the rules would come back with its next version."""
     if lifted or unpause:
         with state.transaction():
@@ -97,7 +99,7 @@ def lift_from_removed(state: State, number: int, lifted: Collection[str], unpaus
                     store_rules(state, each.number, set(each.require) - set(lifted), each.paused and not unpause)
 
 
-def start_afresh(state: State, number: int) -> None:
+def start_afresh(state: StateFolder, number: int) -> None:
     """For the people in this record, in whatever datasets. Others who were hosted under its name keep their account."""
     with state.transaction() as db:
         account = _unused_account(state)
@@ -105,7 +107,7 @@ def start_afresh(state: State, number: int) -> None:
         db.executemany("UPDATE records SET account = ? WHERE number = ?", moved)
 
 
-def forget_unneeded(state: State) -> None:
+def forget_unneeded(state: StateFolder) -> None:
     """Nothing of a removed dataset's rows is kept without a reason. On a full disk this waits for the next time."""
     with contextlib.suppress(StateError), state.transaction() as db:
         db.execute(f"""

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 from syftnode.protocol.errors import StateError
 
 _BATCH = 1000  # entries read at once, while nobody else can use the state folder
@@ -27,7 +27,7 @@ def _hash(previous: str, *columns: Any) -> str:
     return hashlib.sha256(json.dumps([previous, *columns]).encode()).hexdigest()
 
 
-def record(state: State, actor: str, action: str, **details: Any) -> None:
+def record(state: StateFolder, actor: str, action: str, **details: Any) -> None:
     """Call it inside the transaction that makes the change, so that neither is stored without the other."""
     with state.transaction() as db:
         number, previous = state.row("SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1") or (0, "")
@@ -35,7 +35,7 @@ def record(state: State, actor: str, action: str, **details: Any) -> None:
         db.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)", (*columns, _hash(previous, *columns)))
 
 
-def last_by(state: State, actor: str) -> int | None:
+def last_by(state: StateFolder, actor: str) -> int | None:
     """The number of the actor's latest entry."""
     return state.rows("SELECT max(number) FROM audit WHERE actor = ?", actor)[0][0]
 
@@ -44,7 +44,7 @@ def _entry(row: Any) -> dict[str, Any]:
     return {**row, "details": json.loads(row["details"])}
 
 
-def _checked(state: State) -> Iterator[Any]:
+def _checked(state: StateFolder) -> Iterator[Any]:
     previous, number = "", -(2**63)
     while rows := state.rows("SELECT * FROM audit WHERE number > ? ORDER BY number LIMIT ?", number, _BATCH):
         for row in rows:
@@ -55,12 +55,12 @@ def _checked(state: State) -> Iterator[Any]:
             yield row
 
 
-def entries(state: State) -> list[dict[str, Any]]:
+def entries(state: StateFolder) -> list[dict[str, Any]]:
     """The whole log, once its chain has been checked."""
     return [_entry(row) for row in _checked(state)]
 
 
-def check(state: State) -> Head:
+def check(state: StateFolder) -> Head:
     """Checks the chain, holding little of the log at a time."""
     head = Head(0, "")
     for row in _checked(state):
@@ -68,7 +68,7 @@ def check(state: State) -> Head:
     return head
 
 
-def search(state: State, words: str, before: int | None, limit: int) -> list[dict[str, Any]]:
+def search(state: StateFolder, words: str, before: int | None, limit: int) -> list[dict[str, Any]]:
     """The newest entries, of those numbered below `before`, that hold every one of the words in any case."""
     wanted, found = words.casefold().split(), list[dict[str, Any]]()
     query = "SELECT * FROM audit WHERE number < coalesce(?1, 1 << 62) ORDER BY number DESC LIMIT ?2"

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from syftnode.node.state import State, audit, budgets, datasets, requests, restored, users
+from syftnode.node.state import StateFolder, audit, budgets, datasets, requests, restored, users
 from syftnode.node.state.folder import sync
 from syftnode.protocol.errors import StateError, VersionError
 
@@ -57,7 +57,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _snapshot(state: State, draft: Path) -> list[str]:
+def _snapshot(state: StateFolder, draft: Path) -> list[str]:
     """The names of the files in it. One that the node removes meanwhile means that a later snapshot is needed."""
     for _ in range(_ATTEMPTS):
         (draft / _SNAPSHOT).unlink(missing_ok=True)
@@ -74,7 +74,7 @@ def _snapshot(state: State, draft: Path) -> list[str]:
     raise StateError(f"a file that {state.path} should hold keeps being missing; stop the node and try again")
 
 
-def take(state: State, path: Path) -> None:
+def take(state: StateFolder, path: Path) -> None:
     with _new_folder(path) as draft:
         names = _snapshot(state, draft)
         if (state.path / _KEY).exists():
@@ -106,14 +106,14 @@ def restore(backup: Path, path: Path) -> Restored:
             if not (backup / name).is_file() or _digest(shutil.copyfile(backup / name, copy)) != digest:
                 raise StateError(f"{name} in {backup} is missing or damaged; restore another back-up")
         (draft / ".gitignore").write_text("*\n")
-        with contextlib.closing(State(draft)) as state, state.transaction():
+        with contextlib.closing(StateFolder(draft)) as state, state.transaction():
             audit.entries(state)
             audit.record(state, users.OWNER.name, "restore", taken=taken)
             restored.hold_private(state)
             return Restored(taken, _take_budgets(state), _deny_approved(state))
 
 
-def _take_budgets(state: State) -> dict[str, tuple[float, float]]:
+def _take_budgets(state: StateFolder) -> dict[str, tuple[float, float]]:
     taken = {}
     for name, dataset in datasets.hosted(state).items():
         if dataset.policy.epsilon is not None and (left := budgets.remaining(state, dataset)) is not None:
@@ -122,7 +122,7 @@ def _take_budgets(state: State) -> dict[str, tuple[float, float]]:
     return taken
 
 
-def _deny_approved(state: State) -> list[str]:
+def _deny_approved(state: StateFolder) -> list[str]:
     approved = [each.id for each in requests.everything(state) if each.status in ("approved", "running", "active")]
     for request in approved:
         requests.deny(state, request, "the node was restored from a back-up; ask again")

@@ -12,8 +12,8 @@ from typing import Any
 from syftnode.datasets.labels import Labels
 from syftnode.node.state import audit, requests, restored
 from syftnode.node.state.datasets import Hosted, hosted
-from syftnode.node.state.folder import State
-from syftnode.node.state.requests import Request
+from syftnode.node.state.folder import StateFolder
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.privacy import privacy_filter
 from syftnode.privacy.accounting import Cost
@@ -29,23 +29,23 @@ def _total(dataset: Hosted) -> Cost:
     return Cost(dataset.policy.epsilon, dataset.policy.delta)
 
 
-def sharing(state: State, dataset: Hosted) -> list[Hosted]:
+def sharing(state: StateFolder, dataset: Hosted) -> list[Hosted]:
     """The hosted datasets with its account, itself among them."""
     return [each for each in hosted(state).values() if each.account == dataset.account and not each.public]
 
 
-def is_payable(request: Request, dataset: Hosted) -> bool:
+def is_payable(request: Job, dataset: Hosted) -> bool:
     """A job that began before rounds had their own price has paid for all of them."""
     is_prepaid = request.rounds_used and "renyi" not in request.review
     return bool(request.review["job"]["dp"]) and dataset.policy.epsilon is not None and not is_prepaid
 
 
-def _job_charge(request: Request, rounds_charged: int) -> Charge:
+def _job_charge(request: Job, rounds_charged: int) -> Charge:
     job, renyi = request.review["job"], request.review.get("renyi")
     return Charge(job["dp"]["epsilon"], job["dp"]["delta"], job["rounds"], rounds_charged, renyi and dict(renyi))
 
 
-def _paid(state: State, dataset: Hosted) -> dict[str | int, Charge]:
+def _paid(state: StateFolder, dataset: Hosted) -> dict[str | int, Charge]:
     """In order, each under its job's id or its own number."""
     query = "SELECT ifnull(job, rowid), epsilon, delta, rounds, rounds_charged, renyi FROM charges WHERE account = ?"
     charges: dict[str | int, Charge] = {}
@@ -55,7 +55,7 @@ def _paid(state: State, dataset: Hosted) -> dict[str | int, Charge]:
     return charges
 
 
-def _reserving(state: State, dataset: Hosted) -> list[Request]:
+def _reserving(state: StateFolder, dataset: Hosted) -> list[Job]:
     files = {each.file: each for each in sharing(state, dataset)}
     held = state.rows("SELECT id FROM requests WHERE status IN ('pending', 'active') AND reserved ORDER BY rowid")
     return [
@@ -66,7 +66,7 @@ def _reserving(state: State, dataset: Hosted) -> list[Request]:
     ]
 
 
-def _committed(state: State, dataset: Hosted) -> list[Charge]:
+def _committed(state: StateFolder, dataset: Hosted) -> list[Charge]:
     """What is paid, and what is reserved."""
     charges = _paid(state, dataset)
     for request in _reserving(state, dataset):
@@ -75,16 +75,16 @@ def _committed(state: State, dataset: Hosted) -> list[Charge]:
     return list(charges.values())
 
 
-def _shares(state: State, dataset: Hosted) -> Shares | None:
+def _shares(state: StateFolder, dataset: Hosted) -> Shares | None:
     row = state.row("SELECT shares FROM filters WHERE account = ?", dataset.account)
     return {order: Fraction(share) for order, share in json.loads(row[0])} if row else None
 
 
-def _left(state: State, dataset: Hosted, charges: list[Charge]) -> float:
+def _left(state: StateFolder, dataset: Hosted, charges: list[Charge]) -> float:
     return privacy_filter.epsilon_left(_total(dataset), charges, _shares(state, dataset))
 
 
-def remaining(state: State, dataset: Hosted) -> Cost | None:
+def remaining(state: StateFolder, dataset: Hosted) -> Cost | None:
     """Less what is reserved."""
     if dataset.policy.epsilon is None:
         return None
@@ -92,11 +92,11 @@ def remaining(state: State, dataset: Hosted) -> Cost | None:
     return Cost(max(_left(state, dataset, charges), 0.0), privacy_filter.delta_left(_total(dataset), charges))
 
 
-def has_charges(state: State, dataset: Hosted) -> bool:
+def has_charges(state: StateFolder, dataset: Hosted) -> bool:
     return bool(state.row("SELECT 1 FROM charges WHERE account = ? LIMIT 1", dataset.account))
 
 
-def datasets_listed(state: State) -> list[dict[str, Any]]:
+def datasets_listed(state: StateFolder) -> list[dict[str, Any]]:
     """What the owner is shown of each dataset, with what is left of its budget."""
     unconfirmed = restored.waiting(state)
     return [
@@ -122,7 +122,7 @@ def datasets_listed(state: State) -> list[dict[str, Any]]:
     ]
 
 
-def _refusal(state: State, user: User, dataset: Hosted, cost: Cost) -> BudgetError:
+def _refusal(state: StateFolder, user: User, dataset: Hosted, cost: Cost) -> BudgetError:
     left = remaining(state, dataset)
     assert left is not None
     why = f"the dataset has {left.epsilon:g} and {left.delta:g} left"
@@ -139,7 +139,7 @@ def _refusal(state: State, user: User, dataset: Hosted, cost: Cost) -> BudgetErr
     return BudgetError(f"this needs epsilon {cost.epsilon:g} and delta {cost.delta:g}, but {why}; {way_out}")
 
 
-def charge_query(state: State, user: User, dataset: Hosted, cost: Cost) -> None:
+def charge_query(state: StateFolder, user: User, dataset: Hosted, cost: Cost) -> None:
     with state.transaction() as db:
         current = hosted(state).get(dataset.name)
         if current is None or current.file != dataset.file:
@@ -152,11 +152,11 @@ def charge_query(state: State, user: User, dataset: Hosted, cost: Cost) -> None:
         _log(state, user, current, cost, "a query")
 
 
-def _log(state: State, user: User, dataset: Hosted, cost: Cost, purpose: str) -> None:
+def _log(state: StateFolder, user: User, dataset: Hosted, cost: Cost, purpose: str) -> None:
     audit.record(state, user.name, "spend budget", dataset=dataset.name, **asdict(cost), on=purpose)
 
 
-def reserve(state: State, user: User, dataset: Hosted, request: Request) -> None:
+def reserve(state: StateFolder, user: User, dataset: Hosted, request: Job) -> None:
     """Set budget aside for the job's remaining rounds, or find that it is still there. Raises if it is not."""
     with state.transaction() as db:
         is_first = not request.reserved and not any(each.rounds for each in _committed(state, dataset))
@@ -171,7 +171,7 @@ def reserve(state: State, user: User, dataset: Hosted, request: Request) -> None
             raise _refusal(state, user, dataset, Cost(*_job_charge(request, 0)[:2]))
 
 
-def release(state: State, job_id: str | None = None) -> None:
+def release(state: StateFolder, job_id: str | None = None) -> None:
     """Give back what is reserved for the job, or for all. One that goes on reserves again."""
     condition = "status IN ('pending', 'active') AND reserved AND ifnull(?, id) = id"
     if state.row(f"SELECT 1 FROM requests WHERE {condition}", job_id):
@@ -179,7 +179,7 @@ def release(state: State, job_id: str | None = None) -> None:
             db.execute(f"UPDATE requests SET reserved = 0 WHERE {condition}", (job_id,))
 
 
-def charge_round(state: State, user: User, dataset: Hosted, request: Request) -> None:
+def charge_round(state: StateFolder, user: User, dataset: Hosted, request: Job) -> None:
     """Call it in the transaction that counts the round."""
     with state.transaction() as db:
         reserve(state, user, dataset, request)

@@ -6,12 +6,12 @@ A row is written for every round whatever its values, and counts toward nobody's
 import math
 from typing import Any
 
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 
 MEASURES = ("loss", "accuracy", "change")
 
 
-def record(state: State, job_id: str, seconds: float, measures: dict[str, Any]) -> None:
+def record(state: StateFolder, job_id: str, seconds: float, measures: dict[str, Any]) -> None:
     """For the round that was last begun. `measures` comes from a job process, so only finite numbers are kept."""
     values = [each if type(each) is float and math.isfinite(each) else None for each in map(measures.get, MEASURES)]
     with state.transaction() as db:
@@ -21,7 +21,7 @@ def record(state: State, job_id: str, seconds: float, measures: dict[str, Any]) 
         )
 
 
-def of_job(state: State, job_id: str, points: int) -> list[dict[str, Any]]:
+def of_job(state: StateFolder, job_id: str, points: int) -> list[dict[str, Any]]:
     """Its rounds in order. Of more than `points`, evenly spaced ones and the last."""
     last = state.rows("SELECT coalesce(max(round), 0) FROM rounds WHERE job = ?", job_id)[0][0]
     query = f"SELECT round, seconds, {', '.join(MEASURES)} FROM rounds WHERE job = ? AND (? - round) % ? = 0"

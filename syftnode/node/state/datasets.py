@@ -13,7 +13,7 @@ from syftnode.datasets.fingerprints import Fingerprint
 from syftnode.datasets.labels import MIN_CELL
 from syftnode.datasets.readers import Table
 from syftnode.node.state import accounts, audit
-from syftnode.node.state.folder import State, even_on_a_full_disk
+from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.privacy.accounting import Cost
 from syftnode.protocol.errors import DatasetError, StateError
@@ -50,7 +50,7 @@ class Hosted(NamedTuple):
     account: int | None
 
 
-def hosted(state: State) -> dict[str, Hosted]:
+def hosted(state: StateFolder) -> dict[str, Hosted]:
     def read(row: Any) -> Hosted:
         policy = json.loads(row["policy"])
         flags = {flag: bool(row[flag]) for flag in ("public", "transient")}
@@ -69,7 +69,7 @@ def _bytes(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def _save(state: State, stack: contextlib.ExitStack, table: Table) -> str:
+def _save(state: StateFolder, stack: contextlib.ExitStack, table: Table) -> str:
     arrays = _arrays(table)
     parts = {"data": _bytes(table.data), "padding": memoryview(bytes(-table.data.nbytes % blob_file.ALIGNMENT))}
     if table.targets is not None:
@@ -97,7 +97,7 @@ def _contents(table: Table) -> tuple[dict[str, Any], str]:
     return contents, digest.hexdigest()
 
 
-def _refuse_others_rows(state: State, mock: Table) -> None:
+def _refuse_others_rows(state: StateFolder, mock: Table) -> None:
     for other in accounts.related(state, "", "", Fingerprint.of(mock), if_in_doubt=False):
         raise DatasetError(
             f"the mock has rows of the private dataset {other.name!r}, and a mock is public; make some up"
@@ -119,7 +119,7 @@ def _inherited(policy: Policy, others: Sequence[accounts.Record], public: bool, 
 
 
 def add(
-    state: State,
+    state: StateFolder,
     name: str,
     table: Table,
     *,
@@ -177,14 +177,14 @@ def add(
     return [other.name for other in others if other.is_hosted and other.name != name]
 
 
-def get(state: State, name: str) -> Hosted:
+def get(state: StateFolder, name: str) -> Hosted:
     if dataset := hosted(state).get(name):
         return dataset
     raise _unknown(name)
 
 
 @even_on_a_full_disk
-def set_policy(state: State, /, name: str, actor: str = OWNER.name, **changes: Any) -> None:
+def set_policy(state: StateFolder, /, name: str, actor: str = OWNER.name, **changes: Any) -> None:
     with state.transaction() as db:
         dataset = get(state, name)
         policy = dataset.policy._replace(**changes)
@@ -196,7 +196,7 @@ def set_policy(state: State, /, name: str, actor: str = OWNER.name, **changes: A
 
 @even_on_a_full_disk
 def change_policy(
-    state: State, /, name: str, require: Collection[str], lift: Collection[str], **changes: Any
+    state: StateFolder, /, name: str, require: Collection[str], lift: Collection[str], **changes: Any
 ) -> Policy:
     """The owner's change, which ends a pause. It lifts only the rules in `lift`. Returns the earlier policy."""
     with state.transaction():
@@ -210,7 +210,7 @@ def change_policy(
     return before
 
 
-def refill_budget(state: State, name: str) -> None:
+def refill_budget(state: StateFolder, name: str) -> None:
     with state.transaction():
         record = get(state, name).record
         if record is None:
@@ -231,7 +231,7 @@ def _unknown(name: str) -> StateError:
 
 
 @even_on_a_full_disk
-def remove(state: State, name: str) -> None:
+def remove(state: StateFolder, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
             raise _unknown(name)

@@ -33,7 +33,7 @@ def is_state_folder(path: Path) -> bool:
     return os.path.exists(path / _DATABASE)
 
 
-class State:
+class StateFolder:
     """Any thread may use it."""
 
     def __init__(self, path: Path, create: bool = False) -> None:
@@ -188,12 +188,12 @@ class State:
 
 
 def even_on_a_full_disk(
-    change: Callable[Concatenate[State, _Arguments], _Result],
-) -> Callable[Concatenate[State, _Arguments], _Result]:
+    change: Callable[Concatenate[StateFolder, _Arguments], _Result],
+) -> Callable[Concatenate[StateFolder, _Arguments], _Result]:
     """For a change of one transaction that takes access away. It is tried again with space from the reserve."""
 
     @functools.wraps(change)
-    def persisting(state: State, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def persisting(state: StateFolder, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         with state._lock:
             nested = state._db.in_transaction  # Only the whole transaction can be tried again.
         while True:
@@ -206,7 +206,7 @@ def even_on_a_full_disk(
     return persisting
 
 
-def _is_for_want_of_space(state: State, cause: BaseException | None) -> bool:
+def _is_for_want_of_space(state: StateFolder, cause: BaseException | None) -> bool:
     if not isinstance(cause, sqlite3.OperationalError | OSError):
         return False
     # SQLite has other words for a quota, and for a disk with no inode left.

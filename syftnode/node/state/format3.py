@@ -11,11 +11,11 @@ from syftnode.datasets.labels import MIN_CELL
 from syftnode.datasets.readers import Table
 from syftnode.datasets.schema import publish
 from syftnode.node.state import accounts
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 from syftnode.serde import blob_file
 
 
-def _table(state: State, dataset: Any) -> Table:
+def _table(state: StateFolder, dataset: Any) -> Table:
     about = json.loads(dataset["about"])
     with (state.files / dataset["file"]).open("rb") as file:
         data, entries = blob_file.map_file(os.dup(file.fileno()))
@@ -26,13 +26,13 @@ def _table(state: State, dataset: Any) -> Table:
     return Table(arrays["data"], arrays.get("targets"), tuple(about["columns"]), tuple(about["classes"]))
 
 
-def _add_record(state: State, name: str, digest: str, rows: Fingerprint | None, policy: dict[str, Any]) -> int:
+def _add_record(state: StateFolder, name: str, digest: str, rows: Fingerprint | None, policy: dict[str, Any]) -> int:
     number = accounts.add(state, name, digest, rows, accounts.related(state, name, digest, rows))
     accounts.store_rules(state, number, policy["require"], policy["paused"])
     return number
 
 
-def migrate(state: State) -> None:
+def migrate(state: StateFolder) -> None:
     """The audit log says which name each charge was made under, and what rules a removed dataset had."""
     log = [(row["action"], json.loads(row["details"])) for row in state.rows("SELECT * FROM audit ORDER BY number")]
     rules = {facts["dataset"]: facts for action, facts in log if action in ("add dataset", "set policy")}

@@ -9,8 +9,8 @@ from typing import Any
 
 from syftnode.jobs.wording import role
 from syftnode.node.state import datasets, peers, requests
-from syftnode.node.state.folder import State
-from syftnode.node.state.requests import Request
+from syftnode.node.state.folder import StateFolder
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
 
@@ -22,7 +22,7 @@ def required(dataset: datasets.Hosted) -> str:
     return " and ".join(datasets.RULES[rule] for rule in dataset.policy.require)
 
 
-def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:
+def others(state: StateFolder, review: dict[str, Any]) -> dict[int, peers.Peer]:
     """The other members by seat, if the owner's present peers and rules allow the program."""
     hosted, joint = datasets.hosted(state), review["joint"]
     for name in review["datasets"].keys() & hosted.keys():
@@ -44,7 +44,7 @@ def others(state: State, review: dict[str, Any]) -> dict[int, peers.Peer]:
     return found
 
 
-def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any], size: int) -> str:
+def file(state: StateFolder, user: User, reason: str, program: Path, review: dict[str, Any], size: int) -> str:
     """One joint program is filed once, so that the others' approvals cannot be met with different inputs."""
     request_id = review["joint"]["hash"][:_ID_CHARACTERS]
     with state.transaction():
@@ -54,7 +54,7 @@ def file(state: State, user: User, reason: str, program: Path, review: dict[str,
         return requests.file(state, user, reason, program, review, size, request_id)
 
 
-def find(state: State, program: str, asker: str) -> Request | None:
+def find(state: StateFolder, program: str, asker: str) -> Job | None:
     """The request for the joint program with that hash, if the node with that key is a member of it."""
     if not state.row("SELECT 1 FROM requests WHERE id = ?", program[:_ID_CHARACTERS]):
         return None

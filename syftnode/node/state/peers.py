@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State, even_on_a_full_disk
+from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import Link
@@ -16,7 +16,7 @@ class Peer(NamedTuple):
     link: Link
 
 
-def add(state: State, name: str, identity: str, signer: str, link: Link) -> None:
+def add(state: StateFolder, name: str, identity: str, signer: str, link: Link) -> None:
     """Adding the same node again replaces its link."""
     with state.transaction() as db:
         if state.row("SELECT 1 FROM peers WHERE name = ? AND identity != ?", check_name(name, "peer"), identity):
@@ -26,28 +26,28 @@ def add(state: State, name: str, identity: str, signer: str, link: Link) -> None
 
 
 @even_on_a_full_disk
-def remove(state: State, name: str) -> None:
+def remove(state: StateFolder, name: str) -> None:
     with state.transaction() as db:
         if not db.execute("DELETE FROM peers WHERE name = ?", (name,)).rowcount:
             raise StateError(f"there is no peer called {name!r}; `syftnode peer list` shows them")
         audit.record(state, OWNER.name, "remove peer", peer=name)
 
 
-def listed(state: State) -> list[dict[str, Any]]:
+def listed(state: StateFolder) -> list[dict[str, Any]]:
     rows = state.rows("SELECT name, identity, link FROM peers ORDER BY name")
     return [{"name": name, "address": Link.parse(link).address, "identity": identity} for name, identity, link in rows]
 
 
-def by_signer(state: State) -> dict[str, str]:
+def by_signer(state: StateFolder) -> dict[str, str]:
     return dict(map(tuple, state.rows("SELECT signer, name FROM peers")))
 
 
-def find(state: State, identity: str) -> Peer | None:
+def find(state: StateFolder, identity: str) -> Peer | None:
     row = state.row("SELECT * FROM peers WHERE identity = ?", identity)
     return None if row is None else _peer(row)
 
 
-def signing_with(state: State, key: str) -> list[Peer]:
+def signing_with(state: StateFolder, key: str) -> list[Peer]:
     """A peer names its own key when it is added, so there can be several."""
     return [_peer(row) for row in state.rows("SELECT * FROM peers WHERE signer = ? ORDER BY name", key)]
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 from syftnode.node.state.users import User
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError
 
 
-def add(state: State, user: User, tags: Sequence[str], description: str | None, facts: Any, path: Path) -> int:
+def add(state: StateFolder, user: User, tags: Sequence[str], description: str | None, facts: Any, path: Path) -> int:
     """It replaces what the same user has published under the same tags. `facts` are its kind and layout."""
     listed = json.dumps(sorted(set(map(str, tags))))
     if len(listed) + len(description or "") > limits.REASON_CHARACTERS:
@@ -36,7 +36,7 @@ def add(state: State, user: User, tags: Sequence[str], description: str | None, 
     return number
 
 
-def find(state: State, tags: Sequence[str]) -> list[tuple[Any, ...]]:
+def find(state: StateFolder, tags: Sequence[str]) -> list[tuple[Any, ...]]:
     """Each one's number, publisher, tags, description, kind and layout."""
     rows = state.rows("SELECT number, user_name, tags, description, facts FROM published ORDER BY number")
     return [
@@ -46,14 +46,14 @@ def find(state: State, tags: Sequence[str]) -> list[tuple[Any, ...]]:
     ]
 
 
-def file_of(state: State, number: int) -> str:
+def file_of(state: StateFolder, number: int) -> str:
     row = state.row("SELECT file FROM published WHERE number = ?", number)
     if row is None:
         raise ObjectNotFoundError("that object is no longer published")
     return row[0]
 
 
-def take_down(state: State, user: User, tags: Sequence[str]) -> int:
+def take_down(state: StateFolder, user: User, tags: Sequence[str]) -> int:
     """Those of the user's own that have all these tags. Returns how many there were."""
     with state.transaction() as db:
         query = "DELETE FROM published WHERE number = ? AND user = ?"

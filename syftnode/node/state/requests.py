@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from syftnode.node.state import audit, restored
-from syftnode.node.state.folder import State, even_on_a_full_disk
+from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, User
 from syftnode.protocol import limits
 from syftnode.protocol.errors import (
@@ -27,7 +27,7 @@ _OPEN = ("pending", "approved", "running", "active")
 _NODE = "node"
 
 
-class Request(NamedTuple):
+class Job(NamedTuple):
     """All that the owner may see."""
 
     id: str
@@ -64,15 +64,15 @@ def digest_of(file: IO[bytes]) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def _request(row: Any) -> Request:
-    return Request(**{**row, "review": json.loads(row["review"])})
+def _request(row: Any) -> Job:
+    return Job(**{**row, "review": json.loads(row["review"])})
 
 
-def everything(state: State) -> list[Request]:
+def everything(state: StateFolder) -> list[Job]:
     return [_request(row) for row in state.rows("SELECT * FROM requests ORDER BY rowid")]
 
 
-def get(state: State, request_id: str, user: User | None = None) -> Request:
+def get(state: StateFolder, request_id: str, user: User | None = None) -> Job:
     """Another user's request is as good as none."""
     row = state.row("SELECT * FROM requests WHERE id = ?", request_id)
     if row is None or (user is not None and row["user"] != user.number):
@@ -81,7 +81,7 @@ def get(state: State, request_id: str, user: User | None = None) -> Request:
     return _request(row)
 
 
-def change(state: State, request_id: str, actor: str, action: str, **columns: Any) -> None:
+def change(state: StateFolder, request_id: str, actor: str, action: str, **columns: Any) -> None:
     with state.transaction() as db:
         assignments = ", ".join(f"{column} = ?" for column in columns)
         db.execute(f"UPDATE requests SET {assignments} WHERE id = ?", (*columns.values(), request_id))
@@ -91,7 +91,7 @@ def change(state: State, request_id: str, actor: str, action: str, **columns: An
 # The requester's side
 
 
-def as_requester_sees(state: State, user: User, request_id: str | None) -> list[tuple[Any, ...]]:
+def as_requester_sees(state: StateFolder, user: User, request_id: str | None) -> list[tuple[Any, ...]]:
     query = "SELECT id, status, reason, filed, note FROM requests WHERE user = ?1 AND (?2 ISNULL OR id = ?2)"
     rows = [tuple(row) for row in state.rows(f"{query} ORDER BY rowid", user.number, request_id)]
     if request_id is not None and not rows:
@@ -99,14 +99,14 @@ def as_requester_sees(state: State, user: User, request_id: str | None) -> list[
     return rows
 
 
-def check_room(state: State, user: User) -> None:
+def check_room(state: StateFolder, user: User) -> None:
     (pending,) = state.rows("SELECT count(*) FROM requests WHERE user = ? AND status = 'pending'", user.number)[0]
     if pending >= limits.PENDING_REQUESTS:
         raise LimitError(f"{pending} of your requests await the owner, which is the limit; wait, or withdraw() some")
 
 
 def file(
-    state: State,
+    state: StateFolder,
     user: User,
     reason: str,
     program: Path,
@@ -128,14 +128,14 @@ def file(
     return request_id
 
 
-def withdraw(state: State, user: User, request_id: str) -> None:
+def withdraw(state: StateFolder, user: User, request_id: str) -> None:
     with state.transaction():
         if get(state, request_id, user).status != "withdrawn":
             gone = {"program_file": None, "result_file": None, "size": 0}
             change(state, request_id, user.name, "withdraw request", status="withdrawn", **gone)
 
 
-def collect(state: State, user: User, request_id: str, as_share: bool) -> tuple[Any, str, str]:
+def collect(state: StateFolder, user: User, request_id: str, as_share: bool) -> tuple[Any, str, str]:
     """The outputs' description, the program's file and the result's. The first collection is logged beforehand."""
     request = get(state, request_id, user)
     if request.is_job:
@@ -163,7 +163,7 @@ def collect(state: State, user: User, request_id: str, as_share: bool) -> tuple[
 # The owner's side
 
 
-def approve(state: State, request_id: str) -> None:
+def approve(state: StateFolder, request_id: str) -> None:
     with state.transaction():
         request = get(state, request_id)
         if request.status != "pending":
@@ -173,7 +173,7 @@ def approve(state: State, request_id: str) -> None:
 
 
 @even_on_a_full_disk
-def deny(state: State, request_id: str, note: str | None) -> None:
+def deny(state: StateFolder, request_id: str, note: str | None) -> None:
     with state.transaction():
         status = get(state, request_id).status
         if status not in _OPEN:
@@ -181,7 +181,7 @@ def deny(state: State, request_id: str, note: str | None) -> None:
         change(state, request_id, OWNER.name, "deny request", status="denied", note=note)
 
 
-def deny_all_of(state: State, user_number: int) -> None:
+def deny_all_of(state: StateFolder, user_number: int) -> None:
     for (request_id,) in state.rows(f"SELECT id FROM requests WHERE user = ? AND status IN {_OPEN}", user_number):
         deny(state, request_id, None)
 
@@ -189,13 +189,13 @@ def deny_all_of(state: State, user_number: int) -> None:
 # The node's side
 
 
-def to_run(state: State) -> list[str]:
+def to_run(state: StateFolder) -> list[str]:
     return [
         row[0] for row in state.rows("SELECT id FROM requests WHERE status IN ('approved', 'running') ORDER BY rowid")
     ]
 
 
-def _if_still_wanted(state: State, request_id: str, action: str, **columns: Any) -> Request:
+def _if_still_wanted(state: StateFolder, request_id: str, action: str, **columns: Any) -> Job:
     with state.transaction():
         request = get(state, request_id)
         if request.status not in ("approved", "running"):
@@ -204,13 +204,13 @@ def _if_still_wanted(state: State, request_id: str, action: str, **columns: Any)
     return request
 
 
-def begin(state: State, request_id: str) -> Request:
+def begin(state: StateFolder, request_id: str) -> Job:
     return _if_still_wanted(state, request_id, "start job", status="running")
 
 
-def finish(state: State, request_id: str, result: Path) -> None:
+def finish(state: StateFolder, request_id: str, result: Path) -> None:
     _if_still_wanted(state, request_id, "finish job", status="done", result_file=result.name)
 
 
-def fail(state: State, request_id: str, error: str) -> None:
+def fail(state: StateFolder, request_id: str, error: str) -> None:
     _if_still_wanted(state, request_id, "fail job", status="failed", error=error)

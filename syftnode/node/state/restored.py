@@ -8,33 +8,33 @@ from collections.abc import Collection
 
 from syftnode.node.state import audit
 from syftnode.node.state.datasets import Hosted, hosted
-from syftnode.node.state.folder import State
+from syftnode.node.state.folder import StateFolder
 from syftnode.node.state.users import OWNER
 from syftnode.protocol.errors import StateError
 
 _SETTING = "unconfirmed"
 
 
-def _unconfirmed(state: State) -> set[str]:
+def _unconfirmed(state: StateFolder) -> set[str]:
     return set(json.loads(state.setting(_SETTING) or "[]"))
 
 
-def hold_private(state: State) -> None:
+def hold_private(state: StateFolder) -> None:
     state.set(_SETTING, json.dumps([each.file for each in hosted(state).values() if not each.public]))
 
 
-def waiting(state: State) -> dict[str, Hosted]:
+def waiting(state: StateFolder) -> dict[str, Hosted]:
     files = _unconfirmed(state)
     return {name: each for name, each in hosted(state).items() if each.file in files} if files else {}
 
 
-def served(state: State) -> dict[str, Hosted]:
+def served(state: StateFolder) -> dict[str, Hosted]:
     """The datasets that users may see and that jobs may read."""
     files = _unconfirmed(state)
     return {name: each for name, each in hosted(state).items() if each.file not in files}
 
 
-def refuse_waiting(state: State, names: Collection[str]) -> None:
+def refuse_waiting(state: StateFolder, names: Collection[str]) -> None:
     for name in waiting(state):
         if name in names:
             raise StateError(
@@ -43,7 +43,7 @@ def refuse_waiting(state: State, names: Collection[str]) -> None:
             )
 
 
-def confirm(state: State, names: Collection[str]) -> None:
+def confirm(state: StateFolder, names: Collection[str]) -> None:
     with state.transaction():
         held = waiting(state)
         for name in dict.fromkeys(names):

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from syftnode.node.state.folder import State, is_locked, is_state_folder
+from syftnode.node.state.folder import StateFolder, is_locked, is_state_folder
 
 _PREFIX, _MARKER = "syftnode-", "temporary"
 
@@ -16,7 +16,7 @@ def is_temporary(folder: Path) -> bool:
     return is_state_folder(folder) and os.path.exists(folder / _MARKER)
 
 
-def keep(state: State) -> None:
+def keep(state: StateFolder) -> None:
     """For a folder that a killed node left, and that its owner has now named as --state."""
     if is_temporary(state.path):
         (state.path / _MARKER).unlink()
@@ -31,11 +31,11 @@ def _remove_abandoned() -> None:
 
 
 @contextlib.contextmanager
-def claimed_state() -> Iterator[State]:
+def claimed_state() -> Iterator[StateFolder]:
     _remove_abandoned()
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX) as folder,
-        contextlib.closing(State(Path(folder), create=True)) as state,
+        contextlib.closing(StateFolder(Path(folder), create=True)) as state,
     ):
         state.claim()
         (state.path / _MARKER).touch(0o600)  # only now, or another node would take the folder for abandoned

@@ -8,13 +8,13 @@ from typing import Any
 
 from syftnode.node.state import audit, budgets, datasets, peers, requests
 from syftnode.node.state.datasets import Hosted
-from syftnode.node.state.folder import State
-from syftnode.node.state.requests import Request
+from syftnode.node.state.folder import StateFolder
+from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import BudgetError, GetNotPermittedError, ObjectNotFoundError, RequestDeniedError
 
 
-def dataset_of(state: State, review: dict[str, Any]) -> Hosted:
+def dataset_of(state: StateFolder, review: dict[str, Any]) -> Hosted:
     """The job's dataset, if it is still the same one and its owner's present rules allow the job."""
     ((name, reading),) = review["datasets"].items()
     dataset, job = datasets.hosted(state).get(name), review["job"]
@@ -36,13 +36,13 @@ def dataset_of(state: State, review: dict[str, Any]) -> Hosted:
     return dataset
 
 
-def _needs_no_owner(state: State, job: dict[str, Any], dataset: Hosted) -> bool:
+def _needs_no_owner(state: StateFolder, job: dict[str, Any], dataset: Hosted) -> bool:
     others = {key for name, key in job["participants"].items() if name != job["site"]}
     are_real = set(dataset.policy.require) <= {"dp"} or others <= peers.by_signer(state).keys()
     return are_real and not job["unvetted"] and not dataset.policy.paused
 
 
-def file(state: State, user: User, reason: str, program: Path, review: dict[str, Any]) -> str:
+def file(state: StateFolder, user: User, reason: str, program: Path, review: dict[str, Any]) -> str:
     """A job that the budget pays for needs no approval, unless something in it calls for the owner's judgement."""
     with state.transaction():
         dataset = dataset_of(state, review)
@@ -54,7 +54,7 @@ def file(state: State, user: User, reason: str, program: Path, review: dict[str,
     return request.id
 
 
-def take_up(state: State, user: User, job_id: str) -> Request:
+def take_up(state: StateFolder, user: User, job_id: str) -> Job:
     """The job, with its budget reserved again if its coordinator had left it."""
     request = get(state, user, job_id)
     if request.status in ("pending", "active") and not request.reserved and request.review["job"]["dp"]:
@@ -64,14 +64,14 @@ def take_up(state: State, user: User, job_id: str) -> Request:
     return request
 
 
-def get(state: State, user: User, job_id: str) -> Request:
+def get(state: StateFolder, user: User, job_id: str) -> Job:
     request = requests.get(state, job_id, user)
     if not request.is_job:
         raise ObjectNotFoundError(f"request {job_id} is not a training job")
     return request
 
 
-def as_requester_sees(request: Request) -> tuple[Any, ...]:
+def as_requester_sees(request: Job) -> tuple[Any, ...]:
     job = request.review["job"]
     return (
         request.id,
@@ -82,14 +82,14 @@ def as_requester_sees(request: Request) -> tuple[Any, ...]:
     )
 
 
-def check_active(request: Request) -> None:
+def check_active(request: Job) -> None:
     if request.status != "active":
         said = f": {request.note!r}" if request.note else ""
         kind = GetNotPermittedError if request.status in ("pending", "done") else RequestDeniedError
         raise kind(f"job {request.id} is {request.status}{said}, and only an active one runs")
 
 
-def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
+def begin_round(state: StateFolder, user: User, job_id: str, digest: str) -> None:
     """Count a release, and pay for it, before it is computed.
 
     The round that was last begun may be asked for again, as after a crash: with no noise, and no choice of
@@ -115,7 +115,7 @@ def begin_round(state: State, user: User, job_id: str, digest: str) -> None:
         requests.change(state, job_id, user.name, "begin round", rounds_used=request.rounds_used + 1, last_round=digest)
 
 
-def fail_round(state: State, job_id: str, error: str, may_depend_on_a_row: bool) -> None:
+def fail_round(state: StateFolder, job_id: str, error: str, may_depend_on_a_row: bool) -> None:
     """A failure that the noise does not cover tells the requester one bit, so it must not be repeatable."""
     with state.transaction():
         request = requests.get(state, job_id)
@@ -127,7 +127,7 @@ def fail_round(state: State, job_id: str, error: str, may_depend_on_a_row: bool)
                 datasets.set_policy(state, each.name, actor="node", paused=True)
 
 
-def close(state: State, user: User, job_id: str) -> None:
+def close(state: StateFolder, user: User, job_id: str) -> None:
     """What was approved and not used is given up, and the plan's file with it."""
     with state.transaction():
         status = {"pending": "withdrawn", "active": "done"}.get(get(state, user, job_id).status)
@@ -135,5 +135,5 @@ def close(state: State, user: User, job_id: str) -> None:
             requests.change(state, job_id, user.name, "close job", status=status, program_file=None, size=0)
 
 
-def active(state: State) -> set[str]:
+def active(state: StateFolder) -> set[str]:
     return {row[0] for row in state.rows("SELECT id FROM requests WHERE status = 'active'")}

@@ -7,7 +7,7 @@ import secrets
 from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
-from syftnode.node.state.folder import State, even_on_a_full_disk
+from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.protocol.errors import StateError
 
 _NAME = re.compile(r"\w[\w.@+\- ]{0,63}(?<! )")
@@ -37,18 +37,18 @@ def _new_token() -> str:
     return secrets.token_hex(32)
 
 
-def owner_token(state: State) -> str:
+def owner_token(state: StateFolder) -> str:
     token = state.setting("owner_token") or _new_token()
     state.set("owner_token", token)
     return token
 
 
-def metrics_token(state: State) -> str:
+def metrics_token(state: StateFolder) -> str:
     """It reads /metrics and nothing else, and changes when the owner's does."""
     return hmac.new(owner_token(state).encode(), b"metrics", "sha256").hexdigest()
 
 
-def replace_owner_token(state: State) -> None:
+def replace_owner_token(state: StateFolder) -> None:
     """A running node would go on with the old one, in its open connections if nowhere else."""
     if not state.claim():
         raise StateError("the owner's link can be replaced only while the node is stopped; stop it first")
@@ -56,14 +56,14 @@ def replace_owner_token(state: State) -> None:
 
 
 @even_on_a_full_disk
-def _store_new_owner_token(state: State) -> None:
+def _store_new_owner_token(state: StateFolder) -> None:
     with state.transaction() as db:
         state.set("owner_token", _new_token())
         db.execute("DELETE FROM settings WHERE name = 'owner_client_token'")
         audit.record(state, OWNER.name, "revoke", user=OWNER.name)
 
 
-def invite(state: State, name: str) -> str:
+def invite(state: StateFolder, name: str) -> str:
     """The user's token. For somebody who has one already, the new one replaces it."""
     if check_name(name, "user").casefold() in (OWNER.name, GUEST.name, "node"):
         raise StateError(f"the name {name!r} is reserved; choose another")
@@ -78,7 +78,7 @@ def invite(state: State, name: str) -> str:
     return token
 
 
-def revoke(state: State, name: str) -> int:
+def revoke(state: StateFolder, name: str) -> int:
     """Returns the number that the user had."""
     with state.transaction() as db:
         row = state.row("SELECT number FROM users WHERE name = ? AND token_hash NOTNULL", name)
@@ -89,14 +89,14 @@ def revoke(state: State, name: str) -> int:
     return row["number"]
 
 
-def invited(state: State) -> list[dict[str, Any]]:
+def invited(state: StateFolder) -> list[dict[str, Any]]:
     return [dict(row) for row in state.rows("SELECT name, invited FROM users WHERE token_hash NOTNULL ORDER BY name")]
 
 
 class Keyring:
     """The valid tokens at one moment."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StateFolder) -> None:
         self._owner = _hash(owner_token(state))
         rows = state.rows("SELECT token_hash, number, name FROM users WHERE token_hash NOTNULL")
         self._users = {digest: User(number, name) for digest, number, name in rows}

@@ -103,7 +103,7 @@ class JointRequest:
         return f"JointRequest({self.id!r}, on {', '.join(repr(node.id) for node in self.nodes)})"
 
 
-class Rehearsal:
+class LocalRequest:
     """The answer to a request for shared values that are all the requester's own, which troubles no owner."""
 
     status = "done"
@@ -135,7 +135,7 @@ def _opened(tensor: Any) -> torch.Tensor:
     return tensor.clone() if _shared(tensor) is None else tensor.get()
 
 
-def request(value: Any, reason: str) -> Request | JointRequest | Rehearsal:
+def request(value: Any, reason: str) -> Request | JointRequest | LocalRequest:
     """Ask for a tensor's values, or for those of a list, tuple or dict of tensors, which `result()` mirrors."""
     leaves: list[tuple[str, torch.Tensor]] = []
     named(value, "", lambda *leaf: leaves.append(leaf))
@@ -147,7 +147,7 @@ def request(value: Any, reason: str) -> Request | JointRequest | Rehearsal:
     secrets = [(name, each.secret()) for (name, _), each in zip(leaves, shared, strict=True) if each is not None]
     group = next((secret.group for _, secret in secrets if isinstance(secret.group, JointGroup)), None)
     if group is None:
-        return Rehearsal(named(value, "", lambda _, leaf: _opened(leaf.detach())))
+        return LocalRequest(named(value, "", lambda _, leaf: _opened(leaf.detach())))
     nothing = torch.zeros((), dtype=torch.int64)
     structure = named(value, "", lambda _, leaf: leaf if _shared(leaf) is None else _around(leaf, nothing))
     form = as_bytes((structure, [each is not None for each in shared]))

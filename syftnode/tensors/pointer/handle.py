@@ -15,7 +15,7 @@ from syftnode.serde.tensors import labels
 _REF, _DELETE = int(Code.REF), int(Code.FORCE_DELETE)
 
 
-class Channel(Protocol):
+class MessageChannel(Protocol):
     """An ordered stream of messages to a node. Any call but `queue` may raise the failure of an earlier message."""
 
     ids: Iterator[int]
@@ -50,7 +50,7 @@ class Location(Protocol):
     learned: Cache  # the predictions that this node had to be asked for
 
     @property
-    def channel(self) -> Channel: ...
+    def channel(self) -> MessageChannel: ...
 
 
 class Handle:

@@ -28,7 +28,7 @@ Shapes = Sequence[Sequence[int]]
 Tensors = Sequence[torch.Tensor] | Mapping[str, torch.Tensor]
 
 
-class State(tuple[torch.Tensor, ...]):
+class PlanState(tuple[torch.Tensor, ...]):
     """What a function gets for its argument `state`."""
 
     def read(self) -> list[torch.Tensor]:
@@ -114,7 +114,7 @@ class Plan(Labelled, Holder):
             return super().forward(*args, **kwargs)
         if self._state_names is not None:
             tensors = self.state_dict(keep_vars=True)
-            kwargs["state"] = State(tensors[name] for name in self._state_names)
+            kwargs["state"] = PlanState(tensors[name] for name in self._state_names)
         return self._function(*args, **kwargs)
 
     def record(self) -> PlanRecord:

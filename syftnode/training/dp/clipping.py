@@ -21,7 +21,7 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.dp.operators import OperatorSurvey
 from syftnode.training.dp.vetting import NeverRaising
 from syftnode.training.loop import seeded
-from syftnode.training.updates import Forward, Loss, State
+from syftnode.training.updates import Forward, Loss, StateDict
 
 CHUNK_ROWS = 256
 """Enough to make vmap's cost per call small. More would only add to the filling of a step's last chunk."""
@@ -39,7 +39,7 @@ class RowGradients:
         self,
         forward: Forward,
         loss: Loss,
-        state: State,
+        state: StateDict,
         names: Sequence[str],
         data: torch.Tensor,
         targets: torch.Tensor,
@@ -76,7 +76,7 @@ class RowGradients:
         if self._vectorized:
             self._chunk = max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(1, sum(sizes)), batch_size * 3 // 2))
 
-    def clipped_sum(self, rows: torch.Tensor, clip: float) -> State:
+    def clipped_sum(self, rows: torch.Tensor, clip: float) -> StateDict:
         """Flat float64 tensors by name. Each row's part has a norm of at most `clip` over all of them."""
         device, seed = self._data.device, secrets.randbits(63)
         sums = {
@@ -98,15 +98,15 @@ class RowGradients:
                     total += addend
         return sums
 
-    def _fresh_state(self) -> State:
+    def _fresh_state(self) -> StateDict:
         return {name: tensor.detach().clone() for name, tensor in self._state.items()}
 
-    def _gradients(self, data: torch.Tensor, targets: torch.Tensor) -> State:
+    def _gradients(self, data: torch.Tensor, targets: torch.Tensor) -> StateDict:
         """By name, with a leading dimension for the rows."""
         state = self._fresh_state()
         trained = {name: state[name] for name in self._names}
 
-        def row_loss(parameters: State, row: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        def row_loss(parameters: StateDict, row: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
             with NeverRaising():
                 return self._loss(self._forward(state | parameters, row[None]), target[None]).reshape(())
 

@@ -16,7 +16,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.made_up import MadeUpRows, Outputs
-from syftnode.training.updates import Forward, Loss, State
+from syftnode.training.updates import Forward, Loss, StateDict
 
 Tensor = torch.Tensor
 Gradients = list[Tensor]
@@ -100,7 +100,7 @@ def _check_loss(loss: Loss, made_up: MadeUpRows, form: Outputs) -> None:
             )
 
 
-def _check_model(forward: Forward, loss: Loss, state: State, names: Sequence[str], made_up: MadeUpRows) -> None:
+def _check_model(forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], made_up: MadeUpRows) -> None:
     # A layer that starts at zero would hide those before it.
     noise = {name: torch.randn(state[name].shape, generator=made_up.generator) / 50 for name in names}
     trained = {name: (state[name] + noise[name].to(state[name].dtype)).requires_grad_() for name in names}
@@ -136,7 +136,7 @@ def _check_model(forward: Forward, loss: Loss, state: State, names: Sequence[str
 
 
 def check_rows_apart(
-    forward: Forward, loss: Loss, state: State, names: Sequence[str], made_up: MadeUpRows, form: Outputs
+    forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], made_up: MadeUpRows, form: Outputs
 ) -> None:
     """Raises unless the gradient of a batch is the mean of its rows'. `names` are the parameters that train."""
     if form.axis is not None:
@@ -145,7 +145,7 @@ def check_rows_apart(
 
 
 def has_gradient(
-    forward: Forward, loss: Loss, state: State, names: Sequence[str], data: Tensor, targets: Tensor
+    forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], data: Tensor, targets: Tensor
 ) -> bool:
     """Whether DP-SGD would find a finite one for this row."""
     fresh = {name: tensor.clone().requires_grad_(name in names) for name, tensor in state.items()}

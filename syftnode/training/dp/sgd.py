@@ -11,7 +11,7 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.loop import count_rows
-from syftnode.training.updates import Forward, Layout, LocalTerms, Loss, State
+from syftnode.training.updates import Forward, LocalTerms, Loss, StateDict, StateKeys
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,14 @@ class Mechanism:
 def train_privately(
     forward: Forward,
     loss: Loss,
-    state: State,
-    layout: Layout,
+    state: StateDict,
+    layout: StateKeys,
     data: torch.Tensor,
     targets: torch.Tensor,
     mechanism: Mechanism,
     *,
     terms: LocalTerms | None = None,
-    site_control: State | None = None,
+    site_control: StateDict | None = None,
     round_index: int = 0,
 ) -> LocalResult:
     """As `loop.train`, but the result and any error may be released at the price of one round of the mechanism.

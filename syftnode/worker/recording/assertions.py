@@ -6,14 +6,14 @@ are about its own data, and leaves out those that would have it read or compute 
 
 from collections.abc import Sequence, Set
 
-from syftnode.jobs.program.footprint import Footprint
-from syftnode.worker.recording.recorded import Read, Recorded, Source, Step, Value, ancestry, read_by
+from syftnode.worker.recording.footprint import Footprint
+from syftnode.worker.recording.recorded import Read, Recorded, RecordedOp, Source, Value, ancestry, read_by
 
 
 class _Request:
     """What a request computes and reads, before it has any assertion."""
 
-    def __init__(self, steps: Set[Step], outputs: Sequence[Recorded]) -> None:
+    def __init__(self, steps: Set[RecordedOp], outputs: Sequence[Recorded]) -> None:
         self._steps = steps
         self._origins = {id(value.origin) for step in steps for value in step.inputs()}
         self._origins.update(id(tensor.value.origin) for tensor in outputs)
@@ -27,25 +27,25 @@ class _Request:
         return read.source in self._footprints and self._footprints[read.source].overlaps(read.view)
 
     def computes(self, value: Value) -> bool:
-        return value.origin in self._steps if type(value.origin) is Step else False
+        return value.origin in self._steps if type(value.origin) is RecordedOp else False
 
     def lacks(self, value: Value) -> bool:
         """Whether this is one of the requester's own tensors, such as a weight, that the request does not use."""
         origin = value.origin
-        return not isinstance(origin, Step | Source) and origin.numel() > 1 and id(origin) not in self._origins
+        return not isinstance(origin, RecordedOp | Source) and origin.numel() > 1 and id(origin) not in self._origins
 
 
-def _is_condition(step: Step) -> bool:
+def _is_condition(step: RecordedOp) -> bool:
     return all(layout is None or layout[0] == "bool" for layout in step.layouts)
 
 
-def about(assertions: Sequence[Step], steps: Set[Step], outputs: Sequence[Recorded]) -> list[Step]:
+def about(assertions: Sequence[RecordedOp], steps: Set[RecordedOp], outputs: Sequence[Recorded]) -> list[RecordedOp]:
     """Those that compare a tensor which the request uses, and those computed only from inputs that it has too."""
     if not assertions:
         return []
     request = _Request(steps, outputs)
-    compares_its_own: set[Step] = set()
-    has_other_inputs: set[Step] = set()
+    compares_its_own: set[RecordedOp] = set()
+    has_other_inputs: set[RecordedOp] = set()
     for step in sorted(ancestry(assertions, known=steps), key=lambda step: step.number):
         shared = [request.reads_some_of(read) for read in step.reads]
         inputs, parents = step.inputs(), step.parents()

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syftnode.datasets.mapped import ParcelReader
 from syftnode.protocol.errors import ProtocolError, VersionError
 from syftnode.serde import blob_file
+from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.registry import Tree, Writer, array
 from syftnode.tensors.joint.messages import FileJoint
-from syftnode.worker.recording.program import Program
+from syftnode.worker.recording.program import RecordedProgram
 
 FORMAT = "joint 1"
 
@@ -22,7 +22,7 @@ class JointProgram(NamedTuple):
     form: torch.Tensor
     shares: tuple[torch.Tensor, ...]  # of the requester's hidden inputs
     own: (
-        Program | None
+        RecordedProgram | None
     )  # It computes what this node puts in. Its structure is the list of those, in their steps' order.
 
     @property
@@ -31,7 +31,7 @@ class JointProgram(NamedTuple):
 
     @classmethod
     def read(cls, descriptor: int) -> "JointProgram":
-        reader = ParcelReader(descriptor)
+        reader = BlobFileReader(descriptor)
         version, *rest = array(reader.tree)
         if version != FORMAT:
             raise VersionError("this request was filed under a later release of syftnode; upgrade the node")
@@ -40,7 +40,7 @@ class JointProgram(NamedTuple):
             _flat(reader.value(terms), torch.uint8),
             _flat(reader.value(form), torch.uint8),
             tuple(_flat(share, torch.int64) for share in reader.values(shares)),
-            None if own is None else Program.from_tree(reader, own),
+            None if own is None else RecordedProgram.from_tree(reader, own),
         )
 
 

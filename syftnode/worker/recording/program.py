@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syftnode.datasets.mapped import ParcelReader
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ProtocolError, VersionError
 from syftnode.protocol.messages import Operation, Ref
 from syftnode.serde import fields
+from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.registry import Reader, Tree, Writer, array
 from syftnode.worker.recording import assertions
-from syftnode.worker.recording.recorded import Recorded, Source, Step, Value, ancestry
+from syftnode.worker.recording.recorded import Recorded, RecordedOp, Source, Value, ancestry
 
 FORMAT_VERSION = 1
 
 
-class Program(NamedTuple):
+class RecordedProgram(NamedTuple):
     """Ids are whole numbers, each defined once."""
 
     sources: dict[int, Source]
@@ -27,12 +27,12 @@ class Program(NamedTuple):
     structure: Any  # what the requester asked for, with a Ref for each output
 
     @classmethod
-    def read(cls, descriptor: int) -> "Program":
-        reader = ParcelReader(descriptor)
+    def read(cls, descriptor: int) -> "RecordedProgram":
+        reader = BlobFileReader(descriptor)
         return cls.from_tree(reader, reader.tree)
 
     @classmethod
-    def from_tree(cls, reader: Reader, tree: Tree) -> "Program":
+    def from_tree(cls, reader: Reader, tree: Tree) -> "RecordedProgram":
         version, *rest = array(tree)
         if version != FORMAT_VERSION:
             raise VersionError("this request was filed under a later release of syftnode; upgrade the node")
@@ -49,11 +49,11 @@ class Program(NamedTuple):
         return program
 
 
-def _needed(wanted: Sequence[Recorded], asserted: Sequence[Step]) -> list[Step]:
+def _needed(wanted: Sequence[Recorded], asserted: Sequence[RecordedOp]) -> list[RecordedOp]:
     """The steps behind these tensors, with the checks and the assertions on them, in their first order."""
-    needed: set[Step] = set()
+    needed: set[RecordedOp] = set()
 
-    def add(steps: Iterable[Step]) -> None:
+    def add(steps: Iterable[RecordedOp]) -> None:
         for step in ancestry(steps, known=needed):
             needed.add(step)
             if len(needed) > limits.REQUEST_OPERATIONS:
@@ -70,7 +70,7 @@ def _needed(wanted: Sequence[Recorded], asserted: Sequence[Step]) -> list[Step]:
 class Compiler:
     """Gathers the outputs of one request, and then writes its program."""
 
-    def __init__(self, asserted: Sequence[Step]) -> None:
+    def __init__(self, asserted: Sequence[RecordedOp]) -> None:
         """`asserted` has all the assertions that the connection has made on private values."""
         self._asserted = asserted
         self._numbers: dict[tuple[int, int], int] = {}
@@ -91,11 +91,11 @@ class Compiler:
         key = id(item.origin), item.position
         if key not in self._numbers:
             self._numbers[key] = len(self._numbers)
-            if type(item.origin) is not Step:
+            if type(item.origin) is not RecordedOp:
                 self._inputs.append((self._numbers[key], item.origin))
         return Ref(self._numbers[key])
 
-    def _operation(self, step: Step) -> Operation:
+    def _operation(self, step: RecordedOp) -> Operation:
         args = tuple(self._refer(step.args))
         kwargs = tuple((name, self._refer(value)) for name, value in step.kwargs.items())
         results = tuple(layout and self._refer(Value(step, at)).id for at, layout in enumerate(step.layouts))

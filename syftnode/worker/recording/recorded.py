@@ -28,12 +28,14 @@ class Read(NamedTuple):
     view: Layout
 
 
-class Step:
+class RecordedOp:
     """One recorded operator. `after` has the writes that its inputs' memory had had, and `number` gives the order."""
 
     __slots__ = ("after", "args", "checks", "kwargs", "layouts", "name", "number", "reads", "rng")
 
-    def __init__(self, number: int, name: str, args: Any, kwargs: Any, rng: Any, after: tuple["Step", ...]) -> None:
+    def __init__(
+        self, number: int, name: str, args: Any, kwargs: Any, rng: Any, after: tuple["RecordedOp", ...]
+    ) -> None:
         self.number = number
         self.name = name
         self.args = args
@@ -42,14 +44,14 @@ class Step:
         self.after = after
         self.layouts: list[WireLayout | None] = []
         self.reads: tuple[Read, ...] = ()
-        self.checks: tuple[Step, ...] = ()  # later steps that raise if this one's results are not valid
+        self.checks: tuple[RecordedOp, ...] = ()  # later steps that raise if this one's results are not valid
 
     def inputs(self) -> list["Value"]:
         return _values((*self.args, *self.kwargs.values()))
 
-    def parents(self) -> list["Step"]:
+    def parents(self) -> list["RecordedOp"]:
         """The steps that made its inputs, or wrote to them."""
-        return [*self.after, *(value.origin for value in self.inputs() if type(value.origin) is Step)]
+        return [*self.after, *(value.origin for value in self.inputs() if type(value.origin) is RecordedOp)]
 
 
 class Value:
@@ -57,7 +59,7 @@ class Value:
 
     __slots__ = ("origin", "position")
 
-    def __init__(self, origin: Source | torch.Tensor | Step, position: int = 0) -> None:
+    def __init__(self, origin: Source | torch.Tensor | RecordedOp, position: int = 0) -> None:
         self.origin = origin
         self.position = position
 
@@ -72,7 +74,7 @@ def _values(items: Any) -> list[Value]:
     return found
 
 
-def ancestry(steps: Iterable[Step], known: Container[Step] = ()) -> Iterator[Step]:
+def ancestry(steps: Iterable[RecordedOp], known: Container[RecordedOp] = ()) -> Iterator[RecordedOp]:
     """These steps, all that they depend on, and the checks on all of those. It stops at the `known` ones."""
     waiting, seen = list(steps), set()
     while waiting:
@@ -83,14 +85,14 @@ def ancestry(steps: Iterable[Step], known: Container[Step] = ()) -> Iterator[Ste
             yield step
 
 
-class Memory:
+class RecordedStorage:
     """Stands for the storage that a private tensor would share with its views."""
 
     __slots__ = ("__weakref__", "dataset", "last_write", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.last_write: Step | None = None
+        self.last_write: RecordedOp | None = None
         self.dataset: tuple[Source, Layout] | None = None  # the dataset's tensor that it holds, if any
 
 
@@ -106,18 +108,18 @@ class Recorded(torch.Tensor):
     """It has a shape and a dtype. Any code that tries to compute with it raises."""
 
     value: Value
-    memory: Memory
+    memory: RecordedStorage
     assumed: Layout
 
     __torch_function__ = internals.no_torch_function
 
     @classmethod
-    def make(cls, layout: Layout, value: Value, memory: Memory | None = None) -> "Recorded":
+    def make(cls, layout: Layout, value: Value, memory: RecordedStorage | None = None) -> "Recorded":
         dtype, shape, strides, offset, flags = layout.wire
         recorded = layout.wrapper(cls)
         recorded.assumed = Layout((dtype, shape, strides, offset, flags | PRIVATE))
         recorded.value = value
-        recorded.memory = memory or Memory(layout.numel * layout.dtype.itemsize)
+        recorded.memory = memory or RecordedStorage(layout.numel * layout.dtype.itemsize)
         if type(value.origin) is Source:
             recorded.memory.dataset = value.origin, layout
         return recorded
@@ -125,9 +127,9 @@ class Recorded(torch.Tensor):
     def detach(self) -> "Recorded":
         return Recorded.make(self.assumed, self.value, self.memory)
 
-    def makers(self) -> list[Step]:
+    def makers(self) -> list[RecordedOp]:
         """The step that made it, and the latest that wrote to it."""
-        return [step for step in (self.value.origin, self.memory.last_write) if type(step) is Step]
+        return [step for step in (self.value.origin, self.memory.last_write) if type(step) is RecordedOp]
 
     @classmethod
     def __torch_dispatch__(cls, *_: Any, **__: Any) -> NoReturn:

@@ -18,7 +18,7 @@ from syftnode.serde import fields
 from syftnode.serde.memory import is_dense
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import compact, labels, set_labels
-from syftnode.worker.recording.recorded import Recorded, Step, Value, memory_of, not_permitted, read_by
+from syftnode.worker.recording.recorded import Recorded, RecordedOp, Value, memory_of, not_permitted, read_by
 from syftnode.worker.store import OVERWRITES, Namespace
 
 Tensor = torch.Tensor
@@ -152,14 +152,14 @@ class Recorder:
         except RuntimeError:
             return attempt(1)  # a valid divisor
 
-    def _step(self, op: Operator, args: list[Any], kwargs: dict[str, Any], rng: Any) -> Step:
+    def _step(self, op: Operator, args: list[Any], kwargs: dict[str, Any], rng: Any) -> RecordedOp:
         inputs: list[Any] = list(_tensors((*args, *kwargs.values())))
         if op.packet in OVERWRITES and _fills_memory(inputs[0]):
             self._store.spoiled.pop(inputs.pop(0).memory, None)  # What was there before is not needed.
         reads_values = op.composite or not (op.views or op.relayouts)
         after = tuple({each.memory.last_write for each in inputs} - {None}) if reads_values else ()
         values = _replaced(args, _value), dict(zip(kwargs, _replaced(kwargs.values(), _value), strict=True))
-        step = Step(next(_NUMBERS), op.name, *values, rng, after)
+        step = RecordedOp(next(_NUMBERS), op.name, *values, rng, after)
         step.reads = read_by(inputs) if reads_values else ()
         for tensor in () if op.relayouts else op.written(args, kwargs):
             memory_of(tensor).last_write = step
@@ -170,7 +170,9 @@ class Recorder:
             self._assertions.append(step)
         return step
 
-    def _result(self, op: Operator, args: list[Any], kwargs: dict[str, Any], step: Step, layout: Layout | None) -> Any:
+    def _result(
+        self, op: Operator, args: list[Any], kwargs: dict[str, Any], step: RecordedOp, layout: Layout | None
+    ) -> Any:
         position = len(step.layouts)
         value = Value(step, position)
         if place := op.hands_back(position):
@@ -224,7 +226,7 @@ class Recorder:
         """A view, made while its storage was still public, as a view of that storage's place in the record."""
 
         def viewed(of: Recorded, name: str, wire: Any, *args: Any) -> Recorded:
-            step = Step(next(_NUMBERS), name, [of.value, *args], {}, None, ())
+            step = RecordedOp(next(_NUMBERS), name, [of.value, *args], {}, None, ())
             step.layouts.append(wire)
             return Recorded.make(Layout(wire), Value(step), of.memory)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from syftnode.crypto.sharing import keys, steps
-from syftnode.crypto.sharing.party import MAX_HOLDERS, Party, Protocol, Run
+from syftnode.crypto.sharing.party import MAX_HOLDERS, Party, Protocol, ProtocolRun
 from syftnode.crypto.sharing.ring import Words
 from syftnode.crypto.sharing.steps import RULES, Step
 from syftnode.crypto.stream import WORD
@@ -19,7 +19,7 @@ from syftnode.protocol.messages import Id
 from syftnode.tensors.shared import messages as m
 from syftnode.tensors.shared.values import DTYPES
 from syftnode.worker import mesh
-from syftnode.worker.shares.party_transport import Links, failure_of, translated
+from syftnode.worker.shares.party_transport import PartyTransport, failure_of, translated
 from syftnode.worker.shares.sealed import Sealed
 from syftnode.worker.store import Failed, Namespace
 
@@ -36,8 +36,8 @@ class _Seat:
         self.context = repr((terms.group, terms.holders, terms.names)).encode()
         self.pair: keys.KeyPair | None = keys.KeyPair()  # until the parties have met
         self.sockets: dict[int, socket.socket] = {}
-        self.links: Links | None = None
-        self.relayed: tuple[int, Step, Run] | None = None
+        self.links: PartyTransport | None = None
+        self.relayed: tuple[int, Step, ProtocolRun] | None = None
 
     def is_linked(self) -> bool:
         poller = select.poll()
@@ -50,7 +50,7 @@ class _Seat:
             sock.close()
 
 
-class Seats:
+class PartySessions:
     def __init__(self, namespace: Namespace, refusal: Callable[[], SyftError | None]) -> None:
         self._namespace, self._store, self._refusal = namespace, namespace.store, refusal
         self._seats: dict[Id, _Seat] = {}
@@ -140,7 +140,7 @@ class Seats:
             if step.name in RULES and RULES[step.name].talks:
                 result = self._links(seat).drive(message.number, protocol)
             else:
-                run = Run(protocol)
+                run = ProtocolRun(protocol)
                 with translated():
                     next(run.advance(), None)
                 assert run.result is not None
@@ -153,18 +153,18 @@ class Seats:
                 error = type(cause)(*cause.args) if known else failure_of(cause, self._store.node)
                 self._namespace.objects[step.result] = Failed(error)  # type: ignore[arg-type]
 
-    def _links(self, seat: _Seat) -> Links:
+    def _links(self, seat: _Seat) -> PartyTransport:
         if seat.links is None:
             if len(seat.sockets) != seat.terms.holders:
                 raise SharingError("this step needs a link to every other party; without them, send a RelayStep")
-            seat.links = Links(seat.sockets, seat.terms.names, self._refusal)
+            seat.links = PartyTransport(seat.sockets, seat.terms.names, self._refusal)
         return seat.links
 
     def _relay(self, message: m.RelayStep) -> m.StepProgress:
         seat = self._seat(message.group)
         if message.step is not None:
             step = _step(message.step)
-            seat.relayed = message.number, step, Run(self._protocol(seat, message.number, step, message.own))
+            seat.relayed = message.number, step, ProtocolRun(self._protocol(seat, message.number, step, message.own))
         relayed, seat.relayed = seat.relayed, None
         if relayed is None or relayed[0] != message.number:
             raise SharingError(f"node {self._store.node!r} is not in the middle of that step")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from syftnode.crypto.sharing.errors import OutOfRange, StepError
-from syftnode.crypto.sharing.party import PIECE_WORDS, Protocol, Run
+from syftnode.crypto.sharing.party import PIECE_WORDS, Protocol, ProtocolRun
 from syftnode.crypto.sharing.ring import Words
 from syftnode.crypto.stream import WORD
 from syftnode.process.failures import explain
@@ -123,7 +123,7 @@ class _Link:
             raise Inherited(self.failures[0][1])
 
 
-class Links:
+class PartyTransport:
     """`names` are all the parties', the dealer's last. `stop` gives the reason, if there is one, to stop waiting."""
 
     def __init__(
@@ -157,13 +157,13 @@ class Links:
         """Run a step to its end. If it fails at one party, every party that still needs that one raises the same."""
         try:
             with translated():
-                return self._drive(number, Run(protocol))
+                return self._drive(number, ProtocolRun(protocol))
         except Exception as cause:
             error = failure_of(cause, self._node)
         self._tell(number, error)
         raise type(error)(*error.args)
 
-    def _drive(self, number: int, run: Run) -> Words:
+    def _drive(self, number: int, run: ProtocolRun) -> Words:
         if self._index == self._dealer:
             for link in self._links.values():
                 link.read()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from syftnode.crypto.sharing.keys import Seal
-from syftnode.crypto.sharing.party import Run
+from syftnode.crypto.sharing.party import ProtocolRun
 from syftnode.protocol.errors import SharingError
 from syftnode.protocol.limits import MIB
 from syftnode.tensors.shared.messages import Mail, StepProgress
@@ -19,7 +19,7 @@ class Sealed:
         self._to = {other: Seal(key, index) for other, key in keys.items()}
         self._from = {other: Seal(key, other) for other, key in keys.items()}
 
-    def advance(self, number: int, run: Run, mail: Mail) -> StepProgress:
+    def advance(self, number: int, run: ProtocolRun, mail: Mail) -> StepProgress:
         for sender, sealed in mail:
             if sender not in self._from or type(sealed) is not np.ndarray:
                 raise SharingError("mail must be an array of sealed bytes, from another party of the group")

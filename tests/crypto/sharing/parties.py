@@ -6,7 +6,7 @@ import numpy as np
 
 from syftnode.crypto.sharing import steps
 from syftnode.crypto.sharing.keys import KeyPair
-from syftnode.crypto.sharing.party import Party, Run
+from syftnode.crypto.sharing.party import Party, ProtocolRun
 from syftnode.crypto.stream import WORD, random_words
 from syftnode.serde.memory import row_major
 
@@ -35,10 +35,12 @@ class Table:
         arrays = [np.array(each, np.int64) for each in inputs]
         step, number = step_on(name, args, arrays), next(self.numbers)
         held = [[*each] for each in zip(*(split(array, self.holders) for array in arrays), strict=True)]
-        runs = [Run(steps.run(*each)) for each in zip(self.parties, [number] * 99, [step] * 99, held, strict=False)]
+        runs = [
+            ProtocolRun(steps.run(*each)) for each in zip(self.parties, [number] * 99, [step] * 99, held, strict=False)
+        ]
         self.said, self.rounds = [], 0
         if steps.RULES[name].dealt:
-            self._post(runs, [(self.holders, Run(steps.run(self.parties[-1], number, step, None)))])
+            self._post(runs, [(self.holders, ProtocolRun(steps.run(self.parties[-1], number, step, None)))])
         while self._post(runs, list(enumerate(runs))):
             self.rounds += 1
         self.shares = [run.result for run in runs]

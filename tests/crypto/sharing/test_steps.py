@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from syftnode.crypto.sharing import keys, steps
 from syftnode.crypto.sharing.errors import StepError
-from syftnode.crypto.sharing.party import Run
+from syftnode.crypto.sharing.party import ProtocolRun
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.crypto.stream import random_words
 from tests.crypto.sharing.parties import seated
@@ -60,7 +60,7 @@ def test_a_malformed_step_is_refused(name, args, inputs):
 
 
 def begin(party, number, name="multiply", args=(0,), inputs=(X, X)):
-    run = Run(steps.run(party, number, Step(name, args, inputs, "y"), [random_words(6)] * len(inputs)))
+    run = ProtocolRun(steps.run(party, number, Step(name, args, inputs, "y"), [random_words(6)] * len(inputs)))
     return run, list(run.advance())
 
 

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from syftnode.jobs.program.footprint import Footprint
 from syftnode.ops.layout import Layout
 from syftnode.protocol import messages as m
+from syftnode.worker.recording.footprint import Footprint
 
 ALL = ["c0", "c1", "c2", "c3", "c4"]
 

@@ -13,13 +13,13 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.crypto.secure_sum import SumTerms
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 from syftnode.node.approvals.steps import Trainers
 from syftnode.process import ipc
 from syftnode.protocol import messages as m
 from syftnode.training.descent import LocalSettings
-from syftnode.training.spec import Job
-from syftnode.training.updates import Layout
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateKeys
 from tests.support import CommandFailed, approving, eventually, made_up_table, site, write_table
 
 CONFIG = sy.TrainConfig(optimizer_args={"lr": 0.5}, batch_size=100)
@@ -59,10 +59,10 @@ def fit(model, node, dataset, **options):
 @pytest.fixture
 def filed(ann, host):
     """A pending job of two rounds, its link, and an order for a round."""
-    link, model = NodeLink(ann, host()[0]), nn.Linear(5, 2)
-    plan, layout = sy.Plan.from_module(model, torch.zeros(2, 5)), Layout(("weight",))
+    link, model = NodeSiteClient(ann, host()[0]), nn.Linear(5, 2)
+    plan, layout = sy.Plan.from_module(model, torch.zeros(2, 5)), StateKeys(("weight",))
     participants = {"h": link.describe().signer, "other": bytes(32)}
-    job = Job(
+    job = TrainingSpec(
         link._dataset,
         plan,
         "cross_entropy",
@@ -100,7 +100,7 @@ def test_an_approval_covers_that_job_for_that_user_and_so_many_rounds(hospital, 
         assert fact in shown
     hospital.run("requests", "approve", job_id)
 
-    changed = NodeLink(link._node, job.dataset)
+    changed = NodeSiteClient(link._node, job.dataset)
     assert changed.open(dataclasses.replace(job, rounds=50), "a study").status == "pending"
     with hospital.connect("eve") as eve, pytest.raises(sy.ObjectNotFoundError):
         eve.channel.ask(m.JobStep(job_id, "round", order))

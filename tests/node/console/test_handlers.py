@@ -11,7 +11,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.node.console import messages as om
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol import messages as m
 from tests.js import tools
 from tests.node.console.clients import MANUAL, at_owner, owner_calls, train
@@ -156,7 +156,7 @@ def test_curves_have_what_plain_torch_computes_and_cost_the_requester_nothing(cl
     (scores,) = curve_of(ask, ada)["points"]
     assert scores["accuracy"] == pytest.approx((local(clinic.data).argmax(1) == clinic.targets).float().mean().item())
 
-    state = State(clinic.state)
+    state = StateFolder(clinic.state)
     used = state.rows("SELECT total(size) FROM disk_use")[0][0]
     with state.transaction() as db:
         db.execute("DELETE FROM rounds WHERE job = ?", (job["id"],))
@@ -164,7 +164,7 @@ def test_curves_have_what_plain_torch_computes_and_cost_the_requester_nothing(cl
 
 
 def test_a_round_stands_although_its_measures_cannot_be_stored(clinic, ada):
-    state = State(clinic.state)
+    state = StateFolder(clinic.state)
     with state.transaction() as db:
         db.execute("CREATE TRIGGER full BEFORE INSERT ON rounds BEGIN SELECT RAISE(ABORT, 'disk full'); END")
     try:

@@ -13,7 +13,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.node.console import messages as om
-from syftnode.node.state import State, peers
+from syftnode.node.state import StateFolder, peers
 from syftnode.protocol.url import Link
 from tests.js import tools
 from tests.node.console.clients import owner_calls, token_of, train
@@ -180,7 +180,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, clinic, ada):
     table = clinic.table.with_name("hostile.csv")
     table.write_text('"<i>\u202ea</i>",b\n1,2\n3,4\n')
     clinic.run("data", "add", "hostile", table, *text)
-    state = State(clinic.state)
+    state = StateFolder(clinic.state)
     peers.add(state, "p", HOSTILE, "00", Link.parse(clinic.link)._replace(token=None))
     request = ada.datasets["hostile"].data.mean().request(HOSTILE)
     page.set_viewport_size(PHONE)

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 import syftnode as sy
 from syftnode.node.console import messages as om
-from syftnode.node.state import State, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link, Via
 from tests.node.console.clients import at_owner, get, owner_calls, token_of
@@ -165,7 +165,7 @@ EVERYWHERE = Link(True, "0.0.0.0", 1, pin="p")
     ids=["loopback", "certificate", "pinned", "proxy", "hub"],
 )
 def test_the_address_crosses_the_network_only_if_a_browser_can_verify_the_node(tmp_path, link, bound, address):
-    state = State(tmp_path / "state", create=True)
+    state = StateFolder(tmp_path / "state", create=True)
     state.set("link", link.url())
     state.set("bound", bound.url())
     assert cli("link", "--console", "--state", state.path) == f"{address}/console/#token={users.owner_token(state)}"
@@ -174,7 +174,7 @@ def test_the_address_crosses_the_network_only_if_a_browser_can_verify_the_node(t
 def test_the_owners_token_is_replaced_only_while_the_node_is_stopped(clinic, tmp_path):
     with pytest.raises(CommandFailed, match="stop it first"):
         clinic.run("revoke", "owner")
-    state = State(tmp_path / "state", create=True)
+    state = StateFolder(tmp_path / "state", create=True)
     old = users.owner_token(state)
     cli("revoke", "owner", "--state", state.path)
     assert [users.Keyring(state).user(token) for token in (old, users.owner_token(state))] == [None, users.OWNER]

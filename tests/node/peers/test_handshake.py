@@ -3,12 +3,12 @@ import pytest
 import syftnode as sy
 from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 
 
 @pytest.fixture
 def signers(tmp_path):
-    return [Signer(State(tmp_path / name, create=True)) for name in "abc"]
+    return [Signer(StateFolder(tmp_path / name, create=True)) for name in "abc"]
 
 
 def met(first, second, programs=("p", "p"), expected=None):

@@ -14,7 +14,7 @@ import syftnode as sy
 from syftnode.node.peers import deliveries, peer_streams, pump
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
-from syftnode.node.state import State, audit, peers, users
+from syftnode.node.state import StateFolder, audit, peers, users
 from syftnode.transport.websocket import Closed
 from syftnode.worker import mesh
 from syftnode.worker.host import NodeHost
@@ -30,7 +30,7 @@ class Served:
     """A whole node on a thread, but for its fork server."""
 
     def __init__(self, path, **settings):
-        self.state = State(path, create=True)
+        self.state = StateFolder(path, create=True)
         self._settings = Settings(id=path.name, port=0, heartbeat=0.5, **settings)
         self._ready = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=(self._serve(),))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from tests.support import CommandFailed, site
 
 HEADER = ["age", "weight", "marker", "visits", "outcome"]
@@ -31,7 +31,7 @@ def running(tmp_path_factory):
 def owner(running, tmp_path):
     """With no dataset and nothing remembered."""
     node, ann = running
-    with contextlib.closing(State(node.state)) as state, state.transaction() as db:
+    with contextlib.closing(StateFolder(node.state)) as state, state.transaction() as db:
         for table in ("datasets", "records", "fingerprints", "charges"):
             db.execute(f"DELETE FROM {table}")
 
@@ -165,7 +165,7 @@ def test_a_public_copy_of_private_rows_is_pointed_out(owner):
 def test_nothing_of_a_removed_dataset_is_kept_without_a_reason(owner):
     owner.add("ward", ROWS, "--epsilon", 1)
     owner.run("data", "remove", "ward")
-    with contextlib.closing(State(owner.state)) as state:
+    with contextlib.closing(StateFolder(owner.state)) as state:
         assert state.rows("SELECT number FROM records UNION SELECT record FROM fingerprints") == []
 
 

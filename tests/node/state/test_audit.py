@@ -1,14 +1,14 @@
 import pytest
 
 import syftnode as sy
-from syftnode.node.state import State, audit
+from syftnode.node.state import StateFolder, audit
 
 ENTRIES = 2500  # more than are read at once
 
 
 @pytest.fixture
 def state(tmp_path):
-    state = State(tmp_path / "state", create=True)
+    state = StateFolder(tmp_path / "state", create=True)
     with state.transaction():
         for number in range(1, ENTRIES + 1):
             audit.record(state, "ada" if number % 2 else "Bea", "file request", reason=f"Straße {number:04}%")

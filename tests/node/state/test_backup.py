@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node.state import State, backup, datasets, requests
+from syftnode.node.state import StateFolder, backup, datasets, requests
 from syftnode.protocol.url import Link
 from tests.hub.hubs import running_hub
 from tests.stored.test_formats import ROWS, STORED
@@ -59,9 +59,9 @@ def test_a_dataset_that_is_replaced_during_a_back_up(state, tmp_path, monkeypatc
         return shutil.copyfile(*arguments)
 
     monkeypatch.setattr(shutil, "copyfile", replace_first)
-    backup.take(State(state), tmp_path / "copy")
+    backup.take(StateFolder(state), tmp_path / "copy")
     backup.restore(tmp_path / "copy", tmp_path / "new")
-    restored = State(tmp_path / "new")
+    restored = StateFolder(tmp_path / "new")
     assert datasets.hosted(restored).keys() == {"ward", "new"}
     assert {path.name for path in restored.files.iterdir()} == {path.name for path in (state / "files").iterdir()}
     assert [each.status for each in requests.everything(restored)] == ["done", "pending", "denied"]

@@ -2,13 +2,13 @@ import math
 
 import pytest
 
-from syftnode.node.state import State, curves, requests
+from syftnode.node.state import StateFolder, curves, requests
 from syftnode.node.state.users import User
 
 
 @pytest.fixture
 def job(tmp_path):
-    state = State(tmp_path / "state", create=True)
+    state = StateFolder(tmp_path / "state", create=True)
     (program := tmp_path / "program").touch()
     job_id = requests.file(state, User(1, "ada"), "why", program, {"datasets": {}, "bytes": 0}, 0)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node.state import State, audit
+from syftnode.node.state import StateFolder, audit
 from tests.support import CommandFailed, cli, eventually, site, write_table
 
 
@@ -22,7 +22,7 @@ def state(tmp_path):
 
 def assert_whole(state):
     """Every file that the database names is there, no other is, and the audit chain holds."""
-    opened = State(state)
+    opened = StateFolder(state)
     assert opened.rows("PRAGMA integrity_check")[0][0] == "ok"
     named = {file for (file,) in opened.rows("SELECT file FROM named_files") if file}
     assert {path.name for path in opened.files.iterdir()} == named
@@ -40,7 +40,7 @@ def test_it_is_for_its_owner_and_one_node_only(state):
 def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
     (tmp_path / "thesis.tex").write_text("years of work")
     with pytest.raises(sy.StateError, match="holds other files"):
-        State(tmp_path, create=True)
+        StateFolder(tmp_path, create=True)
     with pytest.raises(CommandFailed, match="not a node's state folder"):
         cli("audit", "--state", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
@@ -56,12 +56,12 @@ def test_a_later_format_is_refused(state):
     with sqlite3.connect(state / "node.db") as db:
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(sy.VersionError, match="upgrade"):
-        State(state)
+        StateFolder(state)
 
 
 def test_the_audit_log_cannot_be_changed_unseen(state):
     for number in range(3):
-        audit.record(State(state), "owner", "test", number=number)
+        audit.record(StateFolder(state), "owner", "test", number=number)
     db = sqlite3.connect(state / "node.db", isolation_level=None)
     for change in ("DELETE FROM audit WHERE number = 2", "UPDATE audit SET actor = 'x' WHERE number = 2"):
         with pytest.raises(sqlite3.IntegrityError, match="append-only"):

@@ -14,7 +14,7 @@ import torch
 
 import syftnode as sy
 from syftnode.node import invitations
-from syftnode.node.state import State, peers, reserve, users
+from syftnode.node.state import StateFolder, peers, reserve, users
 from syftnode.protocol.url import Link
 from tests.node.state.test_folder import assert_whole
 from tests.support import CommandFailed, cli, eventually, site, write_table
@@ -41,7 +41,7 @@ def empty(disk):
 def a_node_on_a_full_disk(disk):
     state, table = disk / "state", write_table(disk / "t.csv", torch.randn(50, 4))
     cli("data", "add", "t", table, "--state", state)
-    peers.add(State(state), "peer", "identity", "00", Link(False, "127.0.0.1", 1))
+    peers.add(StateFolder(state), "peer", "identity", "00", Link(False, "127.0.0.1", 1))
     with site(state) as node, node.connect("ada") as ada:
         first, second = (ada.datasets["t"].data.sum().request("why") for _ in range(2))
         node.run("invite", "ben")
@@ -102,7 +102,7 @@ def test_access_can_be_taken_away_and_health_fails(tmp_path):
 
 def test_the_same_where_nothing_can_be_mounted(tmp_path, monkeypatch):
     """SQLite's own limit on pages stands for the disk, which has room for as many as the reserve has given back."""
-    state = State(tmp_path / "state", create=True)
+    state = StateFolder(tmp_path / "state", create=True)
     users.invite(state, "ada")
     ((pages,),), release = state.rows("PRAGMA page_count"), reserve.release
     state.rows(f"PRAGMA max_page_count = {pages}")

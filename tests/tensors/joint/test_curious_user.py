@@ -13,7 +13,7 @@ from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.node.peers import deliveries, rendezvous
 from syftnode.node.peers.handshake import Handshake
 from syftnode.node.signing import Signer
-from syftnode.node.state import State
+from syftnode.node.state import StateFolder
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link
 from syftnode.tensors.joint import terms as terms_module
@@ -88,7 +88,7 @@ def test_one_program_is_not_filed_twice_with_other_inputs(nodes, terms):
 
 
 def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path):
-    own_key = Signer(State(tmp_path / "state", create=True))
+    own_key = Signer(StateFolder(tmp_path / "state", create=True))
     with pytest.raises(sy.SharingError, match=r"the dealer .* is not a peer"):
         file(nodes[0], terms._replace(members=(*terms.members[:2], own_key.public.hex())))
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.crypto.sharing.party import Run
+from syftnode.crypto.sharing.party import ProtocolRun
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.messages import ObjectRequest
 from syftnode.tensors.shared import AdditiveSharingTensor
@@ -138,8 +138,10 @@ def test_the_client_relays_nothing_that_it_can_read(trio, monkeypatch):
     marker = 0x1234_5678_9A
     pointer = torch.full((8,), marker).send(sy.VirtualWorker(id="dan"))
     pointer.location.synchronize()
-    frames, heard, deliver = frames_of([*trio, pointer.location], monkeypatch), [], Run.deliver
-    monkeypatch.setattr(Run, "deliver", lambda run, sender, words: (heard.append(words), deliver(run, sender, words)))
+    frames, heard, deliver = frames_of([*trio, pointer.location], monkeypatch), [], ProtocolRun.deliver
+    monkeypatch.setattr(
+        ProtocolRun, "deliver", lambda run, sender, words: (heard.append(words), deliver(run, sender, words))
+    )
     x = pointer.share(alice, bob, crypto_provider=carol).get()
     y = (x * 3 > x) * x
     carried = b"".join(frames)

@@ -9,7 +9,7 @@ import pytest
 
 import syftnode as sy
 from syftnode.crypto.sharing import steps
-from syftnode.worker.shares.party_transport import Links
+from syftnode.worker.shares.party_transport import PartyTransport
 from tests.crypto.sharing.parties import seated, split, step_on
 
 LARGE = np.arange(200_000)  # far more than a socket holds
@@ -20,7 +20,7 @@ class Mesh:
         self.parties, self.sockets = seated(holders), [{} for _ in range(holders + 1)]
         for a, b in itertools.combinations(range(holders + 1), 2):
             self.sockets[a][b], self.sockets[b][a] = socket.socketpair()
-        self.links = [Links(each, "abcd"[: holders + 1], **options) for each in self.sockets]
+        self.links = [PartyTransport(each, "abcd"[: holders + 1], **options) for each in self.sockets]
         self.numbers = itertools.count(1)
 
     def square(self, values, failing=None, absent=()):
@@ -59,7 +59,7 @@ def test_holders_that_all_send_much_at_once_get_through(mesh):
 def test_keys_are_swapped(mesh):
     keys = [bytes([index]) * 32 for index in range(3)]
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(Links.swap, mesh(2).links, keys)) == [keys] * 3
+        assert list(pool.map(PartyTransport.swap, mesh(2).links, keys)) == [keys] * 3
 
 
 @pytest.mark.parametrize("failing", range(4))

@@ -17,10 +17,10 @@ from syftnode.serde.registry import Tree, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import set_labels
 from syftnode.worker import programs
-from syftnode.worker.catalog import Sharing
+from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import IDLE, Executor
-from syftnode.worker.requests import Requests
-from syftnode.worker.shares import Seats
+from syftnode.worker.requests import RequestHandlers
+from syftnode.worker.shares import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
 from syftnode.worker.training import Training
 
@@ -32,7 +32,7 @@ class Disconnected(BaseException):
     """For `emit` to raise when nobody is listening any more. It passes through every handler."""
 
 
-class Session:
+class Router:
     def __init__(
         self,
         store: Store,
@@ -52,7 +52,7 @@ class Session:
         self._namespace = Namespace(store, restarted)
         self._executor = Executor(self._namespace, device, self.running)
         self._programs = programs.handlers(self._namespace, device, self.running)
-        self._seats = Seats(self._namespace, self._refusal)
+        self._seats = PartySessions(self._namespace, self._refusal)
         self._chunks = Assembler()
         self._processed = self._credited = 0
         self._commands: dict[int, Callable[[Any], Any]] = {
@@ -67,9 +67,9 @@ class Session:
             Code.GET_SHAPE: self._shape,
             Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
-            **Sharing(self._namespace, device).questions(),
+            **Catalog(self._namespace, device).questions(),
             **self._seats.questions(),
-            **Requests(self._namespace, device).questions(),
+            **RequestHandlers(self._namespace, device).questions(),
             **Training(store, device, self._refusal).questions(),
         }
 
