@@ -242,22 +242,22 @@ class _Fit:
             self._sites, job, self._strategy, self._progress, sample, options.min_nodes, options.round_timeout
         )
         if isinstance(self._strategy, FedBuff):
-            yield from rounds.play_buffered(len(self.run.rounds))
+            yield from rounds.run_buffered(len(self.run.rounds))
         while True:
-            yield self._play(rounds)
+            yield self._run_round(rounds)
 
-    def _play(self, rounds: Rounds) -> Round:
-        """A round that fails because a node was restarted is played again, if the sites would not count it twice."""
-        is_free = not self._options.dp and rounds.job.threshold in (None, len(rounds.job.participants))
+    def _run_round(self, rounds: Rounds) -> Round:
+        """A round that fails because a node was restarted is run again, if the sites would not count it twice."""
+        is_free = not self._options.dp and rounds.spec.threshold in (None, len(rounds.spec.participants))
         nodes = [link for link in self._sites.links if isinstance(link, NodeSiteClient)]
         for _ in range(_REPEATS if is_free else 0):
             restarts = [link.restarts for link in nodes]
             try:
-                return rounds.play(len(self.run.rounds))
+                return rounds.run(len(self.run.rounds))
             except TrainingError:
                 if restarts == [link.restarts for link in nodes]:
                     raise
-        return rounds.play(len(self.run.rounds))
+        return rounds.run(len(self.run.rounds))
 
     def train(self) -> None:
         options, run = self._options, self.run

@@ -10,7 +10,8 @@ from torch import nn
 from syftnode.federated.alignment import Alignment, align
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.site_client import Description, SiteClient
-from syftnode.federated.site_pool import SitePool
+from syftnode.federated.site_pool import BULKY_AT_ONCE, SitePool
+from syftnode.process.allocator import return_freed_memory
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.tensors.pointer.requests import status_line
@@ -71,6 +72,23 @@ class Sites:
                     raise type(error)(f"site {link.name!r} cannot take part: {error}") from None
             else:
                 yield link.name, outcomes[link]
+
+    def step(
+        self, step: str, given: Mapping[str, Any], seconds: float | None, large: bool = False
+    ) -> Iterator[tuple[str, Any]]:
+        """Ask the sites in `given` for a step of the job. Yields each name with its answer or SyftError, as they come.
+
+        With `large`, only a few answers are on their way at once. Drop each before taking the next.
+        """
+        clients = {client.name: client for client in self.links}
+        asked = [clients[name] for name in given]
+        for client, answer in self.crew.ask(
+            asked, lambda client: client.step(step, given[client.name]), seconds, large
+        ):
+            yield client.name, answer
+            del answer
+            if large and len(asked) > BULKY_AT_ONCE:
+                return_freed_memory()
 
     def align(self, model: nn.Module, columns: Any, classes: Any) -> Alignment:
         known_columns, known_classes, _ = Remembered.of(model)

@@ -3,241 +3,211 @@
 import queue
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
-import numpy as np
+from msgspec.structs import replace
 
-from syftnode.crypto.secure_sum import SecureSumError, SumCoordinator, safe_threshold
+from syftnode.crypto.secure_sum import safe_threshold
 from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.checkpoint import Progress
 from syftnode.federated.history import Round
 from syftnode.federated.preparation import Sites
+from syftnode.federated.secure_sum import TooFewSites, secure_sum
 from syftnode.federated.site_client import SiteClient
-from syftnode.federated.site_pool import BULKY_AT_ONCE
 from syftnode.federated.strategies import FedBuff, Strategy
 from syftnode.federated.validation import validate_update
-from syftnode.process.allocator import return_freed_memory
-from syftnode.protocol.checks import is_number
+from syftnode.protocol.checks import is_number, read_message
 from syftnode.protocol.errors import SyftError, TrainingError, UpdateError
-from syftnode.training.secure import vector_length
-from syftnode.training.site import derive_seed, sum_terms, verifier
+from syftnode.training.messages import RoundAnswer, RoundRequest
+from syftnode.training.secure import sum_terms
+from syftnode.training.site import derive_seed
 from syftnode.training.spec import TrainingSpec
-from syftnode.training.updates import StateDict, Update
+from syftnode.training.updates import StateDict
+
+
+class _Started(NamedTuple):
+    """When a site began its local training, under FedBuff."""
+
+    round_index: int
+    buffers: StateDict
+    time: float
 
 
 @dataclass
 class Rounds:
     sites: Sites
-    job: TrainingSpec
+    spec: TrainingSpec
     strategy: Strategy
     progress: Progress
     sample: int | None
     min_nodes: int | None
     timeout: float | None
 
-    def _aggregation(self) -> Aggregation:
-        return Aggregation(self.strategy, self.progress.state, self.job.layout, len(self.sites.links))
+    def _begin(self, index: int) -> tuple[Round, Aggregation]:
+        aggregation = Aggregation(self.strategy, self.progress.state, self.spec.layout, len(self.sites.links))
+        return Round(index + 1, dropped=dict(self.sites.absent)), aggregation
 
-    def _order(self, link: SiteClient, aggregation: Aggregation, index: int, turn: int, **more: Any) -> dict[str, Any]:
-        state = dict(sorted(self.progress.state.items()))
-        seed, sealed = derive_seed(self.progress.seed, "training", turn), self.progress.sealed.get(link.name)
-        return {
-            "state": state,
-            "terms": vars(aggregation.terms),
-            "index": index,
-            "seed": seed,
-            "sealed": sealed,
-            **more,
-        }
+    def _request(self, aggregation: Aggregation, index: int, turn: int) -> RoundRequest:
+        seed = derive_seed(self.progress.seed, "training", turn)
+        return RoundRequest(dict(sorted(self.progress.state.items())), aggregation.terms, index, seed)
 
-    def _update(self, link: SiteClient, answer: Any) -> tuple[Update, int]:
-        """A site's update, and the most rows that it may claim."""
-        if not isinstance(answer, dict) or not {"count", "changes", "extras"} <= answer.keys():
-            raise UpdateError("it is not an update")
-        return Update(answer["count"], answer["changes"], answer["extras"]), self.sites.descriptions[link.name].rows
+    def _for_site(self, request: RoundRequest, site: str) -> dict[str, Any]:
+        return replace(request, sealed=self.progress.sealed.get(site)).to_value()
 
-    def _answers(
-        self,
-        record: Round,
-        links: Sequence[SiteClient],
-        step: str,
-        given: Callable[[SiteClient], Any],
-        bulky: bool = False,
-    ) -> Iterator[tuple[SiteClient, Any]]:
-        """The answers of the sites that give one. The others are noted as dropped."""
-        for link, answer in self.sites.crew.ask(links, lambda link: link.step(step, given(link)), self.timeout, bulky):
-            if isinstance(answer, SyftError):
-                record.dropped[link.name] = str(answer)
-            else:
-                yield link, answer
-            del answer
-            if bulky and len(links) > BULKY_AT_ONCE:
-                return_freed_memory()
+    def _ask(self, step: str, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        return self.sites.step(step, given, self.timeout, large=step in ("collect", "mask"))
 
-    @staticmethod
-    def _require(record: Round, counted: int, needed: int) -> None:
-        if counted < needed:
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in sorted(record.dropped.items()))
-            raise TrainingError(
-                f"round {record.number} needs {needed} sites, and {counted} counted. The model is as the round before "
-                f"left it; mend the sites, or let a round go on without some by min_nodes.{reasons}"
-            )
+    def _require(self, record: Round, left: int, needed: int) -> None:
+        if left >= needed:
+            return
+        spec, fewest = self.spec, max(1, self.strategy.min_sites)
+        if spec.threshold is not None:
+            chosen = min(self.sample or len(spec.participants), len(spec.participants))
+            fewest = chosen if spec.control else safe_threshold(chosen)
+        reasons = "".join(f"\n  Site {site!r} failed: {reason}" for site, reason in sorted(record.dropped.items()))
+        them = "it" if len(record.dropped) == 1 else "them"
+        way_out = f", or pass min_nodes={left} to train without {them}" if left >= fewest else ""
+        advice = f"Fix that{way_out}." if reasons else "Use more sites in a round."
+        raise TrainingError(
+            f"round {record.number} needs {needed} sites, and has only {left}.{reasons}\n"
+            f"{advice} The model keeps the weights that it had before this round."
+        ) from None
 
-    def play(self, index: int) -> Round:
+    def run(self, index: int) -> Round:
         """Advances `progress`, unless it raises."""
-        links = sorted(self.sites.links, key=lambda link: link.name)
-        if self.sample is not None and self.sample < len(links):
-            links = random.Random(derive_seed(self.progress.seed, index)).sample(links, self.sample)
-        record, aggregation = Round(index + 1, dropped=dict(self.sites.absent)), self._aggregation()
-        needed = max(self.min_nodes or len(links), self.strategy.min_sites)
-        play = self._plain if self.job.threshold is None else self._secure
-        self.progress.state, sealed = play(record, links, aggregation, needed)
-        self.progress.sealed.update(
-            {name: sealed[name] for name in record.participants if isinstance(sealed[name], bytes)}
-        )
+        sites = sorted(client.name for client in self.sites.links)
+        if self.sample is not None and self.sample < len(sites):
+            sites = random.Random(derive_seed(self.progress.seed, index)).sample(sites, self.sample)
+        record, aggregation = self._begin(index)
+        needed = max(self.min_nodes or len(sites), self.strategy.min_sites)
+        run = self._run_plain if self.spec.threshold is None else self._run_secure
+        self.progress.state, sealed = run(record, sites, self._request(aggregation, index, index), aggregation, needed)
+        self.progress.sealed.update({site: data for site, data in sealed.items() if data is not None})
         return record
 
-    def _plain(
-        self, record: Round, links: Sequence[SiteClient], aggregation: Aggregation, needed: int
-    ) -> tuple[StateDict, dict[str, Any]]:
-        index = record.number - 1
-        trained = dict(self._answers(record, links, "round", lambda link: self._order(link, aggregation, index, index)))
+    def _run_plain(
+        self, record: Round, sites: Sequence[str], request: RoundRequest, aggregation: Aggregation, needed: int
+    ) -> tuple[StateDict, dict[str, bytes | None]]:
+        answers = dict(self._ask("round", {site: self._for_site(request, site) for site in sites}))
+        record.dropped |= {site: str(error) for site, error in answers.items() if isinstance(error, SyftError)}
+        trained = [site for site in answers if site not in record.dropped]
         self._require(record, len(trained), needed)
-        counted: dict[str, tuple[int, Any]] = {}
-        sealed = {}
-        for link, answer in self._answers(record, list(trained), "collect", lambda _: None, bulky=True):
+        counted, sealed = [], {}
+        for site, answer in self._ask("collect", dict.fromkeys(trained)):
+            if isinstance(answer, SyftError):
+                record.dropped[site] = str(answer)
+                continue
             try:
-                update, rows = self._update(link, answer)
-                aggregation.add(link.name, update, max_count=rows)
-                counted[link.name], sealed[link.name] = (update.count, answer.get("loss")), answer.get("sealed")
+                answer = _read_answer(answer)
+                aggregation.add(site, answer.update, max_count=self.sites.descriptions[site].rows)
+                counted.append((site, answer.count, answer.loss))
+                sealed[site] = answer.sealed
             except UpdateError as error:
-                record.dropped[link.name] = f"its update was refused: {error}"
-            answer = update = None  # type: ignore[assignment]
+                record.dropped[site] = f"its update was refused: {error}"
+            del answer  # before the next one arrives
         self._require(record, len(counted), needed)
-        _tally(record, sorted(counted.items()))
+        _tally(record, sorted(counted))
         return aggregation.finish(), sealed
 
-    def _secure(
-        self, record: Round, links: Sequence[SiteClient], aggregation: Aggregation, needed: int
-    ) -> tuple[StateDict, dict[str, Any]]:
-        index, by_name = record.number - 1, {link.name: link for link in links}
-        names, threshold = sorted(by_name), max(self.job.threshold or 0, safe_threshold(len(links)))
-        needed = max(needed, threshold)
-        self._require(record, len(links), needed)
-        size = vector_length(aggregation.template)
-        agreed = {"sites": names, "threshold": threshold, "previous": self.progress.previous}
-        terms = sum_terms(self.job, self._order(links[0], aggregation, index, index, **agreed), size)
-        summing = SumCoordinator(terms, verifier(self.job.participants))
-
-        def stage(step: str, at: Any, given: Callable[[SiteClient], Any], least: int) -> dict[str, Any]:
-            answers = self._answers(record, [by_name[name] for name in at], step, given)
-            named = {link.name: answer for link, answer in answers}
-            self._require(record, len(named), least)
-            return named
-
-        sealed = {}
+    def _run_secure(
+        self, record: Round, sites: Sequence[str], request: RoundRequest, aggregation: Aggregation, needed: int
+    ) -> tuple[StateDict, dict[str, bytes | None]]:
+        spec, threshold = self.spec, max(self.spec.threshold or 0, safe_threshold(len(sites)))
+        self._require(record, len(sites), max(needed, threshold))
+        request = replace(request, sites=sorted(sites), threshold=threshold, previous=self.progress.previous)
+        terms = sum_terms(spec, request, aggregation.template)
+        given = {site: self._for_site(request, site) for site in terms.sites}
         try:
-            adverts = stage("round", names, lambda link: self._order(link, aggregation, index, index, **agreed), needed)
-            roster = summing.collect_keys(adverts)
-            mail = summing.route_shares(stage("share", [row[0] for row in roster], lambda _: roster, needed))
-            masking = [by_name[name] for name in mail]
-            for link, answer in self._answers(record, masking, "mask", lambda link: mail[link.name], bulky=True):
-                try:
-                    summing.add(link.name, answer["words"].numpy().view(np.uint64))
-                    sealed[link.name] = answer["sealed"]
-                except (SecureSumError, TypeError, LookupError, AttributeError, ValueError) as error:
-                    record.dropped[link.name] = f"its masked update was refused: {error}"
-                answer = None
-            record.dropped.update(summing.refused)
-            self._require(record, len(sealed), needed)
-            survivors = summing.close_inputs()
-            # From here on a site's update is in the sum, whether or not the site stays.
-            confirmed = summing.collect_confirmations(stage("confirm", survivors, lambda _: survivors, threshold))
-            total, weight = summing.finish(
-                stage("reveal", [row[0] for row in confirmed], lambda _: confirmed, threshold)
+            total, weight, survivors, dropped, sealed = secure_sum(
+                terms, spec.participants, self._ask, "round", given, needed
             )
-        except SecureSumError as error:
-            raise TrainingError(f"secure aggregation failed in round {record.number}: {error}") from None
-        record.participants, record.rows = sorted(survivors), round(total[-2])
-        record.dropped = {name: reason for name, reason in record.dropped.items() if name not in survivors}
-        record.loss = None if self.job.dp else float(total[-1]) / max(record.rows, 1)
+        except TooFewSites as error:
+            record.dropped |= error.dropped
+            self._require(record, error.left, error.needed)
+            raise
+        record.participants, record.rows = list(survivors), round(total[-2])
+        record.dropped |= dropped
+        record.loss = None if spec.dp else float(total[-1]) / max(record.rows, 1)
         state = aggregation.finish_secure(total[:-1], weight, len(survivors))
-        self.progress.previous = terms.job if self.job.control else ""
+        self.progress.previous = terms.job if spec.control else ""
         return state, sealed
 
-    def play_buffered(self, first: int) -> Iterator[Round]:
+    def run_buffered(self, first: int) -> Iterator[Round]:
         """FedBuff: each site starts again from the newest model as soon as it is free. It ends when it is closed."""
-        strategy, crew, progress = self.strategy, self.sites.crew, self.progress
+        strategy, pool, progress, layout = self.strategy, self.sites.crew, self.progress, self.spec.layout
         assert isinstance(strategy, FedBuff)
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        began: dict[SiteClient, tuple[int, StateDict, float]] = {}
-        idle, alive = sorted(self.sites.links, key=lambda link: link.name), set(self.sites.links)
+        working: dict[SiteClient, _Started] = {}
+        idle, alive = sorted(self.sites.links, key=lambda client: client.name), set(self.sites.links)
         needed, turn = self.min_nodes or len(alive), first * strategy.buffer_size
         try:
-            for index in range(first, 2**62):
-                record, aggregation = Round(index + 1, dropped=dict(self.sites.absent)), self._aggregation()
-                counted: list[tuple[str, tuple[int, Any]]] = []
+            for index in count(first):
+                record, aggregation = self._begin(index)
+                counted: list[tuple[str, int, float | None]] = []
                 while len(counted) < strategy.buffer_size:
-                    while idle and len(began) < (self.sample or len(alive)):
-                        link, turn = idle.pop(0), turn + 1
-                        order = self._order(link, aggregation, index, turn)
-                        began[link] = (
-                            index,
-                            {name: progress.state[name] for name in self.job.layout.buffers},
-                            time.monotonic(),
-                        )
-                        crew.start(link, partial(_whole_round, order), done)
-                    link, outcome = self._next_done(done, began)
-                    since, buffers, _ = began.pop(link)
+                    while idle and len(working) < (self.sample or len(alive)):
+                        client, turn = idle.pop(0), turn + 1
+                        request = self._for_site(self._request(aggregation, index, turn), client.name)
+                        buffers = {name: progress.state[name] for name in layout.buffers}
+                        working[client] = _Started(index, buffers, time.monotonic())
+                        pool.start(client, partial(_train_and_collect, request), done)
+                    client, answer = self._next_done(done, working)
+                    site, (since, buffers, _) = client.name, working.pop(client)
                     try:
-                        if isinstance(outcome, Exception):
-                            raise outcome
-                        crew.forget(link)
-                        update, rows = self._update(link, outcome)
-                        validate_update(update, aggregation.template, max_count=rows)
+                        if isinstance(answer, Exception):
+                            raise answer
+                        pool.forget(client)
+                        answer = _read_answer(answer)
+                        rows = self.sites.descriptions[site].rows
+                        validate_update(answer.update, aggregation.template, max_count=rows)
                     except SyftError as error:
-                        record.dropped[link.name] = self.sites.absent[link.name] = str(error)
-                        alive.discard(link)
+                        record.dropped[site] = self.sites.absent[site] = str(error)
+                        alive.discard(client)
                         self._require(record, len(alive), max(needed, 1))
                         continue
-                    idle.append(link)
+                    idle.append(client)
                     try:
-                        update = strategy.discount(update, index - since, buffers, progress.state, self.job.layout)
+                        update = strategy.discount(answer.update, index - since, buffers, progress.state, layout)
                     except UpdateError as error:
-                        record.dropped[link.name] = f"its update was refused: {error}"
+                        record.dropped[site] = f"its update was refused: {error}"
                         continue
-                    aggregation.add(f"{len(counted)} {link.name}", update)
-                    counted.append((link.name, (update.count, outcome.get("loss"))))
+                    aggregation.add(f"{len(counted)} {site}", update)
+                    counted.append((site, answer.count, answer.loss))
                 _tally(record, counted)
                 progress.state = aggregation.finish()
                 yield record
         finally:
-            crew.cancel(began)
+            pool.cancel(working)
 
-    def _next_done(self, done: "queue.SimpleQueue[Any]", began: dict[SiteClient, Any]) -> tuple[SiteClient, Any]:
+    def _next_done(self, done: "queue.SimpleQueue[Any]", working: dict[SiteClient, _Started]) -> tuple[SiteClient, Any]:
         while True:
             try:
-                link, outcome = done.get(timeout=0.05)
-                if link in began:
-                    return link, outcome
+                client, answer = done.get(timeout=0.05)
+                if client in working:
+                    return client, answer
             except queue.Empty:
-                for link, (*_, since) in began.items():
-                    if self.timeout is not None and time.monotonic() - since > self.timeout:
-                        self.sites.crew.cancel([link])
-                        return link, TrainingError(f"it did not answer within {self.timeout:g} seconds")
+                for client, started in working.items():
+                    if self.timeout is not None and time.monotonic() - started.time > self.timeout:
+                        self.sites.crew.cancel([client])
+                        return client, TrainingError(f"it did not answer within {self.timeout:g} seconds")
 
 
-def _whole_round(order: dict[str, Any], link: SiteClient) -> Any:
-    link.step("round", order)
-    return link.step("collect", None)
+def _read_answer(answer: Any) -> RoundAnswer:
+    return read_message(answer, RoundAnswer, "it is not an update", UpdateError)
 
 
-def _tally(record: Round, counted: Sequence[tuple[str, tuple[int, Any]]]) -> None:
-    """From each participant's rows and loss."""
-    record.participants = sorted({name for name, _ in counted})
-    record.rows = sum(rows for _, (rows, _) in counted)
-    if all(is_number(loss) for _, (_, loss) in counted):
-        record.loss = sum(rows * loss for _, (rows, loss) in counted) / record.rows
+def _train_and_collect(request: dict[str, Any], client: SiteClient) -> Any:
+    client.step("round", request)
+    return client.step("collect", None)
+
+
+def _tally(record: Round, counted: Sequence[tuple[str, int, Any]]) -> None:
+    """Fills in the record from each update's site, rows and loss."""
+    record.participants = sorted({site for site, _, _ in counted})
+    record.rows = sum(rows for _, rows, _ in counted)
+    if all(is_number(loss) for _, _, loss in counted):
+        record.loss = sum(rows * loss for _, rows, loss in counted) / record.rows

@@ -14,13 +14,14 @@ from syftnode.federated.history import Run
 from syftnode.federated.site_client import Description
 from syftnode.federated.site_pool import SitePool
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
+from syftnode.privacy.secure_sum import Keys
 from syftnode.process.failures import explain
 from syftnode.protocol.errors import SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.descent import LocalResult
 from syftnode.training.loop import count_rows
 from syftnode.training.made_up import labels_of
-from syftnode.training.site import Keys, Rows, Site, Trainer
+from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, digest_tensors
 
 

@@ -1,10 +1,25 @@
-"""The checks that training's settings share."""
+"""Checks on the settings that a user gives, and on the messages that a peer sends."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from syftnode.protocol.errors import TrainingError
+import msgspec
+
+from syftnode.protocol.errors import SyftError, TrainingError
+
+T = TypeVar("T")
+
+
+def read_message(value: Any, form: type[T], failure: str, error: type[SyftError] = TrainingError) -> T:
+    """A decoded value as a struct. The error says `failure`, and then which field is wrong. Tensors are not copied."""
+    try:
+        return msgspec.convert(value, form, builtin_types=(bytes,))
+    except msgspec.ValidationError as cause:
+        if isinstance(cause.__cause__, SyftError):  # from the struct's own `__post_init__`
+            raise cause.__cause__ from None
+        # The text may quote a field's name that the peer made up.
+        raise error(f"{failure} ({str(cause)[:200].encode('unicode_escape').decode()})") from None
 
 
 def check_whole(name: str, value: Any, low: int, high: int = 2**31) -> None:

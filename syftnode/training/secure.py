@@ -1,9 +1,25 @@
-"""An update as the vector of a secure sum, and back."""
+"""An update as the vector of a secure sum, and back: its tensors, then its number of rows, then the loss."""
+
+import json
 
 import numpy as np
 import torch
 
+from syftnode.crypto.secure_sum import SumTerms
+from syftnode.training.messages import RoundRequest
+from syftnode.training.spec import TrainingSpec, digest_tensors
 from syftnode.training.updates import Update
+
+
+def sum_terms(spec: TrainingSpec, request: RoundRequest, template: Update) -> SumTerms:
+    """The sum's name is a hash of the request, so the sum fails if the coordinator gave one site a different one."""
+    assert request.sites is not None
+    assert request.threshold is not None
+    terms = request.terms
+    tensors = [group[name] for group in (request.state, terms.control or {}) for name in sorted(group)]
+    facts = [spec.agreement, float(terms.proximal), bool(terms.normalize), bool(terms.equal_weights)]
+    name = digest_tensors(tensors, json.dumps([*facts, request.seed, request.index, request.previous]))
+    return SumTerms(name, request.index, tuple(request.sites), request.threshold, vector_length(template) + 1)
 
 
 def vector_length(template: Update) -> int:
@@ -11,12 +27,12 @@ def vector_length(template: Update) -> int:
 
 
 def to_arrays(update: Update, weight: int) -> list[np.ndarray]:
-    """For `SumSite.mask`, with the same weight. The last value adds up to the number of rows, whatever the weights."""
+    """For `SecureSumSite`, with the same weight. The last value adds up to the number of rows, whatever the weights."""
     return [*(tensor.detach().cpu().numpy() for tensor in update.tensors()), np.array([update.count / weight])]
 
 
 def mean_from_sum(template: Update, total: np.ndarray, weight: int) -> Update:
-    """The weighted mean, in the template's form, from what `SumCoordinator.finish` gives. It overwrites `total`."""
+    """The weighted mean, in the template's form, from the total without the loss. It overwrites `total`."""
     count, likes = float(total[-1]), template.tensors()
     parts = torch.from_numpy(total[:-1]).div_(weight).split([like.numel() for like in likes])
     means = [part.view(like.shape).to(like.dtype, copy=True) for part, like in zip(parts, likes, strict=True)]

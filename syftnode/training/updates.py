@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
+from msgspec import Struct
 
 from syftnode.protocol.checks import check_number
 from syftnode.protocol.errors import TrainingError
@@ -26,8 +27,7 @@ class StateKeys:
     buffers: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class LocalTerms:
+class LocalTerms(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     """What a strategy asks of the sites."""
 
     proximal: float = 0.0

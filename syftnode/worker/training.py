@@ -10,6 +10,7 @@ import torch
 from syftnode.datasets.labels import Labels
 from syftnode.privacy.accounting import dp_library
 from syftnode.privacy.queries import answer_query, read_query
+from syftnode.privacy.secure_sum import Keys
 from syftnode.process import ipc
 from syftnode.process.devices import Device
 from syftnode.protocol import errors
@@ -20,7 +21,7 @@ from syftnode.serde import blob_file
 from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.training.made_up import Form
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
-from syftnode.training.site import Keys, Rows, Site, Trainer
+from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.worker.store import Outgoing, Store
 

@@ -177,7 +177,7 @@ def tamper(monkeypatch, site, step, change):
 def test_a_bad_update_is_refused(hospitals, nodes, monkeypatch, change, reason):
     tamper(monkeypatch, "c", "collect", lambda call: change(call()))
     model = network()
-    with pytest.raises(sy.TrainingError, match="needs 3 sites, and 2 counted"):
+    with pytest.raises(sy.TrainingError, match=r"needs 3 sites, and has only 2.\n  Site 'c' failed: .*\n.*min_nodes=2"):
         fit(model, nodes)
     same_bits(model, network())
     assert reason in fit(model, nodes, min_nodes=2).rounds[0].dropped["c"]
@@ -243,7 +243,7 @@ def test_a_site_may_drop_at_any_step_of_a_secure_round(hospitals, nodes, monkeyp
     run = fit(model, nodes, rounds=1, secure=True, min_nodes=2)
     close(model, by_hand(network(), [hospital.rows for hospital in in_the_sum], rounds=1))
     assert len(run.rounds[0].participants) == len(in_the_sum)
-    with pytest.raises(sy.TrainingError, match=r"(?s)needs 2 sites, and 1 counted.*it has gone"):
+    with pytest.raises(sy.TrainingError, match=r"(?s)needs 2 sites, and has only 1.*it has gone\nFix that\. "):
         fit(network(), nodes[1:], secure=True, min_nodes=1)
 
 
@@ -263,11 +263,11 @@ def test_a_seed_does_not_repeat_masks_shares_or_noise(nodes, monkeypatch):
 
 KILLED_RUN = """
 import os, signal, sys, syftnode as sy
-from syftnode.federated.site_client import NodeLink
+from syftnode.federated.site_client import NodeSiteClient
 from tests.federated.test_fitting import SHUFFLED, network
 
 checkpoint, secure, *links = sys.argv[1:]
-step, steps = NodeLink.step, []
+step, steps = NodeSiteClient.step, []
 
 def fatal(link, name, given):
     answer = step(link, name, given)
@@ -275,7 +275,7 @@ def fatal(link, name, given):
         os.kill(os.getpid(), signal.SIGKILL)
     return answer
 
-NodeLink.step = fatal
+NodeSiteClient.step = fatal
 sy.fit(network(0.3), list(map(sy.connect, links)), "ward", SHUFFLED, rounds=4, strategy=sy.Scaffold(), seed=3,
        secure=secure == "True", checkpoint=checkpoint)
 """

@@ -15,6 +15,7 @@ from syftnode.datasets.mapped import map_dataset
 from syftnode.jobs.program.review import abridged
 from syftnode.jobs.training.measures import Measured
 from syftnode.privacy.queries import answer_query
+from syftnode.privacy.secure_sum import Keys
 from syftnode.process import ipc
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
@@ -27,7 +28,7 @@ from syftnode.training.dp.sgd import Mechanism
 from syftnode.training.dp.vetting import unvetted
 from syftnode.training.made_up import Form
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
-from syftnode.training.site import Keys, Rows, Site, Trainer
+from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import LocalTerms
 from syftnode.worker.host import layout_of
