@@ -18,7 +18,7 @@ from syftnode.tensors import hook
 from syftnode.tensors.pointer.handle import Handle, check_location
 from syftnode.tensors.pointer.objects import ObjectPointer, pointer_to
 from syftnode.tensors.pointer.requests import Request, file_request
-from syftnode.tensors.programs import stored
+from syftnode.tensors.programs import state_sync
 
 
 class Requests(Mapping[str, Request]):
@@ -97,7 +97,7 @@ class BaseWorker:
 
     def search(self, *tags: str | list[str] | tuple[str, ...] | set[str]) -> list[Any]:
         """Your objects, then datasets, then published objects, with all these tags; given none, with any tag."""
-        stored.refresh(self)
+        state_sync.refresh(self)
         found = self.channel.ask(m.Search(_tags(tags)))
         return [Dataset(each) if isinstance(each, m.DatasetRecord) else pointer_to(each) for each in found]
 
@@ -125,7 +125,7 @@ class BaseWorker:
 
     def synchronize(self) -> None:
         """Wait until the node has run all that was sent, and raise this thread's failures and any ended thread's."""
-        stored.refresh(self)
+        state_sync.refresh(self)
         self.channel.synchronize()
 
     def recover(self) -> None:

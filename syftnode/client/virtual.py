@@ -17,7 +17,7 @@ from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors import hook
-from syftnode.tensors.shared.creation import OWN_DEALER
+from syftnode.tensors.sharing import OWN_DEALER
 from syftnode.training.made_up import labels_of
 from syftnode.training.spec import digest_tensors
 from syftnode.worker.router import Router

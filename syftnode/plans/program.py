@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 
-from syftnode.plans import layout, printing, structure, validation
+from syftnode.plans import printing, structure, validation, wire
 from syftnode.plans.interpreter import Call, Runnable
 from syftnode.plans.parts import Input, Route, Slot
 from syftnode.protocol.errors import PlanError
@@ -92,7 +92,7 @@ class Program:
     def digest(self) -> str:
         """A SHA-256 of the operations, guards, constants and signature; not of the state's values."""
         tree = (
-            layout.write_code(Writer(), self.inputs, self.routes, self.arguments),
+            wire.write_code(Writer(), self.inputs, self.routes, self.arguments),
             [(slot.names, str(slot.dtype), slot.shape, slot.parameter, slot.persistent) for slot in self.state],
             [(str(constant.dtype), tuple(constant.shape)) for constant in self.constants],
         )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syftnode.plans import layout, validation
+from syftnode.plans import validation, wire
 from syftnode.plans.parts import Slot
 from syftnode.plans.program import Program
 from syftnode.protocol.codes import Code
@@ -37,7 +37,7 @@ def write_plan(writer: Writer, plan: PlanRecord) -> Sequence[Tree]:
     return trimmed(
         (
             writer.text(plan.name),
-            *layout.write_code(writer, program.inputs, program.routes, program.arguments),
+            *wire.write_code(writer, program.inputs, program.routes, program.arguments),
             state or None,
             writer.values(program.constants) or None,
             None if plan.training else False,
@@ -54,10 +54,10 @@ def plain_tensor(value: Any) -> torch.Tensor:
 
 
 def read_plan(reader: Reader, fields: Sequence[Tree], as_tensor: Callable[[Any], Any] = plain_tensor) -> PlanRecord:
-    name, inputs, operations, routes, arguments, state, constants, training, tags, text = layout.padded(fields, 10)
+    name, inputs, operations, routes, arguments, state, constants, training, tags, text = wire.padded(fields, 10)
     state, constants = array(state or ()), array(constants or ())
     validation.within(len(state) + len(constants), validation.TENSORS, "state tensors and constants")
-    signature, paths, template = layout.read_code(inputs, operations, routes, arguments)
+    signature, paths, template = wire.read_code(inputs, operations, routes, arguments)
     slots, tensors, trained = [], [], []
     for names, kind, value in map(array, state):
         tensor = as_tensor(reader.value(value))

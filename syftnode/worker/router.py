@@ -16,7 +16,7 @@ from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Tree, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import set_labels
-from syftnode.worker import programs
+from syftnode.worker import plan_handlers
 from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import IDLE, Executor
 from syftnode.worker.requests import RequestHandlers
@@ -51,7 +51,7 @@ class Router:
         self._device = device
         self._namespace = Namespace(store, restarted)
         self._executor = Executor(self._namespace, device, self.running)
-        self._programs = programs.handlers(self._namespace, device, self.running)
+        self._programs = plan_handlers.handlers(self._namespace, device, self.running)
         self._seats = PartySessions(self._namespace, self._refusal)
         self._chunks = Assembler()
         self._processed = self._credited = 0

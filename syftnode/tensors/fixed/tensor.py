@@ -14,9 +14,9 @@ from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.fixed import encoding, forms, integers, scales
 from syftnode.tensors.fixed.encoding import BASE, DIGITS, Precision
 from syftnode.tensors.fixed.integers import Integers
-from syftnode.tensors.fixed.memory import Memory
 from syftnode.tensors.fixed.residues import ResidueTensor, exact
 from syftnode.tensors.fixed.scales import Real
+from syftnode.tensors.fixed.storage import Memory
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor

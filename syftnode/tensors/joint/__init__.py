@@ -2,7 +2,7 @@
 
 from syftnode.tensors.joint.group import share_private
 from syftnode.tensors.joint.requests import JointRequest, request
-from syftnode.tensors.shared.creation import SHARE_PRIVATE
+from syftnode.tensors.sharing import SHARE_PRIVATE
 
 SHARE_PRIVATE.append(share_private)
 

@@ -14,11 +14,11 @@ from syftnode.tensors.joint.record import Entry
 from syftnode.tensors.joint.terms import HIDDEN
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor
-from syftnode.tensors.shared.creation import default_bound
 from syftnode.tensors.shared.group import Group
 from syftnode.tensors.shared.nodes import NodeGroup
 from syftnode.tensors.shared.secret import Secret, Stored
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
+from syftnode.tensors.sharing import default_bound
 
 _GROUPS: weakref.WeakValueDictionary[NodeGroup, "JointGroup"] = weakref.WeakValueDictionary()
 _FORMING = threading.Lock()

@@ -13,7 +13,7 @@ from syftnode.ops import allowlist, internals
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.errors import OperationError, PlacementError
 from syftnode.tensors.layer import TensorLayer
-from syftnode.tensors.pointer import travel
+from syftnode.tensors.pointer import implicit_sends
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
@@ -140,11 +140,15 @@ def _with_helpers(overload: OpOverload, *args: Any) -> Any:
     op = allowlist.describe(overload)
     remote = any(getattr(value, "is_remote", isinstance(value, TensorLayer)) for value in args)
     for name, value in zip(op.places, args, strict=False) if remote else ():
-        if isinstance(value, Tensor) and not isinstance(value, TensorLayer) and not travel.may_travel(op, name, value):
-            raise travel.stays(op, value, "a node")
+        if (
+            isinstance(value, Tensor)
+            and not isinstance(value, TensorLayer)
+            and not implicit_sends.may_travel(op, name, value)
+        ):
+            raise implicit_sends.stays(op, value, "a node")
     if op.packet == "ctc_loss" and torch.is_autocast_enabled("cpu") and args[0].dtype is not torch.float64:
         args = (args[0].float(), *args[1:])  # Autocast comes after this point, and would have done so.
-    with travel.auto_send():
+    with implicit_sends.auto_send():
         return internals.expand_composite(overload, args, {})
 
 

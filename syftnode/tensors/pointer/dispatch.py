@@ -22,7 +22,7 @@ from syftnode.serde import simplify
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.tensors.layer import TensorLayer, views_a_normal_tensor
-from syftnode.tensors.pointer import composites, travel
+from syftnode.tensors.pointer import composites, implicit_sends
 from syftnode.tensors.pointer.handle import Handle, Location, Pointer
 from syftnode.tensors.pointer.padded import PaddedBatch
 
@@ -286,9 +286,9 @@ def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if all(type(tensor) in _DIRECT for tensor in tensors):
         allowlist.find(op.name)
         return _results(op, args, kwargs, _ask(op, args, kwargs, first))
-    if travel.sums_a_local_gradient(op):
+    if implicit_sends.sums_a_local_gradient(op):
         with internals.pristine(), torch.no_grad():
-            return op.overload(*map(travel.at_home, args), **kwargs)
+            return op.overload(*map(implicit_sends.at_home, args), **kwargs)
     flag = op.argument(traits.FETCHED_ARGUMENTS.get(op.packet, ""), args, kwargs)
     if any(type(tensor) not in _DIRECT and tensor is not flag for tensor in op.written(args, kwargs)):
         raise PlacementError(
@@ -310,11 +310,11 @@ def _bring(op: Operator, argument: str, value: Any, location: Location) -> Any:
         return value
     with internals.pristine():
         values = compact(value.detach())
-        if not travel.may_travel(op, argument, values):
-            raise travel.stays(op, value, f"node {location.id!r}")
+        if not implicit_sends.may_travel(op, argument, values):
+            raise implicit_sends.stays(op, value, f"node {location.id!r}")
         if value.requires_grad and not value.is_inference():
-            travel.fetch_its_gradient(value)
-        if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and travel.is_constant(values):
+            implicit_sends.fetch_its_gradient(value)
+        if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and implicit_sends.is_constant(values):
             return RemoteTensor.from_local(values.view(-1)[0], location).expand(values.shape).contiguous()
         return RemoteTensor.from_local(values, location)
 

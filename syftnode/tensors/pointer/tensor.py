@@ -13,10 +13,10 @@ from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.dispatch import RemoteTensor
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
+from syftnode.tensors.pointer.implicit_sends import at_home
 from syftnode.tensors.pointer.peers import copy_directly
 from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.transfer import keeps_grad, transfer
-from syftnode.tensors.pointer.travel import at_home
 
 
 class PointerTensor(RemoteTensor, flags=0):

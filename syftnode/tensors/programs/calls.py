@@ -16,8 +16,8 @@ from syftnode.serde import simplify
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Handle, Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, bring_to
-from syftnode.tensors.programs.forecast import forecast, packed
 from syftnode.tensors.programs.messages import PlanBackward, RunPlan
+from syftnode.tensors.programs.prediction import forecast, packed
 
 _DIRECT = (PointerTensor, PrivateTensor)
 _WORK = 2**18  # A plan is worth a frame of its own, so that the node starts on it at once.

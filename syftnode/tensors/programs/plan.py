@@ -20,9 +20,9 @@ from syftnode.serde.tensors import set_labels
 from syftnode.tensors.modules import relocate
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, Pointer, check_location
 from syftnode.tensors.pointer.objects import Labelled, ObjectPointer
-from syftnode.tensors.programs import calls, stored
-from syftnode.tensors.programs.holder import Holder, hold
+from syftnode.tensors.programs import calls, state_sync
 from syftnode.tensors.programs.messages import OpenPlan
+from syftnode.tensors.programs.module import Holder, hold
 
 Shapes = Sequence[Sequence[int]]
 Tensors = Sequence[torch.Tensor] | Mapping[str, torch.Tensor]
@@ -181,17 +181,17 @@ class PointerPlan(Pointer, Holder):
         super().__init__(record.name)
         self._handle = handle
         self._adopt(record)
-        stored.note(self)
+        state_sync.note(self)
 
     @classmethod
     def put(cls, record: PlanRecord, location: Location) -> Self:
-        state = [tensor.clone() if stored.is_on(tensor, location) else tensor for tensor in record.state]
+        state = [tensor.clone() if state_sync.is_on(tensor, location) else tensor for tensor in record.state]
         pointers: list[Any] = relocate(state, check_location(location))
         sent = _Sent(*record._replace(state=[Ref(pointer.id_at_location) for pointer in pointers]))
         return cls(Handle.put(location, sent), record._replace(state=pointers))
 
     def publish(self) -> Self:
-        self.location.channel.ask(stored.note(self))
+        self.location.channel.ask(state_sync.note(self))
         return super().publish()
 
     def _run(self, route: Runnable, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:

@@ -25,7 +25,7 @@ from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.tensor import PointerTensor, bring_to
 from syftnode.tensors.programs import calls
-from syftnode.tensors.programs.forecast import forecast, packed
+from syftnode.tensors.programs.prediction import forecast, packed
 
 _LOCK = threading.RLock()
 

@@ -20,7 +20,7 @@ from syftnode.protocol.messages import ObjectMessage, ObjectRequest
 from syftnode.tensors.pointer.handle import Handle, Location, check_location
 from syftnode.tensors.pointer.tensor import PointerTensor
 from syftnode.tensors.shared.group import Group
-from syftnode.tensors.shared.seating import Seating, ask_each
+from syftnode.tensors.shared.group_session import Seating, ask_each
 
 Token = list[Handle]  # one for each holder, all with the same id
 

@@ -18,9 +18,9 @@ from syftnode.protocol.errors import EncodingError, LimitError, ProtocolError, S
 from syftnode.protocol.messages import Id
 from syftnode.tensors.shared import messages as m
 from syftnode.tensors.shared.values import DTYPES
-from syftnode.worker import mesh
+from syftnode.worker import peer_links
 from syftnode.worker.shares.party_transport import PartyTransport, failure_of, translated
-from syftnode.worker.shares.sealed import Sealed
+from syftnode.worker.shares.relay_transport import Sealed
 from syftnode.worker.store import Failed, Namespace
 
 # A client takes one seat for each set of parties that it has live tensors among.
@@ -98,7 +98,7 @@ class PartySessions:
             tickets = []
             for caller in message.callers:
                 self._check_unlinked(seat, caller)
-                ticket, seat.sockets[caller] = mesh.expect(self._store.host)
+                ticket, seat.sockets[caller] = peer_links.expect(self._store.host)
                 tickets.append(ticket)
         except BaseException:
             self._leave(m.LeaveSeat(message.group))
@@ -108,7 +108,7 @@ class PartySessions:
     def _dial(self, message: m.DialParty) -> bool:
         seat = self._seat(message.group)
         self._check_unlinked(seat, message.party)
-        if sock := mesh.dial(self._store.host, message.identity, message.ticket):
+        if sock := peer_links.dial(self._store.host, message.identity, message.ticket):
             seat.sockets[message.party] = sock
         return sock is not None
 

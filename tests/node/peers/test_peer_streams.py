@@ -16,7 +16,7 @@ from syftnode.node.server import Node
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, audit, peers, users
 from syftnode.transport.websocket import Closed
-from syftnode.worker import mesh
+from syftnode.worker import peer_links
 from syftnode.worker.host import NodeHost
 from tests.support import eventually
 
@@ -72,8 +72,8 @@ def nodes(tmp_path):
 @contextlib.contextmanager
 def linked(a, b):
     with a.worker() as caller, b.worker() as called:
-        ticket, far = mesh.expect(called)
-        with far, mesh.dial(caller, b.identity, ticket) as near:
+        ticket, far = peer_links.expect(called)
+        with far, peer_links.dial(caller, b.identity, ticket) as near:
             near.settimeout(20)
             far.settimeout(20)
             yield near, far, caller, called
@@ -137,19 +137,19 @@ def test_a_link_closes_at_both_ends(nodes, cause):
 def test_only_a_peer_is_dialled_and_a_ticket_serves_once(nodes, monkeypatch):
     a, b = nodes
     with a.worker() as caller, b.worker() as called:
-        ticket, waiting = mesh.expect(caller)
+        ticket, waiting = peer_links.expect(caller)
         with waiting:
-            assert mesh.dial(called, a.identity, ticket) is None
-            assert mesh.dial(called, a.link.address, ticket) is None
+            assert peer_links.dial(called, a.identity, ticket) is None
+            assert peer_links.dial(called, a.link.address, ticket) is None
             monkeypatch.setattr(peer_streams, "_TICKET_SECONDS", 0)
             waiting.settimeout(20)
             assert waiting.recv(1) == b""
             monkeypatch.undo()
-        ticket, far = mesh.expect(called)
-        with far, mesh.dial(caller, b.identity, ticket):
+        ticket, far = peer_links.expect(called)
+        with far, peer_links.dial(caller, b.identity, ticket):
             for wrong in (ticket, "guess", None):
                 with pytest.raises(sy.ObjectNotFoundError, match="ticket"):
-                    mesh.dial(caller, b.identity, wrong)
+                    peer_links.dial(caller, b.identity, wrong)
 
 
 def test_another_node_at_a_peers_address_is_not_linked(nodes):
@@ -157,18 +157,18 @@ def test_another_node_at_a_peers_address_is_not_linked(nodes):
     link = a.link._replace(token=users.invite(a.state, "node b"))
     peers.add(b.state, "a", "loopback:another", "another", link)
     with b.worker() as caller, a.worker() as called:
-        ticket, far = mesh.expect(called)
+        ticket, far = peer_links.expect(called)
         with far:
-            assert mesh.dial(caller, "loopback:another", ticket) is None
+            assert peer_links.dial(caller, "loopback:another", ticket) is None
 
 
 def test_each_user_has_a_limit(nodes, monkeypatch):
     monkeypatch.setattr(peer_streams, "LINKS_PER_USER", 3)
     with nodes[0].worker() as host, nodes[0].worker(users.GUEST) as other:
         for asker in (host, host, host, other):
-            mesh.expect(asker)[1].close()
+            peer_links.expect(asker)[1].close()
         with pytest.raises(sy.LimitError, match="3 links"):
-            mesh.expect(host)
+            peer_links.expect(host)
 
 
 @pytest.mark.parametrize("frame", [b"d" + bytes(pump.WINDOW_BYTES + 1), b"c", b"?", b""], ids=lambda frame: frame[:1])
@@ -176,7 +176,7 @@ def test_a_peer_that_breaks_the_rules_is_cut_off(nodes, frame):
     a, b = nodes
     link = peers.find(a.state, b.identity).link
     with b.worker() as called:
-        ticket, far = mesh.expect(called)
+        ticket, far = peer_links.expect(called)
         websocket, _ = deliveries.call(link, b.identity, peer_streams.PATH)
         with far, contextlib.closing(websocket):
             deliveries.ask(websocket, link, ticket=ticket)

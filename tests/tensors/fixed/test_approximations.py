@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import syftnode as sy
 from syftnode.tensors.fixed import shares
-from syftnode.tensors.shared import seating
+from syftnode.tensors.shared import group_session
 from tests.tensors.fixed.values import UNIT, assert_near, floats
 
 
@@ -129,14 +129,14 @@ def test_other_precisions(parties, base, digits):
 
 @pytest.mark.parametrize("rows", [6, pytest.param(None, marks=pytest.mark.slow)])
 def test_the_manual_counts_rounds_rightly(hide, monkeypatch, rows):
-    ask_each, messages = seating.ask_each, []
+    ask_each, messages = group_session.ask_each, []
 
     def counting(nodes, questions):
         answers = ask_each(nodes, questions)
         messages.extend(seat for seat, _ in getattr(answers.get(0), "mail", ()) if seat == 1)
         return answers
 
-    monkeypatch.setattr(seating, "ask_each", counting)
+    monkeypatch.setattr(group_session, "ask_each", counting)
     page = (Path(__file__).parents[3] / "docs" / "encrypted.md").read_text()
     stated, counted = re.findall(r"^\| `(.*)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE)[:rows], []
     for expression, *_ in stated:

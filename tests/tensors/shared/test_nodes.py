@@ -11,9 +11,9 @@ import torch
 
 import syftnode as sy
 from syftnode.node.peers.peer_streams import LINKS_PER_USER
-from syftnode.tensors.shared import seating
+from syftnode.tensors.shared import group_session
+from syftnode.tensors.shared.group_session import Seating
 from syftnode.tensors.shared.messages import LeaveSeat
-from syftnode.tensors.shared.seating import Seating
 from tests.support import site
 from tests.tensors.fixed.values import check_decoder
 
@@ -54,7 +54,7 @@ def test_peers_compute_without_the_client(nodes, monkeypatch):
     assert (a[0] * a[1]).get().equal(x[0] * x[1])
     sent = []
     with monkeypatch.context() as patch:
-        patch.setattr(seating, "_IDLE_SECONDS", 60)
+        patch.setattr(group_session, "_IDLE_SECONDS", 60)
         for node in nodes:
             carry = node.channel._transmit
             patch.setattr(node.channel, "_transmit", lambda frame, carry=carry: (sent.append(len(frame)), carry(frame)))
@@ -131,7 +131,7 @@ def test_links_that_ended_while_idle_are_made_again(nodes, monkeypatch):
     x = among(nodes, VALUES)
     assert (x * x).get().equal(VALUES**2)
     nodes[2].channel.ask(LeaveSeat(x.group._seating._id))
-    monkeypatch.setattr(seating, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(group_session, "_IDLE_SECONDS", 0)
     assert (x * x).get().equal(VALUES**2)
     assert x.group._seating.is_linked
 

@@ -15,9 +15,9 @@ from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.messages import ObjectRequest
 from syftnode.tensors.shared import AdditiveSharingTensor
 from syftnode.tensors.shared import messages as m
-from syftnode.tensors.shared.seating import Seating
+from syftnode.tensors.shared.group_session import Seating
 from syftnode.tensors.shared.wire import SharedRecord
-from syftnode.worker.shares import sealed
+from syftnode.worker.shares import relay_transport
 
 VALUES = torch.tensor([[1, -2, 3], [40, 0, -60]])
 
@@ -161,7 +161,7 @@ def test_the_traffic_does_not_depend_on_the_values(monkeypatch):
 
 
 def test_a_large_step_is_relayed_in_parts(share, monkeypatch):
-    monkeypatch.setattr(sealed, "_MAIL_BYTES", 1)
+    monkeypatch.setattr(relay_transport, "_MAIL_BYTES", 1)
     x = share(VALUES, 3)
     assert (x * x).relu().get().equal(VALUES**2)
 

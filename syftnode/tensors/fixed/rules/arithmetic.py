@@ -11,7 +11,7 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError, RangeError
 from syftnode.tensors.fixed import approximations, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, dims_of, floating, number, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Frame, dims_of, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor

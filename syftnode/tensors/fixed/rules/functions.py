@@ -9,7 +9,7 @@ import torch
 
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import approximations, encoding
-from syftnode.tensors.fixed.frame import Frame, dims_of, floating, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Frame, dims_of, floating, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import evaluate, power
 from syftnode.tensors.fixed.scales import Real
 

@@ -9,7 +9,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, promoted, rule
+from syftnode.tensors.fixed.context import Frame, promoted, rule
 from syftnode.tensors.fixed.rules.movement import accumulated, is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
 from syftnode.tensors.fixed.scales import Real

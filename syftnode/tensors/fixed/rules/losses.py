@@ -6,7 +6,7 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
-from syftnode.tensors.fixed.frame import Frame, rule
+from syftnode.tensors.fixed.context import Frame, rule
 from syftnode.tensors.fixed.rules.functions import soft_rest
 from syftnode.tensors.fixed.rules.movement import is_secret, one_hot, public
 from syftnode.tensors.fixed.tensor import fixed_within

@@ -13,7 +13,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Frame, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import converted
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, rule
+from syftnode.tensors.fixed.context import Frame, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, root_of_squares
 from syftnode.tensors.fixed.rules.layers import Sizes, but_channels, by_channel
 

@@ -9,7 +9,7 @@ import torch
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import encoding, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Frame, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, total
 from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
 from syftnode.tensors.fixed.scales import Real

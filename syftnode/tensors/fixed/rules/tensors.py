@@ -9,7 +9,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.frame import Frame, checked_dtype, promoted, rule
+from syftnode.tensors.fixed.context import Frame, checked_dtype, promoted, rule
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 

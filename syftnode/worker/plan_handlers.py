@@ -23,9 +23,9 @@ from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, S
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import Id
 from syftnode.serde.registry import Tree
-from syftnode.tensors.programs.forecast import packed
 from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
+from syftnode.tensors.programs.prediction import packed
 from syftnode.worker.executor import IDLE
 from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
