@@ -88,7 +88,7 @@ def _keep(op: Operator, answer: Any, results: Sequence[Id | None], values: dict[
     values.update((each, value) for each, value in zip(results, flat, strict=True) if each is not None)
 
 
-class Runnable:
+class PreparedRoute:
     """A route made ready to run, with what its callers need to know of it."""
 
     def __init__(self, route: Route, variables: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from syftnode.plans import printing, structure, validation, wire
-from syftnode.plans.interpreter import Call, Runnable
+from syftnode.plans.interpreter import Call, PreparedRoute
 from syftnode.plans.parts import Input, Route, Slot
 from syftnode.protocol.errors import PlanError
 from syftnode.serde.codecs import find_codec
@@ -30,7 +30,7 @@ class Program:
         self.inputs, self.routes, self.state = tuple(inputs), tuple(routes), tuple(state)
         self.constants, self.arguments = tuple(constants), arguments
         self._free = validation.free_sizes(inputs)
-        self._runnables = [Runnable(route, len(inputs) + len(state)) for route in routes]
+        self._prepared = [PreparedRoute(route, len(inputs) + len(state)) for route in routes]
 
     def __call__(self, state: Sequence[torch.Tensor], args: Sequence[Any], training: bool, /, **kwargs: Any) -> Any:
         """The outputs for this state, which has one tensor for each of `self.state`. It works under torch.func."""
@@ -48,7 +48,7 @@ class Program:
         structure.match(positional, args, found, "the call's args")
         return found
 
-    def choose(self, inputs: Sequence[Any], state: Sequence[Any], training: bool) -> Runnable:
+    def choose(self, inputs: Sequence[Any], state: Sequence[Any], training: bool) -> PreparedRoute:
         """The route for these tensors. Raises unless they are all that the trace assumed."""
         sizes = self._sizes(inputs)
         self.check_state(state)
@@ -57,8 +57,8 @@ class Program:
                 return route
         raise PlanError(printing.no_route(self.inputs, self.routes, inputs, training))
 
-    def routes_for(self, training: bool) -> list[Runnable]:
-        return [route for route in self._runnables if route.training in (None, training)]
+    def routes_for(self, training: bool) -> list[PreparedRoute]:
+        return [route for route in self._prepared if route.training in (None, training)]
 
     def check_state(self, state: Sequence[Any]) -> None:
         if len(state) != len(self.state):
@@ -70,7 +70,9 @@ class Program:
                     f"not {printing.found(tensor)}; build the plan again for another shape or dtype"
                 )
 
-    def run(self, route: Runnable, inputs: Sequence[Any], state: Sequence[Any], call: Call | None = None) -> list[Any]:
+    def run(
+        self, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any], call: Call | None = None
+    ) -> list[Any]:
         """The flat outputs of the route that `choose` gave for these tensors."""
         given = [*inputs, *state, *self.constants]
         for position, tensor in enumerate(inputs):

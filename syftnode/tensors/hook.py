@@ -19,7 +19,7 @@ from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import Labelled
 from syftnode.tensors.pointer.tensor import send_tensor
-from syftnode.tensors.shared import share_in_place
+from syftnode.tensors.sharing import share_in_place
 
 
 def send(tensor: torch.Tensor, location: Location, *more: Location) -> torch.Tensor:
@@ -33,17 +33,17 @@ def send_module(module: nn.Module, location: Location) -> nn.Module:
     return module
 
 
-def _is_held_away(tensor: torch.Tensor) -> bool:
+def _is_remote_kind(tensor: torch.Tensor) -> bool:
     return bool(getattr(tensor, "is_remote", False))
 
 
 def _opened(tensor: Any) -> Any:
-    return tensor.get() if _is_held_away(tensor) else modules.relocate([tensor], None)[0]
+    return tensor.get() if _is_remote_kind(tensor) else modules.relocate([tensor], None)[0]
 
 
 def get_module(module: nn.Module) -> nn.Module:
     """Bring the module's parameters and buffers home, or open them if they are shared."""
-    if any(_is_held_away(tensor) for tensor in (*module.parameters(), *module.buffers())):
+    if any(_is_remote_kind(tensor) for tensor in (*module.parameters(), *module.buffers())):
         modules.convert_module(module, lambda tensors: list(map(_opened, tensors)))
         modules.convert_optimizer_state(module, _opened)
     else:

@@ -91,19 +91,19 @@ def move_module(module: nn.Module, location: Location | None) -> None:
 def before_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Runs before every optimizer's step, to catch state that was made or loaded while a parameter was elsewhere."""
     _OPTIMIZERS.add(optimizer)
-    strayed = []
+    misplaced = []
     for parameter, state in optimizer.state.items():
         for name, value in state.items() if isinstance(state, dict) else ():
             if isinstance(value, torch.Tensor) and name not in _COUNTERS:
                 if _place(value) is not _place(parameter):
-                    strayed.append(parameter)
+                    misplaced.append(parameter)
                 break
-    if strayed:
-        _follow(optimizer, strayed)
+    if misplaced:
+        _follow(optimizer, misplaced)
 
 
 def _follow(optimizer: torch.optim.Optimizer, parameters: Sequence[torch.Tensor]) -> None:
-    def travels(parameter: torch.Tensor, value: Any) -> bool:
+    def moves(parameter: torch.Tensor, value: Any) -> bool:
         is_plain = isinstance(value, torch.Tensor) and not isinstance(value, TensorLayer)
         return isinstance(value, PointerTensor) or (is_plain and (value.dim() > 0 or parameter.dim() == 0))
 
@@ -114,7 +114,7 @@ def _follow(optimizer: torch.optim.Optimizer, parameters: Sequence[torch.Tensor]
             id(leaf): leaf
             for parameter, name in entries
             for leaf in internals.tree_leaves(optimizer.state[parameter][name])
-            if travels(parameter, leaf)
+            if moves(parameter, leaf)
         }
         moved = dict(zip(tensors, relocate(list(tensors.values()), location), strict=True))
         for parameter, name in entries:

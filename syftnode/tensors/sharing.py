@@ -1,35 +1,24 @@
 """Sharing a tensor that the client has, or that is on a node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError, SharingError
+from syftnode.tensors.joint.group import share_private
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
 from syftnode.tensors.shared.movement import layout
 from syftnode.tensors.shared.nodes import NodeGroup, check_parties
-from syftnode.tensors.shared.secret import Secret, outline
+from syftnode.tensors.shared.secret import Secret, meta_view
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
-from syftnode.tensors.shared.values import DTYPES, bound_of, public
-
-DEFAULT_BOUND = 2**48
-"""The same for all values, so that it tells nothing of them. It leaves room to add 32,767 without a range check."""
+from syftnode.tensors.shared.values import DTYPES, bound_of, default_bound, public
 
 # What gives the worker inside this client, which deals when no other node is named.
 OWN_DEALER: list[Callable[[], Location]] = []
-
-# What shares a private tensor: it takes the pointer, the holders, the dealer, and the bound or None.
-SHARE_PRIVATE: list[Callable[[PointerTensor, Sequence[Location], Any, int | None], AdditiveSharingTensor]] = []
-
-
-def default_bound(dtype: torch.dtype) -> int:
-    if dtype is torch.bool:
-        return 1
-    return min(DEFAULT_BOUND, max(torch.iinfo(dtype).max, -torch.iinfo(dtype).min))
 
 
 def _check_pysyft_options(
@@ -65,7 +54,7 @@ def share(
         raise RangeError("bound must be an integer from 0 to 2**63")
     check_parties(holders, crypto_provider)
     if isinstance(tensor, PrivateTensor):
-        return SHARE_PRIVATE[0](tensor, holders, crypto_provider, bound)
+        return share_private(tensor, holders, crypto_provider, bound)
     group = NodeGroup.of(holders, crypto_provider or OWN_DEALER[0]())
     limit = default_bound(tensor.dtype) if bound is None or tensor.dtype is torch.bool else bound
     if type(tensor) is PointerTensor:
@@ -80,7 +69,7 @@ def share(
             limit = 2**63
         token = group.put(values)
     dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
-    like = torch.empty_like(outline(*layout(tensor)))
+    like = torch.empty_like(meta_view(*layout(tensor)))
     return AdditiveSharingTensor.laid_out(Secret.new(group, token, tensor.shape, limit), like, dtype)
 
 

@@ -9,8 +9,8 @@ from syftnode.protocol.errors import EncodingError
 from syftnode.tensors.kind import TensorKind
 
 
-def _refuse(kind: TensorKind, wanted: str, child: torch.Tensor, way_out: str) -> EncodingError:
-    return EncodingError(f"a {type(kind).__name__} holds {wanted}, not {child.dtype}; {way_out}")
+def _refuse(kind: TensorKind, wanted: str, child: torch.Tensor, advice: str) -> EncodingError:
+    return EncodingError(f"a {type(kind).__name__} holds {wanted}, not {child.dtype}; {advice}")
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:

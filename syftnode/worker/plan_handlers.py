@@ -25,7 +25,7 @@ from syftnode.protocol.messages import Id
 from syftnode.serde.registry import Tree
 from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
-from syftnode.tensors.programs.prediction import packed
+from syftnode.tensors.programs.prediction import row_major_layout
 from syftnode.worker.executor import IDLE
 from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
@@ -255,7 +255,7 @@ def _owned(values: Sequence[Any], others: Sequence[Tensor]) -> list[Any]:
         if isinstance(value, Tensor):
             if value.layout is not torch.strided or value.is_meta:
                 raise OperationError("only dense tensors with values can be held on a node")
-            value, layout = value.detach(), packed(value.dtype, value.shape)
+            value, layout = value.detach(), row_major_layout(value.dtype, value.shape)
             if value.untyped_storage() in taken or not matches(value, layout.wire):
                 value = layout.empty(value.device).copy_(value)
             taken.add(value.untyped_storage())

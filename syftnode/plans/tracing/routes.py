@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sympy  # type: ignore[import-untyped]
 import torch
 
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.plans.parts import Input, Route
 from syftnode.plans.tracing import guards, internals, lowering
 from syftnode.plans.tracing.lowering import Lowered
@@ -93,7 +93,7 @@ def explore(first: Case, inputs: Sequence[Input], base: Sizes, trace: Callable[[
 
     while len(tried) < _TRACES:
         clauses = [clause for branch in branches for clause in branch.clauses]
-        covered = Runnable(Route((), None, None, guards.operations(clauses, len(base))), 0)
+        covered = PreparedRoute(Route((), None, None, guards.operations(clauses, len(base))), 0)
         sizes = next(filter(is_new, _probes(base, branches)), None)
         if sizes is None:
             break

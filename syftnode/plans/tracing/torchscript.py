@@ -94,7 +94,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Run:
+class _GraphRunner:
     def __init__(self, constants: dict[int, Any]) -> None:
         self._constants = constants
         self._values: dict[int, Any] = {}
@@ -174,6 +174,6 @@ def as_python(function: Any) -> Callable[..., Any]:
             raise PlanError(f"its TorchScript code takes no argument {next(iter(kwargs))!r}")
         # The code may append to a constant list.
         fresh = structure.fill(constants, _same)
-        return _Run(fresh).block(graph, [function] * is_module + [*args, *rest])[0]
+        return _GraphRunner(fresh).block(graph, [function] * is_module + [*args, *rest])[0]
 
     return run

@@ -60,7 +60,7 @@ def _normalise(x: Integers, row: Callable[[int], Sequence[int]]) -> tuple[Intege
         x = z.require(x, z.at_least(2**60 - 1, x), "a shared value is too large for this function; scale it down")
         x = z.assume(x, 2**60 - 1)
     shifts = [60 - max(length, 1) for length in range(61)]
-    factor, *numbers = z.holder(x).by_bit_length(x, lambda length: (2 ** shifts[length], *row(shifts[length])))
+    factor, *numbers = z.backend(x).by_bit_length(x, lambda length: (2 ** shifts[length], *row(shifts[length])))
     return z.multiply(x, factor, 2**29, 2**60), factor, numbers
 
 

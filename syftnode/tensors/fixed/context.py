@@ -55,7 +55,7 @@ def checked_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-class Frame:
+class Context:
     """The precision that an operator's arguments have in common, and how they are held."""
 
     def __init__(self, *operands: Any) -> None:
@@ -114,10 +114,10 @@ class Frame:
         reals = [self.read(left), self.read(right)]
         for operand, real in zip((left, right), reals, strict=True):
             if not isinstance(operand, TensorLayer) and operand.is_floating_point():
-                scales.mostly_kept(operand, operand, real.scale, self.precision)
+                scales.check_underflow(operand, operand, real.scale, self.precision)
         if op is z.aten.mul.Tensor and torch.bool in (left.dtype, right.dtype):
             bits, other = reals if left.dtype is torch.bool else reversed(reals)
-            if z.holder(bits.integers, other.integers).divides:  # A product with 0 or 1 is no larger than before.
+            if z.backend(bits.integers, other.integers).divides:  # A product with 0 or 1 is no larger than before.
                 other = self._beside(other)
                 return Real(z.multiply(other.integers, bits.integers, bound=z.bound(other.integers)), other.scale)
         return products.product(op, reals, rest, self.precision, op is z.aten.mul.Tensor and left is right)
@@ -127,7 +127,7 @@ class Frame:
 
     def _beside(self, real: Real) -> Real:
         is_public = z.is_plain(real.integers) and not z.is_visible(self.like)
-        return scales.among_secrets(real, self.precision) if is_public else real
+        return scales.for_secret_operand(real, self.precision) if is_public else real
 
     def stored(self, real: Real, dtype: torch.dtype) -> Real:
         """As a tensor of that dtype holds it."""

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from syftnode.protocol.errors import RangeError
-from syftnode.tensors.fixed.integers import HOLDERS, Holder, Integers, overflow
+from syftnode.tensors.fixed.integers import BACKENDS, IntegerBackend, Integers, overflow
 from syftnode.tensors.fixed.residues import ResidueTensor, exact, magnitudes, operands_of
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor
 
 # Just under 2**63, by more than float64 can have lost in a sum of magnitudes.
 LIMIT = 2.0**63 * (1 - 2.0**-16)
 _PRIVATE_MAGNITUDE = 2**61  # What guard digits are planned for. The job that has the values checks each result.
-_WAY_OUT = "scale the values down, use fewer digits, or use storage='crt'"
+_ADVICE = "scale the values down, use fewer digits, or use storage='crt'"
 
 
 def _magnitude(x: Integers) -> Any:
@@ -28,11 +28,11 @@ def _is_wide(x: Integers) -> bool:
 def narrow(wide: Any) -> torch.Tensor:
     """An int64 tensor, from an array of Python ints."""
     if wide.size and abs(wide.ravel()).max() >= 2**63:
-        raise overflow(64, _WAY_OUT)
+        raise overflow(64, _ADVICE)
     return torch.from_numpy(wide.astype(np.int64))
 
 
-class Int64(Holder):
+class Int64Backend(IntegerBackend):
     divides = readable = True
 
     def run(self, op: Any, *args: Any) -> Integers:
@@ -40,22 +40,22 @@ class Int64(Holder):
 
     def product(self, op: Any, args: Sequence[Any], divisor: Integers, bound: int | None) -> Integers:
         if any(_is_wide(args[place]) for place in operands_of(op)) or _is_wide(divisor):
-            return self.widely(op, args, divisor)
+            return self.product_in_residues(op, args, divisor)
         fits = magnitudes(op, args, _magnitude) < LIMIT
         if isinstance(fits, PrivateTensor):
             return self.truncate(self.require(op(*args), fits, ""), divisor)
-        return self.truncate(op(*args), divisor) if fits.all() else self.widely(op, args, divisor)
+        return self.truncate(op(*args), divisor) if fits.all() else self.product_in_residues(op, args, divisor)
 
-    def widely(self, op: Any, args: Sequence[Any], divisor: Integers) -> Integers:
+    def product_in_residues(self, op: Any, args: Sequence[Any], divisor: Integers) -> Integers:
         """A product can be too large until it is divided, and the terms of a sum can cancel."""
-        residues = HOLDERS[ResidueTensor]
+        residues = BACKENDS[ResidueTensor]
         return narrow(exact(residues.product(op, args, divisor, None)))
 
     def truncate(self, x: Integers, divisor: Integers) -> Integers:
         if isinstance(divisor, int) and divisor == 1:
             return x
         if _is_wide(divisor):
-            return self.widely(torch.ops.aten.mul.Tensor, (x, 1), divisor)
+            return self.product_in_residues(torch.ops.aten.mul.Tensor, (x, 1), divisor)
         quotient, remainder = x // divisor, x % divisor
         return quotient + (remainder + (quotient & 1) > divisor - remainder)  # to nearest, and a tie to even
 
@@ -84,8 +84,8 @@ class Int64(Holder):
         return x.double().abs().max().item() if x.numel() else 0
 
 
-class RemoteInt64(Int64):
-    def widely(self, op: Any, args: Sequence[Any], divisor: Integers) -> Integers:
+class RemoteInt64Backend(Int64Backend):
+    def product_in_residues(self, op: Any, args: Sequence[Any], divisor: Integers) -> Integers:
         raise overflow(64, "scale the values down, or use fewer digits")
 
     def visible(self, x: Integers) -> bool:
@@ -101,5 +101,5 @@ class RemoteInt64(Int64):
         return PointerTensor.from_local(values, like.location)
 
 
-HOLDERS[torch.Tensor] = Int64()
-HOLDERS[PointerTensor] = RemoteInt64()
+BACKENDS[torch.Tensor] = Int64Backend()
+BACKENDS[PointerTensor] = RemoteInt64Backend()

@@ -1,7 +1,7 @@
 """Exact arithmetic on whatever holds the integers of a fixed-precision tensor.
 
-The functions here are all that fixed precision asks of its child. Each picks the `Holder` for its operands, so a
-plain tensor or a Python int mixes with any kind. Every result is exact, or a RangeError.
+The functions here are all that fixed precision asks of its child. Each picks the `IntegerBackend` for its operands, so
+a plain tensor or a Python int mixes with any kind. Every result is exact, or a RangeError.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ aten = torch.ops.aten
 Integers = Any  # an int64 tensor of any kind, or a Python int
 
 
-class Holder:
+class IntegerBackend:
     """A kind of integer tensor whose own operators are exact. Unless a subclass says more, that is all it can do."""
 
     divides = False  # Without division, a product keeps both of its operands' scales.
@@ -83,14 +83,14 @@ class Holder:
         raise OperatorNotAllowedError(f"this operator has to {verb} values, which a {kind} cannot; decrypt() it first")
 
 
-HOLDERS: dict[type, Holder] = {TensorLayer: Holder()}
+BACKENDS: dict[type, IntegerBackend] = {TensorLayer: IntegerBackend()}
 
 
-def holder(*operands: Any) -> Holder:
+def backend(*operands: Any) -> IntegerBackend:
     for operand in operands:
         if isinstance(operand, TensorLayer):
-            return next(HOLDERS[kind] for kind in type(operand).__mro__ if kind in HOLDERS)
-    return HOLDERS[torch.Tensor]
+            return next(BACKENDS[kind] for kind in type(operand).__mro__ if kind in BACKENDS)
+    return BACKENDS[torch.Tensor]
 
 
 def is_plain(x: Integers) -> bool:
@@ -102,13 +102,13 @@ def add(left: Integers, right: Integers) -> Integers:
         if isinstance(right, int):
             return left + right
         left, right = right, left
-    return holder(left, right).run(aten.add.Tensor, left, right)
+    return backend(left, right).run(aten.add.Tensor, left, right)
 
 
 def subtract(left: Integers, right: Integers) -> Integers:
     if isinstance(left, int):
         return add(multiply(right, -1), left)
-    return holder(left, right).run(aten.sub.Tensor, left, right)
+    return backend(left, right).run(aten.sub.Tensor, left, right)
 
 
 def multiply(left: Integers, right: Integers, divisor: Integers = 1, bound: int | None = None) -> Integers:
@@ -124,7 +124,7 @@ def product(op: Any, *args: Any, divisor: Integers = 1, bound: int | None = None
 
     A caller that has proved how large the product can be says so with `bound`, which spares shares a range check.
     """
-    return holder(*args[:2], divisor).product(op, args, divisor, bound)
+    return backend(*args[:2], divisor).product(op, args, divisor, bound)
 
 
 def truncate(x: Integers, divisor: Integers) -> Integers:
@@ -134,7 +134,7 @@ def truncate(x: Integers, divisor: Integers) -> Integers:
             return x
         if isinstance(x, int):
             return round(Fraction(x, divisor))
-    return holder(x, divisor).truncate(x, divisor)
+    return backend(x, divisor).truncate(x, divisor)
 
 
 def split(x: Integers, divisor: int) -> tuple[Integers, Integers]:
@@ -147,32 +147,32 @@ def scaled(x: Integers, ratio: Fraction | int) -> Integers:
     """`x * ratio`, to within one. For a ratio of 1 this is `x` itself, and no copy."""
     if ratio.denominator == 1:
         return x if ratio == 1 else multiply(x, ratio.numerator)
-    return holder(x).scaled(x, Fraction(ratio))
+    return backend(x).scaled(x, Fraction(ratio))
 
 
 def total(x: Integers, dims: Sequence[int], keepdim: bool = False) -> Integers:
-    return holder(x).run(aten.sum.dim_IntList, x, list(dims), keepdim)
+    return backend(x).run(aten.sum.dim_IntList, x, list(dims), keepdim)
 
 
 def accumulate(x: Integers, dim: int, places: torch.Tensor, size: int) -> Integers:
     """A tensor of `size` along `dim`, in which each slice of `x` is added to the place that `places` names."""
     zeros = constant(x, torch.zeros((*x.shape[:dim], size, *x.shape[dim:][1:]), dtype=torch.int64))
-    return holder(x).run(aten.index_add.default, zeros, dim, places, x)
+    return backend(x).run(aten.index_add.default, zeros, dim, places, x)
 
 
 def at_least(left: Integers, right: Integers) -> Integers:
     """1 where `left >= right`, and 0 elsewhere."""
     if isinstance(left, int) and isinstance(right, int):
         return int(left >= right)
-    return holder(left, right).at_least(left, right)
+    return backend(left, right).at_least(left, right)
 
 
 def equal(left: Integers, right: Integers) -> Integers:
-    return holder(left, right).equal(left, right)
+    return backend(left, right).equal(left, right)
 
 
 def select(bit: Integers, chosen: Integers, otherwise: Integers) -> Integers:
-    return holder(bit, chosen, otherwise).select(bit, chosen, otherwise)
+    return backend(bit, chosen, otherwise).select(bit, chosen, otherwise)
 
 
 def floor(x: Integers, divisor: Integers) -> Integers:
@@ -182,32 +182,32 @@ def floor(x: Integers, divisor: Integers) -> Integers:
 
 def require(x: Integers, bits: Integers, message: str) -> Integers:
     """`x`, which is of no use unless every bit is 1: a RangeError comes now, or before anything made of it is read."""
-    return holder(bits).require(x, bits, message)
+    return backend(bits).require(x, bits, message)
 
 
 def constant(like: Integers, values: Integers) -> Integers:
     """Public values, held as `like` is. Those that are held so already come back as they are."""
-    return holder(like).constant(like, values) if is_plain(values) and not is_plain(like) else values
+    return backend(like).constant(like, values) if is_plain(values) and not is_plain(like) else values
 
 
 def bound(x: Integers) -> int:
     """A number that no element exceeds in magnitude, and that is no secret."""
-    return abs(x) if isinstance(x, int) else holder(x).bound(x)
+    return abs(x) if isinstance(x, int) else backend(x).bound(x)
 
 
 def is_visible(x: Integers) -> bool:
-    return holder(x).visible(x)
+    return backend(x).visible(x)
 
 
 def magnitude(x: Integers) -> float:
     """About the largest magnitude and no less, of floats too. If the values are not visible, it is their bound."""
-    return abs(x) if isinstance(x, int) else holder(x).magnitude(x)
+    return abs(x) if isinstance(x, int) else backend(x).magnitude(x)
 
 
 def assume(x: Integers, bound: int) -> Integers:
     """`x`, of which the caller has proved that no element exceeds `bound` in magnitude."""
-    return holder(x).assume(x, bound)
+    return backend(x).assume(x, bound)
 
 
-def overflow(bits: int, way_out: str) -> RangeError:
-    return RangeError(f"a fixed-precision result does not fit in {bits} bits; {way_out}")
+def overflow(bits: int, advice: str) -> RangeError:
+    return RangeError(f"a fixed-precision result does not fit in {bits} bits; {advice}")

@@ -30,10 +30,10 @@ def rounded(values: torch.Tensor, sizes: torch.Tensor, precision: Precision, pri
 def times(real: Real, factor: Fraction, precision: Precision) -> Real:
     """The product with a number."""
     x, scale = real
-    holder, unit = z.holder(x), precision.unit
+    backend, unit = z.backend(x), precision.unit
     if factor in (1, -1) or (factor.denominator == 1 and scale <= unit):
         return Real(z.scaled(x, factor), scale)
-    if not holder.divides:
+    if not backend.divides:
         factor = encoding.simplest(factor, precision)
         return Real(z.scaled(x, factor.numerator), scale * factor.denominator)
     target = max(scale, unit)
@@ -41,7 +41,7 @@ def times(real: Real, factor: Fraction, precision: Precision) -> Real:
         # The integers stay as large as they were, or gain less than a digit, if that fits.
         kept = precision.finest(abs(factor), target * precision.base - 1)
         target = min(kept, precision.finest(real.size * abs(factor), scales.ADDABLE))
-    if holder.readable:
+    if backend.readable:
         values = real.floats() * encoding.as_float(factor)
         if result := rounded(values, values, precision, target):
             return result
@@ -55,14 +55,14 @@ def product(op: Any, reals: Sequence[Real], rest: Sequence[Any], precision: Prec
     So does a square, which is far smaller than a small value, and is often followed by a root.
     """
     left, right = reals
-    holder, unit = z.holder(left.integers, right.integers), precision.unit
-    if not holder.divides:
+    backend, unit = z.backend(left.integers, right.integers), precision.unit
+    if not backend.divides:
         left, right = (scales.in_lowest_terms(real, precision) for real in reals)
-    if not holder.divides or left.scale * right.scale <= unit:
+    if not backend.divides or left.scale * right.scale <= unit:
         return Real(z.product(op, left.integers, right.integers, *rest), left.scale * right.scale)
     visible = z.is_visible(left.integers) and z.is_visible(right.integers)
     guard = not visible and (is_square or any(_is_guarded(real, precision) for real in reals))
-    if holder.readable:
+    if backend.readable:
         x, y = left.floats(), right.floats()
         values = op(x, y, *rest)
         sizes = values if op is z.aten.mul.Tensor or not z.is_visible(values) else op(x.abs(), y.abs(), *rest)

@@ -17,7 +17,7 @@ from syftnode.ops.allowlist import Operator
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, OperatorNotAllowedError, RangeError
 from syftnode.serde.registry import Reader, Tree, Writer, register
-from syftnode.tensors.fixed.integers import HOLDERS, Holder, Integers, aten, overflow
+from syftnode.tensors.fixed.integers import BACKENDS, IntegerBackend, Integers, aten, overflow
 from syftnode.tensors.kind import TensorKind
 
 # The largest primes below 2**21, so that 2**21 products of two residues add up within an int64.
@@ -119,7 +119,7 @@ def magnitudes(op: Any, args: Sequence[Any], magnitude: Callable[[Any], Any]) ->
     return (aten.add.Tensor if op is aten.sub.Tensor else op)(*with_operands(op, args, magnitude))
 
 
-class Residues(Holder):
+class ResidueBackend(IntegerBackend):
     divides = readable = True
 
     def run(self, op: Any, *args: Any) -> Integers:
@@ -159,7 +159,7 @@ class Residues(Holder):
         return ResidueTensor.of(values)
 
     def magnitude(self, x: Integers) -> float:
-        return HOLDERS[torch.Tensor].magnitude(x.child[-1])
+        return BACKENDS[torch.Tensor].magnitude(x.child[-1])
 
     def floats(self, x: Integers, scale: int) -> torch.Tensor:
         if self.magnitude(x) < _NARROW and scale < _NARROW:
@@ -184,5 +184,5 @@ def _detail(reader: Reader, tree: Tree) -> ResidueTensor:
     return ResidueTensor.of(rebuild(residues.unbind()))
 
 
-HOLDERS[ResidueTensor] = Residues()
+BACKENDS[ResidueTensor] = ResidueBackend()
 register(Code.RESIDUES, ResidueTensor, _simplify, _detail)

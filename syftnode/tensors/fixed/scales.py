@@ -25,7 +25,7 @@ ADDABLE = 2**62 - 1  # Two such integers have a sum in 64 bits.
 _SMALL = 256  # Public values that are all below 1 / 256 keep their guard digits among secret ones.
 
 _NEGLIGIBLE = 2.0**-64  # of the largest value, as are dead weights and the tails of a softmax
-_WIPED_OUT = "most of these values are too small for {}, and would become 0; scale them up, or use more digits"
+_UNDERFLOW = "most of these values are too small for {}, and would become 0; scale them up, or use more digits"
 
 
 class Real(NamedTuple):
@@ -42,7 +42,7 @@ class Real(NamedTuple):
     def floats(self) -> torch.Tensor:
         if isinstance(self.integers, int):
             return torch.tensor(self.integers / self.scale, dtype=torch.float64)
-        return z.holder(self.integers).floats(self.integers, self.scale)
+        return z.backend(self.integers).floats(self.integers, self.scale)
 
 
 def of_number(value: Fraction, precision: Precision) -> Real:
@@ -67,23 +67,23 @@ def encoded(values: torch.Tensor, precision: Precision) -> Real:
     """Rounded to a unit, unless that would turn most of them into 0."""
     values, scale = encoding.finite(values), precision.unit
     if not z.is_visible(values):
-        values = mostly_kept(values, values, scale, precision)
-    elif mostly_lost(values, scale):
+        values = check_underflow(values, values, scale, precision)
+    elif mostly_underflows(values, scale):
         scale = precision.finest(z.magnitude(values), ROOM)
-        values = mostly_kept(values, values, scale, precision)
+        values = check_underflow(values, values, scale, precision)
     return Real(encoding.encode(values, precision, scale), scale)
 
 
-def mostly_lost(values: torch.Tensor, scale: int) -> torch.Tensor:
+def mostly_underflows(values: torch.Tensor, scale: int) -> torch.Tensor:
     """Whether most of the floats that are not 0 would round to it."""
     sizes = torch.cat([values.detach().double().abs().reshape(-1), values.new_zeros(1, dtype=torch.float64)])
     counted = sizes > sizes.max() * _NEGLIGIBLE
     return 2 * (counted & (sizes * float(scale) <= 0.5)).sum() > counted.sum()
 
 
-def mostly_kept(x: Integers, values: torch.Tensor, scale: int, precision: Precision) -> Integers:
+def check_underflow(x: Integers, values: torch.Tensor, scale: int, precision: Precision) -> Integers:
     """`x`, or a RangeError if that scale would turn most of the values into 0."""
-    return z.require(x, ~mostly_lost(values, scale), _WIPED_OUT.format(precision))
+    return z.require(x, ~mostly_underflows(values, scale), _UNDERFLOW.format(precision))
 
 
 def shortened(real: Real, precision: Precision) -> Real:
@@ -105,39 +105,39 @@ def needs_guard(real: Real, precision: Precision) -> bool:
     """Whether these public values would lose too much by rounding to a unit."""
     if real.scale <= precision.unit:
         return False
-    return real.size * _SMALL < 1 or bool(mostly_lost(real.floats(), precision.unit))
+    return real.size * _SMALL < 1 or bool(mostly_underflows(real.floats(), precision.unit))
 
 
-def among_secrets(real: Real, precision: Precision) -> Real:
+def for_secret_operand(real: Real, precision: Precision) -> Real:
     """Public values, with guard digits only if they need them, since those make products of shares slower."""
     return real if needs_guard(real, precision) else real.at(min(real.scale, precision.unit))
 
 
-def for_hiding(real: Real, precision: Precision) -> Real:
+def at_public_scale(real: Real, precision: Precision) -> Real:
     """Readable values, about to be shared or encrypted. Their scale would be public, and tell how large they are.
 
     So they are rounded to a unit, or, if that would turn most into 0, to the first of a few fixed scales that does not.
     """
-    if real.scale <= precision.unit or not z.holder(real.integers).readable:
+    if real.scale <= precision.unit or not z.backend(real.integers).readable:
         return real
     values, scale = real.floats(), precision.unit
     if not z.is_visible(values):
-        return Real(mostly_kept(real.at(scale).integers, values, scale, precision), scale)
-    while scale < real.scale and mostly_lost(values, scale):
+        return Real(check_underflow(real.at(scale).integers, values, scale, precision), scale)
+    while scale < real.scale and mostly_underflows(values, scale):
         scale = max(scale * precision.limb, scale * precision.base)
     return real.at(scale if scale <= precision.finest(real.size, ADDABLE) else real.scale)
 
 
 def common(reals: Sequence[Real], precision: Precision) -> list[Real]:
     """The values at one scale, for a sum or a choice. The largest decide how many guard digits the result keeps."""
-    holder = z.holder(*(real.integers for real in reals))
-    if not holder.divides:
+    backend = z.backend(*(real.integers for real in reals))
+    if not backend.divides:
         reals = [
-            _for_ciphertexts(among_secrets(real, precision), precision) if z.is_plain(real.integers) else real
+            _for_ciphertexts(for_secret_operand(real, precision), precision) if z.is_plain(real.integers) else real
             for real in reals
         ]
     scale = math.lcm(*(real.scale for real in reals))
-    if holder.divides and scale > precision.unit:
+    if backend.divides and scale > precision.unit:
         scale = min(scale, *(_room(real, precision) for real in reals))
         for real in reals:  # An eps must not vanish beside a secret, whose size is unknown.
             if real.scale > scale and z.is_plain(real.integers) and _is_an_eps(real, reals, precision):
@@ -155,7 +155,7 @@ def _room(real: Real, precision: Precision) -> int:
     size = real.size
     if z.is_visible(real.integers):
         return precision.finest(size, ROOM)
-    if z.holder(real.integers).readable and internals.in_backward():  # Private zeros have no bound to show for it.
+    if z.backend(real.integers).readable and internals.in_backward():  # Private zeros have no bound to show for it.
         return max(real.scale, precision.guarded)
     return max(min(real.scale, precision.finest(size, ADDABLE)), precision.finest(size, ROOM))
 
@@ -163,7 +163,7 @@ def _room(real: Real, precision: Precision) -> int:
 def summed(real: Real, precision: Precision, add_up: Callable[[Integers], Integers], terms: int) -> Real:
     """`add_up`, each of whose sums has that many terms at most. Guard digits that do not fit are dropped afterwards."""
     x, scale = real
-    if scale <= precision.unit or not z.holder(x).divides or (size := real.size * terms) * scale <= ADDABLE:
+    if scale <= precision.unit or not z.backend(x).divides or (size := real.size * terms) * scale <= ADDABLE:
         return Real(add_up(x), scale)
     coarser = precision.finest(size, ADDABLE)
     high, low = z.split(x, scale // coarser)

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.integers import Holder, Integers
+from syftnode.tensors.fixed.integers import IntegerBackend, Integers
 from syftnode.tensors.shared import AdditiveSharingTensor, primitives
 
 _TRUNCATABLE = 2**62
 
 
-class Shares(Holder):
+class SharesBackend(IntegerBackend):
     divides = True
 
     def product(self, op: Any, args: Sequence[Any], divisor: Integers, bound: int | None) -> Integers:
@@ -61,4 +61,4 @@ class Shares(Holder):
         return primitives.assume(x, bound)
 
 
-z.HOLDERS[AdditiveSharingTensor] = Shares()
+z.BACKENDS[AdditiveSharingTensor] = SharesBackend()

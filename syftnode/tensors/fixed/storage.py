@@ -15,7 +15,7 @@ def _covers(part: Integers, whole: Integers) -> bool:
 
 
 @dataclass(eq=False)
-class Memory:
+class ScaledStorage:
     integers: Integers
     scale: int
 

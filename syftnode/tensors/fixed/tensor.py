@@ -16,13 +16,13 @@ from syftnode.tensors.fixed.encoding import BASE, DIGITS, Precision
 from syftnode.tensors.fixed.integers import Integers
 from syftnode.tensors.fixed.residues import ResidueTensor, exact
 from syftnode.tensors.fixed.scales import Real
-from syftnode.tensors.fixed.storage import Memory
+from syftnode.tensors.fixed.storage import ScaledStorage
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor, read_only_array, send_tensor
 from syftnode.tensors.pointer.transfer import transfer
-from syftnode.tensors.shared import share
+from syftnode.tensors.sharing import share
 from syftnode.tensors.strides import laid_out_as_by_torch, like_in_memory
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool)
@@ -50,14 +50,14 @@ class FixedPrecisionTensor(TensorKind):
         kind = CRTPrecisionTensor if precision.storage == "crt" else FixedPrecisionTensor
         layer = internals.make_wrapper(kind, child.shape, child.stride(), child.storage_offset(), None, dtype)
         vars(layer).update(child=child, base=precision.base, precision_fractional=precision.digits, stands_for=dtype)
-        vars(layer)["scale"] = Memory(child, scale)
+        vars(layer)["scale"] = ScaledStorage(child, scale)
         return layer
 
     @property
     def scale(self) -> Any:
         """What the integers are divided by. It is larger than `base**precision_fractional` with guard digits."""
         kept = vars(self).get("scale", 0)
-        return kept.scale if isinstance(kept, Memory) else kept
+        return kept.scale if isinstance(kept, ScaledStorage) else kept
 
     @property
     def precision(self) -> Precision:
@@ -78,7 +78,7 @@ class FixedPrecisionTensor(TensorKind):
 
     def _write(self, values: Real) -> None:
         """Take on values that are held as this tensor's are."""
-        if self.is_floating_point() and integers.holder(self.child).divides:
+        if self.is_floating_point() and integers.backend(self.child).divides:
             vars(self)["scale"].write(self.child, values, self.precision)
         elif self.scale % values.scale:
             raise EncodingError(
@@ -90,8 +90,8 @@ class FixedPrecisionTensor(TensorKind):
     def _holding(self, real: Real) -> Any:
         return self.holding(real.integers, self.precision, real.scale, self.stands_for)
 
-    def _for_hiding(self) -> Any:
-        return self._holding(scales.for_hiding(Real(self.child, self.scale), self.precision))
+    def _at_public_scale(self) -> Any:
+        return self._holding(scales.at_public_scale(Real(self.child, self.scale), self.precision))
 
     def on(self, child: torch.Tensor) -> Any:
         """Encode the tensor; or, if this layer was given a `scale`, take it as integers that are encoded already."""
@@ -109,7 +109,7 @@ class FixedPrecisionTensor(TensorKind):
             raise EncodingError("a fixed-precision tensor stands for floats, int64 or bool, and its scale is an int")
         if self.scale < 1 or (self.scale % unit if self.stands_for.is_floating_point else self.scale != 1):
             raise EncodingError("the scale of floats is a multiple of base**precision_fractional, and of integers 1")
-        if self.scale > unit and integers.holder(child).divides and self.scale != self.precision.finest(1, self.scale):
+        if self.scale > unit and integers.backend(child).divides and self.scale != self.precision.finest(1, self.scale):
             raise EncodingError("the scale of floats that are not encrypted is a power of the base, up to 2**60")
 
     # Operators
@@ -152,7 +152,7 @@ class FixedPrecisionTensor(TensorKind):
         precision = self.precision
 
         def decode(layer: FixedPrecisionTensor) -> torch.Tensor:
-            values = integers.holder(layer.child).floats(layer.child, layer.scale).to(wanted)
+            values = integers.backend(layer.child).floats(layer.child, layer.scale).to(wanted)
             if wanted is torch.float16 or precision.storage == "crt":
                 return integers.require(values, values.isfinite(), f"a value is too large for {wanted}; name a dtype")
             return values
@@ -171,7 +171,7 @@ class FixedPrecisionTensor(TensorKind):
         origin = self.child.location if type(self.child) is PointerTensor else None
 
         def there(layer: FixedPrecisionTensor) -> Any:
-            layer = layer._for_hiding()
+            layer = layer._at_public_scale()
             limit = 1 if self.dtype is torch.bool else None
             if bound is not None:
                 limit = -(-encoding.fraction(bound) * layer.scale // 1)
@@ -205,7 +205,7 @@ class FixedPrecisionTensor(TensorKind):
     def encrypt(self, public_key: Any, **options: Any) -> Any:
         if isinstance(self.child, ResidueTensor):
             raise EncodingError("storage='crt' cannot be encrypted; use fix_precision() without it")
-        layer = self._for_hiding()
+        layer = self._at_public_scale()
         return layer.with_child(layer.child.encrypt(public_key, **options))
 
     def decrypt(self, private_key: Any = None) -> torch.Tensor:
@@ -229,14 +229,14 @@ class FixedPrecisionTensor(TensorKind):
     def _readable(self) -> Integers:
         if isinstance(self.child, PointerTensor):
             return self.child.get()
-        if not integers.holder(self.child).readable:
+        if not integers.backend(self.child).readable:
             raise EncodingError(f"these values are held in a {type(self.child).__name__}; get() or decrypt() it first")
         return self.child
 
     def tolist(self) -> Any:
         child = self._readable()
         if self.is_floating_point():
-            return integers.holder(child).floats(child, self.scale).tolist()
+            return integers.backend(child).floats(child, self.scale).tolist()
         return exact(child).astype(bool if self.dtype is torch.bool else object).tolist()
 
     def item(self) -> Any:

@@ -10,15 +10,15 @@ import torch
 from syftnode.crypto.sharing.steps import Operand
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
 from syftnode.tensors.joint.messages import GetNodeKey
-from syftnode.tensors.joint.record import Entry
+from syftnode.tensors.joint.record import RecordedStep
 from syftnode.tensors.joint.terms import HIDDEN
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor
-from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.group import Group, StoredShares
 from syftnode.tensors.shared.nodes import NodeGroup
-from syftnode.tensors.shared.secret import Secret, Stored
+from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
-from syftnode.tensors.sharing import default_bound
+from syftnode.tensors.shared.values import default_bound
 
 _GROUPS: weakref.WeakValueDictionary[NodeGroup, "JointGroup"] = weakref.WeakValueDictionary()
 _FORMING = threading.Lock()
@@ -32,18 +32,18 @@ class JointGroup(Group):
         super().__init__(live.holders, live.dealer)
         self._live = live
         self.nodes = (*live.nodes, live.provider)
-        if stranger := next((node for node in self.nodes if node.identity is None), None):
+        if virtual := next((node for node in self.nodes if node.identity is None), None):
             raise SharingError(
-                f"private data is shared only among its owner's peers, and {stranger.id!r} is in your own process"
+                f"private data is shared only among its owner's peers, and {virtual.id!r} is in your own process"
             )
         self.keys = [node.channel.ask(GetNodeKey()).hex() for node in self.nodes]
-        self._adopted: weakref.WeakKeyDictionary[Stored, Entry] = weakref.WeakKeyDictionary()
+        self._adopted: weakref.WeakKeyDictionary[StoredShares, RecordedStep] = weakref.WeakKeyDictionary()
 
-    def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> Entry:
-        return Entry(name, args, inputs)
+    def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> RecordedStep:
+        return RecordedStep(name, args, inputs)
 
-    def put(self, values: torch.Tensor) -> Entry:
-        return Entry(HIDDEN, (tuple(values.shape),), given=values.clone())
+    def put(self, values: torch.Tensor) -> RecordedStep:
+        return RecordedStep(HIDDEN, (tuple(values.shape),), given=values.clone())
 
     def open(self, operand: Operand) -> NoReturn:
         raise GetNotPermittedError(
@@ -51,14 +51,13 @@ class JointGroup(Group):
             'ask all its owners with .request("your reason").result()'
         )
 
-    def adopt(self, secret: Secret) -> Secret:
+    def adopt(self, stored: StoredShares) -> StoredShares:
         """The user's own shared values are opened to this client, which gives each job a fresh share of them."""
-        stored = secret.stored
         if stored.group is not self._live:
-            return super().adopt(secret)
+            return super().adopt(stored)
         if stored not in self._adopted:
             self._adopted[stored] = self.put(self._live.open(Operand(stored.token, (stored.size,), (1,), 0)))
-        return secret._replace(stored=Stored(self, self._adopted[stored], stored.size))
+        return StoredShares(self, self._adopted[stored], stored.size)
 
 
 def share_private(
@@ -80,7 +79,9 @@ def share_private(
     is_bool = pointer.dtype is torch.bool
     limit = default_bound(pointer.dtype) if bound is None or is_bool else bound
     as_it_is_now = pointer.to(torch.int64, copy=True)
-    entry = Entry("input", (group.nodes.index(pointer.location), tuple(pointer.shape), limit), given=as_it_is_now)
+    entry = RecordedStep(
+        "input", (group.nodes.index(pointer.location), tuple(pointer.shape), limit), given=as_it_is_now
+    )
     return AdditiveSharingTensor.of(
         Secret.new(group, entry, pointer.shape, limit), torch.bool if is_bool else torch.int64
     )

@@ -16,7 +16,7 @@ from syftnode.tensors.pointer.tensor import PointerTensor
 _NUMBERS = itertools.count()
 
 
-class Entry:
+class RecordedStep:
     """One recorded step, whose operands have entries for their ids.
 
     `given` is the private tensor behind an "input", or the values of a hidden input.
@@ -32,15 +32,15 @@ class Entry:
         self.given = given
 
 
-class Part(NamedTuple):
+class MemberInputs(NamedTuple):
     """What only one member is given."""
 
     own: list[PointerTensor]
     shares: list[torch.Tensor]
 
 
-def _needed(wanted: Sequence[Entry]) -> list[Entry]:
-    needed: set[Entry] = set()
+def _needed(wanted: Sequence[RecordedStep]) -> list[RecordedStep]:
+    needed: set[RecordedStep] = set()
     waiting = list(wanted)
     while waiting:
         if (entry := waiting.pop()) not in needed:
@@ -54,12 +54,12 @@ def _split(values: torch.Tensor, holders: int) -> list[torch.Tensor]:
     return [*masks, values.flatten() - sum(masks)]
 
 
-def compile_program(members: Sequence[str], outputs: Sequence[tuple[str, Operand]]) -> tuple[Terms, list[Part]]:
+def compile_program(members: Sequence[str], outputs: Sequence[tuple[str, Operand]]) -> tuple[Terms, list[MemberInputs]]:
     """The steps that these results need, and each member's part in them."""
-    opening = [Entry("open", (), [view]) for _, view in outputs]
+    opening = [RecordedStep("open", (), [view]) for _, view in outputs]
     ids = {entry: position for position, entry in enumerate(_needed(opening))}
     check_size(len(ids), len(outputs))
-    parts = [Part([], []) for _ in members]
+    parts = [MemberInputs([], []) for _ in members]
     for entry in ids:
         if entry.name == "input":
             parts[entry.args[0]].own.append(entry.given)

@@ -153,7 +153,7 @@ def request(value: Any, reason: str) -> Request | JointRequest | LocalRequest:
     form = as_bytes((structure, [each is not None for each in shared]))
     return _file(
         group,
-        [(name, (each if each.group is group else group.adopt(each)).operand) for name, each in secrets],
+        [(name, each.in_group(group).operand) for name, each in secrets],
         form,
         reason,
     )

@@ -19,7 +19,7 @@ aten = torch.ops.aten
 
 
 @dataclass(eq=False)
-class Memory:
+class CiphertextStorage:
     """What a tensor shares with its views."""
 
     packing: Packing
@@ -28,7 +28,7 @@ class Memory:
 
 @dataclass(eq=False)
 class Ciphertexts:
-    memory: Memory
+    memory: CiphertextStorage
     positions: torch.Tensor  # of the tensor's elements in that memory
 
     def __repr__(self) -> str:
@@ -52,7 +52,7 @@ class PaillierTensor(TensorKind):
     def of(cls, packing: Packing, elements: list[Element], like: torch.Tensor) -> Self:
         """A new tensor of these elements, in row-major order, which is laid out as `like` is if that is dense."""
         positions = torch.empty_like(like, dtype=torch.int64).copy_(torch.arange(len(elements)).view(like.shape))
-        return cls(Ciphertexts(Memory(packing, elements), positions))
+        return cls(Ciphertexts(CiphertextStorage(packing, elements), positions))
 
     @classmethod
     def from_integers(cls, integers: torch.Tensor, public_key: PublicKey, slot_bits: int = SLOT_BITS) -> Self:
@@ -70,7 +70,7 @@ class PaillierTensor(TensorKind):
         return self.packing.key
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> CiphertextStorage:
         return self.child.memory
 
     def elements(self, shape: Sequence[int] | None = None) -> list[Element]:

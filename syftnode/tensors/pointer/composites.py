@@ -46,7 +46,7 @@ def _one_hot(_: OpOverload, labels: Tensor, num_classes: int = -1) -> Tensor:
     return labels.new_zeros((*labels.shape, classes)).scatter(-1, labels.unsqueeze(-1), 1)
 
 
-def _provided(condition: Tensor, message: str, tensor: Tensor) -> Tensor:
+def _asserted(condition: Tensor, message: str, tensor: Tensor) -> Tensor:
     """The same values, as a result that fails unless the condition holds throughout."""
     return tensor + aten._functional_assert_async.msg(condition.all(), message, tensor.new_zeros(()))
 
@@ -54,7 +54,7 @@ def _provided(condition: Tensor, message: str, tensor: Tensor) -> Tensor:
 @_replaces(aten.quantile.default, aten.quantile.out, aten.nanquantile.default, aten.nanquantile.out)
 def _quantile(overload: OpOverload, tensor: Tensor, q: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if isinstance(q, TensorLayer):  # torch checks only a plain one.
-        q = _provided((q >= 0) & (q <= 1), "quantile() q values must be in the range [0, 1]", q)
+        q = _asserted((q >= 0) & (q <= 1), "quantile() q values must be in the range [0, 1]", q)
     return internals.expand_composite(overload, (tensor, q, *args), kwargs)
 
 
@@ -70,7 +70,7 @@ def _check_phase_in_backward(decomposition: tuple[Tensor, Tensor]) -> None:
             return grads
         turning = (vectors.conj() * grads[1].detach()).sum(-2).imag
         message = "complex eigenvectors have an arbitrary phase, and the loss depends on it, so it is ill-defined"
-        return grads[0], _provided(turning.abs() <= _PHASE_TOLERANCE, message, grads[1])
+        return grads[0], _asserted(turning.abs() <= _PHASE_TOLERANCE, message, grads[1])
 
     node.register_prehook(check)
 
@@ -143,9 +143,9 @@ def _with_helpers(overload: OpOverload, *args: Any) -> Any:
         if (
             isinstance(value, Tensor)
             and not isinstance(value, TensorLayer)
-            and not implicit_sends.may_travel(op, name, value)
+            and not implicit_sends.may_send(op, name, value)
         ):
-            raise implicit_sends.stays(op, value, "a node")
+            raise implicit_sends.not_sent_error(op, value, "a node")
     if op.packet == "ctc_loss" and torch.is_autocast_enabled("cpu") and args[0].dtype is not torch.float64:
         args = (args[0].float(), *args[1:])  # Autocast comes after this point, and would have done so.
     with implicit_sends.auto_send():

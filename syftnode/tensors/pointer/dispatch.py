@@ -1,7 +1,7 @@
 """Turns each operator on pointers into an Operation, and its results into pointers, without waiting for the node.
 
 `__torch_dispatch__` runs once for every operator of every step, so it reads the arguments in a single pass that gives
-both the key for the prediction and the tree for the wire. All that is unusual leaves through `_Detour`.
+both the key for the prediction and the tree for the wire. All that is unusual leaves through `_MixedArguments`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -44,7 +44,7 @@ _in_inference_mode = torch.is_inference_mode_enabled
 _describe = allowlist.describe
 
 
-class _Detour(Exception):
+class _MixedArguments(Exception):
     """The arguments are more than pointers on one node and plain values."""
 
 
@@ -93,16 +93,16 @@ class RemoteTensor(Pointer, TensorLayer):
             if kwargs:
                 key += kwargs
                 keywords = tuple(zip(kwargs, _read(op, kwargs.values(), key, locations), strict=True))
-        except _Detour:
+        except _MixedArguments:
             locations.clear()  # An error raised in here would carry this one as its context.
         if not locations:
-            return _detour(op, args, kwargs or {})
+            return _dispatch_mixed(op, args, kwargs or {})
         location = locations[0]
 
         signature = tuple(key)
         prediction = _PREDICTIONS.get(signature)
         if type(prediction) is not Prediction or op.random:
-            return _unhurried(op, args, kwargs or {}, location, signature, trees, keywords)
+            return _dispatch_slowly(op, args, kwargs or {}, location, signature, trees, keywords)
         return _post(op, args, kwargs, location, prediction, trees, keywords, None)
 
 
@@ -116,7 +116,7 @@ def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) 
             if not locations:
                 locations.append(handle.location)
             elif handle.location is not locations[0]:
-                raise _Detour
+                raise _MixedArguments
             key.append(handle.layout.wire if op.views or op.relayouts or op.has_out else handle.layout.key)
             trees.append(handle.ref)
         elif cls is int and value in _SMALL_INTS:
@@ -130,12 +130,12 @@ def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) 
             trees.append(value)
         elif cls is list or cls is tuple or cls is torch.Size:
             if len(value) > _LONG_LIST:
-                raise _Detour
+                raise _MixedArguments
             items: list[Any] = []
             trees.append((_LIST, _read(op, value, items, locations)))
             key.append(tuple(items))
         elif isinstance(value, torch.Tensor) or (cls is torch.device and value.type != "cpu"):
-            raise _Detour
+            raise _MixedArguments
         elif cls is torch.Generator:
             key.append(cls)
             trees.append(None)  # Its state travels instead.
@@ -185,7 +185,7 @@ def _results(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], answers:
     return op.unflatten(results)
 
 
-def _unhurried(
+def _dispatch_slowly(
     op: Operator,
     args: Sequence[Any],
     kwargs: dict[str, Any],
@@ -264,7 +264,7 @@ def _ask(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], location: Lo
     return outcome.results
 
 
-def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _dispatch_mixed(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Bring every tensor to one node, or say why not, and dispatch again."""
     if op.name == "is_same_size":
         return _ANSWERED_HERE[op.name](*args)
@@ -288,7 +288,7 @@ def _detour(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _results(op, args, kwargs, _ask(op, args, kwargs, first))
     if implicit_sends.sums_a_local_gradient(op):
         with internals.pristine(), torch.no_grad():
-            return op.overload(*map(implicit_sends.at_home, args), **kwargs)
+            return op.overload(*map(implicit_sends.to_local, args), **kwargs)
     flag = op.argument(traits.FETCHED_ARGUMENTS.get(op.packet, ""), args, kwargs)
     if any(type(tensor) not in _DIRECT and tensor is not flag for tensor in op.written(args, kwargs)):
         raise PlacementError(
@@ -310,8 +310,8 @@ def _bring(op: Operator, argument: str, value: Any, location: Location) -> Any:
         return value
     with internals.pristine():
         values = compact(value.detach())
-        if not implicit_sends.may_travel(op, argument, values):
-            raise implicit_sends.stays(op, value, f"node {location.id!r}")
+        if not implicit_sends.may_send(op, argument, values):
+            raise implicit_sends.not_sent_error(op, value, f"node {location.id!r}")
         if value.requires_grad and not value.is_inference():
             implicit_sends.fetch_its_gradient(value)
         if values.numel() > _SMALL_CONSTANT and values.is_contiguous() and implicit_sends.is_constant(values):

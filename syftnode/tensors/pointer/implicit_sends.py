@@ -23,7 +23,7 @@ _ASSIGNMENTS = frozenset(
 )
 _INDEX_ARGUMENTS = frozenset({"index", "indices", "mask"})
 _SEQUENCE_ARGUMENTS = frozenset({"lengths", "input_lengths", "target_lengths", "offsets"})
-_COMES_HOME = "syftnode.comes_home"
+_FETCH_GRADIENT = "syftnode.comes_home"
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def _counts_up(tensor: torch.Tensor) -> bool:
     return tensor.dtype is torch.int64 and tensor.equal(torch.arange(tensor.numel(), device="cpu"))
 
 
-def may_travel(op: Operator, argument: str, tensor: torch.Tensor) -> bool:
+def may_send(op: Operator, argument: str, tensor: torch.Tensor) -> bool:
     is_index = not (tensor.is_floating_point() or tensor.is_complex()) and (
         # An embedding's indices are the user's tokens.
         argument in _SEQUENCE_ARGUMENTS or (argument in _INDEX_ARGUMENTS and "embedding" not in op.packet)
@@ -73,7 +73,7 @@ def may_travel(op: Operator, argument: str, tensor: torch.Tensor) -> bool:
     )
 
 
-def stays(op: Operator, tensor: torch.Tensor, where: str) -> PlacementError:
+def not_sent_error(op: Operator, tensor: torch.Tensor, where: str) -> PlacementError:
     return PlacementError(
         f"{op} mixes a pointer on {where} with a local tensor of shape {tuple(tensor.shape)}, which is never sent by "
         "accident; call .send(node) on it, or let a library's helper tensors travel inside `with sy.auto_send():`"
@@ -84,20 +84,20 @@ def fetch_its_gradient(tensor: torch.Tensor) -> None:
     """The tensor is about to travel, so its gradient will be a pointer. Left as one, that would go on through the local
     part of the graph, and draw to the node all the data that the tensor was computed from."""
     node, position = torch.autograd.graph.get_gradient_edge(tensor)[:2]
-    marked = node.metadata.setdefault(_COMES_HOME, set())  # type: ignore[attr-defined]
+    marked = node.metadata.setdefault(_FETCH_GRADIENT, set())  # type: ignore[attr-defined]
 
     def fetch(grads: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (*grads[:position], at_home(grads[position]), *grads[position + 1 :])
+        return (*grads[:position], to_local(grads[position]), *grads[position + 1 :])
 
     if position not in marked:
         marked.add(position)
         node.register_prehook(fetch)
 
 
-def at_home(gradient: Any) -> Any:
-    return gradient._at_home() if hasattr(gradient, "_at_home") else gradient
+def to_local(gradient: Any) -> Any:
+    return gradient._to_local() if hasattr(gradient, "_to_local") else gradient
 
 
 def sums_a_local_gradient(op: Operator) -> bool:
     """Whether autograd may be adding up the local and the remote gradients of a tensor that travelled."""
-    return op.name == "add.Tensor" and any(_COMES_HOME in node.metadata for node in internals.next_in_backward())
+    return op.name == "add.Tensor" and any(_FETCH_GRADIENT in node.metadata for node in internals.next_in_backward())

@@ -72,7 +72,7 @@ class MultiPointerTensor(TensorLayer):
         values = list(_Gather.apply(self))
         return sum(values[1:], values[0]) if sum_results else values
 
-    def _at_home(self) -> torch.Tensor:
+    def _to_local(self) -> torch.Tensor:
         return self.get(sum_results=True)
 
     def _agreed(self, reader: str) -> torch.Tensor:

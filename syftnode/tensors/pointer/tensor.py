@@ -13,7 +13,7 @@ from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.dispatch import RemoteTensor
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
-from syftnode.tensors.pointer.implicit_sends import at_home
+from syftnode.tensors.pointer.implicit_sends import to_local
 from syftnode.tensors.pointer.peers import copy_directly
 from syftnode.tensors.pointer.requests import Request, file_request
 from syftnode.tensors.pointer.transfer import keeps_grad, transfer
@@ -25,11 +25,11 @@ class PointerTensor(RemoteTensor, flags=0):
     def get(self) -> Any:
         """A local copy, with a leaf's `.grad`. Gradients flow back through it, and this pointer stays valid."""
         wanted = self._with_grad()
-        return self._arrive(wanted, self.location.channel.ask_all(_requests(wanted)))
+        return self._received(wanted, self.location.channel.ask_all(_requests(wanted)))
 
     async def aget(self) -> Any:
         wanted = self._with_grad()
-        return self._arrive(wanted, await self.location.channel.ask_all_async(_requests(wanted)))
+        return self._received(wanted, await self.location.channel.ask_all_async(_requests(wanted)))
 
     def move(self, location: Location) -> "PointerTensor":
         """A pointer to a copy on another node. Unless the two are peers, the values pass through this client."""
@@ -46,7 +46,7 @@ class PointerTensor(RemoteTensor, flags=0):
         grad = self.grad if self.requires_grad and keeps_grad(self) else None
         return [self, grad] if isinstance(grad, PointerTensor) and grad.location is self.location else [self]
 
-    def _arrive(self, wanted: Sequence["PointerTensor"], values: Sequence[Any]) -> Any:
+    def _received(self, wanted: Sequence["PointerTensor"], values: Sequence[Any]) -> Any:
         value, *grad = map(_checked, wanted, values)
         location = self.location
         result = transfer(self, lambda _: value, lambda gradient: send_tensor(gradient, location))
@@ -58,9 +58,9 @@ class PointerTensor(RemoteTensor, flags=0):
         values = fetch([self])[0]
         return values._local_values() if isinstance(values, PointerTensor) else values
 
-    def _at_home(self) -> torch.Tensor:
+    def _to_local(self) -> torch.Tensor:
         """The values as a plain tensor, inside autograd."""
-        return at_home(self.get())
+        return to_local(self.get())
 
     def tolist(self) -> Any:
         return self._local_values().tolist()

@@ -10,20 +10,20 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import READ_ONLY, Layout
 from syftnode.ops.randomness import as_state, state_of
 from syftnode.plans import Program
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.protocol.errors import PlacementError, PlanError
 from syftnode.serde import simplify
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Handle, Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, bring_to
 from syftnode.tensors.programs.messages import PlanBackward, RunPlan
-from syftnode.tensors.programs.prediction import forecast, packed
+from syftnode.tensors.programs.prediction import predict_run, row_major_layout
 
 _DIRECT = (PointerTensor, PrivateTensor)
 _WORK = 2**18  # A plan is worth a frame of its own, so that the node starts on it at once.
 
 
-def run_stepwise(program: Program, route: Runnable, inputs: Sequence[Any], state: Sequence[Any]) -> list[Any]:
+def run_stepwise(program: Program, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any]) -> list[Any]:
     """Run here, on any kind of tensor. With pointers, the plan's constants and the tensors it makes join them."""
     location = next((each.location for each in (*inputs, *state) if type(each) in _DIRECT), None)
     if location is None:
@@ -63,7 +63,7 @@ def check_placement(location: Location, tensors: Sequence[Any]) -> None:
 
 
 def run_remotely(
-    plan: Handle, program: Program, route: Runnable, inputs: Sequence[Any], state: Sequence[Any], training: bool
+    plan: Handle, program: Program, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any], training: bool
 ) -> Sequence[Any]:
     tensors = [*inputs, *state]
     is_plain = all(type(tensor) is PointerTensor and tensor._handle.location is plan.location for tensor in tensors)
@@ -76,7 +76,7 @@ def run_remotely(
     # write to a tensor that it tracks.
     if not is_plain or torch.is_autocast_enabled("cpu") or (tracked and not set(tracked).isdisjoint(route.written)):
         return run_stepwise(program, route, inputs, state)
-    run = _Run(plan, program, route, tensors, tracked, training)
+    run = _RemoteCall(plan, program, route, tensors, tracked, training)
     outputs = _Differentiable.apply(run, *[tensors[position] for position in tracked]) if tracked else run.start()
     for position in route.written:
         if position < len(inputs):
@@ -84,12 +84,12 @@ def run_remotely(
     return outputs
 
 
-class _Run:
+class _RemoteCall:
     def __init__(
         self,
         plan: Handle,
         program: Program,
-        route: Runnable,
+        route: PreparedRoute,
         tensors: Sequence[Any],
         tracked: tuple[int, ...],
         training: bool,
@@ -100,13 +100,13 @@ class _Run:
         self.sources: Sequence[tuple[int, ...]] = ()
         self._may_draw = route.may_draw
         is_refused = any(tensors[position]._handle.layout.flags & READ_ONLY for position in route.written)
-        self._forecast = None if is_refused else forecast(program, route, tensors, tracked)
+        self._prediction = None if is_refused else predict_run(program, route, tensors, tracked)
         ids, count = tuple([tensor._handle.id for tensor in tensors]), len(program.inputs)
         tape = self.tape.id if self.tape else None
         self._message = RunPlan(plan.id, ids[:count], (), training, ids[count:], tape=tape, tracked=tracked)
 
     def start(self) -> Sequence[Any]:
-        location, channel, expected = self.location, self.location.channel, self._forecast
+        location, channel, expected = self.location, self.location.channel, self._prediction
         if expected is None or expected.draws is None:
             rng = state_of(torch.default_generator) if self._may_draw else None
             outcome = channel.ask(self._message._replace(rng=rng))
@@ -131,7 +131,7 @@ class _Differentiable(torch.autograd.Function):
     """The node keeps its own graph of the run, the tape, for as long as autograd keeps this call's saved tensors."""
 
     @staticmethod
-    def forward(ctx: Any, run: _Run, *leaves: torch.Tensor) -> tuple[Any, ...]:
+    def forward(ctx: Any, run: _RemoteCall, *leaves: torch.Tensor) -> tuple[Any, ...]:
         outputs = run.start()
         token: Any = torch.empty(0, device="cpu")
         token.tape = run.tape
@@ -162,7 +162,7 @@ class _Differentiable(torch.autograd.Function):
             at for gradient, found in zip(given, ctx.sources, strict=True) if gradient is not None for at in found
         }
         handles = {
-            position: Handle(location, next(channel.ids), packed(*shape))
+            position: Handle(location, next(channel.ids), row_major_layout(*shape))
             for position, shape in zip(ctx.tracked, ctx.shapes, strict=True)
             if position in reached
         }

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from syftnode.plans import Program, printing, structure
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.plans.record import PlanRecord
 from syftnode.protocol.errors import PlanError
 from syftnode.serde.tensors import labels
@@ -25,14 +25,14 @@ def _place(root: nn.Module, name: str) -> tuple[Any, str]:
     return owner, last
 
 
-def hold(root: nn.Module, name: str, tensor: torch.Tensor, parameter: bool, persistent: bool = True) -> None:
+def register_tensor(root: nn.Module, name: str, tensor: torch.Tensor, parameter: bool, persistent: bool = True) -> None:
     owner, key = _place(root, name)
     (owner._parameters if parameter else owner._buffers)[key] = tensor
     if not persistent:
         owner._non_persistent_buffers_set.add(key)
 
 
-class Holder(nn.Module):
+class PlanModule(nn.Module):
     """What a Plan and a PointerPlan share."""
 
     def __init__(self, name: str) -> None:
@@ -86,7 +86,7 @@ class Holder(nn.Module):
             outputs = self._run(route, inputs, state)
         return structure.put_together(route.template, outputs)
 
-    def _run(self, route: Runnable, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
+    def _run(self, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
         return calls.run_stepwise(self.program, route, inputs, state)
 
     def _where(self) -> Any:
@@ -98,7 +98,7 @@ class Holder(nn.Module):
         for names in (slice(1), slice(1, None)):
             for slot, tensor in zip(program.state, state, strict=True):
                 for name in slot.names[names]:
-                    hold(self, name, tensor, slot.parameter, slot.persistent)
+                    register_tensor(self, name, tensor, slot.parameter, slot.persistent)
         self._places = [(slot.name.split("."), slot.parameter) for slot in program.state]
         self._program = program
 

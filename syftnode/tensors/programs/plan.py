@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from syftnode.plans import files, structure, validation
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.plans.record import PlanRecord, read_plan, write_plan
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import PlanError, ProtocolError
@@ -22,7 +22,7 @@ from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, Poi
 from syftnode.tensors.pointer.objects import Labelled, ObjectPointer
 from syftnode.tensors.programs import calls, state_sync
 from syftnode.tensors.programs.messages import OpenPlan
-from syftnode.tensors.programs.module import Holder, hold
+from syftnode.tensors.programs.module import PlanModule, register_tensor
 
 Shapes = Sequence[Sequence[int]]
 Tensors = Sequence[torch.Tensor] | Mapping[str, torch.Tensor]
@@ -35,7 +35,7 @@ class PlanState(tuple[torch.Tensor, ...]):
         return list(self)
 
 
-class Plan(Labelled, Holder):
+class Plan(Labelled, PlanModule):
     """Make one with `func2plan` or `Plan.from_module`, or subclass it as you would `nn.Module` and call `build`."""
 
     def __init__(self, name: str | None = None, *, tags: Sequence[str] = (), description: str | None = None) -> None:
@@ -106,7 +106,7 @@ class Plan(Labelled, Holder):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._program is not None and self._traced_modes:
             self._check_modes()
-            return Holder.forward(self, *args, **kwargs)  # A subclass's own `forward` is only the code to trace.
+            return PlanModule.forward(self, *args, **kwargs)  # A subclass's own `forward` is only the code to trace.
         return super().__call__(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +134,7 @@ class Plan(Labelled, Holder):
     move = send
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        files.save(_at_home(self.record()), path)
+        files.save(_with_local_state(self.record()), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Plan":
@@ -162,7 +162,7 @@ def func2plan(
         if isinstance(state, torch.Tensor) or not all(isinstance(each, torch.Tensor) for each in named.values()):
             raise PlanError("a plan's state is a sequence or dict of tensors, such as (weight,) or a state_dict")
         for key, tensor in named.items():
-            hold(plan, key, tensor, tensor.requires_grad or isinstance(tensor, nn.Parameter))
+            register_tensor(plan, key, tensor, tensor.requires_grad or isinstance(tensor, nn.Parameter))
         vars(plan)["_function"] = function  # Assignment would take a module for a part of the plan.
         if inspect.isfunction(function) and "state" in inspect.signature(function).parameters:
             plan._state_names = list(named)
@@ -171,7 +171,7 @@ def func2plan(
     return decorate
 
 
-class PointerPlan(Pointer, Holder):
+class PointerPlan(Pointer, PlanModule):
     """A plan on a node. A call is one message, and its parameters are pointers that any optimizer can train."""
 
     def __init__(self, handle: Handle, record: PlanRecord | None = None) -> None:
@@ -181,7 +181,7 @@ class PointerPlan(Pointer, Holder):
         super().__init__(record.name)
         self._handle = handle
         self._adopt(record)
-        state_sync.note(self)
+        state_sync.mark_sent(self)
 
     @classmethod
     def put(cls, record: PlanRecord, location: Location) -> Self:
@@ -191,10 +191,10 @@ class PointerPlan(Pointer, Holder):
         return cls(Handle.put(location, sent), record._replace(state=pointers))
 
     def publish(self) -> Self:
-        self.location.channel.ask(state_sync.note(self))
+        self.location.channel.ask(state_sync.mark_sent(self))
         return super().publish()
 
-    def _run(self, route: Runnable, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
+    def _run(self, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
         training = self.training if route.training is None else route.training
         return calls.run_remotely(self._handle, self.program, route, inputs, state, training)
 
@@ -208,7 +208,7 @@ class PointerPlan(Pointer, Holder):
 
     def get(self) -> Plan:
         """A local copy, with the state as it is now. This pointer stays valid."""
-        return Plan.from_record(_at_home(self.record()))
+        return Plan.from_record(_with_local_state(self.record()))
 
     async def aget(self) -> Plan:
         return await asyncio.to_thread(self.get)
@@ -230,7 +230,7 @@ class _Sent(PlanRecord):
     """A plan on its way to a node, which has its state already."""
 
 
-def _at_home(record: PlanRecord) -> PlanRecord:
+def _with_local_state(record: PlanRecord) -> PlanRecord:
     return record._replace(state=relocate(record.state, None))
 
 

@@ -11,7 +11,7 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
 from syftnode.plans import Program, gradients
 from syftnode.plans.internals import watching
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.serde.memory import row_major
 from syftnode.serde.tensors import DTYPE_NAMES
 
@@ -30,7 +30,7 @@ class Draw(NamedTuple):
     kwargs: dict[str, Any]
 
 
-class Forecast(NamedTuple):
+class RunPrediction(NamedTuple):
     outputs: Sequence[Any]  # a Layout for each tensor, and any other value itself
     sources: Sequence[tuple[int, ...]]
     draws: Sequence[Draw] | None  # None if only the node can tell how far the generator moves
@@ -42,25 +42,25 @@ class Forecast(NamedTuple):
                 op.call(layout.empty("cpu"), *args, **kwargs)
 
 
-_KNOWN: weakref.WeakKeyDictionary[Runnable, dict[Hashable, Forecast | None]] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[PreparedRoute, dict[Hashable, RunPrediction | None]] = weakref.WeakKeyDictionary()
 
 
-def packed(dtype: torch.dtype, sizes: Sequence[int]) -> Layout:
+def row_major_layout(dtype: torch.dtype, sizes: Sequence[int]) -> Layout:
     """The layout in which a node keeps a plan's result, or a gradient, of this dtype and shape."""
     shape = tuple(sizes)
     return Layout((DTYPE_NAMES[dtype], shape, row_major(shape), 0, 0))
 
 
-def forecast(
-    program: Program, route: Runnable, tensors: Sequence[torch.Tensor], tracked: tuple[int, ...]
-) -> Forecast | None:
+def predict_run(
+    program: Program, route: PreparedRoute, tensors: Sequence[torch.Tensor], tracked: tuple[int, ...]
+) -> RunPrediction | None:
     """For the inputs and state that `program.choose` accepted. None means that the outcome depends on values."""
     known = _KNOWN.setdefault(route, {})
     key = (tracked, *[tensor.shape for tensor in tensors[: len(program.inputs)]])
     if key not in known:
         if len(known) >= _ENTRIES:
             known.clear()
-        known[key] = answer = _rehearse(program, route, tensors, tracked)
+        known[key] = answer = _run_on_meta(program, route, tensors, tracked)
         return answer
     return known.get(key)
 
@@ -75,9 +75,9 @@ def _on_meta(op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return op.call(*args, **kwargs)
 
 
-def _rehearse(
-    program: Program, route: Runnable, tensors: Sequence[torch.Tensor], tracked: tuple[int, ...]
-) -> Forecast | None:
+def _run_on_meta(
+    program: Program, route: PreparedRoute, tensors: Sequence[torch.Tensor], tracked: tuple[int, ...]
+) -> RunPrediction | None:
     draws: list[Draw | None] = []
 
     def note(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -100,5 +100,7 @@ def _rehearse(
         sources = gradients.sources(outputs, metas)
     replayable = [draw for draw in draws if draw]
     can_replay = len(replayable) == len(draws) and sum(draw.layout.numel for draw in replayable) <= _LARGEST_REPLAY
-    described = [packed(each.dtype, each.shape) if isinstance(each, torch.Tensor) else each for each in outputs]
-    return Forecast(described, sources, replayable if can_replay else None)
+    described = [
+        row_major_layout(each.dtype, each.shape) if isinstance(each, torch.Tensor) else each for each in outputs
+    ]
+    return RunPrediction(described, sources, replayable if can_replay else None)

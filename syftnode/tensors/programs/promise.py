@@ -18,25 +18,25 @@ import torch
 from syftnode.ops import internals
 from syftnode.ops.layout import Layout
 from syftnode.plans import Program, printing, structure
-from syftnode.plans.interpreter import Runnable
+from syftnode.plans.interpreter import PreparedRoute
 from syftnode.protocol.errors import PlacementError, PlanError
 from syftnode.serde.tensors import DTYPE_NAMES
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.tensor import PointerTensor, bring_to
 from syftnode.tensors.programs import calls
-from syftnode.tensors.programs.prediction import forecast, packed
+from syftnode.tensors.programs.prediction import predict_run, row_major_layout
 
 _LOCK = threading.RLock()
 
 
-class _Broken(NamedTuple):
+class _FailedValue(NamedTuple):
     """Takes the place of a value that could not be computed, so that later values keep their order."""
 
     error: Exception
 
 
-class _Stream:
+class _Source:
     def __init__(self, promise: "Promise", maker: "_Task | None") -> None:
         self.promise = weakref.ref(promise)
         self.maker = maker
@@ -46,33 +46,33 @@ class _Stream:
 class _Task:
     def __init__(self, work: Callable[[list[Any]], Sequence[Any]], inputs: Sequence["Promise"]) -> None:
         self.work = work
-        self.inputs = [promise._stream for promise in inputs]
+        self.inputs = [promise._source for promise in inputs]
         self.queues = [deque(promise._waiting) for promise in inputs]
-        self.outputs: list[weakref.ref[_Stream]] = []
-        for position, stream in enumerate(self.inputs):
-            stream.readers.append((weakref.ref(self), position))
+        self.outputs: list[weakref.ref[_Source]] = []
+        for position, source in enumerate(self.inputs):
+            source.readers.append((weakref.ref(self), position))
 
-    def run_ready(self) -> list[tuple[_Stream, Any]]:
+    def run_ready(self) -> list[tuple[_Source, Any]]:
         made = []
         while all(self.queues):
             values = [queue.popleft() for queue in self.queues]
-            broken = next((value for value in values if type(value) is _Broken), None)
+            failed = next((value for value in values if type(value) is _FailedValue), None)
             try:
-                results = [broken] * len(self.outputs) if broken else self.work(values)
+                results = [failed] * len(self.outputs) if failed else self.work(values)
             except Exception as error:
-                results = [_Broken(error)] * len(self.outputs)
-            made += [(stream, each) for ref, each in zip(self.outputs, results, strict=True) if (stream := ref())]
+                results = [_FailedValue(error)] * len(self.outputs)
+            made += [(source, each) for ref, each in zip(self.outputs, results, strict=True) if (source := ref())]
         return made
 
 
-def _deliver(first: Sequence[tuple[_Stream, Any]]) -> None:
+def _deliver(first: Sequence[tuple[_Source, Any]]) -> None:
     waiting = deque(first)
     while waiting:
-        stream, value = waiting.popleft()
-        if (promise := stream.promise()) is not None:
+        source, value = waiting.popleft()
+        if (promise := source.promise()) is not None:
             promise._waiting.append(value)
-        stream.readers = [reader for reader in stream.readers if reader[0]()]
-        for ref, position in stream.readers:
+        source.readers = [reader for reader in source.readers if reader[0]()]
+        for ref, position in source.readers:
             if task := ref():
                 task.queues[position].append(value)
                 waiting += task.run_ready()
@@ -85,7 +85,7 @@ def _derive(
     with _LOCK:
         task = _Task(work, inputs)
         promises = [Promise.of(each.dtype, each.shape, location, task) for each in like]
-        task.outputs = [weakref.ref(promise._stream) for promise in promises]
+        task.outputs = [weakref.ref(promise._source) for promise in promises]
         _deliver(task.run_ready())
     return promises
 
@@ -102,7 +102,7 @@ class Promise(TensorLayer):
     """`keep` gives it a value, and `value` takes the next one. Operations and plans on it give further promises."""
 
     location: Any  # its node, or None
-    _stream: _Stream
+    _source: _Source
     _waiting: deque[Any]  # those that `value` has not taken
     _keepable: bool
 
@@ -117,9 +117,9 @@ class Promise(TensorLayer):
     ) -> "Promise":
         if not isinstance(shape, tuple | list) or not all(type(size) is int and size >= 0 for size in shape):
             raise PlanError("a promise's shape is a tuple of sizes, such as (2, 3)")
-        promise = packed(dtype, shape).wrapper(cls)
+        promise = row_major_layout(dtype, shape).wrapper(cls)
         promise.location, promise._waiting, promise._keepable = location, deque(), maker is None
-        promise._stream = _Stream(promise, maker)
+        promise._source = _Source(promise, maker)
         return promise
 
     def keep(self, value: torch.Tensor) -> None:
@@ -135,7 +135,7 @@ class Promise(TensorLayer):
         stays = self.location is None or getattr(value, "location", None) is self.location
         kept = value.clone() if stays else bring_to(value, self.location)
         with _LOCK:
-            _deliver([(self._stream, kept)])
+            _deliver([(self._source, kept)])
 
     def value(self) -> Any:
         """Take the oldest value that has not been taken: a pointer, if the promise is on a node."""
@@ -143,7 +143,7 @@ class Promise(TensorLayer):
             if not self._waiting:
                 raise PlanError("this promise has no value yet; keep() each promise that it depends on first")
             value = self._waiting.popleft()
-        if type(value) is _Broken:
+        if type(value) is _FailedValue:
             raise value.error
         return value
 
@@ -236,13 +236,18 @@ def _defer(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def of_plan(
-    program: Program, route: Runnable, inputs: Sequence[Any], state: Sequence[Any], run: Callable[..., Any], node: Any
+    program: Program,
+    route: PreparedRoute,
+    inputs: Sequence[Any],
+    state: Sequence[Any],
+    run: Callable[..., Any],
+    node: Any,
 ) -> Sequence[Any]:
     """A plan's flat outputs, when some of its inputs are promises. Those go to the plan's node, if it is on one."""
     if node is not None:
         inputs = [each.move(node) if type(each) is Promise else each for each in inputs]
         calls.check_placement(node, inputs)
-    expected = forecast(program, route, [*inputs, *state], ())
+    expected = predict_run(program, route, [*inputs, *state], ())
     if expected is None:
         raise PlanError("this plan reads its inputs' values as it runs, so it cannot wait for a promise; use value()")
     own = [position for position in route.written if position < len(inputs) and type(inputs[position]) is Promise]

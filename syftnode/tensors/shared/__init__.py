@@ -2,6 +2,5 @@
 
 from syftnode.tensors.shared import primitives, rules, wire
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
-from syftnode.tensors.sharing import DEFAULT_BOUND, share, share_in_place
 
-__all__ = ["DEFAULT_BOUND", "AdditiveSharingTensor", "primitives", "rules", "share", "share_in_place", "wire"]
+__all__ = ["AdditiveSharingTensor", "primitives", "rules", "wire"]

@@ -69,8 +69,8 @@ def best(values: Secret, labels: torch.Tensor | None, largest: bool) -> tuple[Se
             [row.at((..., part)) if isinstance(row, Secret) else row[..., part] for row in rows]
             for part in (slice(0, even, 2), slice(1, even, 2), slice(even, None))
         )
-        beaten = less(firsts[0], seconds[0]) if largest else less(seconds[0], firsts[0])
-        rows = [select(beaten, second, first) for first, second in zip(firsts, seconds, strict=True)]
+        second_wins = less(firsts[0], seconds[0]) if largest else less(seconds[0], firsts[0])
+        rows = [select(second_wins, second, first) for first, second in zip(firsts, seconds, strict=True)]
         if count % 2:
             rows = [concatenate(parts, len(values.shape) - 1) for parts in zip(rows, rests, strict=True)]
     nothing = combine((0, values.at((..., slice(1)))), proven=0) if values.shape[-1] == 1 else ZERO
@@ -78,6 +78,6 @@ def best(values: Secret, labels: torch.Tensor | None, largest: bool) -> tuple[Se
     return winners[0], None if labels is None else winners[1]
 
 
-def require_none(bits: Secret, complaint: str) -> Secret:
+def require_none(bits: Secret, message: str) -> Secret:
     """A shared zero, which is a RangeError if any of the truth values holds."""
-    return total(bits, range(len(bits.shape))).reshape(()).checked(None, complaint)
+    return total(bits, range(len(bits.shape))).reshape(()).checked(None, message)

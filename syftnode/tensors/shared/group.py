@@ -2,15 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from syftnode.crypto.sharing.steps import Operand
 from syftnode.protocol.errors import GetNotPermittedError, SharingError
 
-if TYPE_CHECKING:
-    from syftnode.tensors.shared.secret import Secret
+
+class StoredShares:
+    """One flat array of shares at each holder. It never changes, and is freed with this object."""
+
+    def __init__(self, group: "Group", token: Any, size: int) -> None:
+        self.group, self.token, self.size = group, token, size
+        self.checked: dict[Any, StoredShares] = {}  # other names for it, each of which has passed a range check
 
 
 class Group(ABC):
@@ -41,10 +46,10 @@ class Group(ABC):
         """Each holder's flat share."""
         raise GetNotPermittedError("these shares may not leave their nodes; request() the result")
 
-    def adopt(self, secret: "Secret") -> "Secret":
+    def adopt(self, stored: StoredShares) -> StoredShares:
         """Another group's values, as this one's."""
         raise SharingError(
-            f"one tensor is shared among {self}, and the other among {secret.group}; share both among the same "
+            f"one tensor is shared among {self}, and the other among {stored.group}; share both among the same "
             "connections, with the same crypto_provider"
         )
 

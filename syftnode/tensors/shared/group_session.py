@@ -37,7 +37,7 @@ def ask_each(nodes: Sequence[Location], questions: Mapping[int, Any]) -> dict[in
     return {index: future.result() for index, future in futures.items()}
 
 
-class Seating:
+class GroupSession:
     """The holders come first in `nodes`, and then any dealer. The seats are given up with this object."""
 
     def __init__(self, nodes: Sequence[Location], holders: int, may_link: bool = True) -> None:
@@ -45,13 +45,13 @@ class Seating:
         self._id = secrets.token_urlsafe(9)
         self._numbers = itertools.count(1)
         names = tuple(node.id for node in nodes)
-        roster = ask_each(nodes, {seat: m.TakeSeat(self._id, seat, holders, names) for seat in range(len(nodes))})
+        keys = ask_each(nodes, {party: m.TakeSeat(self._id, party, holders, names) for party in range(len(nodes))})
         calls = self._who_dials() if len(nodes) > holders and may_link else []
-        self.is_linked = self._meet(tuple(roster.values()), calls)
+        self.is_linked = self._exchange_keys(tuple(keys.values()), calls)
         self._used = time.monotonic()
 
     @classmethod
-    def of(cls, nodes: Sequence[Location], holders: int) -> "Seating":
+    def of(cls, nodes: Sequence[Location], holders: int) -> "GroupSession":
         try:
             return cls(nodes, holders)
         except LimitError:  # The user has all the links that a node allows.
@@ -83,51 +83,51 @@ class Seating:
             calls.append(call)
         return calls
 
-    def _meet(self, roster: tuple[m.PartyKey, ...], calls: list[tuple[int, int]]) -> bool:
+    def _exchange_keys(self, keys: tuple[m.PartyKey, ...], calls: list[tuple[int, int]]) -> bool:
         nodes = self._nodes
-        callers = {seat: tuple(a for a, b in calls if b == seat) for seat in range(len(nodes))}
-        tickets = ask_each(nodes, {seat: m.MeetParties(self._id, roster, them) for seat, them in callers.items()})
+        callers = {party: tuple(a for a, b in calls if b == party) for party in range(len(nodes))}
+        tickets = ask_each(nodes, {party: m.MeetParties(self._id, keys, them) for party, them in callers.items()})
         return bool(calls) and all(
             nodes[a].channel.ask(m.DialParty(self._id, b, nodes[b].identity or "", tickets[b][callers[b].index(a)]))
             for a, b in calls
         )
 
-    def take(self, step: Step, own: Mapping[int, Id]) -> None:
+    def run(self, step: Step, own: Mapping[int, Id]) -> None:
         """Have the parties take a step. `own` has, by seat, the id of any plain tensor that the step shares."""
         rule, number = RULES[step.name], next(self._numbers)
-        parties = self._nodes if rule.dealt else self._nodes[: self._holders]
+        nodes = self._nodes if rule.dealt else self._nodes[: self._holders]
         if rule.talks and not self.is_linked:
             self._relay(number, step, own)
             return
         with _POSTING:
-            for seat, node in reversed(list(enumerate(parties))):  # The dealer has the most to do before a round.
-                node.channel.send(m.RunStep(self._id, number, step, own.get(seat)))
-            for node in reversed(parties) if rule.talks else ():
+            for party, node in reversed(list(enumerate(nodes))):  # The dealer has the most to do before a round.
+                node.channel.send(m.RunStep(self._id, number, step, own.get(party)))
+            for node in reversed(nodes) if rule.talks else ():
                 node.channel.flush()
         if rule.talks:
             self._used = time.monotonic()
 
     def _relay(self, number: int, step: Step, own: Mapping[int, Id]) -> None:
-        seats = range(len(self._nodes))
-        questions = {seat: m.RelayStep(self._id, number, step, own.get(seat)) for seat in seats}
-        mail: dict[int, list[tuple[int, Any]]] = {seat: [] for seat in seats}
+        parties = range(len(self._nodes))
+        questions = {party: m.RelayStep(self._id, number, step, own.get(party)) for party in parties}
+        inboxes: dict[int, list[tuple[int, Any]]] = {party: [] for party in parties}
         busy: dict[int, int | None] = {}  # whom each unfinished party awaits, or None if it has more to send
         while questions:
-            for seat, progress in ask_each(self._nodes, questions).items():
-                if type(progress) is not m.StepProgress or any(to not in mail for to, _ in progress.mail):
-                    raise ProtocolError(f"node {self._nodes[seat].id!r} did not answer as a party to a step does")
-                busy[seat] = progress.awaited
+            for party, progress in ask_each(self._nodes, questions).items():
+                if type(progress) is not m.StepProgress or any(to not in inboxes for to, _ in progress.mail):
+                    raise ProtocolError(f"node {self._nodes[party].id!r} did not answer as a party to a step does")
+                busy[party] = progress.awaited
                 if progress.done:
-                    del busy[seat]
+                    del busy[party]
                 for recipient, sealed in progress.mail:
-                    mail[recipient].append((seat, sealed))
-            due = [seat for seat, awaited in busy.items() if any(sender == awaited for sender, _ in mail[seat])]
-            paused = [seat for seat, awaited in busy.items() if awaited is None]
+                    inboxes[recipient].append((party, sealed))
+            due = [party for party, awaited in busy.items() if any(sender == awaited for sender, _ in inboxes[party])]
+            paused = [party for party, awaited in busy.items() if awaited is None]
             # The dealer's next mail is fetched only when it is needed, since it could all come at once.
-            due = [*due, *(seat for seat in paused if seat < self._holders)] or paused
+            due = [*due, *(party for party in paused if party < self._holders)] or paused
             if all(node.identity is None for node in self._nodes[: self._holders]):
                 del due[1:]  # Workers in this process cannot overlap, and by turns each gets two rounds' mail at once.
-            questions = {seat: m.RelayStep(self._id, number, mail=tuple(mail[seat])) for seat in due}
-            mail.update((seat, []) for seat in due)
+            questions = {party: m.RelayStep(self._id, number, mail=tuple(inboxes[party])) for party in due}
+            inboxes.update((party, []) for party in due)
         if busy:
             raise SharingError("the parties are waiting for each other; check that they run the same release")

@@ -8,13 +8,13 @@ import torch
 
 from syftnode.serde.memory import row_major
 from syftnode.tensors.shared.arithmetic import summable
-from syftnode.tensors.shared.secret import Secret, outline, step
+from syftnode.tensors.shared.secret import Secret, meta_view, step
 from syftnode.tensors.shared.values import Value, group_of, lift
 
 
 def blank(shape: Sequence[int]) -> torch.Tensor:
     """The outline of a new tensor, from which to pick the places for `assemble`."""
-    return outline(shape, row_major(tuple(shape)), 0)
+    return meta_view(shape, row_major(tuple(shape)), 0)
 
 
 def layout(view: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...], int]:

@@ -20,7 +20,7 @@ from syftnode.protocol.messages import ObjectMessage, ObjectRequest
 from syftnode.tensors.pointer.handle import Handle, Location, check_location
 from syftnode.tensors.pointer.tensor import PointerTensor
 from syftnode.tensors.shared.group import Group
-from syftnode.tensors.shared.group_session import Seating, ask_each
+from syftnode.tensors.shared.group_session import GroupSession, ask_each
 
 Token = list[Handle]  # one for each holder, all with the same id
 
@@ -50,7 +50,7 @@ class NodeGroup(Group):
         super().__init__([node.id for node in nodes], provider.id)
         self.nodes, self.provider = tuple(nodes), provider
         self._prefix, self._count = secrets.token_urlsafe(6), itertools.count()
-        self._seating: Seating | None = None
+        self._session: GroupSession | None = None
         self._lock = threading.RLock()
 
     @classmethod
@@ -66,30 +66,30 @@ class NodeGroup(Group):
         return [Handle(node, name) for node in self.nodes]
 
     @contextlib.contextmanager
-    def _seated(self, with_dealer: bool) -> Iterator[Seating]:
+    def _in_session(self, with_dealer: bool) -> Iterator[GroupSession]:
         """Shares outlast seats: after a failure the parties meet afresh, and without the dealer until it is needed."""
         with self._lock:
             try:
-                if self._seating is None or (with_dealer and not self._seating.can_deal()):
-                    self._seating = Seating.of([*self.nodes, *[self.provider] * with_dealer], len(self.nodes))
-                yield self._seating
+                if self._session is None or (with_dealer and not self._session.can_deal()):
+                    self._session = GroupSession.of([*self.nodes, *[self.provider] * with_dealer], len(self.nodes))
+                yield self._session
             except BaseException as error:
-                self._unseat(error)
+                self._end_session(error)
                 raise
 
-    def _unseat(self, error: BaseException) -> None:
+    def _end_session(self, error: BaseException) -> None:
         if isinstance(error, RangeError):
             return
         self.failures += 1
-        seating, self._seating = self._seating, None
-        if seating:
-            seating.leave()
+        session, self._session = self._session, None
+        if session:
+            session.leave()
 
     def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> Token:
         result = self._token()
         operands = tuple([Operand(each.id[0].id, each.shape, each.strides, each.offset) for each in inputs])
-        with self._seated(RULES[name].dealt) as seating:
-            seating.take(Step(name, args, operands, result[0].id), {})
+        with self._in_session(RULES[name].dealt) as session:
+            session.run(Step(name, args, operands, result[0].id), {})
         return result
 
     def put(self, values: torch.Tensor) -> Token:
@@ -107,12 +107,12 @@ class NodeGroup(Group):
         owner = nodes.index(source)
         step = Step("input", (owner, tuple(pointer.shape), bound), (), token[0].id)
         if source in self.nodes or source is self.provider:
-            with self._seated(source is self.provider) as seating:
-                seating.take(step, {owner: pointer.id_at_location})
+            with self._in_session(source is self.provider) as session:
+                session.run(step, {owner: pointer.id_at_location})
         elif _who(source) in map(_who, self.nodes):
             raise SharingError(f"the tensor is on another connection to node {source.id!r}; name that one as a holder")
         else:
-            Seating.of(nodes, len(self.nodes)).take(step, {owner: pointer.id_at_location})
+            GroupSession.of(nodes, len(self.nodes)).run(step, {owner: pointer.id_at_location})
         return token
 
     def open(self, operand: Operand) -> torch.Tensor:
@@ -125,13 +125,13 @@ class NodeGroup(Group):
 
     def _fetch(self, token: Token, operand: Operand) -> list[np.ndarray]:
         try:
-            shares = ask_each(self.nodes, {seat: ObjectRequest(handle.id) for seat, handle in enumerate(token)})
+            shares = ask_each(self.nodes, {party: ObjectRequest(handle.id) for party, handle in enumerate(token)})
         except BaseException as error:
             with self._lock:
-                self._unseat(error)
+                self._end_session(error)
             raise
         expected = (np.ndarray, WORD, (torch.Size(operand.shape).numel(),))
-        for seat, share in shares.items():
+        for party, share in shares.items():
             if (type(share), getattr(share, "dtype", None), getattr(share, "shape", None)) != expected:
-                raise ProtocolError(f"node {self.holders[seat]!r} answered with something other than its share")
+                raise ProtocolError(f"node {self.holders[party]!r} answered with something other than its share")
         return list(shares.values())

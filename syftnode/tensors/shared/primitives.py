@@ -39,9 +39,9 @@ def narrow(x: Shared, bound: int) -> Shared:
     return Shared.of(narrowed(x.secret(), bits) if bits <= MAX_UNIT_BITS else x.secret(), x.dtype)
 
 
-def require(condition: Shared, complaint: str) -> Shared:
+def require(condition: Shared, message: str) -> Shared:
     """A zero to add to a result, which makes that a RangeError unless the shared 0s and 1s are all 1."""
-    return Shared.of(comparison.require_none(comparison.negated(condition.secret()), complaint))
+    return Shared.of(comparison.require_none(comparison.negated(condition.secret()), message))
 
 
 def bits(x: Shared, count: int) -> Shared:

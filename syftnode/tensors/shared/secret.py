@@ -12,30 +12,22 @@ from syftnode.crypto.sharing.ring import Shape
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.errors import OperationError
 from syftnode.serde.memory import is_dense, row_major
-from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.group import Group, StoredShares
 
 _CHECKS_KEPT = 4
 _NOTHING = torch.zeros((), dtype=torch.int64, device="cpu")
 _ANY_MEMORY = torch.empty(2**40, dtype=torch.int64, device="meta")
 
 
-def outline(shape: Sequence[int], strides: Sequence[int], offset: int) -> torch.Tensor:
+def meta_view(shape: Sequence[int], strides: Sequence[int], offset: int) -> torch.Tensor:
     """A tensor without values, on which torch works out views."""
     return _ANY_MEMORY.as_strided(shape, strides, offset)
-
-
-class Stored:
-    """One flat array of shares at each holder. It never changes, and is freed with this object."""
-
-    def __init__(self, group: Group, token: Any, size: int) -> None:
-        self.group, self.token, self.size = group, token, size
-        self.checked: dict[Any, Stored] = {}  # other names for it, each of which has passed a range check
 
 
 class Secret(NamedTuple):
     """A view of stored shares. `bound` is public, and no value exceeds it in magnitude."""
 
-    stored: Stored
+    stored: StoredShares
     shape: Shape
     strides: Shape
     offset: int
@@ -44,7 +36,7 @@ class Secret(NamedTuple):
     @classmethod
     def new(cls, group: Group, token: Any, shape: Sequence[int], bound: int) -> "Secret":
         shape = tuple(shape)
-        return cls(Stored(group, token, math.prod(shape)), shape, row_major(shape), 0, bound)
+        return cls(StoredShares(group, token, math.prod(shape)), shape, row_major(shape), 0, bound)
 
     @property
     def group(self) -> Group:
@@ -54,6 +46,9 @@ class Secret(NamedTuple):
     def operand(self) -> Operand:
         return Operand(self.stored.token, self.shape, self.strides, self.offset)
 
+    def in_group(self, group: Group) -> "Secret":
+        return self if self.stored.group is group else self._replace(stored=group.adopt(self.stored))
+
     def numel(self) -> int:
         return math.prod(self.shape)
 
@@ -62,7 +57,7 @@ class Secret(NamedTuple):
         return self._replace(bound=min(self.bound, bound))
 
     def view(self, arrange: Callable[[torch.Tensor], torch.Tensor]) -> "Secret":
-        seen = arrange(outline(self.shape, self.strides, self.offset))
+        seen = arrange(meta_view(self.shape, self.strides, self.offset))
         return Secret(self.stored, tuple(seen.shape), seen.stride(), int(seen.storage_offset()), self.bound)
 
     def expand(self, shape: Sequence[int]) -> "Secret":
@@ -97,14 +92,14 @@ class Secret(NamedTuple):
         sizes = zip(self.shape, self.strides, strict=True)
         return self._replace(shape=tuple([size if stride else min(size, 1) for size, stride in sizes]))
 
-    def checked(self, bits: int | None, complaint: str) -> "Secret":
+    def checked(self, bits: int | None, message: str) -> "Secret":
         """The same values, which are a RangeError unless they pass `checks.check`. A check is not made twice."""
         stored, part = self.stored, self.compact()
         if part.numel() == stored.size and is_dense(part.shape, part.strides):
             part = Secret(stored, (stored.size,), (1,), 0, self.bound)
-        key = bits, complaint, part[1:4], stored.group.failures
+        key = bits, message, part[1:4], stored.group.failures
         if (passed := stored.checked.get(key)) is None:
-            passed = step("check", (bits, complaint), [part], 0).stored
+            passed = step("check", (bits, message), [part], 0).stored
             stored.checked = dict([*stored.checked.items(), (key, passed)][-_CHECKS_KEPT:])
         return self._replace(stored=passed, bound=min(self.bound, 0 if bits is None else 3 << bits))
 
@@ -112,7 +107,7 @@ class Secret(NamedTuple):
 def together(secrets: Sequence[Secret]) -> list[Secret]:
     """The secrets, all in one group."""
     group = next((each.group for each in secrets if each.group.records), secrets[0].group)
-    return [each if each.group is group else group.adopt(each) for each in secrets]
+    return [each.in_group(group) for each in secrets]
 
 
 def step(name: str, args: tuple[Any, ...], inputs: Sequence[Secret], bound: int, group: Group | None = None) -> Secret:

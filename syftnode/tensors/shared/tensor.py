@@ -1,7 +1,7 @@
 """AdditiveSharingTensor: integers that exist only as random shares on several nodes.
 
-Shares never change. A tensor and its views have one `Memory`, and writing to any of them gives that a new array of
-shares. So a view costs no message, and a step that fails spoils nothing that came before it.
+Shares are immutable. A tensor and its views have one `SharedStorage`, and a write to any of them points that storage at
+a new array of shares. So a view costs no message, and a step that fails leaves all earlier values intact.
 """
 
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.shared.group import Group
 from syftnode.tensors.shared.movement import assemble, blank, layout
-from syftnode.tensors.shared.secret import Secret, outline, together
+from syftnode.tensors.shared.secret import Secret, meta_view, together
 from syftnode.tensors.shared.values import Value, lift, public
 from syftnode.tensors.strides import laid_out_as_by_torch
 
 
-class Memory:
+class SharedStorage:
     """Stands where a tensor's storage would. Its `flat` has one dimension, and may repeat one value."""
 
     def __init__(self, flat: Secret) -> None:
@@ -35,7 +35,7 @@ class Memory:
 class AdditiveSharingTensor(TensorKind):
     """Made by `tensor.share(...)`. Its dtype is int64, or bool for truth values. Every result is exact or an error."""
 
-    child: Memory
+    child: SharedStorage
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         raise EncodingError("an AdditiveSharingTensor is made by tensor.share(alice, bob, crypto_provider=carol)")
@@ -43,16 +43,18 @@ class AdditiveSharingTensor(TensorKind):
     @classmethod
     def of(cls, secret: Secret, dtype: torch.dtype = torch.int64) -> Self:
         """A contiguous tensor of these values."""
-        return cls.over(Memory(secret.reshape((secret.numel(),))), (secret.shape, row_major(secret.shape), 0), dtype)
+        return cls.over(
+            SharedStorage(secret.reshape((secret.numel(),))), (secret.shape, row_major(secret.shape), 0), dtype
+        )
 
     @classmethod
     def laid_out(cls, secret: Secret, like: torch.Tensor, dtype: torch.dtype) -> Self:
         """A tensor of these values, with the strides of a dense one."""
         in_memory = secret.permute(sorted(range(like.dim()), key=like.stride, reverse=True))
-        return cls.over(Memory(in_memory.reshape((like.numel(),))), layout(like), dtype)
+        return cls.over(SharedStorage(in_memory.reshape((like.numel(),))), layout(like), dtype)
 
     @classmethod
-    def over(cls, memory: Memory, view: tuple[Sequence[int], Sequence[int], int], dtype: torch.dtype) -> Self:
+    def over(cls, memory: SharedStorage, view: tuple[Sequence[int], Sequence[int], int], dtype: torch.dtype) -> Self:
         tensor = internals.make_wrapper(cls, *view, None, dtype)
         tensor.child = memory
         return tensor
@@ -72,7 +74,7 @@ class AdditiveSharingTensor(TensorKind):
             order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
             memory.flat = secret.permute(order).reshape(flat.shape)
         elif secret.numel():
-            memory.flat = assemble(flat.shape, [(blank(flat.shape), flat), (outline(shape, strides, offset), secret)])
+            memory.flat = assemble(flat.shape, [(blank(flat.shape), flat), (meta_view(shape, strides, offset), secret)])
 
     @property
     def group(self) -> Group:
@@ -111,7 +113,7 @@ class AdditiveSharingTensor(TensorKind):
         )
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> SharedStorage:
         return self.child
 
     @property

@@ -19,6 +19,15 @@ Value = Secret | torch.Tensor  # a public one is a plain int64 tensor
 LARGEST = 2**63 - 1
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32, torch.int64)
 
+DEFAULT_BOUND = 2**48
+"""The same for all values, so that it tells nothing of them. It leaves room to add 32,767 without a range check."""
+
+
+def default_bound(dtype: torch.dtype) -> int:
+    if dtype is torch.bool:
+        return 1
+    return min(DEFAULT_BOUND, max(torch.iinfo(dtype).max, -torch.iinfo(dtype).min))
+
 
 def public(given: Any) -> torch.Tensor:
     """A plain tensor of integers, or an integer, as int64."""
@@ -64,11 +73,11 @@ def narrowed(secret: Secret, bits: int) -> Secret:
     """With a bound of at most 3 * 2**bits, which values up to 2**bits are sure to get."""
     if secret.bound <= 3 << bits:
         return secret
-    complaint = (
+    message = (
         f"a shared value exceeds 2**{bits}, so this could overflow 64 bits; scale the values down, use a lower "
         "precision, or tell share() how small the other operand is with bound="
     )
-    return secret.checked(bits, complaint)
+    return secret.checked(bits, message)
 
 
 def fit(values: Sequence[Value], fits: Callable[..., bool]) -> list[Any]:

@@ -18,7 +18,7 @@ def each_of(given: Sequence[int], rank: int) -> Shape:
     return tuple(given) * rank if len(given) == 1 else tuple(given)
 
 
-class Sliding(NamedTuple):
+class Geometry(NamedTuple):
     """A kernel's way over an image."""
 
     kernel: Shape
@@ -28,7 +28,7 @@ class Sliding(NamedTuple):
     groups: int = 1
 
     @classmethod
-    def of(cls, kernel: Sequence[int], *settings: Sequence[int], groups: int = 1) -> "Sliding":
+    def of(cls, kernel: Sequence[int], *settings: Sequence[int], groups: int = 1) -> "Geometry":
         stride, padding, dilation = (each_of(each, len(kernel)) for each in settings)
         return cls(tuple(kernel), stride, padding, dilation, groups)
 
@@ -67,36 +67,40 @@ class Sliding(NamedTuple):
         return weight.reshape((self.groups, weight.shape[0] // self.groups, math.prod(weight.shape[1:])))
 
 
-def convolve(image: Value, weight: Value, way: Sliding, shape: Sequence[int], proven: int | None = None) -> Secret:
+def convolve(
+    image: Value, weight: Value, geometry: Geometry, shape: Sequence[int], proven: int | None = None
+) -> Secret:
     """`shape` is the result's."""
-    product = matmul(way.matrices(weight), way.pad(image), proven, (None, way.patches(image.shape, shape[2:])))
+    product = matmul(
+        geometry.matrices(weight), geometry.pad(image), proven, (None, geometry.patches(image.shape, shape[2:]))
+    )
     return product.reshape((shape[1], shape[0], *shape[2:])).view(lambda t: t.transpose(0, 1))
 
 
 def convolve_transposed(
-    image: Value, weight: Value, way: Sliding, shape: Sequence[int], proven: int | None = None
+    image: Value, weight: Value, geometry: Geometry, shape: Sequence[int], proven: int | None = None
 ) -> Secret:
-    patches = matmul(way.matrices(weight).permute((0, 2, 1)), way.by_channel(image), proven)
+    patches = matmul(geometry.matrices(weight).permute((0, 2, 1)), geometry.by_channel(image), proven)
     if proven is None:
-        patches = summable(patches, math.prod(way.kernel))
-        proven = patches.bound * math.prod(way.kernel)
-    windows, strides, _ = way.patches(shape, image.shape[2:])
-    padded = way.padded(shape)
+        patches = summable(patches, math.prod(geometry.kernel))
+        proven = patches.bound * math.prod(geometry.kernel)
+    windows, strides, _ = geometry.patches(shape, image.shape[2:])
+    padded = geometry.padded(shape)
     spread = step("spread", ((windows, strides, 0), math.prod(padded)), [patches.reshape(windows)], proven)
-    return spread.reshape(padded).at(way.inside(shape))
+    return spread.reshape(padded).at(geometry.inside(shape))
 
 
-def correlate(image: Value, grad: Value, way: Sliding, shape: Sequence[int]) -> Secret:
+def correlate(image: Value, grad: Value, geometry: Geometry, shape: Sequence[int]) -> Secret:
     """The gradient of `convolve` for its weight, of that shape."""
-    unfolding = way.patches(image.shape, grad.shape[2:], transposed=True)
-    return matmul(way.by_channel(grad), way.pad(image), None, (None, unfolding)).reshape(shape)
+    unfolding = geometry.patches(image.shape, grad.shape[2:], transposed=True)
+    return matmul(geometry.by_channel(grad), geometry.pad(image), None, (None, unfolding)).reshape(shape)
 
 
-def pooling_windows(way: Sliding, sizes: Sequence[int], places: Sequence[int]) -> tuple[torch.Tensor, ...]:
+def pooling_windows(geometry: Geometry, sizes: Sequence[int], places: Sequence[int]) -> tuple[torch.Tensor, ...]:
     """With a row for each window: its flat positions, which of them are in the image, and which in the padded image."""
     rank = len(sizes)
     position, inside, within_padding = torch.tensor(0), torch.tensor(True), torch.tensor(True)
-    for dim, (size, count, kernel, stride, pad, dilation) in enumerate(zip(sizes, places, *way[:4], strict=True)):
+    for dim, (size, count, kernel, stride, pad, dilation) in enumerate(zip(sizes, places, *geometry[:4], strict=True)):
         shape = [1] * (2 * rank)
         shape[dim], shape[rank + dim] = count, kernel
         along = (torch.arange(count)[:, None] * stride - pad + torch.arange(kernel) * dilation).view(shape)

@@ -13,7 +13,8 @@ from syftnode.protocol.codes import Code
 from syftnode.serde import fields
 from syftnode.serde.fields import TEXT, many, optional, register_record
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Writer
-from syftnode.tensors.shared.secret import Secret, Stored
+from syftnode.tensors.shared.group import StoredShares
+from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
 
 
@@ -24,11 +25,11 @@ class SharedRecord(NamedTuple):
     dealer: str | None = None
 
 
-_BY_NAME: weakref.WeakValueDictionary[str, Stored] = weakref.WeakValueDictionary()
+_BY_NAME: weakref.WeakValueDictionary[str, StoredShares] = weakref.WeakValueDictionary()
 
 # The view and the bound stay here, so that whoever handled the record cannot have changed them.
-_VIEWS: weakref.WeakKeyDictionary[Stored, dict[str, tuple[Any, torch.dtype]]] = weakref.WeakKeyDictionary()
-_NAMES: weakref.WeakKeyDictionary[Stored, dict[tuple[Any, torch.dtype], str]] = weakref.WeakKeyDictionary()
+_VIEWS: weakref.WeakKeyDictionary[StoredShares, dict[str, tuple[Any, torch.dtype]]] = weakref.WeakKeyDictionary()
+_NAMES: weakref.WeakKeyDictionary[StoredShares, dict[tuple[Any, torch.dtype], str]] = weakref.WeakKeyDictionary()
 
 
 def _revive(reader: Reader, record: SharedRecord) -> Any:

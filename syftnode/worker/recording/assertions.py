@@ -10,7 +10,7 @@ from syftnode.worker.recording.footprint import Footprint
 from syftnode.worker.recording.recorded import Read, Recorded, RecordedOp, Source, Value, ancestry, read_by
 
 
-class _Request:
+class _RequestScope:
     """What a request computes and reads, before it has any assertion."""
 
     def __init__(self, steps: Set[RecordedOp], outputs: Sequence[Recorded]) -> None:
@@ -43,7 +43,7 @@ def about(assertions: Sequence[RecordedOp], steps: Set[RecordedOp], outputs: Seq
     """Those that compare a tensor which the request uses, and those computed only from inputs that it has too."""
     if not assertions:
         return []
-    request = _Request(steps, outputs)
+    request = _RequestScope(steps, outputs)
     compares_its_own: set[RecordedOp] = set()
     has_other_inputs: set[RecordedOp] = set()
     for step in sorted(ancestry(assertions, known=steps), key=lambda step: step.number):

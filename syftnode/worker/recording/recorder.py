@@ -91,7 +91,7 @@ class Recorder:
         if is_seeded_here:
             rng = secrets.randbits(63)  # so that the owner's preview is the result
         if assumed is None:
-            layouts, rng_after = self._rehearse(op, args, kwargs, rng)
+            layouts, rng_after = self._dry_run(op, args, kwargs, rng)
         else:
             layouts, rng_after = [each and Layout(fields.layout(each)) for each in assumed], None
         handed_back = [place and allowlist.at(place, args, kwargs) for place in op.returned]
@@ -120,12 +120,10 @@ class Recorder:
         else:
             depends = op.needs_values and op.packet != "_ctc_loss"
         if depends:
-            way_out = (
-                _UNIQUE if "unique" in op.packet else _ALTERNATIVES.get(op.packet, "keep a fixed shape and a mask")
-            )
-            raise GetNotPermittedError(f"the shape of its result would depend on private values; {way_out}")
+            advice = _UNIQUE if "unique" in op.packet else _ALTERNATIVES.get(op.packet, "keep a fixed shape and a mask")
+            raise GetNotPermittedError(f"the shape of its result would depend on private values; {advice}")
 
-    def _rehearse(self, op: Operator, args: list[Any], kwargs: dict[str, Any], rng: Any) -> tuple[list[Any], Any]:
+    def _dry_run(self, op: Operator, args: list[Any], kwargs: dict[str, Any], rng: Any) -> tuple[list[Any], Any]:
         """Find the results' layouts by running the operator on made-up values."""
         written = op.written(args, kwargs)
 

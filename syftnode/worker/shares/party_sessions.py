@@ -19,21 +19,21 @@ from syftnode.protocol.messages import Id
 from syftnode.tensors.shared import messages as m
 from syftnode.tensors.shared.values import DTYPES
 from syftnode.worker import peer_links
-from syftnode.worker.shares.party_transport import PartyTransport, failure_of, translated
-from syftnode.worker.shares.relay_transport import Sealed
+from syftnode.worker.shares.party_transport import PartyTransport, failure_of, translating_errors
+from syftnode.worker.shares.relay_transport import RelayTransport
 from syftnode.worker.store import Failed, Namespace
 
 # A client takes one seat for each set of parties that it has live tensors among.
-SEATS_PER_CONNECTION = 1024
+GROUPS_PER_CONNECTION = 1024
 
 
-class _Seat:
+class _PartySession:
     party: Party
-    sealed: Sealed
+    relay: RelayTransport
 
-    def __init__(self, terms: m.TakeSeat) -> None:
-        self.terms = terms
-        self.context = repr((terms.group, terms.holders, terms.names)).encode()
+    def __init__(self, joined: m.TakeSeat) -> None:
+        self.joined = joined
+        self.context = repr((joined.group, joined.holders, joined.names)).encode()
         self.pair: keys.KeyPair | None = keys.KeyPair()  # until the parties have met
         self.sockets: dict[int, socket.socket] = {}
         self.links: PartyTransport | None = None
@@ -53,52 +53,59 @@ class _Seat:
 class PartySessions:
     def __init__(self, namespace: Namespace, refusal: Callable[[], SyftError | None]) -> None:
         self._namespace, self._store, self._refusal = namespace, namespace.store, refusal
-        self._seats: dict[Id, _Seat] = {}
+        self._sessions: dict[Id, _PartySession] = {}
 
     def commands(self) -> dict[int, Callable[[Any], Any]]:
         return {Code.RUN_STEP: self._run, Code.LEAVE_SEAT: self._leave}
 
     def questions(self) -> dict[int, Callable[[Any], Any]]:
         return {
-            Code.TAKE_SEAT: self._take,
-            Code.MEET_PARTIES: self._meet,
+            Code.TAKE_SEAT: self._join,
+            Code.MEET_PARTIES: self._exchange_keys,
             Code.DIAL_PARTY: self._dial,
-            Code.CHECK_LINKS: lambda message: message.group in self._seats and self._seats[message.group].is_linked(),
+            Code.CHECK_LINKS: lambda message: (
+                message.group in self._sessions and self._sessions[message.group].is_linked()
+            ),
             Code.RELAY_STEP: self._relay,
         }
 
     def close(self) -> None:
-        while self._seats:
-            self._seats.popitem()[1].close()
+        while self._sessions:
+            self._sessions.popitem()[1].close()
 
     # Forming a group
 
-    def _take(self, terms: m.TakeSeat) -> m.PartyKey:
-        count = len(terms.names)
-        if not (2 <= terms.holders <= MAX_HOLDERS and count - terms.holders in (0, 1) and terms.seat < count):
+    def _join(self, joined: m.TakeSeat) -> m.PartyKey:
+        count = len(joined.names)
+        if not (2 <= joined.holders <= MAX_HOLDERS and count - joined.holders in (0, 1) and joined.seat < count):
             raise SharingError(f"a group has from 2 to {MAX_HOLDERS} holders and at most one dealer, each in one seat")
-        if terms.group in self._seats:
+        if joined.group in self._sessions:
             raise SharingError(f"node {self._store.node!r} has a seat in this group already; each party takes one")
-        if len(self._seats) >= SEATS_PER_CONNECTION:
-            raise LimitError(f"a connection may be in {SEATS_PER_CONNECTION} groups at once; delete shared tensors")
-        seat = self._seats[terms.group] = _Seat(terms)
-        assert seat.pair is not None
-        signed, _ = self._store.host.call("sign_sharing", keys.statement(seat.context, terms.seat, seat.pair.public))
-        return m.PartyKey(seat.pair.public, *signed or ())
+        if len(self._sessions) >= GROUPS_PER_CONNECTION:
+            raise LimitError(f"a connection may be in {GROUPS_PER_CONNECTION} groups at once; delete shared tensors")
+        session = self._sessions[joined.group] = _PartySession(joined)
+        assert session.pair is not None
+        signed, _ = self._store.host.call(
+            "sign_sharing", keys.statement(session.context, joined.seat, session.pair.public)
+        )
+        return m.PartyKey(session.pair.public, *signed or ())
 
-    def _meet(self, message: m.MeetParties) -> tuple[str, ...]:
-        seat = self._seat(message.group, met=False)
-        pair, seat.pair, terms = seat.pair, None, seat.terms
+    def _exchange_keys(self, message: m.MeetParties) -> tuple[str, ...]:
+        session = self._session(message.group, met=False)
+        pair, session.pair, joined = session.pair, None, session.joined
         assert pair is not None
         try:
-            with translated():
-                _check_roster(seat, message.keys)
-                secrets = pair.agree(terms.seat, [key.public for key in message.keys], seat.context)
-            seat.party, seat.sealed = Party(terms.seat, terms.holders, secrets), Sealed(terms.seat, secrets)
+            with translating_errors():
+                _check_keys(session, message.keys)
+                secrets = pair.agree(joined.seat, [key.public for key in message.keys], session.context)
+            session.party, session.relay = (
+                Party(joined.seat, joined.holders, secrets),
+                RelayTransport(joined.seat, secrets),
+            )
             tickets = []
             for caller in message.callers:
-                self._check_unlinked(seat, caller)
-                ticket, seat.sockets[caller] = peer_links.expect(self._store.host)
+                self._check_unlinked(session, caller)
+                ticket, session.sockets[caller] = peer_links.expect(self._store.host)
                 tickets.append(ticket)
         except BaseException:
             self._leave(m.LeaveSeat(message.group))
@@ -106,83 +113,87 @@ class PartySessions:
         return tuple(tickets)
 
     def _dial(self, message: m.DialParty) -> bool:
-        seat = self._seat(message.group)
-        self._check_unlinked(seat, message.party)
+        session = self._session(message.group)
+        self._check_unlinked(session, message.party)
         if sock := peer_links.dial(self._store.host, message.identity, message.ticket):
-            seat.sockets[message.party] = sock
+            session.sockets[message.party] = sock
         return sock is not None
 
     @staticmethod
-    def _check_unlinked(seat: _Seat, other: int) -> None:
-        if other == seat.terms.seat or other >= len(seat.terms.names) or other in seat.sockets:
+    def _check_unlinked(session: _PartySession, other: int) -> None:
+        if other == session.joined.seat or other >= len(session.joined.names) or other in session.sockets:
             raise SharingError("there can be one link to each other party of the group")
 
     def _leave(self, message: m.LeaveSeat) -> None:
-        if seat := self._seats.pop(message.group, None):
-            seat.close()
+        if session := self._sessions.pop(message.group, None):
+            session.close()
 
-    def _seat(self, group: Id, met: bool = True) -> _Seat:
-        seat = self._seats.get(group)
-        if seat is None or (seat.pair is None) != met:
+    def _session(self, group: Id, met: bool = True) -> _PartySession:
+        session = self._sessions.get(group)
+        if session is None or (session.pair is None) != met:
             raise SharingError(
                 f"node {self._store.node!r} has no seat in this group that is ready for that; if its worker was "
                 "restarted, its shares are lost, so share the data again"
             )
-        return seat
+        return session
 
     # Steps
 
     def _run(self, message: m.RunStep) -> None:
         step = _step(message.step)
         try:
-            seat = self._seat(message.group)
-            protocol = self._protocol(seat, message.number, step, message.own)
+            session = self._session(message.group)
+            protocol = self._protocol(session, message.number, step, message.own)
             if step.name in RULES and RULES[step.name].talks:
-                result = self._links(seat).drive(message.number, protocol)
+                result = self._links(session).drive(message.number, protocol)
             else:
                 run = ProtocolRun(protocol)
-                with translated():
+                with translating_errors():
                     next(run.advance(), None)
                 assert run.result is not None
                 result = run.result
-            self._keep(seat, step, result)
+            self._keep(session, step, result)
         except Exception as cause:
-            seated = self._seats.get(message.group)
-            if seated is None or seated.terms.seat < seated.terms.holders:
-                known = isinstance(cause, SyftError)
-                error = type(cause)(*cause.args) if known else failure_of(cause, self._store.node)
+            known = self._sessions.get(message.group)
+            if known is None or known.joined.seat < known.joined.holders:  # The dealer stores no results.
+                is_ours = isinstance(cause, SyftError)
+                error = type(cause)(*cause.args) if is_ours else failure_of(cause, self._store.node)
                 self._namespace.objects[step.result] = Failed(error)  # type: ignore[arg-type]
 
-    def _links(self, seat: _Seat) -> PartyTransport:
-        if seat.links is None:
-            if len(seat.sockets) != seat.terms.holders:
+    def _links(self, session: _PartySession) -> PartyTransport:
+        if session.links is None:
+            if len(session.sockets) != session.joined.holders:
                 raise SharingError("this step needs a link to every other party; without them, send a RelayStep")
-            seat.links = PartyTransport(seat.sockets, seat.terms.names, self._refusal)
-        return seat.links
+            session.links = PartyTransport(session.sockets, session.joined.names, self._refusal)
+        return session.links
 
     def _relay(self, message: m.RelayStep) -> m.StepProgress:
-        seat = self._seat(message.group)
+        session = self._session(message.group)
         if message.step is not None:
             step = _step(message.step)
-            seat.relayed = message.number, step, ProtocolRun(self._protocol(seat, message.number, step, message.own))
-        relayed, seat.relayed = seat.relayed, None
+            session.relayed = (
+                message.number,
+                step,
+                ProtocolRun(self._protocol(session, message.number, step, message.own)),
+            )
+        relayed, session.relayed = session.relayed, None
         if relayed is None or relayed[0] != message.number:
             raise SharingError(f"node {self._store.node!r} is not in the middle of that step")
         number, step, run = relayed
-        with translated():
-            progress = seat.sealed.advance(number, run, message.mail)
+        with translating_errors():
+            progress = session.relay.advance(number, run, message.mail)
         if run.result is None:
-            seat.relayed = relayed
+            session.relayed = relayed
         else:
-            self._keep(seat, step, run.result)
+            self._keep(session, step, run.result)
         return progress
 
-    def _protocol(self, seat: _Seat, number: int, step: Step, own: Id | None) -> Protocol[Words]:
+    def _protocol(self, session: _PartySession, number: int, step: Step, own: Id | None) -> Protocol[Words]:
         """Even the inputs are looked up as part of it, so that its carrier can tell the others of any failure."""
         if refusal := self._refusal():
             raise refusal
-        arrays = None if seat.party.is_dealer else [self._share(operand.id) for operand in step.inputs]
-        return (yield from steps.run(seat.party, number, step, arrays, None if own is None else self._plain(own)))
+        arrays = None if session.party.is_dealer else [self._share(operand.id) for operand in step.inputs]
+        return (yield from steps.run(session.party, number, step, arrays, None if own is None else self._plain(own)))
 
     def _share(self, object_id: Id) -> Words:
         share = self._namespace.resolve(object_id)
@@ -197,8 +208,8 @@ class PartySessions:
             raise EncodingError("only a plain tensor of integers can be shared from a node")
         return tensor.to("cpu", torch.int64, copy=True).numpy()
 
-    def _keep(self, seat: _Seat, step: Step, result: Words) -> None:
-        if seat.party.is_dealer:
+    def _keep(self, session: _PartySession, step: Step, result: Words) -> None:
+        if session.party.is_dealer:
             return
         if step.name == "check":  # another name for the same object
             self._namespace.objects[step.result] = self._namespace.entry(step.inputs[0].id)
@@ -213,12 +224,12 @@ def _step(step: Any) -> Step:
     return step
 
 
-def _check_roster(seat: _Seat, roster: tuple[m.PartyKey, ...]) -> None:
-    if len(roster) != len(seat.terms.names) or any(type(key) is not m.PartyKey for key in roster):
+def _check_keys(session: _PartySession, public_keys: tuple[m.PartyKey, ...]) -> None:
+    if len(public_keys) != len(session.joined.names) or any(type(key) is not m.PartyKey for key in public_keys):
         raise SharingError("the parties must be shown one key for each seat")
-    signers = [key.signer for key in roster if key.signer is not None]
+    signers = [key.signer for key in public_keys if key.signer is not None]
     if len(set(signers)) != len(signers):
         raise SharingError("one node has two seats in this group; each holder and the dealer must be another node")
-    for index, key in enumerate(roster):
+    for index, key in enumerate(public_keys):
         if key.signer is not None:
-            keys.verify(key.signer, key.signature or b"", keys.statement(seat.context, index, key.public))
+            keys.verify(key.signer, key.signature or b"", keys.statement(session.context, index, key.public))

@@ -26,7 +26,7 @@ from syftnode.protocol.limits import KIB
 from syftnode.worker.store import Inherited
 
 # A party that is still connected may be busy with one large product, or with its user's other work.
-PATIENCE_SECONDS = 300.0
+TIMEOUT_SECONDS = 300.0
 
 _HEADER = struct.Struct("<QII")
 _WORDS, _FAILURE = 0, 1
@@ -34,11 +34,11 @@ _FAILURE_BYTES = 2 * KIB
 _GATHERED_BYTES = 128 * KIB  # Less than this waits to go in one write with what follows it.
 _GATHERED_PIECES = 512
 _POLL_MILLISECONDS = 100
-_FAREWELL_SECONDS = 1.0
+_FAILURE_FLUSH_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def translated() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     """The protocols' errors as syftnode's."""
     try:
         yield
@@ -131,7 +131,7 @@ class PartyTransport:
         sockets: Mapping[int, socket.socket],
         names: Sequence[str],
         stop: Callable[[], SyftError | None] = lambda: None,
-        patience: float | None = PATIENCE_SECONDS,
+        patience: float | None = TIMEOUT_SECONDS,
     ) -> None:
         self._links = {other: _Link(sock, names[other]) for other, sock in sockets.items()}
         (self._index,) = set(range(len(names))) - set(sockets)
@@ -156,11 +156,11 @@ class PartyTransport:
     def drive(self, number: int, protocol: Protocol[Words]) -> Words:
         """Run a step to its end. If it fails at one party, every party that still needs that one raises the same."""
         try:
-            with translated():
+            with translating_errors():
                 return self._drive(number, ProtocolRun(protocol))
         except Exception as cause:
             error = failure_of(cause, self._node)
-        self._tell(number, error)
+        self._broadcast_failure(number, error)
         raise type(error)(*error.args)
 
     def _drive(self, number: int, run: ProtocolRun) -> Words:
@@ -182,11 +182,11 @@ class PartyTransport:
                 return run.result
             run.deliver(run.awaited, self._receive(number, self._links[run.awaited]))
 
-    def _tell(self, number: int, error: SyftError) -> None:
+    def _broadcast_failure(self, number: int, error: SyftError) -> None:
         for link in self._links.values():
             link.queue(number, _FAILURE, memoryview(f"{error.code} {error}".encode()[:_FAILURE_BYTES]))
             link.write()
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+        deadline = time.monotonic() + _FAILURE_FLUSH_SECONDS
         while any(link.outgoing and not link.ended for link in self._links.values()) and time.monotonic() < deadline:
             self._pump(None)
 

@@ -11,10 +11,10 @@ from syftnode.protocol.limits import MIB
 from syftnode.tensors.shared.messages import Mail, StepProgress
 
 # A party pauses once it has this much for the client to take, so that a large step is never in memory all at once.
-_MAIL_BYTES = 32 * MIB
+_BATCH_BYTES = 32 * MIB
 
 
-class Sealed:
+class RelayTransport:
     def __init__(self, index: int, keys: Mapping[int, bytes]) -> None:
         self._to = {other: Seal(key, index) for other, key in keys.items()}
         self._from = {other: Seal(key, other) for other, key in keys.items()}
@@ -28,6 +28,6 @@ class Sealed:
         for recipient, words in run.advance():
             outgoing.append((recipient, self._to[recipient].close(number, words)))
             size += words.nbytes
-            if size >= _MAIL_BYTES:
+            if size >= _BATCH_BYTES:
                 break
         return StepProgress(run.result is not None, run.awaited, tuple(outgoing))

@@ -25,21 +25,21 @@ ANY = on_grid(torch.linspace(-25, 25, 501), POSITIVE[::5], -POSITIVE[::5])
 @pytest.fixture(autouse=True)
 def _proofs_are_checked(monkeypatch):
     """Open every value for which a bound is claimed, since a false claim could go unnoticed until it wraps."""
-    product, assume = shares.Shares.product, shares.Shares.assume
+    product, assume = shares.SharesBackend.product, shares.SharesBackend.assume
 
     def largest(x):
         return torch.as_tensor(x.get() if isinstance(x, sy.AdditiveSharingTensor) else x).double().abs()
 
-    def checked_product(holder, op, args, divisor, bound):
+    def checked_product(backend, op, args, divisor, bound):
         assert bound is None or (largest(args[0]) * largest(args[1]) <= bound).all()
-        return product(holder, op, args, divisor, bound)
+        return product(backend, op, args, divisor, bound)
 
-    def checked_assume(holder, x, bound):
+    def checked_assume(backend, x, bound):
         assert (largest(x) <= bound).all()
-        return assume(holder, x, bound)
+        return assume(backend, x, bound)
 
-    monkeypatch.setattr(shares.Shares, "product", checked_product)
-    monkeypatch.setattr(shares.Shares, "assume", checked_assume)
+    monkeypatch.setattr(shares.SharesBackend, "product", checked_product)
+    monkeypatch.setattr(shares.SharesBackend, "assume", checked_assume)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 import syftnode as sy
 from syftnode.node.peers.peer_streams import LINKS_PER_USER
 from syftnode.tensors.shared import group_session
-from syftnode.tensors.shared.group_session import Seating
+from syftnode.tensors.shared.group_session import GroupSession
 from syftnode.tensors.shared.messages import LeaveSeat
 from tests.support import site
 from tests.tensors.fixed.values import check_decoder
@@ -98,7 +98,7 @@ def test_one_node_under_two_connections_is_refused(sites, nodes):
         with pytest.raises(sy.SharingError, match="twice"):
             among([nodes[0], again, nodes[2]], VALUES)
         with pytest.raises(sy.SharingError, match="two seats"):  # The nodes see it too, by their signing keys.
-            Seating([*nodes[:2], again], 2, may_link=False)
+            GroupSession([*nodes[:2], again], 2, may_link=False)
 
 
 def test_a_party_that_runs_out_of_memory_fails_the_step_for_all(nodes):
@@ -130,18 +130,18 @@ def test_a_party_that_dies_is_an_error_soon(sites, nodes, lost):
 def test_links_that_ended_while_idle_are_made_again(nodes, monkeypatch):
     x = among(nodes, VALUES)
     assert (x * x).get().equal(VALUES**2)
-    nodes[2].channel.ask(LeaveSeat(x.group._seating._id))
+    nodes[2].channel.ask(LeaveSeat(x.group._session._id))
     monkeypatch.setattr(group_session, "_IDLE_SECONDS", 0)
     assert (x * x).get().equal(VALUES**2)
-    assert x.group._seating.is_linked
+    assert x.group._session.is_linked
 
 
 @pytest.mark.slow
 def test_past_a_nodes_limit_of_links_the_client_relays(nodes):
-    seatings = [Seating.of(nodes, 2) for _ in range(LINKS_PER_USER // 2)]
-    assert all(each.is_linked for each in seatings)
+    sessions = [GroupSession.of(nodes, 2) for _ in range(LINKS_PER_USER // 2)]
+    assert all(each.is_linked for each in sessions)
     x = among(nodes, VALUES)
-    assert ((x * x).get().equal(VALUES**2), x.group._seating.is_linked) == (True, False)
+    assert ((x * x).get().equal(VALUES**2), x.group._session.is_linked) == (True, False)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.messages import ObjectRequest
 from syftnode.tensors.shared import AdditiveSharingTensor
 from syftnode.tensors.shared import messages as m
-from syftnode.tensors.shared.group_session import Seating
+from syftnode.tensors.shared.group_session import GroupSession
 from syftnode.tensors.shared.wire import SharedRecord
 from syftnode.worker.shares import relay_transport
 
@@ -109,7 +109,7 @@ def test_without_a_provider_the_client_deals(trio):
     assert ((x * x).get().equal(VALUES**2), x.group.dealer) == (True, "me")
 
 
-def test_shares_and_seats_go_with_their_tensors_and_the_dealer_holds_nothing(trio):
+def test_shares_and_sessions_go_with_their_tensors_and_the_dealer_holds_nothing(trio):
     alice, bob, carol = trio
     gc.disable()
     try:
@@ -118,15 +118,15 @@ def test_shares_and_seats_go_with_their_tensors_and_the_dealer_holds_nothing(tri
         assert y.get().tolist() == [9, 3600]
         assert [each.objects_count() for each in trio] == [2, 2, 0]
         del x, y
-        assert [(each.objects_count(), len(each._session._seats._seats)) for each in trio] == [(0, 0)] * 3
+        assert [(each.objects_count(), len(each._session._seats._sessions)) for each in trio] == [(0, 0)] * 3
     finally:
         gc.enable()
 
 
 def test_views_cost_no_message_and_a_sum_one_step(trio, monkeypatch):
     x = VALUES.share(*trio[:2], crypto_provider=trio[2])
-    taken, take = [], Seating.take
-    monkeypatch.setattr(Seating, "take", lambda self, step, own: (taken.append(step.name), take(self, step, own)))
+    taken, take = [], GroupSession.run
+    monkeypatch.setattr(GroupSession, "run", lambda self, step, own: (taken.append(step.name), take(self, step, own)))
     x.t()[1:].unsqueeze(0).expand(4, 2, 2).detach(), x.clone(), x.view(-1).split(2)
     assert not taken
     x + x, x.relu(), x * x, x.t() * x.t()
@@ -161,7 +161,7 @@ def test_the_traffic_does_not_depend_on_the_values(monkeypatch):
 
 
 def test_a_large_step_is_relayed_in_parts(share, monkeypatch):
-    monkeypatch.setattr(relay_transport, "_MAIL_BYTES", 1)
+    monkeypatch.setattr(relay_transport, "_BATCH_BYTES", 1)
     x = share(VALUES, 3)
     assert (x * x).relu().get().equal(VALUES**2)
 

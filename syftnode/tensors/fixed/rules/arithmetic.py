@@ -11,7 +11,7 @@ from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError, RangeError
 from syftnode.tensors.fixed import approximations, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Frame, dims_of, floating, number, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, dims_of, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -28,15 +28,15 @@ def _numeric(*operands: Any) -> torch.dtype:
 
 
 def _sum(left: Any, right: Any, alpha: Any, combine: Any) -> Any:
-    frame, dtype = Frame(left, right), _numeric(left, right)
+    ctx, dtype = Context(left, right), _numeric(left, right)
     if isinstance(alpha, float) and not dtype.is_floating_point:
         raise OperationError("alpha must be an integer for tensors of integers; convert them with float() first")
     if alpha != 1:
         factor = encoding.fraction(alpha)
         value = number(right)
-        right = frame.times(right, factor) if value is None else value * factor
-    (x, y), scale = frame.aligned(left, right)
-    return frame.wrap(Real(combine(x, y), scale), dtype)
+        right = ctx.times(right, factor) if value is None else value * factor
+    (x, y), scale = ctx.aligned(left, right)
+    return ctx.wrap(Real(combine(x, y), scale), dtype)
 
 
 @rule("add.Tensor add.Scalar")
@@ -60,8 +60,8 @@ def negate(x: Any) -> Any:
 
 
 def times(x: Any, factor: Fraction, dtype: torch.dtype | None = None) -> Any:
-    frame = Frame(x)
-    return frame.wrap(frame.times(x, factor), dtype or x.dtype)
+    ctx = Context(x)
+    return ctx.wrap(ctx.times(x, factor), dtype or x.dtype)
 
 
 @rule("mul.Tensor mul.Scalar")
@@ -70,8 +70,8 @@ def multiply(left: Any, right: Any) -> Any:
     for x, other in ((left, right), (right, left)):
         if (factor := number(other)) is not None:
             return times(x, factor, dtype)
-    frame = Frame(left, right)
-    return frame.wrap(frame.product(aten.mul.Tensor, left, right), dtype)
+    ctx = Context(left, right)
+    return ctx.wrap(ctx.product(aten.mul.Tensor, left, right), dtype)
 
 
 @rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
@@ -80,22 +80,22 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
         raise RangeError(_BY_ZERO)
     if value is not None and rounding_mode is None:
         return times(left, 1 / value, floating(left, right))
-    frame = Frame(left, right)
+    ctx = Context(left, right)
     if rounding_mode is None:
-        return frame.wrap(_quotient(frame, left, right), floating(left, right))
+        return ctx.wrap(_quotient(ctx, left, right), floating(left, right))
     if rounding_mode not in ("floor", "trunc"):
         raise OperationError("rounding_mode must be None, 'floor' or 'trunc'")
-    (x, y), _ = frame.aligned(*(_term(frame, frame.unrounded(each)) for each in (left, right)), exactly=True)
-    if not z.holder(y).readable:
+    (x, y), _ = ctx.aligned(*(_term(ctx, ctx.unrounded(each)) for each in (left, right)), exactly=True)
+    if not z.backend(y).readable:
         raise refuse("a rounded quotient or a remainder by shared values")
     sign, size = _sign_and_size(y)
     rounded = (z.floor if rounding_mode == "floor" else toward_zero)(z.multiply(x, sign), size)
-    return frame.wrap(Real(rounded, 1), _numeric(left, right))
+    return ctx.wrap(Real(rounded, 1), _numeric(left, right))
 
 
-def _term(frame: Frame, real: Real) -> Real:
+def _term(ctx: Context, real: Real) -> Real:
     """Of a quotient of integers, for which both go to the finer scale: so with ten digits, or five significant ones."""
-    precision = frame.precision
+    precision = ctx.precision
     if isinstance(real.integers, int) or real.scale <= precision.guarded:
         return real
     return real.at(min(real.scale, max(precision.guarded, precision.finest(real.size, precision.limb))))
@@ -108,29 +108,29 @@ def _sign_and_size(divisor: z.Integers) -> tuple[z.Integers, z.Integers]:
     return sign, z.require(size, z.at_least(size, 1), _BY_ZERO)
 
 
-def _quotient(frame: Frame, left: Any, right: Any) -> Real:
-    dividend, divisor, precision = frame.unrounded(left), frame.read(right), frame.precision
+def _quotient(ctx: Context, left: Any, right: Any) -> Real:
+    dividend, divisor, precision = ctx.unrounded(left), ctx.read(right), ctx.precision
     # Secret quotients keep guard digits where they tend to be small and then multiplied: reciprocals and gradients.
-    guard = max(dividend.scale, divisor.scale) > frame.unit or number(left) is not None or internals.in_backward()
-    if not z.holder(divisor.integers).readable:
+    guard = max(dividend.scale, divisor.scale) > ctx.unit or number(left) is not None or internals.in_backward()
+    if not z.backend(divisor.integers).readable:
         # The quotient has nine digits after the point, so a dividend that is known to be small is magnified for it.
-        is_guarded = number(left) is None and dividend.scale > frame.unit
-        gain = min(scales.leading_scale(dividend, precision), dividend.scale) // frame.unit if is_guarded else 1
+        is_guarded = number(left) is None and dividend.scale > ctx.unit
+        gain = min(scales.leading_scale(dividend, precision), dividend.scale) // ctx.unit if is_guarded else 1
         dividend = Real(dividend.integers, dividend.scale // gain)
-        (x, y), _ = frame.aligned(_term(frame, dividend), _term(frame, divisor), exactly=True)
-        result, scale = _approximated(frame, approximations.quotient(frame.held(x), y), guard)
+        (x, y), _ = ctx.aligned(_term(ctx, dividend), _term(ctx, divisor), exactly=True)
+        result, scale = _approximated(ctx, approximations.quotient(ctx.held(x), y), guard)
         return Real(result, scale * gain).at(min(scale * gain, precision.last))
     by = divisor.floats()
     by = z.require(by, by != 0, _BY_ZERO)
-    if not z.holder(dividend.integers).readable:
-        return frame.product(aten.mul.Tensor, left, 1 / by)
+    if not z.backend(dividend.integers).readable:
+        return ctx.product(aten.mul.Tensor, left, 1 / by)
     values = dividend.floats() / by
-    if result := products.rounded(values, values, precision, precision.guarded if guard else frame.unit):
+    if result := products.rounded(values, values, precision, precision.guarded if guard else ctx.unit):
         return result
     sign, size = _sign_and_size(divisor.integers)
-    ratio = Fraction(frame.unit * divisor.scale, dividend.scale)
+    ratio = Fraction(ctx.unit * divisor.scale, dividend.scale)
     x = z.multiply(dividend.integers, z.multiply(sign, ratio.numerator), z.multiply(size, ratio.denominator))
-    return Real(x, frame.unit)
+    return Real(x, ctx.unit)
 
 
 @rule("reciprocal")
@@ -185,8 +185,8 @@ def lerp(start: Any, end: Any, weight: Any) -> Any:
 
 
 def _matrix_product(op: Any, left: Any, right: Any) -> Any:
-    frame = Frame(left, right)
-    return frame.wrap(frame.product(op, left, right), _numeric(left, right))
+    ctx = Context(left, right)
+    return ctx.wrap(ctx.product(op, left, right), _numeric(left, right))
 
 
 @rule("mm")
@@ -228,14 +228,14 @@ def _summand(x: Any, dtype: torch.dtype | None) -> Any:
 
 @rule("sum sum.dim_IntList")
 def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Any:
-    x, frame = _summand(x, dtype), Frame(x)
-    return frame.summed(x, partial(z.total, dims=dims_of(x, dim), keepdim=keepdim), count(x, dim))
+    x, ctx = _summand(x, dtype), Context(x)
+    return ctx.summed(x, partial(z.total, dims=dims_of(x, dim), keepdim=keepdim), count(x, dim))
 
 
 @rule("cumsum")
 def cumsum(x: Any, dim: int, dtype: torch.dtype | None = None) -> Any:
-    x, frame = _summand(x, dtype), Frame(x)
-    return frame.summed(x, lambda each: z.holder(each).run(aten.cumsum.default, each, dim), count(x, dim))
+    x, ctx = _summand(x, dtype), Context(x)
+    return ctx.summed(x, lambda each: z.backend(each).run(aten.cumsum.default, each, dim), count(x, dim))
 
 
 @rule("trace")
@@ -268,7 +268,7 @@ def var_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = Fa
 @rule("std_mean.correction")
 def std_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     deviations, middle, freedom = _deviations(x, dim, correction)
-    deviation = root_of_squares(Frame(x), deviations, dim, keepdim, freedom)
+    deviation = root_of_squares(Context(x), deviations, dim, keepdim, freedom)
     return deviation, middle.reshape(deviation.shape)
 
 
@@ -282,11 +282,11 @@ def norm(x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: 
         return total(x.abs(), dim, keepdim, dtype)
     if order != 2:
         raise refuse("norms other than 1 and 2")
-    return root_of_squares(Frame(x), x, dim, keepdim, 1).to(dtype or floating(x))
+    return root_of_squares(Context(x), x, dim, keepdim, 1).to(dtype or floating(x))
 
 
 def root_of_squares(
-    frame: Frame, x: Any, dim: Any, keepdim: bool, divisor: Any, eps: float = 0, exponent: Fraction = Fraction(1, 2)
+    ctx: Context, x: Any, dim: Any, keepdim: bool, divisor: Any, eps: float = 0, exponent: Fraction = Fraction(1, 2)
 ) -> Any:
     """`(sum(x**2) / divisor + eps) ** exponent`. The squares keep all their digits, since a root magnifies the last."""
     if not divisor:
@@ -298,19 +298,19 @@ def root_of_squares(
 
     def in_secret(*_: Any) -> z.Integers:
         # Summed in two parts, so that only the mean has to fit. Their rounding could take that just below 0.
-        values, scale = frame.product(aten.mul.Tensor, x, x)
-        high, low = (z.total(part, dims, keepdim) for part in z.split(values, frame.unit))
-        squares = Real(z.add(z.scaled(high, frame.unit * share), z.scaled(low, share)).relu(), scale)
-        parts, scale = frame.aligned(squares, eps)
+        values, scale = ctx.product(aten.mul.Tensor, x, x)
+        high, low = (z.total(part, dims, keepdim) for part in z.split(values, ctx.unit))
+        squares = Real(z.add(z.scaled(high, ctx.unit * share), z.scaled(low, share)).relu(), scale)
+        parts, scale = ctx.aligned(squares, eps)
         return approximations.power(z.add(*parts), scale, exponent)
 
-    return evaluate(frame, Real(x.child, x.scale), floating(x), in_the_clear, in_secret, guard=True)
+    return evaluate(ctx, Real(x.child, x.scale), floating(x), in_the_clear, in_secret, guard=True)
 
 
-def power(frame: Frame, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
-    exponent = encoding.simplest(exponent, frame.precision)
+def power(ctx: Context, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
+    exponent = encoding.simplest(exponent, ctx.precision)
     return evaluate(
-        frame,
+        ctx,
         real,
         dtype,
         lambda values: values ** float(exponent),
@@ -320,22 +320,22 @@ def power(frame: Frame, real: Real, exponent: Fraction, dtype: torch.dtype) -> A
 
 
 def evaluate(
-    frame: Frame, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any, guard: bool = False
+    ctx: Context, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any, guard: bool = False
 ) -> Any:
     """A function that integers cannot compute exactly: by torch in float64 if they can be read, else approximately.
 
     `guard` is for a function whose secret results are often small, and then multiplied or divided by.
     """
-    if not z.holder(real.integers).readable:
-        return frame.wrap(_approximated(frame, in_secret(*real), guard), dtype)
+    if not z.backend(real.integers).readable:
+        return ctx.wrap(_approximated(ctx, in_secret(*real), guard), dtype)
     values = in_the_clear(real.floats())
     values = z.require(values, values.isfinite(), "a value is outside this function's domain, or its result too large")
-    return frame.wrap(scales.of_floats(values, frame.precision, _scale_of_approximations(frame, guard)), dtype)
+    return ctx.wrap(scales.of_floats(values, ctx.precision, _scale_of_approximations(ctx, guard)), dtype)
 
 
-def _scale_of_approximations(frame: Frame, guard: bool) -> int:
-    return frame.precision.finest(1, approximations.ONE) if guard else frame.unit
+def _scale_of_approximations(ctx: Context, guard: bool) -> int:
+    return ctx.precision.finest(1, approximations.ONE) if guard else ctx.unit
 
 
-def _approximated(frame: Frame, result: z.Integers, guard: bool) -> Real:
-    return Real(result, approximations.ONE).at(_scale_of_approximations(frame, guard))
+def _approximated(ctx: Context, result: z.Integers, guard: bool) -> Real:
+    return Real(result, approximations.ONE).at(_scale_of_approximations(ctx, guard))

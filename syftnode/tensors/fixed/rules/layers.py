@@ -9,7 +9,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Frame, promoted, rule
+from syftnode.tensors.fixed.context import Context, promoted, rule
 from syftnode.tensors.fixed.rules.movement import accumulated, is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
 from syftnode.tensors.fixed.scales import Real
@@ -34,8 +34,8 @@ def but_channels(x: Any) -> list[int]:
 
 @rule("convolution")
 def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
-    frame = Frame(x, weight, bias)
-    result = frame.wrap(frame.product(aten.convolution.default, x, weight, None, *settings), promoted(x, weight))
+    ctx = Context(x, weight, bias)
+    result = ctx.wrap(ctx.product(aten.convolution.default, x, weight, None, *settings), promoted(x, weight))
     return result if bias is None else result + by_channel(bias, x)
 
 
@@ -61,7 +61,7 @@ def convolution_backward(grad: Any, x: Any, weight: Any, _: Any, *settings: Any)
     return of_input, of_weight, grad.sum(but_channels(grad)) if wanted[2] else None
 
 
-def _to_winners(rank: int, grad: Any, x: Any, indices: Any) -> Any:
+def _scatter_to_maxima(rank: int, grad: Any, x: Any, indices: Any) -> Any:
     flat = torch.zeros(x.shape, dtype=grad.dtype).flatten(-rank)
     return scatter_add(flat, -1, indices.flatten(-rank), grad.flatten(-rank)).view(x.shape)
 
@@ -69,10 +69,10 @@ def _to_winners(rank: int, grad: Any, x: Any, indices: Any) -> Any:
 def _max_pool_backward(op: Any, rank: int, grad: Any, x: Any, *settings: Any) -> Any:
     *settings, indices = settings  # type: ignore[assignment]
     if not is_secret(indices):
-        return _to_winners(rank, grad, x, indices)
-    frame = Frame(grad, x, indices)
-    values, scale = frame.read(grad)
-    return frame.wrap(Real(op(frame.held(values), x.child, *settings, indices.child), scale), grad.dtype)
+        return _scatter_to_maxima(rank, grad, x, indices)
+    ctx = Context(grad, x, indices)
+    values, scale = ctx.read(grad)
+    return ctx.wrap(Real(op(ctx.held(values), x.child, *settings, indices.child), scale), grad.dtype)
 
 
 for _rank in (2, 3):
@@ -119,13 +119,13 @@ def _adaptive_max_pool(rank: int, x: Any, counts: Sizes) -> Any:
         places = aten.index.Tensor(places, [*[None] * dim, torch.tensor(rows)]).movedim(dim + 1, -1)
     # Each dimension's window went to the end in turn, so they are still in the order in which torch scans them.
     places = places.flatten(rank)
-    values, winners = x.flatten(-rank)[..., places].max(-1, keepdim=True)
-    return values.squeeze(-1), places.expand(*winners.shape[:-1], -1).gather(-1, winners).squeeze(-1)
+    values, argmax = x.flatten(-rank)[..., places].max(-1, keepdim=True)
+    return values.squeeze(-1), places.expand(*argmax.shape[:-1], -1).gather(-1, argmax).squeeze(-1)
 
 
 for _rank in (2, 3):
     rule(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
-    rule(f"adaptive_max_pool{_rank}d_backward")(partial(_to_winners, _rank))
+    rule(f"adaptive_max_pool{_rank}d_backward")(partial(_scatter_to_maxima, _rank))
 
 
 def _window_sums(x: Any, windows: Sequence[Windows], back_to: Sizes | None = None) -> Any:
@@ -157,7 +157,7 @@ def _average_pool(find: Any, x: Any, *settings: Any) -> Any:
 
 def _average_pool_backward(find: Any, grad: Any, x: Any, *settings: Any) -> Any:
     windows = find(x, *(settings or [grad.shape[-find.args[0] :]]))
-    return _window_sums(_averaged(Frame(grad, x).fixed(grad, grad.dtype), windows), windows, x.shape)
+    return _window_sums(_averaged(Context(grad, x).fixed(grad, grad.dtype), windows), windows, x.shape)
 
 
 for _rank in (2, 3):
@@ -168,10 +168,10 @@ for _rank in (2, 3):
 
 def _portably(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The CPU's fused attention and LSTM kernels, in plain operators. Their backward passes use autograd."""
-    frame = Frame(*args)
+    ctx = Context(*args)
 
     def detached(tensor: torch.Tensor) -> torch.Tensor:
-        return (frame.fixed(tensor, tensor.dtype) if tensor.is_floating_point() else tensor).detach()
+        return (ctx.fixed(tensor, tensor.dtype) if tensor.is_floating_point() else tensor).detach()
 
     inner = internals.tree_map_only(torch.Tensor, detached, args)
     with internals.pristine(), torch.no_grad():

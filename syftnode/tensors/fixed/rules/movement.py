@@ -13,7 +13,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Frame, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import converted
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -36,7 +36,7 @@ _COPYING = {
 
 def is_secret(index: Any) -> bool:
     inner = index.child if isinstance(index, FixedPrecisionTensor) else index
-    return isinstance(inner, TensorLayer) and (not z.holder(inner).readable or getattr(index, "is_remote", True))
+    return isinstance(inner, TensorLayer) and (not z.backend(inner).readable or getattr(index, "is_remote", True))
 
 
 def public(argument: Any) -> Any:
@@ -55,16 +55,16 @@ def numbers(shape: Sequence[int], first: int = 0) -> torch.Tensor:
 
 
 def copied(op: Any, sources: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
-    frame, dtype = Frame(*internals.tree_leaves(args)), promoted(args[0])
-    parts, scale = frame.aligned(0, *(converted(frame, args[place], dtype) for place in sources))
+    ctx, dtype = Context(*internals.tree_leaves(args)), promoted(args[0])
+    parts, scale = ctx.aligned(0, *(converted(ctx, args[place], dtype) for place in sources))
     stand_ins = [each if place in sources else public(each) for place, each in enumerate(args)]
     first = 1
     for place in sources:
         is_tensor = isinstance(args[place], torch.Tensor)
         stand_ins[place] = numbers(args[place].shape, first) if is_tensor else first
         first += args[place].numel() if is_tensor else 1
-    pool = torch.cat([frame.held(part).reshape(-1) for part in parts])
-    return frame.wrap(Real(_picked(pool, op(*stand_ins, **kwargs).long()), scale), dtype)
+    pool = torch.cat([ctx.held(part).reshape(-1) for part in parts])
+    return ctx.wrap(Real(_picked(pool, op(*stand_ins, **kwargs).long()), scale), dtype)
 
 
 def _picked(pool: z.Integers, places: torch.Tensor) -> z.Integers:
@@ -95,7 +95,7 @@ def summed_into(shape: Sequence[int], places: torch.Tensor, values: Any) -> Any:
 
 def accumulated(x: Any, dim: int, places: torch.Tensor, size: int) -> Any:
     most = int(places.bincount(minlength=1).max())
-    return Frame(x).summed(x, partial(z.accumulate, dim=dim, places=places, size=size), most)
+    return Context(x).summed(x, partial(z.accumulate, dim=dim, places=places, size=size), most)
 
 
 def _adjoint(forward: Any, grad: Any, x: Any, *rest: Any) -> Any:
@@ -120,13 +120,13 @@ def fold(x: Any, size: Sequence[int], kernel: Sequence[int], *rest: Any) -> Any:
     return _adjoint(aten.im2col, x, (*x.shape[:-2], x.shape[-2] // (kernel[0] * kernel[1]), *size), kernel, *rest)
 
 
-def one_hot(frame: Frame, index: Any, classes: int) -> Any:
+def one_hot(ctx: Context, index: Any, classes: int) -> Any:
     """Truth values, with a new last dimension. The index must be in range."""
     if index.is_floating_point() or index.dtype is torch.bool:
         raise OperationError(f"an index or a label holds integers, not {index.dtype}")
-    x = frame.read(index).integers
-    hot = z.equal(x.unsqueeze(-1), frame.held(torch.arange(classes)))
-    return frame.truth(z.require(hot, z.total(hot, [-1]), f"a secret index or label is not from 0 to {classes - 1}"))
+    x = ctx.read(index).integers
+    hot = z.equal(x.unsqueeze(-1), ctx.held(torch.arange(classes)))
+    return ctx.truth(z.require(hot, z.total(hot, [-1]), f"a secret index or label is not from 0 to {classes - 1}"))
 
 
 def _chosen(x: Any, hot: Any, dim: int) -> Any:
@@ -137,7 +137,7 @@ def _chosen(x: Any, hot: Any, dim: int) -> Any:
 
 @rule("index.Tensor")
 def index(x: Any, indices: Sequence[Any]) -> Any:
-    x = Frame(x, *indices).fixed(x, promoted(x))
+    x = Context(x, *indices).fixed(x, promoted(x))
     return x.with_child(aten.index.Tensor(x.child, public(indices)))
 
 
@@ -147,7 +147,7 @@ def index_select(x: Any, dim: int, index: Any) -> Any:
         return copied(aten.index_select, (0,), x, dim, index)
     if not x.dim():
         return index_select(x.view(1), dim, index).view(())
-    hot = one_hot(Frame(x, index), index.reshape(-1), x.shape[dim])
+    hot = one_hot(Context(x, index), index.reshape(-1), x.shape[dim])
     return (x.movedim(dim, -1) @ hot.t().to(promoted(x))).movedim(-1, dim).contiguous()
 
 
@@ -170,7 +170,7 @@ def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
     if is_secret(index) and not x.dim():
         return index_add(x.view(1), dim, index, source.view(1), alpha).view(())
     if is_secret(index):
-        hot = one_hot(Frame(x, index, source), index.reshape(-1), x.shape[dim])
+        hot = one_hot(Context(x, index, source), index.reshape(-1), x.shape[dim])
         sums = (source.movedim(dim, -1) @ hot.to(promoted(source))).movedim(-1, dim)
     else:
         places = numbers(x.shape).index_select(dim, public(index))
@@ -188,13 +188,13 @@ def _within(x: Any, index: Any, but: int | None = None) -> Any:
 @rule("gather")
 def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
     if not index.numel():
-        return Frame(x, index).fixed(x, promoted(x)).new_zeros(index.shape)
+        return Context(x, index).fixed(x, promoted(x)).new_zeros(index.shape)
     if not is_secret(index):
         return copied(aten.gather, (0,), x, dim, index)
     if not x.dim() or not index.dim():
         return gather(torch.atleast_1d(x), 0, torch.atleast_1d(index)).view(index.shape)
     (dim,) = dims_of(x, dim)
-    hot = one_hot(Frame(x, index), index, x.shape[dim])
+    hot = one_hot(Context(x, index), index, x.shape[dim])
     return _chosen(_within(x, index, dim).unsqueeze(-1).transpose(dim, -1), hot, -1)
 
 
@@ -207,7 +207,7 @@ def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
     if not x.dim():
         return _spread(x.view(1), 0, index.reshape(-1), source.reshape(-1)).view(())
     (dim,) = dims_of(x, dim)
-    hot = one_hot(Frame(x, index, source), index, x.shape[dim])
+    hot = one_hot(Context(x, index, source), index, x.shape[dim])
     sums = (_within(source, index).unsqueeze(-1) * hot).sum(dim).movedim(-1, dim)
     widths = [width for full, size in zip(x.shape, sums.shape, strict=True) for width in (full - size, 0)]
     return pad(sums, widths[::-1]) if any(widths) else sums
@@ -226,7 +226,7 @@ def scatter(x: Any, dim: int, index: Any, source: Any) -> Any:
         return copied(aten.scatter, (0, 3), x, dim, index, source)
     if index.dim() and index.shape[dim] > 1:
         raise refuse("scatter with several secret indices along its dimension, which could collide")
-    x = Frame(x, index, source).fixed(x, promoted(x))
+    x = Context(x, index, source).fixed(x, promoted(x))
     source = source if isinstance(source, torch.Tensor) else torch.full(index.shape, source, dtype=x.dtype)
     written = _spread(x, dim, index, torch.ones(index.shape, dtype=torch.int64))
     return (x * (1 - written) + _spread(x, dim, index, source)).to(x.dtype)
@@ -240,7 +240,7 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = Fa
     if not accumulate:
         return copied(aten.index_put, (0, 2), x, indices, values)
     places = aten.index.Tensor(numbers(x.shape), public(indices))
-    return Frame(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)
+    return Context(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)
 
 
 @rule("index_put_ _index_put_impl_")

@@ -9,7 +9,7 @@ import torch
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.fixed import encoding, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Frame, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, dims_of, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, total
 from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
 from syftnode.tensors.fixed.scales import Real
@@ -19,27 +19,27 @@ aten = z.aten
 _FAR = 2**60  # A threshold beyond this many of a tensor's last digits is compared at a coarser scale.
 
 
-def _as_encoded(frame: Frame, operand: Any, other: Any) -> Real:
+def _as_encoded(ctx: Context, operand: Any, other: Any) -> Real:
     """Plain floats are rounded as the other operand's were, so that a tensor equals its own encoding."""
-    real = frame.read(operand)
+    real = ctx.read(operand)
     if type(operand) not in (torch.Tensor, torch.nn.Parameter) or not operand.is_floating_point():
         return real
-    scale = max(other.scale, frame.unit)
-    return real if real.scale <= scale or scales.mostly_lost(operand, scale) else real.at(scale)
+    scale = max(other.scale, ctx.unit)
+    return real if real.scale <= scale or scales.mostly_underflows(operand, scale) else real.at(scale)
 
 
 def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> Any:
     if isinstance(right, float) and math.isinf(right):  # All finite values compare with it alike, as isfinite() asks.
         left, right = torch.zeros_like(left), math.copysign(1, right)
-    frame = Frame(left, right)
+    ctx = Context(left, right)
     threshold = encoding.fraction(right) * left.scale if isinstance(right, float) else 0
     if threshold.denominator > 1 and abs(threshold) < _FAR:
         # It lies between two values that the tensor can hold, and so compares as their midpoint does.
-        (x, y), _ = frame.aligned(left, Real(2 * math.floor(threshold) + 1, 2 * left.scale), exactly=True)
+        (x, y), _ = ctx.aligned(left, Real(2 * math.floor(threshold) + 1, 2 * left.scale), exactly=True)
     else:
-        (x, y), _ = frame.aligned(_as_encoded(frame, left, right), _as_encoded(frame, right, left))
+        (x, y), _ = ctx.aligned(_as_encoded(ctx, left, right), _as_encoded(ctx, right, left))
     bits = test(y, x) if swapped else test(x, y)
-    return frame.truth(z.subtract(1, bits) if negated else bits)
+    return ctx.truth(z.subtract(1, bits) if negated else bits)
 
 
 for _name, _test, _swapped, _negated in (
@@ -57,9 +57,9 @@ def _logic(both: int, either: int, bitwise: bool, left: Any, right: Any) -> Any:
     """`both * left * right + either * (left + right)`."""
     if bitwise and promoted(left, right) is not torch.bool:
         raise refuse("bitwise operators on numbers")
-    frame = Frame(left, right)
-    x, y = (converted(frame, each, torch.bool).integers for each in (left, right))
-    return frame.truth(z.add(z.scaled(z.multiply(x, y), both), z.scaled(z.add(x, y), either)))
+    ctx = Context(left, right)
+    x, y = (converted(ctx, each, torch.bool).integers for each in (left, right))
+    return ctx.truth(z.add(z.scaled(z.multiply(x, y), both), z.scaled(z.add(x, y), either)))
 
 
 for _name, _both, _either in (("and", 1, 0), ("or", -1, 1), ("xor", -2, 1)):
@@ -92,15 +92,15 @@ def equal(left: Any, right: Any) -> bool:
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if condition.dtype is not torch.bool:
         raise OperationError(f"a condition or mask holds truth values, not {condition.dtype}")
-    frame = Frame(condition, chosen, otherwise)
-    (x, y), scale = frame.aligned(chosen, otherwise)
-    return frame.wrap(Real(z.select(frame.read(condition).integers, x, y), scale), promoted(chosen, otherwise))
+    ctx = Context(condition, chosen, otherwise)
+    (x, y), scale = ctx.aligned(chosen, otherwise)
+    return ctx.wrap(Real(z.select(ctx.read(condition).integers, x, y), scale), promoted(chosen, otherwise))
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(x: Any, mask: Any, value: Any) -> Any:
-    frame = Frame(x, mask, value)
-    return where(mask, frame.wrap(converted(frame, value, x.dtype), x.dtype), x)
+    ctx = Context(x, mask, value)
+    return where(mask, ctx.wrap(converted(ctx, value, x.dtype), x.dtype), x)
 
 
 @rule("maximum fmax clamp_min clamp_min.Tensor")
@@ -146,7 +146,7 @@ rule("_prelu_kernel_backward")(lambda grad, x, slope: (where(x > 0, grad, grad *
 
 
 def _whole(rounded: Any, x: Any) -> Any:
-    return Frame(x).wrap(Real(rounded(x.child, x.scale), 1), x.dtype) if x.scale > 1 else x.clone()
+    return Context(x).wrap(Real(rounded(x.child, x.scale), 1), x.dtype) if x.scale > 1 else x.clone()
 
 
 def _to_even(x: z.Integers, scale: int) -> z.Integers:
@@ -163,8 +163,8 @@ rule("round")(partial(_whole, _to_even))
 
 
 def ordered(op: Any, x: Any, *rest: Any) -> tuple[Any, Any]:
-    values, places = z.holder(x.child).order(op, x.child, *rest)
-    return x.with_child(values), Frame(x).wrap(Real(places, 1), torch.int64)
+    values, places = z.backend(x.child).order(op, x.child, *rest)
+    return x.with_child(values), Context(x).wrap(Real(places, 1), torch.int64)
 
 
 def _along(op: Any, x: Any, dim: int, keepdim: bool = False) -> Any:

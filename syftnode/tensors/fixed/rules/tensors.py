@@ -9,7 +9,7 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Frame, checked_dtype, promoted, rule
+from syftnode.tensors.fixed.context import Context, checked_dtype, promoted, rule
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 
@@ -59,9 +59,9 @@ def item(x: FixedPrecisionTensor) -> Any:
     return x.with_child(x.child.reshape(-1)[0]).tolist()
 
 
-def converted(frame: Frame, operand: Any, dtype: torch.dtype) -> Real:
+def converted(ctx: Context, operand: Any, dtype: torch.dtype) -> Real:
     """The operand as torch would convert it to the dtype."""
-    x, scale = frame.read(operand)
+    x, scale = ctx.read(operand)
     if dtype is torch.bool and getattr(operand, "dtype", None) is not torch.bool:
         return Real(int(bool(operand)) if isinstance(x, int) else z.assume(z.subtract(1, z.equal(x, 0)), 1), 1)
     if not dtype.is_floating_point and scale > 1:
@@ -81,8 +81,8 @@ def _check_options(layout: Any = None, device: Any = None, **_: Any) -> None:
 @rule("_to_copy")
 def to(x: FixedPrecisionTensor, dtype: Any = None, memory_format: Any = None, **options: Any) -> Any:
     _check_options(**options)
-    frame, dtype = Frame(x), checked_dtype(dtype or x.dtype)
-    result = frame.wrap(converted(frame, x, dtype), dtype)
+    ctx, dtype = Context(x), checked_dtype(dtype or x.dtype)
+    result = ctx.wrap(converted(ctx, x, dtype), dtype)
     return result if memory_format in (None, torch.preserve_format) else result.contiguous(memory_format=memory_format)
 
 
@@ -93,12 +93,12 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
             "fixed-precision values cannot be written into a tensor of another kind; give it (or its module) fixed "
             "precision too, or call float_precision() on them"
         )
-    frame = Frame(target, source)
-    real = converted(frame, source, target.dtype)
+    ctx = Context(target, source)
+    real = converted(ctx, source, target.dtype)
     if z.is_plain(target.child) and not z.is_plain(real.integers):
         kind = type(real.integers).__name__
         raise EncodingError(f"a {kind} cannot be written into local values; use the form without `_`")
-    target._write(frame.stored(real, target.dtype))
+    target._write(ctx.stored(real, target.dtype))
     return target
 
 
@@ -112,8 +112,8 @@ def filled(x: FixedPrecisionTensor, blank: torch.Tensor, value: Any, dtype: Any 
     _check_options(**options)
     if not blank.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
         return torch.empty_like(blank, dtype=dtype, device="cpu")
-    frame, dtype = Frame(x), checked_dtype(dtype or x.dtype)
-    single = frame.wrap(converted(frame, value, dtype), dtype)
+    ctx, dtype = Context(x), checked_dtype(dtype or x.dtype)
+    single = ctx.wrap(converted(ctx, value, dtype), dtype)
     steps = zip(blank.shape, blank.stride(), strict=True)
     length = 1 + sum((size - 1) * stride for size, stride in steps) if blank.numel() else 0
     return single.with_child(single.child.expand(length).clone().as_strided(blank.shape, blank.stride()))
@@ -151,10 +151,10 @@ def bernoulli(target: FixedPrecisionTensor, p: float = 0.5, generator: Any = Non
 
 @rule("cat")
 def cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> Any:
-    frame = Frame(*tensors)
-    parts, scale = frame.aligned(*tensors)
-    joined = torch.cat([frame.held(part) for part in parts], dim)
-    return frame.wrap(Real(joined, scale), promoted(*tensors, None, None))
+    ctx = Context(*tensors)
+    parts, scale = ctx.aligned(*tensors)
+    joined = torch.cat([ctx.held(part) for part in parts], dim)
+    return ctx.wrap(Real(joined, scale), promoted(*tensors, None, None))
 
 
 @rule("stack")

@@ -9,9 +9,9 @@ from syftnode.ops import allowlist, internals
 from syftnode.protocol.errors import EncodingError, OperationError
 from syftnode.tensors.shared.movement import layout
 from syftnode.tensors.shared.rules.common import asked_dtype, aten, cast, implements
-from syftnode.tensors.shared.secret import outline
+from syftnode.tensors.shared.secret import meta_view
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
-from syftnode.tensors.shared.tensor import Memory
+from syftnode.tensors.shared.tensor import SharedStorage
 from syftnode.tensors.shared.values import lift
 
 _VIEWS = """
@@ -34,7 +34,7 @@ def _viewing(op: allowlist.Operator) -> Callable[..., Any]:
                 raise OperationError(f"{op} would reach past the end of the tensor's memory")
             return Shared.over(x.child, layout(view), x.dtype)
 
-        seen = op.overload(outline(*layout(x)), *args, **kwargs)
+        seen = op.overload(meta_view(*layout(x)), *args, **kwargs)
         if op.relayouts:
             x.adopt(wrap(seen))
             return x
@@ -56,11 +56,11 @@ def _filled(x: Shared, view: torch.Tensor, number: Any, dtype: torch.dtype | Non
     """A new tensor among the same parties, laid out as `view`. One share of the number stands for all."""
     _check_place(options)
     dtype = asked_dtype(dtype, x.dtype)
-    return Shared.over(Memory(lift(cast(number, dtype), x.group).expand((_reach(view),))), layout(view), dtype)
+    return Shared.over(SharedStorage(lift(cast(number, dtype), x.group).expand((_reach(view),))), layout(view), dtype)
 
 
 def _like(x: Shared, memory_format: torch.memory_format | None) -> torch.Tensor:
-    return aten.empty_like(outline(*layout(x)), memory_format=memory_format)
+    return aten.empty_like(meta_view(*layout(x)), memory_format=memory_format)
 
 
 @implements("full_like")
@@ -75,7 +75,7 @@ def _new_full(x: Shared, size: Sequence[int], number: Any, *, dtype: Any = None,
 
 @implements("new_empty_strided")
 def _new_strided(x: Shared, size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Shared:
-    return _filled(x, outline(size, stride, 0), 0, dtype, **options)
+    return _filled(x, meta_view(size, stride, 0), 0, dtype, **options)
 
 
 implements("zeros_like empty_like")(lambda x, **options: _full_like(x, 0, **options))

@@ -18,7 +18,7 @@ from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
 from syftnode.tensors.shared.values import group_of, lift
-from syftnode.tensors.shared.windows import Sliding, each_of, pooling_windows
+from syftnode.tensors.shared.windows import Geometry, each_of, pooling_windows
 
 Sizes = Sequence[int]
 
@@ -31,8 +31,8 @@ class _Pool:
         op = internals.overload_named(f"max_pool{rank}d_with_indices")
         self.shape = tuple(op(shaped_like(x), kernel, stride, padding, dilation, ceil_mode)[0].shape)
         self.planes, self.area = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
-        way = Sliding.of(each_of(kernel, rank), stride or kernel, padding, dilation)
-        positions, self.inside, self.within_padding = pooling_windows(way, x.shape[-rank:], self.shape[-rank:])
+        geometry = Geometry.of(each_of(kernel, rank), stride or kernel, padding, dilation)
+        positions, self.inside, self.within_padding = pooling_windows(geometry, x.shape[-rank:], self.shape[-rank:])
         if not self.inside.any(1).all():
             raise OperationError("a pooling window lies wholly in the padding; use less padding or dilation")
         # Padding repeats the window's first real element, which changes neither its maximum nor where that first is.
@@ -71,8 +71,8 @@ def _max_pool(
 
 
 def _max_pool_backward(rank: int, grad: torch.Tensor, x: torch.Tensor, *settings: Any) -> Shared:
-    *way, ceil_mode, indices = settings
-    pool = _Pool(rank, x, *way, ceil_mode=ceil_mode)
+    *geometry, ceil_mode, indices = settings
+    pool = _Pool(rank, x, *geometry, ceil_mode=ceil_mode)
     group = group_of([value(each) for each in (grad, x, indices)])
     change, chosen = (pool.by_window(lift(value(each), group)) for each in (grad, indices))
     return pool.spread(multiply(equal(chosen, pool.positions), change), x)

@@ -13,7 +13,7 @@ from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
 from syftnode.tensors.shared.values import Value, broadcast, group_of, lift, public
-from syftnode.tensors.shared.windows import Sliding
+from syftnode.tensors.shared.windows import Geometry
 
 Product = Callable[..., Secret]
 
@@ -59,10 +59,12 @@ def _convolution(
     channels = weight.shape[0] if transposed else weight.shape[1] * groups
     if x.shape[1] != channels or weight.shape[0] % groups or (bias is not None and bias.shape != shape[1:2]):
         raise OperationError(f"a weight of shape {tuple(weight.shape)} does not fit this image, bias and groups")
-    way = Sliding.of(weight.shape[2:], stride, padding, dilation, groups=groups)
+    geometry = Geometry.of(weight.shape[2:], stride, padding, dilation, groups=groups)
     slide = windows.convolve_transposed if transposed else windows.convolve
-    result = slide(value(_one_shared(x, weight, bias)), value(weight), way, shape, proven)
-    return result if bias is None else add(result, value(bias).reshape((shape[1],) + (1,) * len(way.kernel)), proven)
+    result = slide(value(_one_shared(x, weight, bias)), value(weight), geometry, shape, proven)
+    return (
+        result if bias is None else add(result, value(bias).reshape((shape[1],) + (1,) * len(geometry.kernel)), proven)
+    )
 
 
 @implements("convolution_backward")
@@ -72,14 +74,14 @@ def _convolution_backward(
     stride, padding, dilation, transposed, _, groups, wanted = settings
     if aten.convolution(shaped_like(x), shaped_like(weight), None, *settings[:-1]).shape != grad.shape:
         raise OperationError(f"a gradient of shape {tuple(grad.shape)} does not fit this convolution")
-    way = Sliding.of(weight.shape[2:], stride, padding, dilation, groups=groups)
+    geometry = Geometry.of(weight.shape[2:], stride, padding, dilation, groups=groups)
     image, kernel = value(x), value(weight)
     change = lift(value(grad), group_of([value(grad), image, kernel]))
     back = windows.convolve if transposed else windows.convolve_transposed
     pair: Sequence[Value] = (change, image) if transposed else (image, change)
     parts = (
-        lambda: back(change, kernel, way, tuple(x.shape)),
-        lambda: windows.correlate(pair[0], pair[1], way, weight.shape),
+        lambda: back(change, kernel, geometry, tuple(x.shape)),
+        lambda: windows.correlate(pair[0], pair[1], geometry, weight.shape),
         lambda: total(change, (0, *range(2, grad.dim()))).reshape(grad.shape[1:2]),
     )
     return tuple(Shared.of(part()) if needed else None for part, needed in zip(parts, wanted, strict=True))
