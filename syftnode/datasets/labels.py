@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from syftnode.protocol.checks import read_message
 from syftnode.protocol.errors import ProtocolError
 
 MIN_CELL = 5
@@ -37,13 +38,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def from_value(cls, value: Any) -> "Labels | None":
-        if value is None:
-            return None
-        try:
-            columns, mostly_listed = value
-            return cls(tuple(tuple(map(int, column)) for column in columns), bool(mostly_listed))
-        except (TypeError, ValueError, OverflowError):
-            raise ProtocolError("a dataset's labels are malformed") from None
+        return None if value is None else read_message(value, cls, "a dataset's labels are malformed", ProtocolError)
 
     @classmethod
     def union(cls, parts: Iterable["Labels | None"]) -> "Labels | None":

@@ -37,18 +37,18 @@ class Published(NamedTuple):
 
 
 def _are_rare(table: Table, min_cell: int) -> np.ndarray:
-    """For each class."""
+    """For each class, whether too few rows have it for its name to be shown."""
     if table.targets is None or not table.classes or min_cell == 1:
         return np.zeros(len(table.classes), bool)
     common = common_labels(count_labels(as_matrix(table.targets))[0], min_cell)
     return np.array([number not in common for number in range(len(table.classes))])
 
 
-def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[Table, Table | None]:
-    """Both, renumbered. In its sorted place, a placeholder's neighbours would nearly spell its name."""
+def renumber_and_publish(table: Table, mock: Table | None, min_cell: int) -> tuple[Table, Table | None, Published]:
+    """Rare classes get the last numbers. Left in alphabetical order, their neighbours would nearly give them away."""
     rare = _are_rare(table, min_cell)
     if table.targets is None or not rare.any():
-        return table, mock
+        return table, mock, publish(table, min_cell, rare)
     if rare.sum() > min_cell and rare[table.targets].mean() > 0.5:
         raise DatasetError(
             f"the target has {len(rare):,} different labels in {len(table.targets):,} rows, so it looks like an "
@@ -60,7 +60,8 @@ def rare_classes_last(table: Table, mock: Table | None, min_cell: int) -> tuple[
     def renumbered(each: Table) -> Table:
         return dataclasses.replace(each, classes=classes, targets=numbers[each.targets])
 
-    return renumbered(table), mock and renumbered(mock)
+    table = renumbered(table)
+    return table, mock and renumbered(mock), publish(table, min_cell, rare[order])
 
 
 def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
@@ -80,9 +81,9 @@ def _extremes(data: np.ndarray, min_cell: int) -> list[list[int]]:
     return [[column[0], column[-1]] if column else [0, 0] for column in listed.columns] if listed else []
 
 
-def publish(table: Table, min_cell: int) -> Published:
+def publish(table: Table, min_cell: int, rare: np.ndarray | None = None) -> Published:
     tag, classes, rare_labels = secrets.token_hex(5), list(table.classes), {}
-    rare = _are_rare(table, min_cell)
+    rare = _are_rare(table, min_cell) if rare is None else rare
     for number, at in enumerate(np.flatnonzero(rare), 1):
         rare_labels[placeholder(number, tag)], classes[at] = classes[at], placeholder(number, tag)
     arrays = {"data": table.data, "targets": table.targets}

@@ -18,31 +18,57 @@ from syftnode.training.updates import StateDict
 FORMAT_VERSION = 2  # Version 1 lacks `versions`.
 _KEY = "syftnode checkpoint"
 _FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs", "previous", "rows", "versions")
+_PHRASES = {  # for the arguments whose text is a hash, or too long to show
+    "dataset": "for another dataset, or a simulation with other data or another split",
+    "model": "for another model",
+    "loss": "with another loss",
+    "transform": "with another transform",
+    "frozen": "when other parameters were frozen",
+}
 
 
 @dataclass
 class Progress:
     fingerprint: str
-    """Of the model, the settings, the strategy and the sites. Another run's checkpoint is refused."""
+    """A hash of the model, the settings, the strategy and the sites, by which another run's checkpoint is refused."""
     seed: int
     state: StateDict
     """The parameters and buffers that train."""
     memory: StateDict = field(default_factory=dict)
-    """The strategy's."""
+    """`Strategy.memory`."""
     sealed: dict[str, bytes] = field(default_factory=dict)
-    """By site, what it has asked the coordinator to keep."""
+    """Each site's encrypted control variate."""
     previous: str = ""
-    """The name of the secure round in which they sealed it."""
+    """The name of the secure sum in which the sites sealed those."""
     rows: dict[str, int] = field(default_factory=dict)
-    """How many each site had."""
+    """How many rows each site had."""
     versions: dict[str, str] = field(default_factory=dict)
     """The version of each site's data."""
     rounds: list[Round] = field(default_factory=list)
-    # The jobs that the sites have open: the name and the rounds that they share, their hash, and each site's id.
+    # The jobs that the sites have open: their spec's `run`, `rounds` and `agreement`, and each site's job id.
     run: str = ""
     job_rounds: int = 0
     agreement: str = ""
     jobs: dict[str, str] = field(default_factory=dict)
+    arguments: dict[str, str] = field(default_factory=dict)
+    """Those of `fit`, as text. They only explain a fingerprint that differs, and a file need not have them."""
+
+    def difference(self, new: "Progress") -> str | None:
+        """Why the run `new` cannot go on from this checkpoint, to complete "it was written ..."."""
+        for site, data in ((site, (rows, new.versions[site])) for site, rows in new.rows.items()):
+            if (self.rows.get(site, data[0]), self.versions.get(site, data[1])) != data:
+                return f"when site {site!r} had other data"
+        if self.fingerprint == new.fingerprint:
+            return None
+        if not self.arguments:
+            return "for another model, or with other arguments to fit"
+        changed = [name for name, value in new.arguments.items() if self.arguments.get(name, value) != value]
+        if not changed:
+            return "with other values in the tensors that do not train"
+        name = changed[0]
+        return (
+            _PHRASES.get(name) or f"with {name}={self.arguments[name]}, and this run has {name}={new.arguments[name]}"
+        )
 
     def save(self, path: Path) -> None:
         sealed = {site: torch.from_numpy(np.frombuffer(data, np.uint8).copy()) for site, data in self.sealed.items()}
@@ -56,13 +82,14 @@ class Progress:
         draft = path.with_name(f".{path.name}.draft")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            save_file(tensors, draft, {_KEY: str(FORMAT_VERSION), "progress": json.dumps(facts)})
+            metadata = {"progress": json.dumps(facts), "arguments": json.dumps(self.arguments)}
+            save_file(tensors, draft, {_KEY: str(FORMAT_VERSION), **metadata})
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
         except (OSError, SafetensorError) as error:
             raise TrainingError(
-                f"the checkpoint {path} could not be written ({error}); any earlier one is whole"
+                f"the checkpoint {path} could not be written ({error}); any earlier one is intact"
             ) from error
         finally:
             draft.unlink(missing_ok=True)
@@ -78,7 +105,7 @@ class Progress:
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
                     groups[group][name] = file.get_tensor(key).clone()
-            facts = json.loads(metadata["progress"])
+            facts = json.loads(metadata["progress"]) | {"arguments": dict(json.loads(metadata.get("arguments", "{}")))}
             sealed = {site: tensor.numpy().tobytes() for site, tensor in groups["sealed"].items()}
             rounds = [Round(**each) for each in facts.pop("rounds")]
             return cls(state=groups["state"], memory=groups["memory"], sealed=sealed, rounds=rounds, **facts)

@@ -1,14 +1,13 @@
 """`sy.fit`: federated training in one call."""
 
 import contextlib
-import dataclasses
 import json
 import math
 import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +27,10 @@ from syftnode.federated.site_client import NodeSiteClient, SiteClient
 from syftnode.federated.site_pool import SitePool
 from syftnode.federated.state import load_state, model_state
 from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
-from syftnode.federated.tracing import build_plans
+from syftnode.federated.tracing import trace_spec
 from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import BudgetError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
-from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.spec import DP, MAX_ROUNDS, TrainingSpec, digest_tensors
 from syftnode.training.updates import StateDict
 
@@ -106,74 +104,65 @@ class _Fit:
         if self._path and self._path.is_dir():
             self._path /= "checkpoint.safetensors"
         self._chosen = options.chosen(len(sites.names))
-        self._turns = (
-            strategy.buffer_size if isinstance(strategy, FedBuff) else 1
-        )  # the most that a site takes in a round
+        # The most updates that one site may give in a round.
+        self._turns = strategy.buffer_size if isinstance(strategy, FedBuff) else 1
         self._alignment: Alignment = sites.align(model, options.columns, options.classes)
-        first = sites.links[0].name
         state, layout = model_state(model, config.frozen)
-        plans = build_plans(model, config, sites.descriptions, self._alignment, layout, private=bool(options.dp))
+        rehearsal, _ = trace_spec(model, dataset, config, sites.descriptions, self._alignment, layout, options.dp)
         live = {name: state[name].cpu().clone() for name in (*layout.parameters, *layout.buffers)}
         strategy.memory = {}
-        self._template = TrainingSpec(
-            dataset,
-            plans.model,
-            plans.loss,
-            plans.transform,
-            layout,
-            config.settings(),
-            trains=True,
-            rounds=1,
-            run="",
-            participants={name: description.signer for name, description in sites.descriptions.items()},
-            site=first,
-            columns=self._alignment.columns,
-            classes=self._alignment.classes,
+        self._template = replace(
+            rehearsal.spec,
             threshold=self._threshold() if options.secure else None,
-            dp=options.dp,
             control=strategy.terms({name: live[name] for name in layout.parameters}).control is not None,
         )
-        Rehearsal(self._template, plans.made_up).check()
+        rehearsal.check()
         self._progress = self._resume(live)
         strategy.memory = self._progress.memory
         self.run = Run(self._progress.rounds, self._alignment.columns, self._alignment.classes)
 
     def _threshold(self) -> int:
         self._strategy.check_secure()
-        chosen = min(self._chosen, len(self._sites.links))
+        chosen = min(self._chosen, len(self._sites.clients))
         if chosen < 2:
             raise TrainingError("secure aggregation hides a site among others, so a round needs at least two")
         return max(self._options.min_nodes or chosen, safe_threshold(chosen))
 
     def _resume(self, live: StateDict) -> Progress:
-        options, strategy = self._options, self._strategy
-        facts = [
-            self._template.recipe if self._path else "",
-            repr(strategy) if dataclasses.is_dataclass(strategy) else type(strategy).__qualname__,
-            sorted(self._sites.names),
-            [options.secure, options.sample, options.seed, options.dp and options.rounds],
-        ]
-        fingerprint = digest_tensors((), json.dumps(facts))
-        described = self._sites.descriptions
-        rows, versions = (
-            {name: getattr(each, fact) for name, each in described.items()} for fact in ("rows", "version")
+        options, spec, path, described = self._options, self._template, self._path, self._sites.descriptions
+        rows = {site: each.rows for site, each in described.items()}
+        versions = {site: each.version for site, each in described.items()}
+        seed = secrets.randbits(63) if options.seed is None else options.seed
+        if path is None:
+            return Progress("", seed, live)
+        strategy = repr(self._strategy) if is_dataclass(self._strategy) else type(self._strategy).__qualname__
+        sites, private_rounds = sorted(self._sites.names), options.dp and options.rounds
+        facts = [spec.recipe, strategy, sites, [options.secure, options.sample, options.seed, private_rounds]]
+        arguments = {
+            "nodes": sites,
+            "model": spec.model.digest,  # The first that differs is named, and another model may change the rest.
+            **{name: getattr(options, name) for name in ("secure", "sample", "seed", "dp")},
+            **{name: getattr(spec, name) for name in ("dataset", "columns", "classes", "loss", "transform")},
+            **{role: plan.digest for role, plan in spec.plans.items()},
+            **asdict(spec.settings),
+            "frozen": spec.layout,
+            "rounds": private_rounds,
+        }
+        shown = {name: repr(value) for name, value in arguments.items()} | {"strategy": strategy}
+        fresh = Progress(
+            digest_tensors((), json.dumps(facts)), seed, live, rows=rows, versions=versions, arguments=shown
         )
-        if self._path is None or not self._path.exists():
-            seed = secrets.randbits(63) if options.seed is None else options.seed
-            return Progress(fingerprint, seed, live, rows=rows, versions=versions)
-        progress = Progress.load(self._path)
-        for name in described:
-            before = progress.rows.setdefault(name, rows[name]), progress.versions.setdefault(name, versions[name])
-            if before != (rows[name], versions[name]):
-                raise TrainingError(
-                    f"{self._path} was written when site {name!r} had other data, and a run cannot change its sites or "
-                    "data; delete it to start again"
-                )
-        if progress.fingerprint != fingerprint or len(progress.rounds) > options.rounds:
+        if not path.exists():
+            return fresh
+        progress = Progress.load(path)
+        if difference := progress.difference(fresh):
+            raise TrainingError(f"{path} was written {difference}. Delete it to start again, or use another file.")
+        if len(progress.rounds) > options.rounds:
             raise TrainingError(
-                f"{self._path} is from a run with another model, configuration, strategy, seed, sites or data, or "
-                "with more rounds; delete it, or give another file name"
+                f"{path} already has {len(progress.rounds)} rounds, which is more than rounds={options.rounds}. "
+                "Ask for more rounds, or delete it to start again."
             )
+        progress.rows, progress.versions, progress.arguments = rows | progress.rows, versions | progress.versions, shown
         self._publish(progress.state)
         return progress
 
@@ -194,10 +183,12 @@ class _Fit:
             or replace(self._template, run=progress.run, rounds=progress.job_rounds).agreement != progress.agreement
         ):
             return None
-        links = [link for link in self._sites.links if link.name in progress.jobs]
+        clients = [client for client in self._sites.clients if client.name in progress.jobs]
         found = {
-            link.name: state
-            for link, state in self._sites.crew.ask(links, lambda link: link.open(progress.jobs[link.name], ""), 60)
+            client.name: state
+            for client, state in self._sites.pool.ask(
+                clients, lambda client: client.open(progress.jobs[client.name], ""), 60
+            )
         }
         for name, state in found.items():
             if isinstance(state, BudgetError):
@@ -208,7 +199,7 @@ class _Fit:
         return found if usable else None
 
     def _open(self) -> tuple[TrainingSpec, int]:
-        """The job that the sites have agreed to, and how many rounds it has room for."""
+        """Open the jobs. Returns the spec that the sites agreed to, and how many rounds to run."""
         progress, options = self._progress, self._options
         wanted, earlier = options.rounds - len(progress.rounds), self._earlier_jobs()
         left = min((state.rounds_left for state in earlier.values()), default=0) if earlier else 0
@@ -225,21 +216,21 @@ class _Fit:
                 secrets.token_hex(8),
                 (options.rounds if options.dp else wanted) * self._turns,
             )
-        job = replace(self._template, run=progress.run, rounds=progress.job_rounds)
-        states = self._sites.open(job, options.reason, progress.jobs if earlier else {})
+        spec = replace(self._template, run=progress.run, rounds=progress.job_rounds)
+        states = self._sites.open(spec, options.reason, progress.jobs if earlier else {})
         progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith("public-")}
-        progress.agreement = job.agreement if self._path else ""
+        progress.agreement = spec.agreement if self._path else ""
         self._save()
         self._sites.await_approval(states, options.approval_timeout)
         self.run.epsilon = {name: state.epsilon for name, state in states.items() if state.epsilon is not None}
         # Under DP, a round that was cut short has been paid for and is lost.
-        return job, min(wanted, left) if earlier and options.dp else wanted
+        return spec, min(wanted, left) if earlier and options.dp else wanted
 
-    def _rounds(self, job: TrainingSpec) -> Iterator[Round]:
+    def _rounds(self, spec: TrainingSpec) -> Iterator[Round]:
         options = self._options
         sample = None if options.sample is None else self._chosen
         rounds = Rounds(
-            self._sites, job, self._strategy, self._progress, sample, options.min_nodes, options.round_timeout
+            self._sites, spec, self._strategy, self._progress, sample, options.min_nodes, options.round_timeout
         )
         if isinstance(self._strategy, FedBuff):
             yield from rounds.run_buffered(len(self.run.rounds))
@@ -249,13 +240,13 @@ class _Fit:
     def _run_round(self, rounds: Rounds) -> Round:
         """A round that fails because a node was restarted is run again, if the sites would not count it twice."""
         is_free = not self._options.dp and rounds.spec.threshold in (None, len(rounds.spec.participants))
-        nodes = [link for link in self._sites.links if isinstance(link, NodeSiteClient)]
+        nodes = [client for client in self._sites.clients if isinstance(client, NodeSiteClient)]
         for _ in range(_REPEATS if is_free else 0):
-            restarts = [link.restarts for link in nodes]
+            restarts = [client.restarts for client in nodes]
             try:
                 return rounds.run(len(self.run.rounds))
             except TrainingError:
-                if restarts == [link.restarts for link in nodes]:
+                if restarts == [client.restarts for client in nodes]:
                     raise
         return rounds.run(len(self.run.rounds))
 
@@ -263,11 +254,11 @@ class _Fit:
         options, run = self._options, self.run
         if len(run.rounds) == options.rounds:
             return
-        job, count = self._open()
+        spec, count = self._open()
         bar = progress_bar(
             total=options.rounds, initial=len(run.rounds), unit="round", desc="fit", disable=not options.progress
         )
-        with bar, contextlib.closing(self._rounds(job)) as rounds:  # type: ignore[type-var]
+        with bar, contextlib.closing(self._rounds(spec)) as rounds:  # type: ignore[type-var]
             for _ in range(count):
                 start = time.perf_counter()
                 record = next(rounds)
@@ -292,14 +283,14 @@ class _Fit:
 
 def fit_sites(
     model: nn.Module,
-    links: Sequence[SiteClient],
-    crew: SitePool,
+    clients: Sequence[SiteClient],
+    pool: SitePool,
     dataset: str,
     config: TrainConfig | None,
     options: Options,
 ) -> Run:
-    options.chosen(len(links) or 1)
-    sites = Sites(links, crew, options.min_nodes, options.round_timeout and max(options.round_timeout, 5))
+    options.chosen(len(clients) or 1)
+    sites = Sites(clients, pool, options.min_nodes, options.round_timeout and max(options.round_timeout, 5))
     fitting, finished = _Fit(model, sites, dataset, config or TrainConfig(), options), False
     try:
         fitting.train()
@@ -309,7 +300,7 @@ def fit_sites(
         raise
     finally:
         # With a checkpoint, an unfinished run keeps its approvals for when it is resumed.
-        sites.close(links, final=finished or options.checkpoint is None)
+        sites.close(clients, final=finished or options.checkpoint is None)
     return fitting.run
 
 
@@ -327,5 +318,5 @@ def fit(
     """
     chosen = Options(rounds, **options)
     patience = _DROP_SECONDS if (chosen.min_nodes or len(nodes)) < len(nodes) else None
-    links = [NodeSiteClient(node, dataset, patience) for node in nodes]
-    return fit_sites(model, links, SitePool(at_once=None), dataset, config, chosen)
+    clients = [NodeSiteClient(node, dataset, patience) for node in nodes]
+    return fit_sites(model, clients, SitePool(at_once=None), dataset, config, chosen)

@@ -9,12 +9,12 @@ from torch import nn
 
 from syftnode.federated.config import TrainConfig
 from syftnode.ops.randomness import drawing
+from syftnode.process.devices import CPU
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.evaluation import Metrics
 from syftnode.training.rehearsal import Rehearsal
 
 Tensor = torch.Tensor
-_CPU = torch.device("cpu")
 _CUTOFFS = {"bce_with_logits": 0.0, "bce": 0.5, nn.BCEWithLogitsLoss: 0.0, nn.BCELoss: 0.5}
 
 
@@ -28,7 +28,7 @@ def _tolerance(dtype: torch.dtype) -> float:
 
 def check_not_random(rehearsal: Rehearsal) -> None:
     rows = rehearsal.made_up.data.zeros(2)
-    if drawing(0, _CPU, lambda: rehearsal.functions.transform(rows))[1] != drawing(0, _CPU, lambda: None)[1]:
+    if drawing(0, CPU, lambda: rehearsal.functions.transform(rows))[1] != drawing(0, CPU, lambda: None)[1]:
         raise TrainingError(
             "the transform draws random numbers, so this would score augmented rows; pass a config whose transform "
             "does not, or make it a module that draws only `if self.training`"
@@ -55,7 +55,7 @@ def _check_model(rehearsal: Rehearsal) -> None:
 
 
 def loss_weight(rehearsal: Rehearsal) -> int | None:
-    """`Job.loss_weight`: a weight by which the losses of two batches give that of both together."""
+    """`TrainingSpec.loss_weight`: a weight by which the losses of two batches give that of both together."""
     _check_model(rehearsal)
     form, fitting = rehearsal.outputs, None
     rows = min(form.batch_rows, 12)
@@ -85,14 +85,14 @@ def loss_weight(rehearsal: Rehearsal) -> int | None:
 
 
 def cutoff(rehearsal: Rehearsal, config: TrainConfig) -> float | None:
-    """`Job.cutoff`, for a binary loss on targets that are 0 or 1."""
+    """`TrainingSpec.cutoff`, for a binary loss on targets that are 0 or 1."""
     labels = rehearsal.made_up.labels
     key = config.loss if isinstance(config.loss, str) else type(config.loss)
     return _CUTOFFS.get(key.lower() if isinstance(key, str) else key) if labels is not None else None
 
 
 def classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
-    """`Job.class_axis` and `Job.ignored`."""
+    """`TrainingSpec.class_axis` and `TrainingSpec.ignored`."""
     form, made_up = rehearsal.outputs, rehearsal.made_up
     if made_up.labels is None or form.axis is None:
         return None, ()

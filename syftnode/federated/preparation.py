@@ -1,4 +1,4 @@
-"""Before round one: the sites are checked against each other, and the jobs are opened."""
+"""The sites of a run: checking them against each other, opening their jobs, and asking them for steps."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from torch import nn
 from syftnode.federated.alignment import Alignment, align
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.site_client import Description, SiteClient
-from syftnode.federated.site_pool import BULKY_AT_ONCE, SitePool
+from syftnode.federated.site_pool import LARGE_AT_ONCE, SitePool
 from syftnode.process.allocator import return_freed_memory
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
@@ -24,9 +24,10 @@ _REMEMBERED = "syftnode_training"
 
 
 class Remembered(tuple[Any, ...]):
-    """What a trained model keeps: its columns, its classes, and its configuration or whether that has been lost.
+    """The columns, classes and configuration that `fit` stores on a model, for later calls.
 
-    A copy of the model has all three. A pickle drops the configuration, which may hold a lambda.
+    A copy of the model has all three. A pickle drops the configuration, which may hold a lambda, and has in its
+    place whether `evaluate` needs it.
     """
 
     @classmethod
@@ -46,32 +47,34 @@ class Remembered(tuple[Any, ...]):
 
 
 class Sites:
-    """The sites of one run. With `least`, those that fail before round one are left out while so many remain."""
+    """The sites of one run. A site that fails before round one is left out, as long as `min_sites` remain."""
 
-    def __init__(self, links: Sequence[SiteClient], crew: SitePool, least: int | None, seconds: float | None) -> None:
-        self.names = [link.name for link in links]
-        if not links or len(set(self.names)) != len(links):
+    def __init__(
+        self, clients: Sequence[SiteClient], pool: SitePool, min_sites: int | None, seconds: float | None
+    ) -> None:
+        self.names = [client.name for client in clients]
+        if not clients or len(set(self.names)) != len(clients):
             raise TrainingError(f"a run needs one or more nodes with different ids, and these are {self.names[:10]}")
-        self.links = list(links)
-        self.crew = crew
+        self.clients = list(clients)
+        self.pool = pool
         self.absent: dict[str, str] = {}
-        self._least = len(links) if least is None else least
+        self._min_sites = len(clients) if min_sites is None else min_sites
         self._seconds = seconds
-        self.descriptions: dict[str, Description] = dict(self.each(lambda link: link.describe(), seconds))
+        self.descriptions: dict[str, Description] = dict(self.each(lambda client: client.describe(), seconds))
 
     def each(
-        self, task: Callable[[SiteClient], Any], seconds: float | None, links: Sequence[SiteClient] | None = None
+        self, task: Callable[[SiteClient], Any], seconds: float | None, clients: Sequence[SiteClient] | None = None
     ) -> Iterator[tuple[str, Any]]:
-        """The sites' results, in the sites' order."""
-        outcomes = dict(self.crew.ask(self.links if links is None else links, task, seconds))
-        for link in [link for link in self.links if link in outcomes]:
-            if isinstance(error := outcomes[link], SyftError):
-                self.links.remove(link)
-                self.absent[link.name] = str(error)
-                if len(self.links) < self._least:
-                    raise type(error)(f"site {link.name!r} cannot take part: {error}") from None
+        """Run `task` at each site, and yield the names and results in the sites' order."""
+        outcomes = dict(self.pool.ask(self.clients if clients is None else clients, task, seconds))
+        for client in [client for client in self.clients if client in outcomes]:
+            if isinstance(error := outcomes[client], SyftError):
+                self.clients.remove(client)
+                self.absent[client.name] = str(error)
+                if len(self.clients) < self._min_sites:
+                    raise type(error)(f"site {client.name!r} cannot take part: {error}") from None
             else:
-                yield link.name, outcomes[link]
+                yield client.name, outcomes[client]
 
     def step(
         self, step: str, given: Mapping[str, Any], seconds: float | None, large: bool = False
@@ -80,14 +83,14 @@ class Sites:
 
         With `large`, only a few answers are on their way at once. Drop each before taking the next.
         """
-        clients = {client.name: client for client in self.links}
+        clients = {client.name: client for client in self.clients}
         asked = [clients[name] for name in given]
-        for client, answer in self.crew.ask(
+        for client, answer in self.pool.ask(
             asked, lambda client: client.step(step, given[client.name]), seconds, large
         ):
             yield client.name, answer
             del answer
-            if large and len(asked) > BULKY_AT_ONCE:
+            if large and len(asked) > LARGE_AT_ONCE:
                 return_freed_memory()
 
     def align(self, model: nn.Module, columns: Any, classes: Any) -> Alignment:
@@ -120,7 +123,7 @@ class Sites:
             return state
 
         with status_line() as show:
-            while waiting := [link for link in self.links if states[link.name].status != "active"]:
+            while waiting := [link for link in self.clients if states[link.name].status != "active"]:
                 jobs = ", ".join(f"{states[link.name].id} on {link.name!r}" for link in waiting)
                 show(f"Waiting for the owners to approve {jobs} ({time.monotonic() - start:.0f} s)")
                 time.sleep(_POLL_SECONDS)
@@ -128,5 +131,5 @@ class Sites:
 
     def close(self, links: Sequence[SiteClient], final: bool) -> None:
         """A site that has gone needs no closing, so failures here are dropped."""
-        for _ in self.crew.ask(links, lambda link: link.close(final), 10):
+        for _ in self.pool.ask(links, lambda link: link.close(final), 10):
             pass

@@ -48,7 +48,7 @@ class Rounds:
     timeout: float | None
 
     def _begin(self, index: int) -> tuple[Round, Aggregation]:
-        aggregation = Aggregation(self.strategy, self.progress.state, self.spec.layout, len(self.sites.links))
+        aggregation = Aggregation(self.strategy, self.progress.state, self.spec.layout, len(self.sites.clients))
         return Round(index + 1, dropped=dict(self.sites.absent)), aggregation
 
     def _request(self, aggregation: Aggregation, index: int, turn: int) -> RoundRequest:
@@ -79,7 +79,7 @@ class Rounds:
 
     def run(self, index: int) -> Round:
         """Advances `progress`, unless it raises."""
-        sites = sorted(client.name for client in self.sites.links)
+        sites = sorted(client.name for client in self.sites.clients)
         if self.sample is not None and self.sample < len(sites):
             sites = random.Random(derive_seed(self.progress.seed, index)).sample(sites, self.sample)
         record, aggregation = self._begin(index)
@@ -138,11 +138,11 @@ class Rounds:
 
     def run_buffered(self, first: int) -> Iterator[Round]:
         """FedBuff: each site starts again from the newest model as soon as it is free. It ends when it is closed."""
-        strategy, pool, progress, layout = self.strategy, self.sites.crew, self.progress, self.spec.layout
+        strategy, pool, progress, layout = self.strategy, self.sites.pool, self.progress, self.spec.layout
         assert isinstance(strategy, FedBuff)
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
         working: dict[SiteClient, _Started] = {}
-        idle, alive = sorted(self.sites.links, key=lambda client: client.name), set(self.sites.links)
+        idle, alive = sorted(self.sites.clients, key=lambda client: client.name), set(self.sites.clients)
         needed, turn = self.min_nodes or len(alive), first * strategy.buffer_size
         try:
             for index in count(first):
@@ -192,7 +192,7 @@ class Rounds:
             except queue.Empty:
                 for client, started in working.items():
                     if self.timeout is not None and time.monotonic() - started.time > self.timeout:
-                        self.sites.crew.cancel([client])
+                        self.sites.pool.cancel([client])
                         return client, TrainingError(f"it did not answer within {self.timeout:g} seconds")
 
 

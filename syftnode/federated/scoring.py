@@ -4,9 +4,11 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 from torch import nn
 
 from syftnode.federated import metrics
@@ -15,16 +17,16 @@ from syftnode.federated.config import TrainConfig
 from syftnode.federated.preparation import Remembered, Sites
 from syftnode.federated.site_client import NodeSiteClient
 from syftnode.federated.site_pool import SitePool
-from syftnode.federated.tracing import build_plans
-from syftnode.protocol.checks import is_number
+from syftnode.federated.tracing import trace_spec
+from syftnode.protocol.checks import read_message
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
 from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.spec import TrainingSpec
-from syftnode.training.updates import StateKeys
 
 _BATCH_ROWS = 512
+_Finite = Annotated[float, Meta(ge=-1e308, le=1e308)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +45,21 @@ class Evaluation(Metrics):
         return "\n".join([line("overall", self), *(line(f"  {n!r}", each) for n, each in (self.sites or {}).items())])
 
 
+class _MetricsAnswer(Struct, forbid_unknown_fields=True):
+    rows: int
+    loss: float
+    accuracy: Annotated[float, Meta(ge=0, le=1)] | None = None
+    confusion: torch.Tensor | None = None
+    weight: _Finite | None = None
+    scored: _Finite | None = None
+
+
 def _read_metrics(answer: Any, rows: int) -> Metrics:
-    try:
-        found = Metrics(**answer)
-    except TypeError:
-        found = Metrics(-1, 0)
-    is_sound = found.accuracy is None or (is_number(found.accuracy) and 0 <= found.accuracy <= 1)
-    is_sound &= all(each is None or is_number(each) for each in (found.weight, found.scored))
+    found = read_message(answer, _MetricsAnswer, "its metrics are malformed", ProtocolError)
     counts = found.confusion
-    is_sound &= counts is None or (isinstance(counts, torch.Tensor) and counts.dim() == 2 and int(counts.min()) >= 0)
-    if found.rows != rows or not isinstance(found.loss, float) or not is_sound:
-        raise ProtocolError("its metrics are malformed")
-    return found
+    if found.rows != rows or not (counts is None or (counts.dim() == 2 and counts.numel() and (counts >= 0).all())):
+        raise ProtocolError("its metrics are malformed: the number of rows or the confusion matrix is wrong")
+    return Metrics(**asdict(found))
 
 
 def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, classes: bool) -> None:
@@ -69,19 +74,19 @@ def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, c
 
 
 def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> TrainingSpec:
-    """The job, told how to reach the figures that torch would give on all rows in one batch."""
+    """The spec, with the fields that let a site compute the figures that torch would give on all rows in one batch."""
     rehearsal.check()
     metrics.check_not_random(rehearsal)
     axis, ignored = metrics.classification(rehearsal)
-    job = replace(rehearsal.job, cutoff=metrics.cutoff(rehearsal, config), class_axis=axis, ignored=ignored)
+    spec = replace(rehearsal.spec, cutoff=metrics.cutoff(rehearsal, config), class_axis=axis, ignored=ignored)
     try:
-        return replace(job, loss_weight=metrics.loss_weight(rehearsal))
+        return replace(spec, loss_weight=metrics.loss_weight(rehearsal))
     except metrics.DependsOnBatch as cause:
         if len(rows) > 1:
             raise TrainingError(
                 f"{cause}, so the sites' figures do not add up to those of all rows; evaluate on one node at a time"
             ) from None
-        return replace(job, settings=LocalSettings(batch_size=max(1, *rows.values())))
+        return replace(spec, settings=LocalSettings(batch_size=max(1, *rows.values())))
 
 
 def evaluate(
@@ -102,38 +107,22 @@ def evaluate(
     known_columns, known_classes, known_config = Remembered.of(model)
     if config is None and known_config is True:
         raise TrainingError(
-            "this model was trained with a transform or a loss that its pickle left out; pass the config"
+            "this model was trained with its own transform or loss, which pickling it dropped; pass the config"
         )
     config = config or known_config or TrainConfig()
-    links = [NodeSiteClient(node, dataset) for node in nodes]
-    sites = Sites(links, SitePool(at_once=None), None, None)
-    alignment, first = sites.align(model, columns, classes), links[0].name
-    plans = build_plans(model, config, sites.descriptions, alignment, layout=None)
-    _check_unambiguous(
-        alignment, plans.width, bool(columns or known_columns), classes is not None or bool(known_classes)
-    )
+    clients = [NodeSiteClient(node, dataset) for node in nodes]
+    sites = Sites(clients, SitePool(at_once=None), None, None)
+    alignment = sites.align(model, columns, classes)
+    rehearsal, width = trace_spec(model, dataset, config, sites.descriptions, alignment, layout=None)
+    _check_unambiguous(alignment, width, bool(columns or known_columns), classes is not None or bool(known_classes))
     rows = {name: description.rows for name, description in sites.descriptions.items()}
     # A model that squeezes its output cannot take a last batch of one row.
     size = next(n for n in count(_BATCH_ROWS) if all(each % n != 1 or each == 1 for each in rows.values()))
-    job = TrainingSpec(
-        dataset,
-        plans.model,
-        plans.loss,
-        plans.transform,
-        StateKeys(()),
-        LocalSettings(batch_size=size),
-        trains=False,
-        rounds=1,
-        run=secrets.token_hex(8),
-        participants={name: description.signer for name, description in sites.descriptions.items()},
-        site=first,
-        columns=alignment.columns,
-        classes=alignment.classes,
-    )
-    job = _with_metrics(Rehearsal(job, plans.made_up), config, rows)
+    rehearsal.use(replace(rehearsal.spec, settings=LocalSettings(batch_size=size), run=secrets.token_hex(8)))
+    spec = _with_metrics(rehearsal, config, rows)
     try:
-        sites.await_approval(sites.open(job, reason, {}), approval_timeout)
-        by_site = dict(sites.each(lambda link: _read_metrics(link.step("evaluate", None), rows[link.name]), None))
+        sites.await_approval(sites.open(spec, reason, {}), approval_timeout)
+        by_site = dict(sites.each(lambda client: _read_metrics(client.step("evaluate", None), rows[client.name]), None))
     finally:
-        sites.close(links, final=True)
+        sites.close(clients, final=True)
     return Evaluation(**vars(Metrics.overall(by_site.values())), sites=by_site, classes=alignment.classes)

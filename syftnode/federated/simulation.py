@@ -1,4 +1,4 @@
-"""`sy.simulate`: the same rounds as `sy.fit`, over one dataset dealt out to simulated sites."""
+"""`sy.simulate`: the same rounds as `sy.fit`, over one dataset split among simulated sites."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -25,15 +25,15 @@ from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, digest_tensors
 
 
-class _Simulated:
-    """It holds only its rows' numbers, and an update only until that is collected."""
+class _SimulatedSite:
+    """A `SiteClient` with the site inside it. It holds the indices of its rows, and not a copy of them."""
 
     def __init__(self, name: str, data: torch.Tensor, targets: torch.Tensor, rows: torch.Tensor) -> None:
         self.name = name
         self._data, self._targets, self._rows = data, targets, rows
         self._keys = Keys.from_secret(name.encode())  # A simulated site has nothing to hide from its own process.
         self._site: Site | None = None
-        self._order: Any = None
+        self._request: Any = None
 
     def rows(self) -> Rows:
         return Rows(self._data[self._rows], self._targets[self._rows])
@@ -43,25 +43,25 @@ class _Simulated:
         found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "")
         return found._replace(rows=len(self._rows))
 
-    def trainer(self, job: TrainingSpec) -> Any:
-        return Trainer(job, self.rows)
+    def trainer(self, spec: TrainingSpec) -> Any:
+        return Trainer(spec, self.rows)
 
-    def open(self, job: TrainingSpec | str, reason: str) -> JobState:
-        assert isinstance(job, TrainingSpec)  # Only jobs on private data are taken up again by their ids.
-        self._site = Site(job, self._keys, self.trainer(job))
-        cost = job.dp and job.dp.mechanism(job.settings, len(self._rows), job.rounds)[1]
-        return JobState(f"public-{job.run}", "active", job.rounds, cost.epsilon if cost else None)
+    def open(self, spec: TrainingSpec | str, reason: str) -> JobState:
+        assert isinstance(spec, TrainingSpec)  # Only jobs on private data are reopened by their ids.
+        self._site = Site(spec, self._keys, self.trainer(spec))
+        cost = spec.dp and spec.dp.mechanism(spec.settings, len(self._rows), spec.rounds)[1]
+        return JobState(f"public-{spec.run}", "active", spec.rounds, cost.epsilon if cost else None)
 
     def step(self, step: str, given: Any) -> Any:
         assert self._site is not None
         try:
             # Without secure aggregation it trains only when it is collected, so updates do not pile up.
             if step == "round" and "threshold" not in given:
-                self._order = given
+                self._request = given
                 return None
             if step == "collect":
-                order, self._order = self._order, None
-                self._site.answer("round", order)
+                request, self._request = self._request, None
+                self._site.answer("round", request)
             return self._site.answer(step, given)
         except SyftError:
             raise
@@ -76,49 +76,49 @@ class _Simulated:
 
 
 @lru_cache(maxsize=2)
-def _job(packed: bytes) -> TrainingSpec:
+def _spec(packed: bytes) -> TrainingSpec:
     return TrainingSpec.from_value(serde.deserialize(packed))
 
 
-class _Order:
-    """A round's arguments, in an object that Dask does not look into."""
+class _TrainCall:
+    """The arguments of `Trainer.train`, in an object that Dask does not search for tasks."""
 
     def __init__(self, given: Any) -> None:
         self._given = given
 
-    def carry_out(self, job: bytes, rows: Rows) -> LocalResult:
-        return Trainer(_job(job), lambda: rows).train(*self._given)
+    def run(self, spec: bytes, rows: Rows) -> LocalResult:
+        return Trainer(_spec(spec), lambda: rows).train(*self._given)
 
 
 class _Cluster:
     def __init__(self, client: Any) -> None:
         self.client = client
-        self._jobs: dict[str, Any] = {}
+        self._specs: dict[str, Any] = {}
 
     def put(self, value: Any) -> Any:
         return self.client.scatter([value], hash=False)[0]
 
-    def job(self, job: TrainingSpec) -> Any:
-        """The sites' jobs differ only in their names, so one copy serves all."""
-        if job.run not in self._jobs:
-            self._jobs[job.run] = self.put(serde.serialize(job.to_value()))
-        return self._jobs[job.run]
+    def spec(self, spec: TrainingSpec) -> Any:
+        """The sites' specs differ only in their names, so one copy serves all."""
+        if spec.run not in self._specs:
+            self._specs[spec.run] = self.put(serde.serialize(spec.to_value()))
+        return self._specs[spec.run]
 
 
-class _OnDask(_Simulated):
+class _DaskSite(_SimulatedSite):
     """Its rows live on the cluster, and its training runs there."""
 
     def __init__(self, cluster: _Cluster, *site: Any) -> None:
         super().__init__(*site)
         self._cluster = cluster
 
-    def trainer(self, job: TrainingSpec) -> Any:
-        self._held = self._cluster.job(job), self._cluster.put(self.rows())
+    def trainer(self, spec: TrainingSpec) -> Any:
+        self._held = self._cluster.spec(spec), self._cluster.put(self.rows())
         return self
 
     def train(self, *given: Any) -> LocalResult:
-        order = self._cluster.put(_Order(given))
-        return self._cluster.client.submit(_Order.carry_out, order, *self._held, pure=False).result()
+        call = self._cluster.put(_TrainCall(given))
+        return self._cluster.client.submit(_TrainCall.run, call, *self._held, pure=False).result()
 
 
 def simulate(
@@ -135,7 +135,7 @@ def simulate(
     dask: Any = None,
     **options: Any,
 ) -> Run:
-    """Train `model`, in place, as `sy.fit` would if the rows were spread over so many sites.
+    """Train `model`, in place, as `sy.fit` would if the rows were spread over `sites` sites.
 
     `split` is "iid", "dirichlet" (with `alpha`), "label" (with `labels_per_site`), or each site's row numbers. The
     sites train in this process, in turn, or on the cluster of the `distributed.Client` given as `dask`.
@@ -153,11 +153,9 @@ def simulate(
     if isinstance(split, str) and split not in splits:
         raise TrainingError(f"split is one of {', '.join(splits)}, or a list of each site's row numbers")
     parts = splits[split]() if isinstance(split, str) else [torch.as_tensor(part) for part in split]
-    kind: Any = _Simulated if dask is None else partial(_OnDask, _Cluster(dask))
+    make_client: Any = _SimulatedSite if dask is None else partial(_DaskSite, _Cluster(dask))
     digits = len(str(len(parts) - 1))
-    links = [kind(f"site-{number:0{digits}}", data, targets, part) for number, part in enumerate(parts)]
+    clients = [make_client(f"site-{number:0{digits}}", data, targets, part) for number, part in enumerate(parts)]
     at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
-    name = (
-        f"simulation {digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ''}"
-    )
-    return fit_sites(model, links, SitePool(at_once), name, config, chosen)
+    digest = digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ""
+    return fit_sites(model, clients, SitePool(at_once), f"simulation {digest}", config, chosen)

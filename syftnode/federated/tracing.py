@@ -3,8 +3,9 @@
 import contextlib
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,18 +19,12 @@ from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.functions import loss_inputs
-from syftnode.training.made_up import Form, MadeUpRows, Outputs
-from syftnode.training.updates import StateKeys
+from syftnode.training.made_up import Form, MadeUpRows
+from syftnode.training.rehearsal import Rehearsal
+from syftnode.training.spec import DP, TrainingSpec
+from syftnode.training.updates import StateKeys, unchanged
 
 Tensor = torch.Tensor
-
-
-class Plans(NamedTuple):
-    model: Plan
-    loss: str | Plan
-    transform: Plan | None
-    width: int | None  # the number of scores for each row, if that is what the model gives
-    made_up: MadeUpRows
 
 
 def _made_up(sites: Mapping[str, Description], alignment: Alignment) -> MadeUpRows:
@@ -162,7 +157,7 @@ def _check_no_lost_writes(
         with contextlib.suppress(Exception):
             _try_out(plan, *example(), training=True, state=after)
         for at in others:
-            if not torch.allclose(before[at].cpu(), after[at], rtol=0, atol=0, equal_nan=True):
+            if not unchanged(before[at].cpu(), after[at]).all():
                 raise TrainingError(
                     f"the {role} updates its tensor {plan.program.state[at].name!r} as it runs, and that would be "
                     "lost; make it a persistent buffer of the model"
@@ -182,15 +177,19 @@ def _check_last_batch(plan: Plan, batch: Tensor, output: Tensor, rows: Mapping[s
         )
 
 
-def build_plans(
+def trace_spec(
     model: nn.Module,
+    dataset: str,
     config: TrainConfig,
     sites: Mapping[str, Description],
     alignment: Alignment,
     layout: StateKeys | None,
-    private: bool = False,
-) -> Plans:
-    """With no layout, they are for an evaluation."""
+    dp: DP | None = None,
+) -> tuple[Rehearsal, int | None]:
+    """A rehearsal of the spec for one round, or with no layout for an evaluation; and the model's number of classes.
+
+    The number is None if the model gives one score for each row.
+    """
     if any(isinstance(tensor, TensorLayer) for tensor in model.state_dict().values()):
         raise TrainingError("the model must be here, and not on a node; call get() on it first")
     made_up, loss, transform = _made_up(sites, alignment), config.loss, None
@@ -200,7 +199,7 @@ def build_plans(
         transform, batch = _trace(config.transform, batch, (torch.promote_types(precision, torch.float32), precision))
         if not isinstance(batch, Tensor):
             raise TrainingError("the transform must return one tensor, the model's input")
-    with _in_eval_mode(_frozen_normalisation(model, layout, private)):
+    with _in_eval_mode(_frozen_normalisation(model, layout, bool(dp))):
         plan, output = _trace(model, batch, (precision,))
     if not isinstance(output, Tensor):
         raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
@@ -211,11 +210,27 @@ def build_plans(
     width = output.shape[1] if output.dim() > 1 and output.shape[1] > 1 else None
     _check_loss(loss, width, trains=layout is not None)
     _check_classes(alignment, width)
-    if layout and not (private or config.drop_last):
+    if layout and not (dp or config.drop_last):
         _check_last_batch(plan, batch, output, {name: each.rows for name, each in sites.items()}, config.batch_size)
+    spec = TrainingSpec(
+        dataset,
+        plan,
+        loss if isinstance(loss, str) else "mse",  # until the user's loss is traced, which needs the outputs' form
+        transform,
+        layout or StateKeys(()),
+        config.settings(),
+        trains=layout is not None,
+        rounds=1,
+        run="",
+        participants={name: description.signer for name, description in sites.items()},
+        site=next(iter(sites)),
+        columns=alignment.columns,
+        classes=alignment.classes,
+        dp=dp,
+    )
+    rehearsal = Rehearsal(spec, made_up)
     if not isinstance(loss, str):
-        form = Outputs.of(lambda rows: _try_out(plan, inputs(made_up.data.zeros(rows))))
-        loss = traced = loss_plan(loss, made_up, form, training=layout is not None)
+        traced = loss_plan(loss, made_up, rehearsal.outputs, training=layout is not None)
         if layout:
             _check_apart("loss", traced, model, layout)
             if any(each.requires_grad for each in traced.state_tensors()):
@@ -223,12 +238,13 @@ def build_plans(
                     "the loss has parameters of its own, and only the model's are trained; move them into the model "
                     "and return them among its outputs, or fix them with requires_grad_(False)"
                 )
-            pair = made_up.outputs(form, 4), next(made_up.target_batches(4))
+            pair = made_up.outputs(rehearsal.outputs, 4), next(made_up.target_batches(4))
             _check_no_lost_writes("loss", traced, lambda: loss_inputs(traced, *pair), ())
+        rehearsal.use(replace(spec, loss=traced))
     if layout:
         rows = made_up.data_batches(4)
         _check_no_lost_writes("model", plan, lambda: [inputs(next(rows))], model.state_dict().keys())
         if transform is not None:
             _check_apart("transform", transform, model, layout)
             _check_no_lost_writes("transform", transform, lambda: [next(rows)], ())
-    return Plans(plan, loss, transform, width, made_up)
+    return rehearsal, width

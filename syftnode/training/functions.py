@@ -40,31 +40,31 @@ def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Te
 class Functions:
     """`check` is called before each batch, and may raise to stop the work. `call` runs an operator off the CPU."""
 
-    def __init__(self, job: TrainingSpec, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
-        self._job, self._call, self._check = job, call, check
-        self._names = [slot.name for slot in job.model.program.state]
+    def __init__(self, spec: TrainingSpec, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
+        self._spec, self._call, self._check = spec, call, check
+        self._names = [slot.name for slot in spec.model.program.state]
         self._fixed = {
             role: [tensor.to(device) for tensor in plan_state(plan).values()]
-            for role, plan in job.plans.items()
+            for role, plan in spec.plans.items()
             if role != "model"
         }
 
     def _run(self, plan: Plan, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
         program = plan.program
-        route = program.choose(inputs, state, self._job.trains)
+        route = program.choose(inputs, state, self._spec.trains)
         return structure.put_together(route.template, program.run(route, inputs, state, self._call))
 
     def _run_fixed(self, role: str, *inputs: Tensor) -> Any:
         # On copies, so that nothing can be kept from one batch for the next.
-        return self._run(self._job.plans[role], [tensor.clone() for tensor in self._fixed[role]], inputs)
+        return self._run(self._spec.plans[role], [tensor.clone() for tensor in self._fixed[role]], inputs)
 
     def transform(self, batch: Tensor) -> Tensor:
-        plan = self._job.transform
+        plan = self._spec.transform
         return batch if plan is None else self._run_fixed("transform", _as_declared(plan, 0, batch))
 
     def forward(self, state: StateDict, batch: Tensor) -> Tensor:
         self._check()
-        model = self._job.model
+        model = self._spec.model
         output = self._run(
             model, [state[name] for name in self._names], [_as_declared(model, 0, self.transform(batch))]
         )
@@ -73,7 +73,7 @@ class Functions:
         return output
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        loss = self._job.loss
+        loss = self._spec.loss
         if isinstance(loss, str):
             return named_loss(loss)(output, targets)
         return self._run_fixed("loss", *loss_inputs(loss, output, targets))

@@ -69,7 +69,7 @@ class MadeUpRows:
     def __init__(self, data: Form, targets: Form, labels: Labels | None) -> None:
         self.data, self.targets, self.labels = data, targets, labels
         self.generator = torch.Generator().manual_seed(0)
-        self.marks: Sequence[float] = ()
+        self.missing_markers: Sequence[float] = ()
         """Numbers that the loss compares with, which may mark a target as missing."""
 
     def _uniform(self, shape: Sequence[int], low: float, high: float) -> Tensor:
@@ -115,7 +115,7 @@ class MadeUpRows:
         if self.labels is None and dtype.is_floating_point:
             yield self._uniform(shape, 0.05, 0.95).to(dtype)
             yield self._uniform(shape, 1, 30).to(dtype)
-            for mark in (math.nan, *(each + step for each in self.marks for step in (0, -1, 1))):
+            for mark in (math.nan, *(each + step for each in self.missing_markers for step in (0, -1, 1))):
                 marked = self._uniform(shape, 0.05, 0.95).to(dtype)
                 marked[1:2] = marked[rows // 2 + 1 :] = mark
                 yield marked

@@ -11,6 +11,7 @@ import torch
 
 from syftnode.datasets.labels import Labels
 from syftnode.ops.randomness import drawing
+from syftnode.process.devices import CPU
 from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
 from syftnode.tensors.programs import Plan
 from syftnode.training.dp.coupling import MIXES_ROWS, check_rows_apart, has_gradient
@@ -19,19 +20,18 @@ from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
 from syftnode.training.spec import TrainingSpec, plan_state
-from syftnode.training.updates import StateDict
+from syftnode.training.updates import StateDict, unchanged
 from syftnode.training.view import Names, SiteView
 
 Tensor = torch.Tensor
-_CPU = torch.device("cpu")
-_MOST_MARKS = 4
+_MAX_MARKERS = 4
 
 
-def made_up_for_site(job: TrainingSpec, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
+def made_up_for_site(spec: TrainingSpec, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
     """Rows like a site's, as the model gets them. The arguments are what the site tells its users."""
-    view = SiteView.match(job.site, names, (job.columns, job.classes))
+    view = SiteView.match(spec.site, names, (spec.columns, spec.classes))
     rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
-    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(job.site, names[1], labels))
+    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(spec.site, names[1], labels))
 
 
 def first_line(error: BaseException) -> str:
@@ -41,9 +41,8 @@ def first_line(error: BaseException) -> str:
 def _compared_with(plan: Plan) -> list[float]:
     operations = (each for route in plan.program.routes for each in route.operations)
     comparisons = (each for each in operations if each.name.partition(".")[0] in ("eq", "ne", "lt", "le", "gt", "ge"))
-    return list(dict.fromkeys(arg for each in comparisons for arg in each.args if type(arg) in (int, float)))[
-        :_MOST_MARKS
-    ]
+    numbers = (arg for each in comparisons for arg in each.args if type(arg) in (int, float))
+    return list(dict.fromkeys(numbers))[:_MAX_MARKERS]
 
 
 def _with_gaps(row: Tensor, places: Sequence[int] | None) -> Tensor:
@@ -51,19 +50,23 @@ def _with_gaps(row: Tensor, places: Sequence[int] | None) -> Tensor:
 
 
 class Rehearsal:
-    def __init__(self, job: TrainingSpec, made_up: MadeUpRows) -> None:
-        self.job, self.made_up = job, made_up
-        self.functions = Functions(job, _CPU, None, lambda: None)
-        self.state: StateDict = {name: tensor.cpu() for name, tensor in plan_state(job.model).items()}
-        if isinstance(job.loss, Plan):
-            made_up.marks = _compared_with(job.loss)
+    def __init__(self, spec: TrainingSpec, made_up: MadeUpRows) -> None:
+        self.made_up = made_up
+        self.state: StateDict = {name: tensor.cpu() for name, tensor in plan_state(spec.model).items()}
+        self.use(spec)
         self.outputs = Outputs.of(lambda rows: self.forward(made_up.data.zeros(rows)))
+
+    def use(self, spec: TrainingSpec) -> None:
+        """Switch to a spec with the same model and transform."""
+        self.spec, self.functions = spec, Functions(spec, CPU, None, lambda: None)
+        if isinstance(spec.loss, Plan):
+            self.made_up.missing_markers = _compared_with(spec.loss)
 
     def forward(self, data: Tensor, state: StateDict | None = None) -> Tensor:
         """On a copy of the model's state, unless one is given."""
         state = self._copy() if state is None else state
         with torch.no_grad():
-            return drawing(0, _CPU, lambda: self.functions.forward(state, data.clone()))[0]
+            return drawing(0, CPU, lambda: self.functions.forward(state, data.clone()))[0]
 
     def _copy(self) -> StateDict:
         return {name: tensor.clone() for name, tensor in self.state.items()}
@@ -74,7 +77,7 @@ class Rehearsal:
 
     def watch_loss(self, output: Tensor, targets: Tensor) -> tuple[Tensor, LossWatch]:
         with LossWatch() as watch:
-            return drawing(0, _CPU, lambda: self.functions.loss(output.clone(), targets.clone()))[0], watch
+            return drawing(0, CPU, lambda: self.functions.loss(output.clone(), targets.clone()))[0], watch
 
     def accepted_targets(self, rows: int) -> Iterator[Tensor]:
         """The made-up targets on which the loss runs."""
@@ -93,11 +96,11 @@ class Rehearsal:
 
     def check(self) -> None:
         self._check_labels()
-        if self.job.dp:
+        if self.spec.dp:
             self._check_buffers()
             self._check_listed()
-            given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
-            drawing(0, _CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs))
+            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters
+            drawing(0, CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs))
             if self.outputs.axis is not None and self.reduces_over_rows():
                 raise TrainingError(MIXES_ROWS)
 
@@ -113,9 +116,9 @@ class Rehearsal:
                 f"targets of shape {(rows, *made_up.targets.shape)}: {plain[0]}; "
                 "change the loss or the model's last layer"
             )
-        if self.job.classes:
+        if self.spec.classes:
             raise DatasetError(
-                f"the sites have {len(self.job.classes)} classes, which the loss does not take with this model's "
+                f"the sites have {len(self.spec.classes)} classes, which the loss does not take with this model's "
                 f"outputs ({objection}); give the model an output for each class, and use loss='cross_entropy'"
             )
         labels = made_up.labels.values
@@ -133,7 +136,7 @@ class Rehearsal:
         if labels is None or labels.mostly_listed:
             return
         watches = (self.watch_loss(self.made_up.outputs(self.outputs, rows), t)[1] for t in self.accepted_targets(rows))
-        if self.job.classes or any(watch.takes_labels for watch in watches):
+        if self.spec.classes or any(watch.takes_labels for watch in watches):
             raise DatasetError(
                 "many of the dataset's labels are too rare to be listed, so they cannot be checked against the loss, "
                 "and a private run could learn nothing but noise; if they are classes, ask its owner for a lower "
@@ -149,10 +152,10 @@ class Rehearsal:
         made_up = self.made_up
 
         def trains_on(batches: Iterable[Tensor]) -> bool:
-            given = self.functions.forward, self.functions.loss, self.state, self.job.layout.parameters
+            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters
             some_targets = [_with_gaps(each, gaps.get("targets")) for each in islice(made_up.target_batches(1), 6)]
             rows = product((_with_gaps(each, gaps.get("data")) for each in batches), some_targets)
-            return drawing(0, _CPU, lambda: any(has_gradient(*given, *row) for row in rows))[0]
+            return drawing(0, CPU, lambda: any(has_gradient(*given, *row) for row in rows))[0]
 
         if any(gaps.values()) and not trains_on(made_up.data_batches(1)):
             raise TrainingError(
@@ -172,8 +175,8 @@ class Rehearsal:
         state = self._copy()
         with contextlib.suppress(Exception):
             self.forward(next(self.made_up.data_batches(4)), state)
-        for name in self.job.layout.buffers:
-            if not torch.allclose(state[name], self.state[name], rtol=0, atol=0, equal_nan=True):
+        for name in self.spec.layout.buffers:
+            if not unchanged(self.state[name], state[name]).all():
                 raise TrainingError(
                     f"the model updates its buffer {name!r} in training, which differential privacy does not allow; "
                     "use a layer that keeps no running statistics, or name the buffer in frozen"

@@ -25,6 +25,7 @@ from syftnode.ops.randomness import drawing
 from syftnode.plans.interpreter import Call
 from syftnode.privacy import secure_sum
 from syftnode.privacy.secure_sum import Keys, SecureSumSite
+from syftnode.process.devices import CPU
 from syftnode.protocol.checks import check_whole, read_message
 from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.training import evaluation, loop, secure
@@ -36,7 +37,6 @@ from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import LocalTerms, StateDict
 from syftnode.training.view import NO_CLASS, Names, SiteView, with_rare_names
 
-CPU = torch.device("cpu")
 _NONCE_BYTES = 12
 
 

@@ -1,16 +1,17 @@
-"""A job: all that a site agrees to before the first round. It travels as a dict, and is checked as it is read."""
+"""The spec of a training or evaluation job: all that a site agrees to before the first round. It travels as a dict."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import torch
+from msgspec import Meta
 
 from syftnode.privacy.accounting import MAX_EPSILON, MAX_NOISE, MIN_EPSILON, MIN_NOISE, Cost
-from syftnode.protocol.checks import check_number, check_whole
+from syftnode.protocol.checks import check_number, check_whole, read_message
 from syftnode.protocol.errors import SyftError, TrainingError, VersionError
 from syftnode.serde.memory import bytes_of
 from syftnode.tensors.programs import Plan
@@ -21,7 +22,17 @@ from syftnode.training.updates import StateDict, StateKeys
 
 FORMAT_VERSION = 2  # Version 1 lacks `class_axis`, `ignored` and `loss_weight`, and reads with their defaults.
 MAX_ROUNDS = 1_000_000
-KEY_BYTES = 32
+_MALFORMED = "the job is malformed; see docs/federated.md"
+
+# msgspec checks these types when a spec arrives.
+_Name = Annotated[str, Meta(max_length=200)]
+_Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+_Index = Annotated[int, Meta(ge=0, le=2**31)]
+_Label = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+if TYPE_CHECKING:
+    _Loss = str | Plan
+else:
+    _Loss = Any  # msgspec takes no union of text and a class of ours.
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class DP:
             check_number("noise_multiplier", self.noise_multiplier, MIN_NOISE, MAX_NOISE)
 
     def mechanism(self, settings: LocalSettings, rows: int, rounds: int) -> tuple[Mechanism, Cost]:
-        """How a site with so many rows trains, and what all its rounds cost."""
+        """The DP-SGD mechanism for a site with `rows` rows, and what all its rounds cost."""
         if self.noise_multiplier is None:
             found = Mechanism.calibrated(
                 settings, rows, self.clip, epsilon=self.epsilon, delta=self.delta, rounds=rounds
@@ -75,21 +86,21 @@ def plan_state(plan: Plan) -> StateDict:
 
 @dataclass(frozen=True, eq=False)
 class TrainingSpec:
-    dataset: str
+    dataset: _Name
     model: Plan
-    """With the values of all that is frozen. The rest comes with each round."""
-    loss: str | Plan
+    """It holds the values of the frozen tensors. Those that train come with each round."""
+    loss: _Loss
     transform: Plan | None
     layout: StateKeys
     settings: LocalSettings
     trains: bool
-    """Otherwise it evaluates the model as it is in the plan, once."""
+    """If not, the job evaluates the model once, with the values in its plan."""
     rounds: int
-    run: str
+    run: _Name
     """A random name that the sites of one run share."""
-    participants: Mapping[str, bytes]
+    participants: Mapping[_Name, _Key]
     """Each site's name and the key that it signs with."""
-    site: str
+    site: _Name
     columns: tuple[str, ...] = ()
     """The model's inputs and outputs by name, from which each site works out its own order."""
     classes: tuple[str, ...] = ()
@@ -100,28 +111,22 @@ class TrainingSpec:
     """Whether SCAFFOLD's control variates go in and out."""
     cutoff: float | None = None
     """For a model with one output, the score above which it predicts class 1."""
-    class_axis: int | None = 1
+    class_axis: _Index | None = 1
     """The dimension of the output that scores the classes, or None if the model is no classifier."""
-    ignored: tuple[int, ...] = ()
+    ignored: tuple[_Label, ...] = ()
     """The labels that the loss ignores, which count toward no accuracy."""
-    loss_weight: int | None = None
-    """Which of the numbers that the loss divides by is a batch's weight in the whole loss. None stands for its rows."""
+    loss_weight: _Index | None = None
+    """A batch's weight in the loss of all rows, as an index into `LossWatch.divisors`. None weights it by its rows."""
 
     def __post_init__(self) -> None:
         check_whole("rounds", self.rounds, 1, MAX_ROUNDS if self.trains else 1)
-        plans = [self.model, *(each for each in (self.loss, self.transform) if not isinstance(each, str | None))]
-        if not all(isinstance(plan, Plan) for plan in plans) or isinstance(self.transform, str):
-            raise TrainingError("a job's model and transform are plans, and its loss is a plan or a name")
-        if isinstance(self.loss, str):
+        if not isinstance(self.loss, Plan):
             named_loss(self.loss)
-        texts = (self.dataset, self.run, self.site, *self.participants)
-        if not all(type(text) is str and len(text) <= 200 for text in texts) or self.site not in self.participants:
-            raise TrainingError("a job names its dataset, its run and its sites, this one among them")
-        if not all(type(name) is str for name in (*self.columns, *self.classes)):
-            raise TrainingError("a job's columns and classes are names")
+        if self.site not in self.participants:
+            raise TrainingError("the job's site is not among its participants")
         keys = list(self.participants.values())
-        if not all(type(key) is bytes and len(key) == KEY_BYTES for key in keys) or len(set(keys)) != len(keys):
-            raise TrainingError("each site of a job needs a key of its own; is one node in the list twice?")
+        if len(set(keys)) != len(keys):
+            raise TrainingError("two sites have the same key; is one node in the list twice?")
         live = (*self.layout.parameters, *self.layout.buffers)
         if len(set(live)) != len(live) or not set(live) <= plan_state(self.model).keys():
             raise TrainingError("a job's layout must name entries of its model's state, each once")
@@ -134,14 +139,8 @@ class TrainingSpec:
                 )
         if self.cutoff is not None:
             check_number("cutoff", self.cutoff, -1e30)
-        for name, number in (("class_axis", self.class_axis), ("loss_weight", self.loss_weight)):
-            check_whole(name, 0 if number is None else number, 0)
-        for label in self.ignored:
-            check_whole("an ignored label", label, -(2**63), 2**63 - 1)
-        if type(self.trains) is not bool or type(self.control) is not bool:
-            raise TrainingError("a job's `trains` and `control` are true or false")
         if not self.trains and (self.dp or self.threshold or live):
-            raise TrainingError("an evaluation has neither privacy noise nor secure aggregation, and changes nothing")
+            raise TrainingError("an evaluation job cannot have dp, a threshold, or parameters to train")
 
     @property
     def plans(self) -> dict[str, Plan]:
@@ -159,14 +158,16 @@ class TrainingSpec:
             given = dict(value)
             if given.pop("version") not in range(1, FORMAT_VERSION + 1):
                 raise VersionError("this job was made by another release of syftnode; upgrade the older of the two")
-            layout = StateKeys(*(tuple(given["layout"][part]) for part in ("parameters", "buffers")))
-            names = {part: tuple(given[part]) for part in ("columns", "classes", "ignored") if part in given}
+            layout = {part: given["layout"][part] for part in ("parameters", "buffers")}
+            # Their own constructors check these two, and leave an int as it is, as `recipe` needs.
             settings, dp = LocalSettings(**given["settings"]), None if given["dp"] is None else DP(**given["dp"])
-            return cls(**{**given, "layout": layout, **names, "settings": settings, "dp": dp})
         except SyftError:
             raise
         except (TypeError, ValueError, LookupError, AttributeError) as error:
-            raise TrainingError("the job is malformed; see docs/federated.md") from error
+            raise TrainingError(_MALFORMED) from error
+        if not given.keys() <= {field.name for field in fields(cls)}:
+            raise TrainingError(f"{_MALFORMED} (it has an unknown field)")
+        return read_message(given | {"layout": layout, "settings": settings, "dp": dp}, cls, _MALFORMED)
 
     @cached_property
     def recipe(self) -> str:

@@ -77,6 +77,11 @@ def change_dtype(tensor: torch.Tensor, *, buffer: bool) -> torch.dtype:
     return torch.float64 if buffer or tensor.dtype == torch.float64 else torch.float32
 
 
+def unchanged(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """For each element, whether it is exactly as it was. A NaN that stays a NaN is unchanged."""
+    return torch.isclose(new, old, rtol=0, atol=0, equal_nan=True)
+
+
 @torch.no_grad()
 def changes_between(old: StateDict, new: StateDict, layout: StateKeys) -> StateDict:
     changes = {}
@@ -86,6 +91,6 @@ def changes_between(old: StateDict, new: StateDict, layout: StateKeys) -> StateD
     for name in layout.buffers:
         dtype = change_dtype(old[name], buffer=True)
         # An attention mask holds infinities, whose difference is NaN though they have not changed.
-        same = torch.isclose(new[name].to(dtype), old[name].to(dtype), rtol=0, atol=0, equal_nan=True)
-        changes[name] = (new[name].to(dtype) - old[name].to(dtype)).masked_fill_(same, 0)
+        before, after = old[name].to(dtype), new[name].to(dtype)
+        changes[name] = (after - before).masked_fill_(unchanged(before, after), 0)
     return changes

@@ -304,5 +304,5 @@ def test_a_killed_run_resumes_to_the_same_bits_without_a_second_approval(hospita
         fit(unbroken, [first, second], "open", strategy=sy.Scaffold(), **options)
         same_bits(resumed, unbroken)
         assert [each.number for each in run.rounds] == [1, 2, 3, 4]
-        with pytest.raises(sy.TrainingError, match="from a run with another"):
+        with pytest.raises(sy.TrainingError, match=r"with strategy=Scaffold\(.*this run has strategy=FedAdam\("):
             fit(network(0.3), [first, second], "ward", strategy=sy.FedAdam(), checkpoint=checkpoint, **options)

@@ -75,12 +75,52 @@ def test_a_resumed_private_run_keeps_the_noise_of_the_whole_run(site, tmp_path, 
 def test_a_checkpoint_is_refused_for_other_data(site, tmp_path):
     options = {"rounds": 1, "seed": 0, "progress": False}
     sy.simulate(nn.Linear(5, 2), DATA, TARGETS, checkpoint=tmp_path / "simulated", **options)
-    with pytest.raises(sy.TrainingError, match="sites or data"):
+    with pytest.raises(sy.TrainingError, match="a simulation with other data"):
         sy.simulate(nn.Linear(5, 2), -DATA, TARGETS, checkpoint=tmp_path / "simulated", **options)
     sy.fit(nn.Linear(5, 2), site, "d", checkpoint=tmp_path / "real", **options)
     fewer = [sy.VirtualWorker(id="a", datasets={"d": (DATA[:50], TARGETS[:50])})]
-    with pytest.raises(sy.TrainingError, match="sites or data"):
+    with pytest.raises(sy.TrainingError, match="when site 'a' had other data"):
         sy.fit(nn.Linear(5, 2), fewer, "d", checkpoint=tmp_path / "real", **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"seed": 1}, "with seed=0, and this run has seed=1"),
+        ({"config": sy.TrainConfig(batch_size=8)}, "with batch_size=64, and this run has batch_size=8"),
+        ({"config": sy.TrainConfig(nn.CrossEntropyLoss())}, "with another loss"),
+        ({"config": sy.TrainConfig(transform=lambda x: x - 50)}, "with another transform"),
+        ({"config": sy.TrainConfig(frozen=["bias"])}, "when other parameters were frozen"),
+        ({"model": nn.Linear(5, 3)}, "for another model"),
+        ({"rounds": 1}, "already has 2 rounds"),
+    ],
+)
+def test_a_refused_checkpoint_names_what_differs(site, tmp_path, change, said):
+    options = {"model": nn.Linear(5, 2), "nodes": site, "dataset": "d", "rounds": 2, "seed": 0, "progress": False}
+    sy.fit(**options, checkpoint=tmp_path)
+    with pytest.raises(sy.TrainingError, match=said):
+        sy.fit(**options | change, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rows": 1},
+        {"loss": "low"},
+        {"accuracy": 1.5},
+        {"accuracy": float("nan")},
+        {"weight": float("nan")},
+        {"scored": float("inf")},
+        {"confusion": -torch.ones(2, 2)},
+        {"confusion": [[1]]},
+        {"more": 1},
+    ],
+)
+def test_malformed_metrics_are_refused(site, monkeypatch, change):
+    step = NodeSiteClient.step
+    monkeypatch.setattr(NodeSiteClient, "step", lambda *call: step(*call) | change)
+    with pytest.raises(sy.ProtocolError, match="metrics are malformed"):
+        sy.evaluate(nn.Linear(5, 2), site, "d")
 
 
 @pytest.mark.parametrize(

@@ -154,8 +154,7 @@ def add(
         _refuse_others_rows(state, mock)
     rows = Fingerprint.of(table) if not public or accounts.any_records(state) else None
     min_cell = 1 if public else min_cell
-    table, mock = schema.rare_classes_last(table, mock, min_cell)
-    shown = schema.publish(table, min_cell)
+    table, mock, shown = schema.renumber_and_publish(table, mock, min_cell)
     about = {**contents, **shown.about, "description": description, "tags": sorted(set(tags))}
     with contextlib.ExitStack() as stack:
         files = _save(state, stack, table), mock and _save(state, stack, mock)
