@@ -13,13 +13,13 @@ from websockets.frames import CloseCode
 from syftnode.compat.relay import Dialect, DialectRelay
 from syftnode.node.auth import Admission, Refusal
 from syftnode.node.sessions.relay import Relay
-from syftnode.node.sessions.resumable_session import UserQuota
 from syftnode.node.sessions.workers import Workers
 from syftnode.node.state import StateFolder, users
 from syftnode.protocol import dialects, limits
 from syftnode.protocol.messages import Welcome
 from syftnode.transport.replay_buffer import STOPPING
 from syftnode.transport.server import Connection
+from syftnode.transport.server_session import UserQuota
 
 logger = logging.getLogger("syftnode.node")
 

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from websockets.frames import CloseCode
 
-from syftnode.node.sessions.resumable_session import ServerSession, UserQuota
 from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.state.users import User
 from syftnode.process.children import Child
@@ -19,6 +18,7 @@ from syftnode.protocol.errors import ProtocolError, StateError, SyftError, Versi
 from syftnode.protocol.messages import Failure, Reset, Resume, Welcome
 from syftnode.serde.codecs import Codec
 from syftnode.transport.server import Connection
+from syftnode.transport.server_session import ServerSession, UserQuota
 
 logger = logging.getLogger("syftnode.node")
 
