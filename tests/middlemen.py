@@ -10,7 +10,7 @@ import threading
 
 from websockets.sync.server import serve
 
-from syftnode.protocol.url import HUB_SUBPROTOCOL
+from syftnode.transport import hub_protocol
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def tcp_server(handle):
         yield port
 
 
-def websocket_server(handle, subprotocol=HUB_SUBPROTOCOL, **options):
+def websocket_server(handle, subprotocol=hub_protocol.SUBPROTOCOL, **options):
     server = serve(handle, "127.0.0.1", 0, subprotocols=[subprotocol], compression=None, close_timeout=1, **options)
     return _serving(server, server.socket.getsockname()[1])
 

@@ -1,4 +1,4 @@
-"""`syftnode doctor LINK`: goes the way that a connection goes, a step at a time, and explains the first that fails."""
+"""`syftnode doctor LINK`: makes a connection one step at a time, and explains the first step that fails."""
 
 import argparse
 import contextlib
@@ -21,7 +21,7 @@ from syftnode.node.console.routes import SANDBOX_PATH
 from syftnode.node.state.users import OWNER
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, StateError, SyftError, VersionError
-from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import Link
 from syftnode.serde.codecs import find_codec
 from syftnode.transport import dial, hub_protocol
 from syftnode.transport.websocket import Tls
@@ -33,11 +33,11 @@ class _Warning(Exception):
     """What a step found is not as it should be, but does not stop the link from working."""
 
 
-class _Examination:
-    """Each step returns what it found, or raises the cause and the way out."""
+class _Diagnosis:
+    """Each step returns what it found, or raises an error that says what to do."""
 
     def __init__(self, link: Link, ca: str | None, timeout: float) -> None:
-        self._link, self._first, self._ca, self._timeout = link, link.hub or link, ca, timeout
+        self._link, self._first_hop, self._ca, self._timeout = link, link.hub or link, ca, timeout
         self._proxy: str | None = None
         self._is_hub = self._is_owner = False
 
@@ -59,7 +59,7 @@ class _Examination:
 
     def _form(self) -> str:
         dial.check_private(self._link, self._ca)
-        dial.check_private(self._first, self._ca)
+        dial.check_private(self._first_hop, self._ca)
         if hub_protocol.TO in self._link.path and not self._link.token:
             raise AuthenticationError("it leads through a hub, and has lost its end, from the # on; quote it whole")
         return f"leads {'through a hub at' if self._link.via else 'to'} {self._link.address}"
@@ -77,11 +77,11 @@ class _Examination:
             dial.open_socket(self._link, self._timeout).close()
         except InvalidProxyStatus as error:
             status = error.response.status_code
-            ways = {
+            advice = {
                 407: "it wants a login; set https_proxy=http://USER:PASSWORD@HOST:PORT",
                 403: f"ask its administrator to allow CONNECT to {address}; many allow only port 443",
             }
-            way = ways.get(status, f"it could not resolve or reach {address}; check the link, or add it to no_proxy")
+            way = advice.get(status, f"it could not resolve or reach {address}; check the link, or add it to no_proxy")
             raise NodeConnectionError(f"the proxy answered HTTP {status}: {way}") from None
         except (OSError, WebSocketException) as error:
             if self._proxy:
@@ -94,7 +94,7 @@ class _Examination:
         return f"{address} accepts connections"
 
     def _tls(self) -> str:
-        link = self._first
+        link = self._first_hop
         if not link.secure:
             return "not used on loopback"
         try:
@@ -112,7 +112,7 @@ class _Examination:
         return "it has the key that the link pins" if link.pin else "an authority that you trust signed its certificate"
 
     def _hub(self) -> str:
-        dial.dial_for(self._first, [HUB_SUBPROTOCOL], self._timeout, self._ca).close()
+        dial.dial_for(self._first_hop, [hub_protocol.SUBPROTOCOL], self._timeout, self._ca).close()
         return "the node is connected to it"
 
     def _node(self) -> str:
@@ -121,12 +121,12 @@ class _Examination:
 
     def _token(self) -> str:
         """Both a node and a hub are offered their subprotocol, and the one chosen tells which this is."""
-        offers = [find_codec("msgpack").subprotocol, *([] if self._link.via else [HUB_SUBPROTOCOL])]
+        offers = [find_codec("msgpack").subprotocol, *([] if self._link.via else [hub_protocol.SUBPROTOCOL])]
         with contextlib.closing(dial.request(self._link, offers, self._timeout, self._ca)) as websocket:
             response = websocket.response
         assert response is not None
         if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
-            self._is_hub = response.headers.get_all("Sec-WebSocket-Protocol") == [HUB_SUBPROTOCOL]
+            self._is_hub = response.headers.get_all("Sec-WebSocket-Protocol") == [hub_protocol.SUBPROTOCOL]
             return "accepted by a hub; this link is for `syftnode serve --hub`" if self._is_hub else "accepted"
         refusal = dial.refusal(self._link, response)
         if isinstance(refusal, VersionError):
@@ -135,7 +135,7 @@ class _Examination:
 
     def _version(self) -> str:
         if self._is_hub:
-            return f"both ends speak {HUB_SUBPROTOCOL}"
+            return f"both ends speak {hub_protocol.SUBPROTOCOL}"
         began = time.monotonic()
         try:
             websocket, welcome = dial.dial(self._link, find_codec("msgpack"), self._timeout, self._ca)
@@ -164,16 +164,16 @@ class _Examination:
         )
 
 
-def _resolve(host: str, way_out: str) -> str:
+def _resolve(host: str, advice: str) -> str:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        raise NodeConnectionError(f"{host} has no address ({error}); {way_out}") from None
+        raise NodeConnectionError(f"{host} has no address ({error}); {advice}") from None
     return f"{host} is at {', '.join(dict.fromkeys(str(each[4][0]) for each in found))}"
 
 
 def doctor(options: argparse.Namespace) -> None:
-    for name, step in _Examination(url_file.given(options.link), options.ca, options.timeout).steps():
+    for name, step in _Diagnosis(url_file.given(options.link), options.ca, options.timeout).steps():
         try:
             print(f"ok      {name:8}{printable(step())}", flush=True)
         except _Warning as warning:

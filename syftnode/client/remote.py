@@ -51,30 +51,34 @@ class RemoteWorker(BaseWorker):
     ) -> None:
         wire = find_codec(codec)
         address = Link.parse(link)
-        self._line = line = ClientSession(lambda seconds: dial(address, wire, seconds, ca), wire, timeout, patience)
-        super().__init__(line.welcome.node, wire, line.transmit, line.welcome.window)
+        self._session = session = ClientSession(
+            lambda seconds: dial(address, wire, seconds, ca), wire, timeout, patience
+        )
+        super().__init__(session.welcome.node, wire, session.transmit, session.welcome.window)
         if is_loopback(address.host):
             self.channel.share_cores()
-        self.identity = line.identity
-        self.user = line.welcome.user
+        self.identity = session.identity
+        self.user = session.welcome.user
         self.verbose = verbose
-        weakref.finalize(self, setattr, line, "abandoned", True).atexit = False
+        weakref.finalize(self, setattr, session, "abandoned", True).atexit = False
         arguments = self.channel, partial(_warn_of_failures, self.channel)
-        self._listener = threading.Thread(target=line.listen, args=arguments, name=f"syftnode-{self.id}", daemon=True)
+        self._listener = threading.Thread(
+            target=session.listen, args=arguments, name=f"syftnode-{self.id}", daemon=True
+        )
         self._listener.start()
         _OPEN.add(self)
 
     def _close(self, wait: bool) -> None:
-        self._line.hurry()
+        self._session.hurry()
         super()._close(wait)
 
     def _disconnect(self) -> None:
         if self not in _OPEN:
             return
         _OPEN.discard(self)
-        self._line.say_goodbye()
+        self._session.say_goodbye()
         self._listener.join(_GOODBYE_SECONDS)
-        self._line.abort()
+        self._session.abort()
         self._listener.join(_GOODBYE_SECONDS)  # It may be in the middle of a dial, and then ends by itself.
 
     async def aclose(self) -> None:
@@ -90,7 +94,7 @@ class RemoteWorker(BaseWorker):
 def _disown_after_fork() -> None:
     for worker in list(_OPEN):
         worker.channel.disown()
-        worker._line.disown()
+        worker._session.disown()
     _OPEN.clear()
 
 
@@ -110,7 +114,7 @@ def connect(link: str, **options: Any) -> RemoteWorker:
     """Connect to the node that a link names. It blocks, and works inside a running event loop and from any thread.
 
     Options: `codec` (such as "json" or "msgpack+zstd"), `verbose`, `timeout` in seconds for the connecting,
-    `patience` in seconds that a call waits while a link that has dropped is redialled, and `ca`, a file with a private
+    `patience` in seconds that a call waits while a dropped connection is redialled, and `ca`, a file with a private
     certificate authority to trust.
     """
     return RemoteWorker(link, **options)

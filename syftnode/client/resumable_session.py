@@ -1,23 +1,23 @@
-"""The client's end of a session's frames. It redials a link that drops, and loses or repeats nothing."""
+"""The client's end of a session. It redials when the connection drops, and no frame is lost or repeated."""
 
 import contextlib
 import random
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 from websockets.frames import CloseCode
 
 from syftnode.client.channel import Channel
 from syftnode.client.outage import Outage, SessionLostError
-from syftnode.protocol import errors, limits
+from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import CertificateError, LimitError, NodeConnectionError, ProtocolError, SyftError
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import split
+from syftnode.transport.dial import exchange
 from syftnode.transport.replay_buffer import ACK_BYTES, STOPPING, ReplayBuffer
 from syftnode.transport.websocket import Closed, WebSocket
 
@@ -27,8 +27,8 @@ _LONGEST_PAUSE_SECONDS = 5
 
 _HURRIED_SECONDS = 4
 _IDLE_TICKS = 20  # After these, even a few bytes are acknowledged, so that the node keeps nothing for an idle client.
-_FINAL = (CloseCode.PROTOCOL_ERROR, CloseCode.POLICY_VIOLATION, CloseCode.MESSAGE_TOO_BIG)
-_GONE = b""  # a secret that no session has
+_FINAL_CLOSE_CODES = (CloseCode.PROTOCOL_ERROR, CloseCode.POLICY_VIOLATION, CloseCode.MESSAGE_TOO_BIG)
+_NO_SESSION = b""  # a secret that no session has
 
 _JITTER = random.SystemRandom()  # The user's own seed is left alone.
 
@@ -43,10 +43,10 @@ class ClientSession:
         self._codec = codec
         self._timeout = timeout
         self._patience = patience
-        self._ledger = ReplayBuffer()
+        self._replay = ReplayBuffer()
         self._sending = threading.RLock()
         self._ending = threading.Event()
-        self._counts = (-1, -1)  # the frames that each end had received when the link last came back
+        self._counts = (-1, -1)  # the frames that each end had received when the session was last resumed
         self._back_at = 0.0
         self._outage: Outage | None = None
         self.abandoned = False  # A finalizer sets this, so it is no Event, which would take a lock.
@@ -56,7 +56,7 @@ class ClientSession:
 
     def transmit(self, frame: bytes) -> None:
         with self._sending:
-            self._ledger.keep(frame)
+            self._replay.keep(frame)
             self._socket.post(frame, self._codec.text)
 
     def listen(self, channel: Channel, before_goodbye: Callable[[], None]) -> None:
@@ -64,7 +64,7 @@ class ClientSession:
         try:
             while not self.abandoned:
                 try:
-                    self._carry(channel)
+                    self._receive_frames(channel)
                 except Closed as why:
                     self._socket.close()
                     self._recover(channel, why)
@@ -76,36 +76,36 @@ class ClientSession:
             channel.close(reason)
             self._socket.close()
 
-    def _carry(self, channel: Channel) -> None:
-        """It also sends what is left in the outbox when the program goes quiet."""
-        socket, ledger = self._socket, self._ledger
+    def _receive_frames(self, channel: Channel) -> None:
+        """Deliver and acknowledge frames. When nothing arrives, also send what is left in the outbox."""
+        socket, replay = self._socket, self._replay
         while not self.abandoned:
             is_due = False
             for frame in socket.receive():
                 if len(frame) <= limits.CANCEL_BYTES and (tree := split(self._codec.decode(frame)))[0] == Code.ACK:
-                    ledger.release(detail(tree).received)
+                    replay.release(detail(tree).received)
                 else:
-                    is_due |= ledger.count(frame)
+                    is_due |= replay.count(frame)
                     channel.deliver(frame)
             if socket.is_quiet:
-                is_due = ledger.owed >= (1 if socket.silent_ticks >= _IDLE_TICKS else ACK_BYTES)
+                is_due = replay.unacknowledged >= (1 if socket.silent_ticks >= _IDLE_TICKS else ACK_BYTES)
                 channel.flush_if_free()
             if is_due:
-                socket.post(self._encode(m.Ack(ledger.acknowledge())), self._codec.text)
+                socket.post(self._codec.encode(simplify(m.Ack(replay.acknowledge()))), self._codec.text)
 
     def _recover(self, channel: Channel, why: Closed) -> None:
-        """Returns once the link is back. Raises if it never will be."""
+        """Returns once the connection is back. Raises if it never will be."""
         ended = NodeConnectionError(f"the connection to node {channel.node!r} has ended: {why}; connect again")
-        if why.code in _FINAL:
+        if why.code in _FINAL_CLOSE_CODES:
             raise ended
-        # A link that comes back only to drop on the same frame is still out, or a call would wait on it for ever.
-        has_moved = self._counts != (self._ledger.released, self._ledger.received)
+        # A connection that drops again on the same frame continues the same outage, or a call would wait for ever.
+        has_moved = self._counts != (self._replay.released, self._replay.received)
         if self._outage is None or has_moved or time.monotonic() - self._back_at > 3 * limits.SILENCE_SECONDS:
             self._outage = Outage(channel.node, str(why), self._patience)
         outage = self._outage
         channel.suspend(outage)
         if why.reason == STOPPING:
-            self._secret = _GONE
+            self._secret = _NO_SESSION
             channel.restart(_loss(channel.node, "is stopping"))
         while not self._ending.wait(min(outage.seconds / 5, _LONGEST_PAUSE_SECONDS) * _JITTER.uniform(0.5, 1)):
             if self.abandoned:
@@ -127,19 +127,19 @@ class ClientSession:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(socket.close)
             if welcome.identity != self.welcome.identity:
-                raise CertificateError(f"another node has taken the address of {channel.node!r}; ask for a new link")
+                raise CertificateError(f"another node now has the address of {channel.node!r}; ask for a new link")
             resumed = self._resume(socket, self._secret, timeout)
             with self._sending:
                 if resumed.secret != self._secret:
-                    self._secret, self._ledger = resumed.secret, ReplayBuffer()
+                    self._secret, self._replay = resumed.secret, ReplayBuffer()
                     channel.restart(_loss(channel.node, "was restarted, or your lease on it ran out"))
-                ledger = self._ledger
-                ledger.release(resumed.received)
-                self._counts = ledger.released, ledger.received
+                replay = self._replay
+                replay.release(resumed.received)
+                self._counts = replay.released, replay.received
                 self._back_at = time.monotonic()
-                if self._counts == (ledger.sent, resumed.sent):
+                if self._counts == (replay.sent, resumed.sent):
                     self._outage = None
-                for frame in ledger.kept:
+                for frame in replay.kept:
                     socket.post(frame, self._codec.text)
                 self._socket = socket
             on_failure.pop_all()
@@ -147,26 +147,8 @@ class ClientSession:
             socket.say_goodbye()
 
     def _resume(self, socket: WebSocket, secret: bytes | None, timeout: float) -> m.Resumed:
-        socket.dead_seconds, deadline = limits.SILENCE_SECONDS, time.monotonic() + timeout
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(socket.close)
-            try:
-                socket.post(self._encode(m.Resume(secret, self._ledger.acknowledge())), self._codec.text)
-                while not (frames := socket.receive_until(deadline)):
-                    pass
-            except (Closed, TimeoutError) as error:
-                raise NodeConnectionError(f"node {self.welcome.node!r} did not open a session ({error})") from None
-            socket.early[:0] = frames[1:]
-            answer = detail(self._codec.decode(frames[0]))
-            if isinstance(answer, m.Failure):
-                raise errors.from_code(answer.code, answer.text)
-            if not isinstance(answer, m.Resumed):
-                raise ProtocolError(f"node {self.welcome.node!r} answered with something else than a session")
-            on_failure.pop_all()
-        return answer
-
-    def _encode(self, message: Any) -> bytes:
-        return self._codec.encode(simplify(message))
+        socket.dead_seconds, resume = limits.SILENCE_SECONDS, m.Resume(secret, self._replay.acknowledge())
+        return exchange(socket, self._codec, resume, m.Resumed, timeout, f"node {self.welcome.node!r}")
 
     def hurry(self) -> None:
         """Find out within seconds whether the node is there."""

@@ -1,7 +1,7 @@
 """A hub's state folder. It is laid out as a node's, so `invite`, `revoke`, `users`, `audit` and `backup` serve both.
 
 Its users are nodes. Among its settings, `hub_format` is the version of what a hub adds, and `place NUMBER` holds the
-place of the node that first used that user's present invitation.
+routing id of the node that first used that user's present invitation.
 """
 
 import hashlib
@@ -32,15 +32,15 @@ def adopt(state: StateFolder) -> None:
     state.set("hub_format", str(FORMAT_VERSION))
 
 
-def seat(state: StateFolder, user: User, token: str, place: str) -> bool:
-    """Whether the invitation is this node's. It belongs to the first that uses it; the owner's link admits any."""
+def bind_invitation(state: StateFolder, user: User, token: str, routing_id: str) -> bool:
+    """Bind an invitation to the first node that uses it. False for any other node. The owner's link admits all."""
     if user == OWNER:
         return True
     name, invitation = f"place {user.number}", hashlib.sha256(token.encode()).hexdigest()
     with state.transaction():
         used, _, taken = (state.setting(name) or "").partition(" ")
         if used == invitation:
-            return taken == place
-        state.set(name, f"{invitation} {place}")
+            return taken == routing_id
+        state.set(name, f"{invitation} {routing_id}")
         audit.record(state, user.name, "join hub")
     return True

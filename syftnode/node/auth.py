@@ -1,4 +1,4 @@
-"""Who gets a WebSocket: the checks on an HTTP request, before any frame is read."""
+"""Authenticates an HTTP request, and checks its Host and Origin, before any frame is read."""
 
 import asyncio
 import ipaddress
@@ -9,54 +9,31 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from websockets.asyncio.server import ServerConnection
 from websockets.http11 import Request
 
 from syftnode.node.settings import Settings
 from syftnode.node.state.users import GUEST, Keyring, User
 from syftnode.protocol.errors import VersionError
-from syftnode.protocol.limits import KIB
 from syftnode.protocol.url import is_loopback
 from syftnode.serde.codecs import SUBPROTOCOL_PREFIX, Codec, find_codec
+from syftnode.transport.server import Refusal, offered_subprotocols
 
 # Somebody who mistypes a link stays under this many failures a minute. Past it, each costs its sender a second.
 FAILURES_PER_MINUTE = 10
 _ADDRESSES_REMEMBERED = 10_000
 
-# The request line and headers, as nginx has it. The library alone would hold a megabyte for a socket with no token.
-REQUEST_BYTES = 32 * KIB
-
 # A web page can set no header but this one, and a token in the address would be written to a proxy's log.
 _TOKEN_OFFER = "syftnode.token."
 
 
-class Refusal(Exception):
-    def __init__(self, status: HTTPStatus, text: str) -> None:
-        self.status, self.text = status, text
-
-
 class Admission(NamedTuple):
+    """What the node knows of an authenticated request."""
+
     user: User
     token: str
-    codec: Codec | None  # None if no subprotocol was offered, as by a peer or a PySyft 0.2 client
+    codec: Codec | None  # None if no subprotocol was offered, as by a peer or a dialect's client
     path: str
     address: str  # the client's, or "hub"
-
-
-class Arrival(ServerConnection):
-    """A connection whose HTTP request is bounded."""
-
-    _request_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        if self.request is None:
-            self._request_bytes += len(data)
-        if self._request_bytes <= REQUEST_BYTES:
-            super().data_received(data)
-        elif not self.transport.is_closing():
-            text = f"a request may have {REQUEST_BYTES:,} bytes of headers; clear this address's cookies\n"
-            self.transport.write(self.respond(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text).serialize())
-            self.transport.close()
 
 
 class Authenticator:
@@ -81,8 +58,7 @@ class Authenticator:
         token = _token(request)
         user = GUEST if self._settings.no_auth else (await asyncio.to_thread(self._keyring)).user(token)
         if user is None:
-            await self._refuse_token(address)
-        assert user is not None
+            raise await self._bad_token(address)
         return user, token
 
     def check_host(self, request: Request) -> str:
@@ -104,7 +80,7 @@ class Authenticator:
                 HTTPStatus.FORBIDDEN, "pages from that Origin may not connect; the owner can add it with --allow-origin"
             )
 
-    async def _refuse_token(self, address: str) -> None:
+    async def _bad_token(self, address: str) -> Refusal:
         # A valid token always gets in: it cannot be guessed, and many users may share one proxy's address.
         minute = int(time.monotonic() // 60)
         if minute != self._minute or len(self._failures) > _ADDRESSES_REMEMBERED:
@@ -112,8 +88,8 @@ class Authenticator:
         self._failures[address] = self._failures.get(address, 0) + 1
         if self._failures[address] > FAILURES_PER_MINUTE:
             await asyncio.sleep(1)
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, "too many failed logins; ask the node's owner for a new link")
-        raise Refusal(
+            return Refusal(HTTPStatus.TOO_MANY_REQUESTS, "too many failed logins; ask the node's owner for a new link")
+        return Refusal(
             HTTPStatus.UNAUTHORIZED, "the link's token is missing, wrong or revoked; ask the node's owner for a link"
         )
 
@@ -130,19 +106,15 @@ def _token(request: Request) -> str:
     for header in request.headers.get_all("Authorization"):
         if header.lower().startswith("bearer "):
             return header[7:].strip()
-    for offer in _offers(request):
+    for offer in offered_subprotocols(request):
         if offer.startswith(_TOKEN_OFFER):
             return offer.removeprefix(_TOKEN_OFFER)
     return parse_qs(request.path.partition("?")[2]).get("token", [""])[0]
 
 
-def _offers(request: Request) -> list[str]:
-    return [offer.strip() for line in request.headers.get_all("Sec-WebSocket-Protocol") for offer in line.split(",")]
-
-
 def _codec(request: Request) -> Codec:
     problem = f"offer a subprotocol such as {SUBPROTOCOL_PREFIX}msgpack or {SUBPROTOCOL_PREFIX}json"
-    for offer in _offers(request):
+    for offer in offered_subprotocols(request):
         if offer.startswith(SUBPROTOCOL_PREFIX):
             try:
                 return find_codec(offer.removeprefix(SUBPROTOCOL_PREFIX))

@@ -10,8 +10,7 @@ from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import Link
-
-BACKLOG = 1024
+from syftnode.transport.server import BACKLOG
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -23,7 +22,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def announce(settings: Settings, state: StateFolder, listener: socket.socket, certificate: Path | None) -> Link:
-    """Stores the addresses that `owner_links` reads, and returns the one that leads straight here."""
+    """Stores the addresses that `owner_urls` reads, and returns the one that leads straight here."""
     pin = certificates.pin_of_file(certificate) if certificate else None
     bound = Link(bool(certificate), listener.getsockname()[0], listener.getsockname()[1], pin=pin)
     name = _public_name(settings) if certificate else settings.host

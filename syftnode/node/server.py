@@ -1,4 +1,4 @@
-"""The node: a WebSocket server that admits users and joins each to a worker. It computes nothing itself."""
+"""The node: a WebSocket server that admits users and connects each to a worker. It computes nothing itself."""
 
 import asyncio
 import contextlib
@@ -7,26 +7,27 @@ import logging
 import secrets
 import socket
 import ssl
-import weakref
 from collections.abc import AsyncIterator
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
+from typing import Any
 
-from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.asyncio.server import Server
 from websockets.http11 import Request, Response
-from websockets.typing import Subprotocol
 
-from syftnode.compat.relay import MOVE_PATH
 from syftnode.node import certificates, health, listener
 from syftnode.node.approvals.runner import Jobs
 from syftnode.node.approvals.steps import Trainers
-from syftnode.node.auth import Admission, Authenticator, Refusal
+from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import routes
 from syftnode.node.console.activity import Activity
-from syftnode.node.peers import deliveries, peer_streams, rendezvous
-from syftnode.node.peers.deliveries import Deliveries
-from syftnode.node.sessions.calls import Calls, Endpoint
-from syftnode.node.sessions.registry import Sessions
+from syftnode.node.peers import calls
+from syftnode.node.peers.deliveries import Deliveries, DeliveryOpening
+from syftnode.node.peers.peer_streams import PeerStreams, StreamOpening
+from syftnode.node.peers.rendezvous import JointOpening, Rendezvous
+from syftnode.node.peers.tickets import Tickets
+from syftnode.node.sessions.registry import Endpoint, Handler, Registry
+from syftnode.node.sessions.relay import Relay
 from syftnode.node.sessions.services import Facilities, Services
 from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
@@ -35,16 +36,20 @@ from syftnode.node.state import StateFolder, datasets, reserve, restored, users
 from syftnode.node.uplink import dialling_out
 from syftnode.process import sandbox
 from syftnode.process.children import ForkServer
-from syftnode.protocol import limits
+from syftnode.protocol import dialects, limits
 from syftnode.protocol.errors import StateError, SyftError
+from syftnode.protocol.messages import Welcome
 from syftnode.protocol.url import Link, is_loopback
-from syftnode.transport.dial import QUIET
-from syftnode.transport.server import Connection
+from syftnode.transport.async_websocket import BufferLimits
+from syftnode.transport.server import Connection, Refusal, Upgrade, serving
+from syftnode.transport.server_session import UserQuota
 
 logger = logging.getLogger("syftnode.node")
 
 # How soon the node notices what the owner's commands wrote.
 _WATCH_SECONDS = 0.2
+
+_BUFFERS = BufferLimits(limits.FRAME_BYTES, limits.CHUNK_BYTES, unsent=limits.FRAME_BYTES + 2 * limits.WINDOW_BYTES)
 
 
 def check_settings(settings: Settings, holds_private_data: bool) -> None:
@@ -78,33 +83,29 @@ class Node:
         self._state = state
         self._fork_server = fork_server
         self._token = users.owner_token(state)
-        self._gate = Authenticator(settings, lambda: users.Keyring(state))
+        self._authenticator = Authenticator(settings, lambda: users.Keyring(state))
         worker_settings = {"node": self.id, "device": settings.device, "memory": settings.memory}
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
         self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
-        self._deliveries = Deliveries(state.files, settings.memory, self._identity)
         self._trainers = Trainers(state, self._jobs, signer)
         self._trainers.start()
-        self._links = peer_streams.PeerStreams(state, self._identity)
-        self._meetings = rendezvous.Rendezvous(state, signer, self._links, self._jobs.slots)
+        self._tickets = Tickets()
+        deliveries, streams = Deliveries(self._tickets, state.files, settings.memory), PeerStreams(self._tickets, state)
+        self._rendezvous = Rendezvous(state, signer, streams, self._jobs.slots)
         self._facilities = Facilities(
-            self.id, state, self._jobs, self._trainers, self._deliveries, signer, settings.disk, self._links
+            self.id, state, self._jobs, self._trainers, deliveries, signer, settings.disk, streams
         )
-        self._admitted: weakref.WeakKeyDictionary[ServerConnection, Admission] = weakref.WeakKeyDictionary()
-        self._sessions = Sessions(self.id, self._identity, state, self._workers, settings.lease)
-        self._calls = Calls(state)
-        self._activity = Activity(self._sessions, self._workers, settings.memory)
-        self._office = routes.Routes(self.id, self._identity, state, self._gate, self._jobs, self._activity)
-        # WebSockets at any other path are clients'.
-        self._endpoints: dict[str, Endpoint] = {
-            routes.PATH: self._office.serve,
-            deliveries.PATH: lambda connection, _: self._deliveries.receive(connection),
-            MOVE_PATH: lambda connection, admitted: self._sessions.dialect.receive_move(
-                connection, admitted.user, state, signer
-            ),
-            peer_streams.PATH: self._links.receive,
-            rendezvous.PATH: self._meetings.receive,
+        for_peers = {
+            DeliveryOpening.path: deliveries.receive,
+            StreamOpening.path: streams.receive,
+            JointOpening.path: self._rendezvous.receive,
+            **dict.fromkeys(dialects.PEER_PATHS, lambda call: self._dialect.receive(call)),
         }
+        endpoints: dict[str, Endpoint] = {path: partial(calls.answer, signer, each) for path, each in for_peers.items()}
+        self._registry = Registry(state, settings.lease, endpoints, self._open_session)
+        self._activity = Activity(self._registry, self._workers, settings.memory)
+        self._console = routes.Routes(self.id, self._identity, state, self._authenticator, self._jobs, self._activity)
+        endpoints[routes.PATH] = self._console.serve
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Link]:
@@ -114,72 +115,55 @@ class Node:
         tls, certificate = certificates.server_tls(settings, self._state)
         await self._fork_server.ready()
         sock = listener.bind(settings.host, settings.port)
-        server = await self._serve(sock, tls)
-        uplink = contextlib.AsyncExitStack()
-        watching = asyncio.create_task(self._watch())
-        try:
-            link = listener.announce(settings, self._state, sock, certificate)
-            await uplink.enter_async_context(dialling_out(settings, self._state, partial(self._serve, via_hub=True)))
-            yield link._replace(token=None if settings.no_auth else self._token)
-        finally:
-            watching.cancel()
-            await self._jobs.stop()
-            server.close(close_connections=False)
-            await asyncio.gather(self._sessions.end_all(), self._office.close())
-            await uplink.aclose()
-            with contextlib.suppress(TimeoutError):  # A socket that has yet to say anything is not worth waiting for.
-                await asyncio.wait_for(server.wait_closed(), 1)
+        async with self._serving(sock, tls) as server, contextlib.AsyncExitStack() as uplink:
+            watching = asyncio.create_task(self._watch())
+            try:
+                link = listener.announce(settings, self._state, sock, certificate)
+                await uplink.enter_async_context(
+                    dialling_out(settings, self._state, partial(self._serving, via_hub=True))
+                )
+                yield link._replace(token=None if settings.no_auth else self._token)
+            finally:
+                watching.cancel()
+                await self._jobs.stop()
+                server.close(close_connections=False)
+                await self._registry.end_all()
+                await uplink.aclose()  # in good order, even after an error
 
-    async def _serve(self, sock: socket.socket, tls: ssl.SSLContext | None, via_hub: bool = False) -> Server:
-        return await serve(
-            self._handle,
-            sock=sock,
-            backlog=listener.BACKLOG,
-            ssl=tls,
-            process_request=partial(self._check_request, via_hub=via_hub),
-            select_subprotocol=self._subprotocol,
-            compression=None,
-            max_size=limits.FRAME_BYTES,
-            create_connection=Connection,
-            write_limit=limits.CHUNK_BYTES,
-            open_timeout=limits.HANDSHAKE_SECONDS,
-            ping_interval=self._settings.heartbeat,
-            ping_timeout=self._settings.heartbeat,
-            close_timeout=2,
-            server_header=None,
-            logger=QUIET,
-        )
+    def _serving(
+        self, sock: socket.socket, tls: ssl.SSLContext | None, via_hub: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[Server]:
+        return serving(sock, tls, partial(self._route, via_hub), _BUFFERS, self._settings.heartbeat)
 
-    async def _check_request(self, connection: ServerConnection, request: Request, via_hub: bool) -> Response | None:
-        """What comes through a hub arrives on loopback, but the owner's pages and link are not for it."""
+    async def _route(self, via_hub: bool, connection: Connection, request: Request) -> Response | Upgrade:
+        """A request through a hub arrives on loopback, but gets none of the owner's pages or rights."""
         if request.path == health.PATH:
             return await health.respond(connection, self._state)
         try:
-            self._gate.check_host(request)
-            if not via_hub and (response := await self._office.page(connection, request)):
+            self._authenticator.check_host(request)
+            if not via_hub and (response := await self._console.page(connection, request)):
                 return response
-            address = "hub" if via_hub else connection.remote_address[0]
-            admission = await self._gate.admit(request, address)
+            admission = await self._authenticator.admit(request, "hub" if via_hub else connection.remote_address[0])
             if via_hub and admission.user == users.OWNER:
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "through a hub, only invitations work; get one")
-            (self._calls if admission.path in self._endpoints else self._sessions).check_room(admission.user)
+            self._registry.check_room(admission)
         except Refusal as refusal:
             self._activity.refusals[refusal.status] += 1
-            return connection.respond(refusal.status, refusal.text + "\n")
-        self._admitted[connection] = admission
-        return None
+            raise
+        return Upgrade(
+            partial(self._registry.serve, admission), admission.codec.subprotocol if admission.codec else None
+        )
 
-    def _subprotocol(self, connection: ServerConnection, _: object) -> Subprotocol | None:
-        codec = self._admitted[connection].codec
-        return Subprotocol(codec.subprotocol) if codec else None
+    def _open_session(self, connection: Connection, admission: Admission, quota: UserQuota) -> Handler:
+        user = admission.user
+        if admission.codec is None:
+            return self._dialect.relay(connection, user)
+        welcome = Welcome(limits.VERSION, self.id, user.name, limits.WINDOW_BYTES, self._identity)
+        return Relay(connection, admission.codec, user, welcome, self._workers, quota, self._registry)
 
-    async def _handle(self, connection: ServerConnection) -> None:
-        assert isinstance(connection, Connection)
-        admission = self._admitted.pop(connection)
-        if endpoint := self._endpoints.get(admission.path):
-            await self._calls.serve(endpoint, connection, admission)
-        else:
-            await self._sessions.serve(connection, admission)
+    @cached_property
+    def _dialect(self) -> Any:
+        return dialects.load(dialects.NODE_SIDE)(self.id, self._state, self._workers)
 
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
         Services(sock, user, self._facilities).serve()
@@ -189,13 +173,11 @@ class Node:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
-                self._sessions.cut_hoarders()
-                self._calls.cut_hoarders()
-                await asyncio.gather(self._sessions.cut_revoked(), self._calls.cut_revoked())
-                await self._jobs.start_approved(self._meetings.attend)
+                self._registry.enforce_buffer_limit()
+                await self._registry.end_revoked()
+                await self._jobs.start_approved(self._rendezvous.connect)
                 await self._trainers.stop_unwanted()
-                self._deliveries.drop_stale()
-                await self._links.cut_unwanted()
+                await asyncio.to_thread(self._tickets.drop_stale, self._state)
                 await asyncio.to_thread(reserve.fill, self._state.path)
             except SyftError as error:
                 logger.error("%s", error)

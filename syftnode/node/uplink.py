@@ -1,7 +1,7 @@
-"""A node's side of a hub: it dials out, keeps redialling, and answers the hub's calls.
+"""A node's side of a hub: it stays connected, and opens a stream for each ticket that the hub sends.
 
-Each stream is handed to a listener of the node's own on loopback, where TLS ends. Nothing else is meant to use that
-listener, so the node knows that whatever arrives there is a stranger's.
+The node forwards each stream to a second listener of its own on loopback, where TLS ends. It treats all that arrives at
+that listener as coming from the network.
 """
 
 import asyncio
@@ -11,21 +11,15 @@ import random
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
-
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.asyncio.server import Server
-from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.typing import Subprotocol
+from collections.abc import AsyncIterator, Callable
 
 from syftnode.node import certificates, listener, routing_ids
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder
-from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, CertificateError, ProtocolError, SyftError
-from syftnode.protocol.url import HUB_PIECE_BYTES, HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import Link
 from syftnode.transport import dial, hub_protocol
+from syftnode.transport.async_websocket import AsyncWebSocket
 
 logger = logging.getLogger("syftnode.node")
 
@@ -35,153 +29,119 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_WHEN_REFUSED = 0.1, 4.0, 30.0
 # Whatever a hub asks for, a node opens no more streams than this. Each takes three sockets.
 STREAMS = 2048
 
-_TICKET = re.compile(r"[0-9a-f]{32}")
-
-
-class _Connect(connect):
-    def process_redirect(self, exc: Exception) -> Exception:
-        return exc  # A node dials the hub that its owner named, and nowhere that the hub names.
-
-
-async def _open(
-    link: Link, context: ssl.SSLContext | None, headers: dict[str, str], heartbeat: float | None = None
-) -> ClientConnection:
-    class Pinned(hub_protocol.Wary, ClientConnection):
-        async def handshake(self, *args: Any, **kwargs: Any) -> None:
-            tls = self.transport.get_extra_info("ssl_object")
-            dial.check_pin(link, tls and tls.getpeercert(binary_form=True))
-            await super().handshake(*args, **kwargs)
-
-    try:
-        return await _Connect(
-            link._replace(token=None, pin=None).url(),
-            ssl=context,
-            proxy=dial.proxy_for(link),
-            subprotocols=[Subprotocol(HUB_SUBPROTOCOL)],
-            additional_headers={"Authorization": f"Bearer {link.token}", **headers},
-            user_agent_header=None,
-            open_timeout=limits.HANDSHAKE_SECONDS,
-            ping_interval=heartbeat,
-            ping_timeout=heartbeat,
-            create_connection=Pinned,
-            logger=dial.QUIET,
-            **hub_protocol.SOCKET_OPTIONS,
-        )
-    except InvalidStatus as error:
-        raise dial.refusal(link, error.response) from None
-    except SyftError:
-        raise
-    except Exception as error:  # Whatever a hub or a proxy makes the library raise, the redialling must go on.
-        raise dial.failure(link, error, "the hub") from None
+_TICKET = re.compile(rb"[0-9a-f]{32}")
 
 
 class _Uplink:
-    def __init__(self, hub: Link, key: str, heartbeat: float, door: tuple[str, int]) -> None:
+    def __init__(self, hub: Link, key: str, heartbeat: float, local_address: tuple[str, int]) -> None:
         dial.check_private(hub)
         self._hub = hub
         self._context = dial.tls_context(hub) if hub.secure else None
         self._key = key
         self._heartbeat = heartbeat
-        self._door = door
+        self._local_address = local_address
         self._streams: set[asyncio.Task[None]] = set()
-        self._complaint = ""
+        self._last_warning = ""
 
-    async def join(self) -> ClientConnection | SyftError:
+    async def join(self) -> AsyncWebSocket | SyftError:
         try:
-            return await _open(
+            return await dial.dial_hub(
                 self._hub.below(hub_protocol.JOIN), self._context, {hub_protocol.KEY_HEADER: self._key}, self._heartbeat
             )
         except SyftError as error:
             return error
 
-    async def keep_up(self, attempt: ClientConnection | SyftError) -> None:
+    async def stay_connected(self, attempt: AsyncWebSocket | SyftError) -> None:
         pause, now = _FIRST_PAUSE, asyncio.get_running_loop().time
         while True:
             if isinstance(attempt, SyftError):
-                self._complain(str(attempt))
+                self._warn(str(attempt))
                 pause = _PAUSE_WHEN_REFUSED if isinstance(attempt, AuthenticationError) else pause
             else:
                 joined = now()
-                await self._take_calls(attempt)
+                await self._receive_tickets(attempt)
                 pause = _FIRST_PAUSE if now() - joined > _LONGEST_PAUSE else pause
             await asyncio.sleep(pause * random.uniform(0.5, 1))  # so that a hub's nodes do not all come back at once
             pause = min(2 * pause, _LONGEST_PAUSE)
             attempt = await self.join()
 
-    def _complain(self, text: str) -> None:
-        if text != self._complaint:
+    def _warn(self, text: str) -> None:
+        if text != self._last_warning:
             logger.warning("This node is not on its hub, and keeps redialling: %s", text)
-        self._complaint = text
+        self._last_warning = text
 
-    async def _take_calls(self, control: ClientConnection) -> None:
+    async def _receive_tickets(self, control: AsyncWebSocket) -> None:
         logger.info("This node has joined the hub at %s.", self._hub.address)
-        self._complaint = ""
+        self._last_warning = ""
         try:
-            async for ticket in control:
-                if not (isinstance(ticket, str) and _TICKET.fullmatch(ticket)):
-                    raise ProtocolError("the hub sent something that is not a call")
+            while True:
+                if not _TICKET.fullmatch(ticket := await control.receive()):
+                    raise ProtocolError("the hub sent something that is not a ticket")
                 if len(self._streams) < STREAMS:
-                    task = asyncio.create_task(self._answer(ticket))
+                    task = asyncio.create_task(self._open_stream(ticket.decode()))
                     self._streams.add(task)
                     task.add_done_callback(self._streams.discard)
                 await asyncio.sleep(0)
-        except ConnectionClosed:
-            self._complain("the link dropped")
-        except ProtocolError as error:
-            self._complain(str(error))
+        except (ConnectionError, ProtocolError) as error:
+            self._warn(str(error))
         finally:
             control.transport.abort()
             for task in self._streams:  # The hub has cut them, or will when it notices.
                 task.cancel()
 
-    async def _answer(self, ticket: str) -> None:
+    async def _open_stream(self, ticket: str) -> None:
         with contextlib.suppress(SyftError, OSError), contextlib.ExitStack() as stack:
-            outer = await _open(self._hub.below(hub_protocol.ANSWER)._replace(token=ticket), self._context, {})
+            outer = await dial.dial_hub(self._hub.below(hub_protocol.ANSWER)._replace(token=ticket), self._context, {})
             stack.callback(outer.transport.abort)
-            reader, writer = await asyncio.open_connection(*self._door, limit=HUB_PIECE_BYTES)
+            reader, writer = await asyncio.open_connection(*self._local_address, limit=hub_protocol.PIECE_BYTES)
             stack.callback(writer.transport.abort)
+
+            async def read() -> bytes:
+                if piece := await reader.read(hub_protocol.PIECE_BYTES):
+                    return piece
+                raise EOFError
 
             async def write(piece: bytes) -> None:
                 writer.write(piece)
                 await writer.drain()
 
-            await hub_protocol.until_first(hub_protocol.forward(outer, write), _send_all(reader, outer))
+            await hub_protocol.until_first(
+                hub_protocol.forward(outer.receive, write), hub_protocol.forward(read, outer.send)
+            )
             writer.close()
-            await hub_protocol.hang_up(outer)
+            await outer.hang_up(seconds=hub_protocol.STALL_SECONDS)
             await asyncio.wait_for(writer.wait_closed(), hub_protocol.STALL_SECONDS)
 
     async def finish(self) -> None:
-        """Gives the node's last words a moment to reach its clients."""
+        """Gives the node's close frames a moment to reach its clients."""
         if self._streams:
             await asyncio.wait(self._streams, timeout=1)
 
 
-async def _send_all(reader: asyncio.StreamReader, outer: ClientConnection) -> None:
-    with contextlib.suppress(ConnectionClosed, OSError):
-        while piece := await reader.read(HUB_PIECE_BYTES):
-            async with asyncio.timeout(hub_protocol.STALL_SECONDS):
-                await outer.send(piece)
-
-
 @contextlib.asynccontextmanager
 async def dialling_out(
-    settings: Settings, state: StateFolder, serve: Callable[[socket.socket, ssl.SSLContext], Awaitable[Server]]
+    settings: Settings,
+    state: StateFolder,
+    serve: Callable[[socket.socket, ssl.SSLContext], contextlib.AbstractAsyncContextManager[object]],
 ) -> AsyncIterator[None]:
-    """Keeps the node on its hub, if it has one, while the block lasts. `serve` serves strangers on a listener.
+    """Keeps the node on its hub, if it has one, while the block lasts. `serve` serves the second listener.
 
     A hub that is down is redialled. One that refuses the node, or is not the one named, stops it from starting.
     """
     if settings.hub is None:
         yield
         return
-    with contextlib.ExitStack() as stack:
-        door = stack.enter_context(listener.bind("127.0.0.1", 0))
-        uplink = _Uplink(settings.hub, routing_ids.key_for(settings.hub, state), settings.heartbeat, door.getsockname())
-        server = await serve(door.dup(), certificates.context_for(certificates.own_certificate(state)))
-        stack.callback(server.close, close_connections=False)
+    async with contextlib.AsyncExitStack() as stack:
+        local = stack.enter_context(listener.bind("127.0.0.1", 0))
+        uplink = _Uplink(
+            settings.hub, routing_ids.key_for(settings.hub, state), settings.heartbeat, local.getsockname()
+        )
+        await stack.enter_async_context(
+            serve(local.dup(), certificates.context_for(certificates.own_certificate(state)))
+        )
         attempt = await uplink.join()
         if isinstance(attempt, AuthenticationError | CertificateError):
             raise attempt
-        stack.callback(asyncio.create_task(uplink.keep_up(attempt)).cancel)
+        stack.callback(asyncio.create_task(uplink.stay_connected(attempt)).cancel)
         yield
         await uplink.finish()

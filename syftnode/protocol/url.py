@@ -1,6 +1,6 @@
 """A link is all that a client needs: `ws://HOST:PORT/?token=...`, with `wss` and a `pin` off loopback.
 
-A link through a hub is the hub's own, `wss://HUB:PORT/to/PLACE?pin=...`, followed by `#token=...&pin=...` for the node.
+A link through a hub is the hub's own, `wss://HUB:PORT/to/ID?pin=...`, followed by `#token=...&pin=...` for the node.
 No WebSocket library sends a fragment, so even one that knows nothing of hubs cannot hand the token to one.
 """
 
@@ -11,11 +11,6 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from syftnode.protocol.errors import NodeConnectionError
-
-HUB_SUBPROTOCOL = "syftnode.hub.v1"
-
-# The most in one message of a stream through a hub. It bounds what a hub holds for a stream that has stalled.
-HUB_PIECE_BYTES = 2**17
 
 
 def is_loopback(host: str) -> bool:
@@ -36,7 +31,7 @@ def pin_of(certificate: bytes) -> str:
 
 
 class Via(NamedTuple):
-    """How the hub at a link's host and port is spoken to."""
+    """How to connect to the hub at a link's host and port."""
 
     secure: bool
     pin: str | None

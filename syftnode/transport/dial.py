@@ -1,18 +1,21 @@
-"""Opens a verified, greeted WebSocket to a node. No error from here quotes the link, which holds the token."""
+"""Opens every outgoing WebSocket, and verifies the other end before it sends the token.
+
+No error from here quotes the link, which holds the token.
+"""
 
 import contextlib
 import hmac
-import logging
 import os
 import socket
 import ssl
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
-from typing import cast
+from typing import Any, TypeVar, cast
 
+from websockets.asyncio.client import ClientConnection, connect
 from websockets.client import ClientProtocol
-from websockets.exceptions import InvalidProxy, InvalidURI, WebSocketException
+from websockets.exceptions import InvalidProxy, InvalidStatus, InvalidURI, WebSocketException
 from websockets.http11 import Response
 from websockets.proxy import get_proxy, parse_proxy
 from websockets.sync.client import connect_http_proxy
@@ -31,13 +34,16 @@ from syftnode.protocol.errors import (
     VersionError,
 )
 from syftnode.protocol.messages import Failure, Hello, Welcome
-from syftnode.protocol.url import HUB_SUBPROTOCOL, Link, is_loopback, pin_of
+from syftnode.protocol.url import Link, is_loopback, pin_of
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec
+from syftnode.transport import hub_protocol
+from syftnode.transport.async_websocket import QUIET, AsyncWebSocket, library_options
 from syftnode.transport.tunnel import Tunnel
 from syftnode.transport.websocket import Closed, Tls, WebSocket
 
 Authority = str | os.PathLike[str] | None
+_Expected = TypeVar("_Expected")
 
 _REFUSALS: dict[int, type[SyftError]] = {
     HTTPStatus.UNAUTHORIZED: AuthenticationError,
@@ -56,12 +62,9 @@ _BAD_CERTIFICATES = {  # by OpenSSL's verification code
 }
 _UNTRUSTED = "is not signed by an authority that you trust; use the whole link with its pin, or pass ca=FILE"
 
-# The library logs request lines, and so the token, at its debug level.
-QUIET = logging.getLogger("syftnode.websockets")
-QUIET.setLevel(logging.CRITICAL)
-
 
 def check_private(link: Link, ca: Authority = None) -> None:
+    """Refuses a link over which somebody else could read the traffic or pose as the node."""
     if link.via and not link.pin:
         raise CertificateError("this link through a hub has no pin after its #, so the hub could pose as the node")
     if not link.secure and (link.pin or ca or not is_loopback(link.host)):
@@ -74,7 +77,7 @@ def tls_context(link: Link, ca: Authority = None) -> ssl.SSLContext:
             return ssl.create_default_context(cafile=ca)
         except OSError as error:
             raise CertificateError(f"cannot read the certificate authority {ca}: {error}") from None
-    # The pin takes the place of a chain of trust: `check_pin` accepts that one key, whoever signed it.
+    # The pin replaces a chain of trust: `check_pin` accepts that one key, whoever signed it.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.TLSv1_3
@@ -133,13 +136,13 @@ def refusal(link: Link, response: Response) -> SyftError:
 
 
 def _plain(text: str) -> str:
-    """A stranger's words, which may end up on a terminal."""
+    """Text from the other end, made safe to print on a terminal."""
     return "".join(char if char.isprintable() else " " for char in text[:500]).strip()
 
 
 def _open_stream(link: Link, timeout: float, ca: Authority) -> socket.socket:
     if link.hub:
-        tunnel = Tunnel(dial_for(link.hub, [HUB_SUBPROTOCOL], timeout, ca), time.monotonic() + timeout)
+        tunnel = Tunnel(dial_for(link.hub, [hub_protocol.SUBPROTOCOL], timeout, ca), time.monotonic() + timeout)
         return cast(socket.socket, tunnel)
     sock = open_socket(link, timeout)
     sock.settimeout(timeout)
@@ -151,7 +154,7 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
     """Ask for a WebSocket, and wait for the HTTP response, whatever it is. The other end is verified first."""
     check_private(link, ca)
     deadline = time.monotonic() + timeout
-    # A node behind a hub has no name but its own for itself.
+    # A node behind a hub listens on loopback, and accepts only that Host.
     target = Link(link.secure, "localhost" if link.via else link.host, link.port, path=link.path)
     with contextlib.ExitStack() as on_failure:
         try:
@@ -166,13 +169,12 @@ def request(link: Link, subprotocols: Sequence[str], timeout: float, ca: Authori
             )
             websocket = WebSocket(sock, tls, protocol, link.token)
             if not link.pin:  # A certificate, unlike a node's own key, may serve several nodes.
-                websocket.place = f"@{link.address}{link.path.rstrip('/')}"
-            while websocket.response is None:
-                websocket.early = websocket.receive_until(deadline)
+                websocket.address = f"@{link.address}{link.path.rstrip('/')}"
+            websocket.await_response(deadline)
         except SyftError:
             raise
         except (OSError, ValueError, Closed, WebSocketException) as error:
-            direct = "the hub" if HUB_SUBPROTOCOL in subprotocols else "a node"
+            direct = "the hub" if hub_protocol.SUBPROTOCOL in subprotocols else "a node"
             raise failure(link, error, "the node behind the hub" if link.via else direct) from None
         on_failure.pop_all()
     return websocket
@@ -188,21 +190,61 @@ def dial_for(link: Link, subprotocols: Sequence[str], timeout: float, ca: Author
     return websocket
 
 
-def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tuple[WebSocket, Welcome]:
-    websocket = dial_for(link, [codec.subprotocol], timeout, ca)
+def exchange(
+    websocket: WebSocket, codec: Codec, message: Any, expected: type[_Expected], timeout: float, who: str
+) -> _Expected:
+    """Send a Hello or a Resume to the node `who`, and return its answer. Closes the WebSocket if that fails."""
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(websocket.close)
-        deadline = time.monotonic() + timeout
         try:
-            websocket.send(codec.encode(simplify(Hello((limits.VERSION,)))), codec.text)
-            while not (frames := websocket.receive_until(deadline)):
-                pass
+            websocket.post(codec.encode(simplify(message)), codec.text)
+            answer = detail(codec.decode(websocket.next_message(time.monotonic() + timeout)))
         except (Closed, TimeoutError) as error:
-            raise NodeConnectionError(f"{link.address} did not answer the greeting ({error}); is it a node?") from None
-        answer = detail(codec.decode(frames[0]))
+            raise NodeConnectionError(f"{who} did not answer the greeting ({error}); is it a node?") from None
         if isinstance(answer, Failure):
             raise errors.from_code(answer.code, answer.text)
-        if not isinstance(answer, Welcome) or answer.version != limits.VERSION:
-            raise ProtocolError(f"{link.address} answered the greeting with something else; is it a node?")
+        if not isinstance(answer, expected) or (isinstance(answer, Welcome) and answer.version != limits.VERSION):
+            raise ProtocolError(f"{who} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
-    return websocket, answer
+    return answer
+
+
+def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tuple[WebSocket, Welcome]:
+    """A WebSocket to a node, after the greeting."""
+    websocket = dial_for(link, [codec.subprotocol], timeout, ca)
+    return websocket, exchange(websocket, codec, Hello((limits.VERSION,)), Welcome, timeout, link.address)
+
+
+class _ConnectWithoutRedirects(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        return exc  # A node dials the hub that its owner named, and nowhere that the hub names.
+
+
+async def dial_hub(
+    link: Link, context: ssl.SSLContext | None, headers: dict[str, str], heartbeat: float | None = None
+) -> AsyncWebSocket:
+    """`dial_for` on the event loop, for a node, which may have thousands of streams to its hub."""
+
+    class PinnedConnection(AsyncWebSocket, ClientConnection):
+        async def handshake(self, *args: Any, **kwargs: Any) -> None:
+            tls = self.transport.get_extra_info("ssl_object")
+            check_pin(link, tls and tls.getpeercert(binary_form=True))
+            await super().handshake(*args, **kwargs)
+
+    try:
+        connection = await _ConnectWithoutRedirects(
+            link._replace(token=None, pin=None).url(),
+            ssl=context,
+            proxy=proxy_for(link),
+            subprotocols=[Subprotocol(hub_protocol.SUBPROTOCOL)],
+            additional_headers={"Authorization": f"Bearer {link.token}", **headers},
+            user_agent_header=None,
+            **library_options(PinnedConnection, hub_protocol.BUFFERS, heartbeat),
+        )
+    except InvalidStatus as error:
+        raise refusal(link, error.response) from None
+    except SyftError:
+        raise
+    except Exception as error:  # Whatever a hub or a proxy makes the library raise, the node must go on redialling.
+        raise failure(link, error, "the hub") from None
+    return cast(AsyncWebSocket, connection)

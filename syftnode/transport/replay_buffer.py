@@ -1,4 +1,4 @@
-"""What each end of a session keeps so that it can go on over another socket. See "Resuming" in docs/protocol.md."""
+"""What each end of a session keeps so that it can resume on another socket. See "Resuming" in docs/protocol.md."""
 
 from collections import deque
 
@@ -6,7 +6,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import ProtocolError
 from syftnode.transport.frames import Data
 
-# The close reason that tells a client that its session has ended with the node, and not merely its link.
+# This close reason tells a client that its session cannot be resumed.
 STOPPING = "the node is stopping"
 
 # An Ack is due after the first when a message has ended, and after the second in a stream of chunks.
@@ -17,12 +17,12 @@ _FRAME_COST = 128  # what keeping a frame takes beside its bytes
 
 
 class ReplayBuffer:
-    """One thread may `keep` while another does the rest."""
+    """Counts frames in both directions, and keeps the sent ones. One thread may `keep` while another does the rest."""
 
     def __init__(self) -> None:
         self.kept: deque[Data] = deque()  # sent, and not yet acknowledged
         self.sent = self.received = 0
-        self.owed = 0  # the bytes received since the last Ack
+        self.unacknowledged = 0  # the bytes received since the last Ack
         self.released = self._kept_bytes = self._released_bytes = 0
 
     @property
@@ -35,7 +35,7 @@ class ReplayBuffer:
         self.sent += 1
 
     def release(self, received: int) -> None:
-        """The other end has this many frames."""
+        """Drop the frames that the other end has acknowledged, which are the first `received`."""
         if not self.released <= received <= self.sent:
             raise ProtocolError(
                 f"the other end counts {received} frames, which is not from {self.released} to {self.sent}; "
@@ -48,9 +48,9 @@ class ReplayBuffer:
     def count(self, frame: Data) -> bool:
         """Note a frame's arrival. True if an Ack is due."""
         self.received += 1
-        self.owed += len(frame) + _FRAME_COST
-        return self.owed >= (ACK_BYTES if len(frame) < limits.CHUNK_BYTES else _STREAM_ACK_BYTES)
+        self.unacknowledged += len(frame) + _FRAME_COST
+        return self.unacknowledged >= (ACK_BYTES if len(frame) < limits.CHUNK_BYTES else _STREAM_ACK_BYTES)
 
     def acknowledge(self) -> int:
-        self.owed = 0
+        self.unacknowledged = 0
         return self.received

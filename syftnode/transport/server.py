@@ -1,164 +1,99 @@
-"""A server's WebSocket that hands over messages, and takes them, through plain calls.
-
-The library's `recv` and `send` cost a turn of the event loop and a copy or two for every frame, which was a third of a
-round trip. The handshake, pings and closing are still the library's.
-"""
+"""The WebSocket server of a node and of a hub. Its owner supplies one function, which routes each HTTP request."""
 
 import asyncio
-import logging
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
-from websockets.frames import Frame, Opcode
-from websockets.protocol import State
+from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.http11 import Request, Response
 
-from syftnode.node.auth import Arrival
 from syftnode.protocol import limits
-from syftnode.transport import frames
+from syftnode.transport.async_websocket import AsyncWebSocket, BufferLimits, library_options
 
-_DATA = (Opcode.BINARY, Opcode.TEXT, Opcode.CONT)
+BACKLOG = 1024
 
-# A TLS transport is told of its end a turn late, and asyncio warns of each write in between. A dropped link is no news.
-logging.getLogger("asyncio").addFilter(lambda record: record.msg != "SSL connection is closed")
-
-
-class Turns:
-    """Connections that share one of these take turns, and let everybody else have the event loop between turns."""
-
-    def __init__(self) -> None:
-        self.left = limits.FRAMES_PER_TURN
-        self._waiting: deque[Callable[[], None]] = deque()
-        self._is_due = False
-
-    def wait(self, go_on: Callable[[], None]) -> None:
-        self._waiting.append(go_on)
-        self._schedule()
-
-    def _schedule(self) -> None:
-        if self._waiting and not self._is_due:
-            self._is_due = True
-            asyncio.get_running_loop().call_soon(self._next)
-
-    def _next(self) -> None:
-        self.left = limits.FRAMES_PER_TURN
-        try:
-            while self._waiting and self.left > 0:
-                self._waiting.popleft()()
-        finally:
-            self._is_due = False
-            self._schedule()
+# The request line and headers, as nginx has it. The library alone would hold a megabyte for a socket with no token.
+REQUEST_BYTES = 32 * limits.KIB
 
 
-class Connection(Arrival):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.on_congestion: Callable[[bool], None] = lambda _: None
-        self.turns = Turns()
-        self._on_message: Callable[[bytes], None] | None = None
-        self._splitter = frames.Splitter(masked=True)
-        self._waiting: list[bytes] = []
-        self._fragments = bytearray()
-        self._wanted, self._awaits_turn = True, False
+class Refusal(Exception):
+    """Raised while a request is routed, to answer it with this status and text."""
 
-    def deliver_to(self, on_message: Callable[[bytes], None] | None) -> None:
-        """With None, messages wait, and the socket is read no further once one does."""
-        self._on_message = on_message
-        if on_message and self._waiting:
-            self.read(True)
-            waiting, self._waiting = self._waiting, []
-            for message in waiting:
-                self._deliver(message)
+    def __init__(self, status: HTTPStatus, text: str) -> None:
+        self.status, self.text = status, text
 
-    def read(self, on: bool) -> None:
-        self._wanted = on
-        if not self.transport.is_closing():
-            self.transport.resume_reading() if on and not self._awaits_turn else self.transport.pause_reading()
 
-    def write(self, message: frames.Data, text: bool) -> None:
-        """Does nothing once the connection is closing."""
-        if self.protocol.state is State.OPEN and not self.transport.is_closing():
-            for piece in frames.framed(message, text, masked=False):
-                self.transport.write(piece)
+class Upgrade(NamedTuple):
+    """The decision to open the WebSocket that a request asks for."""
 
-    @property
-    def buffered(self) -> int:
-        """The bytes that this process holds for the connection: unfinished messages, and what it has not yet read."""
-        if self.transport.is_closing():
-            return 0
-        return self.transport.get_write_buffer_size() + len(self._splitter.buffer) + len(self._fragments)
+    handler: Callable[["Connection"], Awaitable[None]]
+    subprotocol: str | None
+
+
+class Connection(AsyncWebSocket, ServerConnection):
+    upgrade: Upgrade
+    _request_bytes = 0
 
     def data_received(self, data: bytes) -> None:
-        self._splitter.buffer += data
-        if not self._awaits_turn:
-            self._take_turn()
+        if self.request is None:
+            self._request_bytes += len(data)
+        if self._request_bytes <= REQUEST_BYTES:
+            super().data_received(data)
+        elif not self.transport.is_closing():
+            text = f"a request may have {REQUEST_BYTES:,} bytes of headers; clear this address's cookies\n"
+            self.transport.write(self.respond(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text).serialize())
+            self.transport.close()
 
-    def eof_received(self) -> None:
-        while self._take_one():
-            pass
-        super().eof_received()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._splitter.buffer.clear()
-        self._fragments.clear()
-        if self.protocol.parser_exc:
-            self.protocol.parser_exc.__traceback__ = None  # It holds the last frame, in a cycle.
+def offered_subprotocols(request: Request) -> list[str]:
+    return [offer.strip() for each in request.headers.get_all("Sec-WebSocket-Protocol") for offer in each.split(",")]
 
-    def _take_turn(self) -> None:
-        turns, waited = self.turns, self._awaits_turn
-        while turns.left > 0 and (cost := self._take_one()):
-            turns.left -= cost
-        self._awaits_turn = turns.left <= 0 and bool(self._splitter.buffer)
-        if self._awaits_turn:
-            turns.wait(self._take_turn)
-        if waited != self._awaits_turn:
-            self.read(self._wanted)
-        # Answers wait for a slow reader in its worker. Pongs do not, so only pings that are never read get this far.
-        if self.paused and self.transport.get_write_buffer_size() > limits.FRAME_BYTES + 2 * limits.WINDOW_BYTES:
-            self.transport.abort()
 
-    def _take_one(self) -> int:
-        """Act on one frame, or one line of the handshake. Returns its cost in frames, or 0 if there is none."""
-        splitter, protocol = self._splitter, self.protocol
-        if not splitter.buffer:
-            return 0
-        if protocol.parser_exc or protocol.close_rcvd or protocol.handshake_exc or protocol.state is State.CLOSED:
-            splitter.buffer.clear()
-            return 0
-        if self.request is not None and protocol.state is State.CONNECTING:
-            if self.response is None:  # No frame may come before the response, and nobody has been admitted yet.
-                self.transport.abort()
-            splitter.buffer.clear()
-            return 0
-        limit = protocol.max_message_size or limits.FRAME_BYTES
-        piece = (False, splitter.line()) if self.request is None else splitter.frame(limit)
-        if piece is None:
-            return 0
-        is_message, data = piece
-        self._deliver(data) if is_message else super().data_received(data)
-        return 1 + len(data) // frames.LONG
+@contextlib.asynccontextmanager
+async def serving(
+    sock: socket.socket,
+    tls: ssl.SSLContext | None,
+    route: Callable[[Connection, Request], Awaitable[Response | Upgrade]],
+    buffers: BufferLimits,
+    heartbeat: float | None,
+) -> AsyncIterator[Server]:
+    """Serves while the block lasts, and then aborts the connections that are still open."""
 
-    def process_event(self, event: Any) -> None:
-        if type(event) is not Frame or event.opcode not in _DATA:
-            super().process_event(event)
-            return
-        self._fragments += event.data
-        if event.fin:
-            message, self._fragments = bytes(self._fragments), bytearray()
-            self._deliver(message)
+    async def decide(connection: Any, request: Request) -> Response | None:
+        try:
+            decision = await route(connection, request)
+        except Refusal as refusal:
+            return connection.respond(refusal.status, refusal.text + "\n")
+        if isinstance(decision, Response):
+            return decision
+        connection.upgrade = decision
+        return None
 
-    def _deliver(self, message: bytes) -> None:
-        if self._on_message:
-            self._on_message(message)
-        else:
-            self._waiting.append(message)
-            self.read(False)
+    def subprotocol(connection: Any, _: object) -> Any:
+        return connection.upgrade.subprotocol
 
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self.on_congestion(True)
+    async def handle(connection: Any) -> None:
+        await connection.upgrade.handler(connection)
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self.on_congestion(False)
+    server = await serve(
+        handle,
+        sock=sock,
+        backlog=BACKLOG,
+        ssl=tls,
+        process_request=decide,
+        select_subprotocol=subprotocol,
+        server_header=None,
+        **library_options(Connection, buffers, heartbeat),
+    )
+    try:
+        yield server
+    finally:
+        server.close(close_connections=False)
+        for connection in list(server.connections):
+            connection.transport.abort()
+        with contextlib.suppress(TimeoutError):  # A socket that has yet to send its request is not worth waiting for.
+            await asyncio.wait_for(server.wait_closed(), 1)

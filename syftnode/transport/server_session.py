@@ -1,4 +1,4 @@
-"""The node's end of a session's frames. Once it is resumable, it outlives its socket and loses or repeats nothing."""
+"""The node's end of a session. Once it is resumable it outlives its socket, and no frame is lost or repeated."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,59 +8,56 @@ from websockets.frames import CloseCode
 
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import SyftError
-from syftnode.protocol.messages import Ack, Ping, Resumed
+from syftnode.protocol.errors import ProtocolError, SyftError, VersionError
+from syftnode.protocol.messages import Ack, Ping, Resumed, Welcome
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec, find_codec
 from syftnode.serde.registry import split
+from syftnode.transport.async_websocket import Turns, discard
 from syftnode.transport.frames import Data
 from syftnode.transport.replay_buffer import ACK_BYTES, ReplayBuffer
-from syftnode.transport.server import Connection, Turns
+from syftnode.transport.server import Connection
 
 _GOODBYES = (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD)
 
 
-def _ignore(_: object) -> None:
-    pass
-
-
-def _let_go(socket: Connection) -> None:
-    socket.deliver_to(_ignore)
-    socket.on_congestion = _ignore
+def _unhook(socket: Connection) -> None:
+    socket.deliver_to(discard)
+    socket.on_congestion = discard
 
 
 class UserQuota:
-    """What all of one user's connections have between them."""
+    """The limits that apply to all of one user's connections together."""
 
     def __init__(self) -> None:
         self.turns = Turns()
-        self.kept = 0  # the bytes of answers that they have not acknowledged
+        self.kept = 0  # the bytes of answers that the user's clients have not acknowledged
 
 
 class ServerSession:
     def __init__(
-        self, socket: Connection, codec: Codec, share: UserQuota, on_congestion: Callable[[bool], None]
+        self, socket: Connection, codec: Codec, quota: UserQuota, on_congestion: Callable[[bool], None]
     ) -> None:
         self.socket = socket
         self.codec = codec
         self._peek = find_codec(codec.name, limits.GREETING_BYTES)
-        self._share = share
+        self._quota = quota
         self._on_congestion = on_congestion
         self._on_frame: Callable[[bytes], None] | None = None
-        self._ledger: ReplayBuffer | None = None
-        self._counted = 0  # towards the share
+        self._replay: ReplayBuffer | None = None
+        self._counted = 0  # towards the user's quota
         self._reading, self._socket_is_full = True, False
         self.is_congested = False
         socket.on_congestion = self._socket_filled
 
     @property
     def is_resumable(self) -> bool:
-        return self._ledger is not None
+        return self._replay is not None
 
     @property
     def said_goodbye(self) -> bool:
-        said = self.socket.protocol.close_rcvd
-        return bool(said and said.code in _GOODBYES and self.socket.protocol.close_rcvd_then_sent)
+        close = self.socket.protocol.close_rcvd
+        return bool(close and close.code in _GOODBYES and self.socket.protocol.close_rcvd_then_sent)
 
     @property
     def buffered(self) -> int:
@@ -68,7 +65,7 @@ class ServerSession:
 
     def deliver_to(self, on_frame: Callable[[bytes], None] | None) -> None:
         self._on_frame = on_frame
-        self.socket.deliver_to(self._arrive if on_frame else None)
+        self.socket.deliver_to(self._receive if on_frame else None)
 
     def read(self, on: bool) -> None:
         self._reading = on
@@ -76,9 +73,9 @@ class ServerSession:
 
     def write(self, frame: Data) -> None:
         self.socket.write(frame, self.codec.text)
-        if self._ledger:
-            self._ledger.keep(frame)
-            self._weigh()
+        if self._replay:
+            self._replay.keep(frame)
+            self._update_congestion()
 
     def say(self, message: Any) -> None:
         self.write(self.codec.encode(simplify(message)))
@@ -91,56 +88,71 @@ class ServerSession:
                 tree = split(self._peek.decode(frame))
         return detail(tree) if tree and tree[0] in codes else None
 
+    def greet(self, frame: bytes, welcome: Welcome) -> bool:
+        """Answer a Hello with `welcome`. False if the frame is something else."""
+        if not (hello := self.read_if(frame, Code.HELLO)):
+            return False
+        if welcome.version not in hello.versions:
+            raise VersionError(
+                f"node {welcome.node!r} speaks version {welcome.version} of the protocol, and the client "
+                f"{list(hello.versions)}; upgrade the older of the two"
+            )
+        self.say(welcome)
+        return True
+
+    def no_hello(self) -> ProtocolError:
+        return ProtocolError(f"the first frame must be a Hello in the {self.codec.name} codec; see docs/protocol.md")
+
     def make_resumable(self, secret: bytes) -> None:
-        self._say_aside(Resumed(secret, 0, 0))
-        self._ledger = ReplayBuffer()
+        self._send_uncounted(Resumed(secret, 0, 0))
+        self._replay = ReplayBuffer()
 
     def go_on_over(self, socket: Connection, secret: bytes, received: int) -> None:
-        """Raises, and changes nothing, if the client's count is not one to go on from."""
-        ledger, old = self._ledger, self.socket
-        assert ledger is not None
-        ledger.release(received)
-        _let_go(old)
+        """Resume on a new socket. Raises, and changes nothing, if the client's count of frames is impossible."""
+        replay, old = self._replay, self.socket
+        assert replay is not None
+        replay.release(received)
+        _unhook(old)
         old.transport.abort()
         self.socket, self._socket_is_full, socket.on_congestion = socket, False, self._socket_filled
-        self._say_aside(Resumed(secret, ledger.acknowledge(), ledger.sent))
-        for frame in ledger.kept:
+        self._send_uncounted(Resumed(secret, replay.acknowledge(), replay.sent))
+        for frame in replay.kept:
             socket.write(frame, self.codec.text)
         self.deliver_to(self._on_frame)
         self.read(self._reading)
-        self._weigh()
+        self._update_congestion()
 
     def dropped(self) -> None:
-        """Queued work goes on. Its answers are kept, up to a window of them, if anybody can come back for them."""
+        """The socket is gone, and queued work goes on. A resumable session keeps up to a window of its answers."""
         self._socket_filled(False)
 
     def release(self) -> None:
         """The session has ended. No cycle of references is left, so its memory is freed now."""
-        self._ledger, self._on_frame, self._on_congestion = None, _ignore, _ignore
-        self._weigh()
+        self._replay, self._on_frame, self._on_congestion = None, discard, discard
+        self._update_congestion()
         if self.socket.connection_lost_waiter.done():
-            _let_go(self.socket)
+            _unhook(self.socket)
 
-    def _say_aside(self, message: Any) -> None:
+    def _send_uncounted(self, message: Any) -> None:
         self.socket.write(self.codec.encode(simplify(message)), self.codec.text)
 
-    def _arrive(self, frame: bytes) -> None:
+    def _receive(self, frame: bytes) -> None:
         assert self._on_frame is not None
-        if len(frame) <= limits.CANCEL_BYTES and self._take_aside(frame):
+        if len(frame) <= limits.CANCEL_BYTES and self._handle_control(frame):
             return
-        if self._ledger and self._ledger.count(frame):
-            self._say_aside(Ack(self._ledger.acknowledge()))
+        if self._replay and self._replay.count(frame):
+            self._send_uncounted(Ack(self._replay.acknowledge()))
         self._on_frame(frame)
 
-    def _take_aside(self, frame: bytes) -> bool:
-        """An Ack or a Ping is for this process. One that is not valid goes on, to be refused like any such frame."""
+    def _handle_control(self, frame: bytes) -> bool:
+        """Handle an Ack or a Ping in this process. False for any other frame, or an invalid one, which is passed on."""
         try:
             message = self.read_if(frame, Code.ACK, Code.PING)
             if type(message) is Ping:
-                self._say_aside(message)
-            elif message and self._ledger:
-                self._ledger.release(message.received)
-                self._weigh()
+                self._send_uncounted(message)
+            elif message and self._replay:
+                self._replay.release(message.received)
+                self._update_congestion()
             else:
                 return False
         except SyftError:
@@ -149,14 +161,14 @@ class ServerSession:
 
     def _socket_filled(self, is_full: bool) -> None:
         self._socket_is_full = is_full
-        self._weigh()
+        self._update_congestion()
 
-    def _weigh(self) -> None:
-        """A user who is past their share still gets a frame at a time, since a client acknowledges that much."""
-        size = self._ledger.size if self._ledger else 0
-        self._share.kept += size - self._counted
+    def _update_congestion(self) -> None:
+        """A user past `REPLAY_BYTES` still gets a frame at a time, since a client acknowledges `ACK_BYTES`."""
+        size = self._replay.size if self._replay else 0
+        self._quota.kept += size - self._counted
         self._counted = size
-        most = limits.WINDOW_BYTES if self._share.kept <= limits.REPLAY_BYTES else ACK_BYTES
+        most = limits.WINDOW_BYTES if self._quota.kept <= limits.REPLAY_BYTES else ACK_BYTES
         if self.is_congested != (self._socket_is_full or size > most):
             self.is_congested = not self.is_congested
             self._on_congestion(self.is_congested)

@@ -2,12 +2,12 @@
 
 import time
 
-from syftnode.protocol.url import HUB_PIECE_BYTES
+from syftnode.transport.hub_protocol import PIECE_BYTES
 from syftnode.transport.websocket import TICK_SECONDS, Closed, WebSocket
 
 
 class Tunnel:
-    """Stands in for the TCP socket beneath the TLS and the WebSocket that run from end to end."""
+    """Acts as the TCP socket under the client's TLS and WebSocket to the node, which know nothing of the hub."""
 
     def __init__(self, outer: WebSocket, deadline: float) -> None:
         self._outer = outer
@@ -15,23 +15,23 @@ class Tunnel:
         self._unread = memoryview(b"")
 
     def sendall(self, data: bytes) -> None:
-        for start in range(0, len(data), HUB_PIECE_BYTES):
-            self._outer.send(data[start : start + HUB_PIECE_BYTES], text=False)
+        for start in range(0, len(data), PIECE_BYTES):
+            self._outer.send(data[start : start + PIECE_BYTES], text=False)
 
     def send(self, data: memoryview) -> int:
-        """As a socket does whose writes time out after a tick."""
+        """Like a socket's `send`, with a timeout of one tick."""
         if not self._outer.flush():
             raise BlockingIOError
-        self._outer.post(data[:HUB_PIECE_BYTES], text=False)
-        return min(len(data), HUB_PIECE_BYTES)
+        self._outer.post(data[:PIECE_BYTES], text=False)
+        return min(len(data), PIECE_BYTES)
 
     def recv(self, size: int) -> bytes:
         while not self._unread:
-            self._unread = memoryview(b"".join(self._outer.receive_until(self._deadline)))
+            self._unread = memoryview(self._outer.next_message(self._deadline))
         return bytes(self._take(size))
 
     def recv_into(self, buffer: memoryview, size: int = 0, flags: int = 0) -> int:
-        """As a socket does whose reads time out after a tick."""
+        """Like a socket's `recv_into`, with a timeout of one tick."""
         tick_ends = time.monotonic() + TICK_SECONDS
         while not self._unread:
             try:
@@ -49,7 +49,7 @@ class Tunnel:
         return piece
 
     def settimeout(self, *_: object) -> None:
-        """The real socket has the timeouts that a WebSocket wants, since the outer one has set them."""
+        """Does nothing: the outer WebSocket has set the same timeouts on the real socket."""
 
     setsockopt = settimeout
 

@@ -11,6 +11,7 @@ import struct
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 from urllib.parse import quote
 
@@ -89,11 +90,11 @@ class WebSocket:
         self._filled = 0
         self._fragments = bytearray()
         self._unread_pongs = 0
-        self.place = ""  # what tells this node from others that have the same certificate
+        self.address = ""  # tells this node from others that have the same certificate
         self.silent_ticks = 0  # Counted, not timed, so that a laptop's sleep is not taken for the node's silence.
         self.dead_seconds: float = DEAD_SECONDS
         self.response: Response | None = None
-        self.early: list[bytes] = []  # messages that came in the same read as the response
+        self._unread: list[bytes] = []  # messages that came in the same read as one that was waited for
 
         # The kernel's own timeouts, since Python's would cost a poll before every read and write.
         sock.settimeout(None)
@@ -162,14 +163,14 @@ class WebSocket:
 
     def receive(self) -> list[bytes]:
         """The messages that one read completes, which may be none. Raises `Closed` after the last."""
-        if self.early:
-            early, self.early = self.early, []
-            return early
+        if self._unread:
+            unread, self._unread = self._unread, []
+            return unread
         self._check_open()
         written, was_stalled = self._written, self._is_stalled
         flags = socket.MSG_DONTWAIT if self._unsent and not self.flush() else 0  # The tick has been spent on writing.
         if was_stalled and written != self._written:
-            self.silent_ticks = 0  # A slow link is taking our bytes, and a ping would wait behind them.
+            self.silent_ticks = 0  # A slow network is taking our bytes, and a ping would wait behind them.
         target = self._buffer if self._long is None else memoryview(self._long)[self._filled :]
         try:
             size = self._socket.recv_into(target, 0, flags)
@@ -196,10 +197,10 @@ class WebSocket:
         return messages
 
     def _check_open(self) -> None:
-        if said := self._protocol.close_rcvd:
-            raise Closed(repr(said.reason) if said.reason else "the link dropped", said.code, said.reason)
+        if close := self._protocol.close_rcvd:
+            raise Closed(repr(close.reason) if close.reason else "the connection dropped", close.code, close.reason)
         if self._protocol.state is State.CLOSED:
-            raise Closed("the link dropped")
+            raise Closed("the connection dropped")
         if failure := self._protocol.parser_exc or self._protocol.handshake_exc:
             raise Closed(f"the other end broke the protocol ({failure})")
 
@@ -242,9 +243,9 @@ class WebSocket:
         return self.silent_ticks > 0
 
     def identity(self, claimed: str) -> str:
-        """Which node this is. A node can claim anything, so over TLS it is what was verified."""
+        """Which node this is: over TLS the key that was verified, and on loopback what the node claims."""
         if self._tls and self._tls.certificate:
-            return pin_of(self._tls.certificate) + self.place
+            return pin_of(self._tls.certificate) + self.address
         return f"loopback:{claimed}"
 
     def _assemble(self, event: object) -> bytes | None:
@@ -271,12 +272,19 @@ class WebSocket:
                     self._protocol.send_ping(b"")
                     self._collect()
 
-    def receive_until(self, deadline: float) -> list[bytes]:
-        if self.early:
-            return [self.early.pop(0)]
-        if time.monotonic() > deadline:
-            raise TimeoutError("timed out")
-        return self.receive()
+    def next_message(self, deadline: float) -> bytes:
+        """Waits for one message, until that `time.monotonic()`."""
+        self._read_until(lambda: self._unread, deadline)
+        return self._unread.pop(0)
+
+    def await_response(self, deadline: float) -> None:
+        self._read_until(lambda: self.response, deadline)
+
+    def _read_until(self, is_done: Callable[[], object], deadline: float) -> None:
+        while not is_done():
+            if time.monotonic() > deadline:
+                raise TimeoutError("timed out")
+            self._unread = self.receive()
 
     def say_goodbye(self) -> None:
         """Tell the node that this client has finished, so that it need not keep its objects for a lease."""

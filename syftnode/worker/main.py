@@ -113,7 +113,7 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryvi
 
 def _session(name: str, store: Store, *rest: Any) -> Router:
     if name in dialects.SESSIONS:
-        return dialects.open_session(name, store, *rest)
+        return dialects.load(dialects.SESSIONS[name])(store, *rest)
     return Router(store, find_codec(name), *rest)
 
 

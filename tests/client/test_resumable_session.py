@@ -61,7 +61,7 @@ def test_a_transfer_goes_on_from_where_it_stopped(proxy, worker, way):
     assert data.send(worker).get().equal(data)
     assert proxy.cuts[way] >= 4
     assert proxy.carried[way] < 1.5 * data.nbytes
-    assert worker._line._ledger.size < limits.WINDOW_BYTES
+    assert worker._session._replay.size < limits.WINDOW_BYTES
 
 
 def test_work_queued_during_an_outage_runs_after_it(proxy, worker):

@@ -8,9 +8,9 @@ import lz4.frame
 import msgpack
 import torch
 
+from syftnode.compat import pieces
 from syftnode.compat.worker.session import Session
 from syftnode.process.devices import Device
-from syftnode.protocol import dialects
 from syftnode.worker.store import Store
 
 _IDS = itertools.count(1000)
@@ -163,7 +163,7 @@ def in_process(store):
     session = Session(store, emitted.append, Device(), [0], False)
 
     def exchange(frame):
-        for piece in dialects.pieces(frame.encode() if isinstance(frame, str) else frame):
+        for piece in pieces.split(frame.encode() if isinstance(frame, str) else frame):
             session.receive(piece)
         reply = b"".join(piece[1:] for piece in emitted)
         emitted.clear()

@@ -12,12 +12,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
-from syftnode.compat.relay import MOVE_PATH
-from syftnode.node.peers import deliveries
-from syftnode.node.peers.handshake import Handshake
+from syftnode.compat import pieces
+from syftnode.compat.peer_moves import MoveOpening
+from syftnode.node.peers.calls import OutgoingCall
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder
-from syftnode.protocol import dialects
+from syftnode.node.state.peers import Peer
 from syftnode.protocol.url import Link
 from tests.compat import replay
 from tests.compat.client import NodeSaid, Pointer, command, detailed, framed, over, unframed
@@ -213,12 +213,11 @@ def test_an_invitation_alone_brings_nothing_to_another_user(sites, dial, tmp_pat
     link, stranger = Link.parse(dial("eve").link), Signer(StateFolder(tmp_path, create=True))
     key = sites["bob"].run("identity")
     for claimed in (None, stranger.public.hex(), sites["alice"].run("identity")):
-        socket, greeting = deliveries.call(link, f"loopback:{key}", MOVE_PATH)
-        handshake = Handshake(stranger, is_caller=True)
-        handshake.meet(MOVE_PATH, key, greeting["offer"])
-        proof = {"signer": claimed, "offer": handshake.offer, "signature": handshake.sign("ann")}
-        with contextlib.closing(socket), pytest.raises(sy.AuthenticationError, match="its own peers alone"):
-            deliveries.ask(socket, link, user="ann", size=1, **proof)
+        call, opening = OutgoingCall(Peer("bob", f"loopback:{key}", key, link), MoveOpening.path), MoveOpening("ann", 1)
+        call.sign(opening, stranger)
+        opening.signer = claimed
+        with contextlib.closing(call), pytest.raises(sy.AuthenticationError, match="its own peers alone"):
+            call.open(opening)
 
 
 def test_a_move_replaces_nothing(dial):
@@ -237,5 +236,5 @@ def test_messages_are_served_up_to_the_limit(dial):
     assert client.get(client.send(large)).equal(large)
     x = client.send(X)
     with pytest.raises(ConnectionClosed):
-        client.exchange(bytes(dialects.MESSAGE_BYTES + 1))
+        client.exchange(bytes(pieces.MESSAGE_BYTES + 1))
     assert dial().get(x).equal(X)

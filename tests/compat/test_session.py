@@ -4,8 +4,8 @@ import random
 import pytest
 import torch
 
+from syftnode.compat import pieces
 from syftnode.compat.codec import frames
-from syftnode.protocol import dialects
 from tests.compat import replay
 from tests.compat.client import (
     NodeSaid,
@@ -114,7 +114,7 @@ def test_a_reply_past_the_limit_is_refused_and_its_object_kept(client):
 
 
 def test_long_messages_cross_in_pieces(client, monkeypatch):
-    monkeypatch.setattr(dialects, "PIECE_BYTES", 50)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 50)
     assert client.get(client.send(X)).equal(X)
 
 

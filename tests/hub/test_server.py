@@ -14,19 +14,19 @@ from syftnode.hub import server
 from syftnode.node import routing_ids
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, users
-from syftnode.protocol.url import HUB_PIECE_BYTES, HUB_SUBPROTOCOL
 from syftnode.transport import hub_protocol
+from syftnode.transport.hub_protocol import PIECE_BYTES, SUBPROTOCOL
 from tests.stored.test_formats import STORED
 from tests.support import CommandFailed, cli, write_table
 
 
-class Meeting:
+class RunningHub:
     def __init__(self, link, state, stack):
         self.link, self.state, self._stack = link, state, stack
 
     async def open(self, path, token="", **headers):
         headers = {"Authorization": f"Bearer {token}".strip(), **headers}
-        options = {"subprotocols": [HUB_SUBPROTOCOL], "proxy": None, "additional_headers": headers, "max_queue": 1}
+        options = {"subprotocols": [SUBPROTOCOL], "proxy": None, "additional_headers": headers, "max_queue": 1}
         connection = await connect(f"ws://{self.link.address}{path}", compression=None, **options)
         self._stack.callback(connection.transport.abort)
         return connection
@@ -37,14 +37,14 @@ class Meeting:
         )
 
     async def call(self, key):
-        return await self.open(hub_protocol.TO + routing_ids.place_of(key))
+        return await self.open(hub_protocol.TO + routing_ids.id_of(key))
 
     async def stream(self, key, control):
         return await self.call(key), await self.open(hub_protocol.ANSWER, await control.recv())
 
 
 @pytest.fixture
-async def meet(tmp_path, monkeypatch):
+async def start_hub(tmp_path, monkeypatch):
     """Starts the hub, once the test has set its limits."""
     monkeypatch.setattr(server, "_GRACE_SECONDS", 0)
     monkeypatch.setattr(server, "_WATCH_SECONDS", 0.05)
@@ -53,7 +53,7 @@ async def meet(tmp_path, monkeypatch):
         async def start(**settings):
             state = StateFolder(tmp_path / "hub", create=True)
             link = await stack.enter_async_context(server.Hub(Settings(port=0, **settings), state).listening())
-            return Meeting(link, state, stack)
+            return RunningHub(link, state, stack)
 
         yield start
 
@@ -76,8 +76,8 @@ async def ends(*connections):
             await connection.wait_closed()
 
 
-async def test_only_invited_nodes_join_and_a_revoked_one_is_cut_off(meet):
-    hub = await meet()
+async def test_only_invited_nodes_join_and_a_revoked_one_is_cut_off(start_hub):
+    hub = await start_hub()
     assert (await refusal(hub.join("a", "guess")))[0] == 401
     assert (await refusal(hub.call("a")))[0] == 502
     control = await hub.join("a", token := users.invite(hub.state, "a"))
@@ -94,10 +94,10 @@ async def test_only_invited_nodes_join_and_a_revoked_one_is_cut_off(meet):
     ]
 
 
-async def test_no_node_takes_anothers_place_or_calls(meet):
-    hub = await meet()
+async def test_no_node_takes_anothers_id_or_clients(start_hub):
+    hub = await start_hub()
     control = await hub.join("a", token := users.invite(hub.state, "a"))
-    await hub.join(routing_ids.place_of("a"))  # An invited node that knows the place, as each of its users does.
+    await hub.join(routing_ids.id_of("a"))  # An invited node that knows the routing id, as each of its users does.
     assert (await refusal(hub.join("thief", token)))[0] == 409
     client = await hub.call("a")
     for guess in ("", token, "0" * 32):
@@ -107,8 +107,8 @@ async def test_no_node_takes_anothers_place_or_calls(meet):
     assert await passes(client, node)
 
 
-async def test_a_node_that_redials_replaces_itself_and_a_new_invitation_frees_the_name(meet):
-    hub = await meet()
+async def test_a_node_that_redials_replaces_itself_and_a_new_invitation_frees_the_name(start_hub):
+    hub = await start_hub()
     first = await hub.join("a", token := users.invite(hub.state, "a"))
     second = await hub.join("a", token)
     await ends(first)
@@ -118,20 +118,20 @@ async def test_a_node_that_redials_replaces_itself_and_a_new_invitation_frees_th
     assert await passes(*await hub.stream("new key", rebuilt))
 
 
-async def test_the_owners_link_admits_the_owners_nodes(meet):
-    hub = await meet()
+async def test_the_owners_link_admits_the_owners_nodes(start_hub):
+    hub = await start_hub()
     for key in "ab":
         assert await passes(*await hub.stream(key, await hub.join(key, hub.link.token)))
 
 
-async def test_each_limit_refuses_at_once_and_frees_its_room(meet, monkeypatch):
+async def test_each_limit_refuses_at_once_and_frees_its_room(start_hub, monkeypatch):
     for name, value in (("NODES", 5), ("STREAMS", 8), ("UNANSWERED_PER_NODE", 1)):
         monkeypatch.setattr(server, name, value)
-    hub = await meet()
+    hub = await start_hub()
     controls = {key: await hub.join(key) for key in "abcde"}
     assert await refusal(hub.join("f")) == (503, "this hub has 5 nodes, which is its limit\n")
     await hub.call("a")
-    assert "1 calls waiting" in (await refusal(hub.call("a")))[1]
+    assert "1 clients waiting" in (await refusal(hub.call("a")))[1]
     streams = [await hub.stream(key, controls[key]) for key in "bbccdde"]
     assert "8 streams," in (await refusal(hub.call("e")))[1]
     await streams[-1][0].close()
@@ -139,14 +139,14 @@ async def test_each_limit_refuses_at_once_and_frees_its_room(meet, monkeypatch):
     await asyncio.sleep(0.1)
     assert "2 streams to that node" in (await refusal(hub.call("b")))[1]
     client, node = await hub.stream("e", controls["e"])
-    await client.send(bytes(HUB_PIECE_BYTES + 1))
+    await client.send(bytes(PIECE_BYTES + 1))
     await ends(client, node)
     assert client.close_code == 1009
 
 
-async def test_a_silent_node_is_given_up(meet, monkeypatch):
+async def test_a_silent_node_is_given_up(start_hub, monkeypatch):
     monkeypatch.setattr("syftnode.protocol.limits.HANDSHAKE_SECONDS", 1)
-    hub = await meet(heartbeat=1)
+    hub = await start_hub(heartbeat=1)
     (await hub.join("a")).transport.pause_reading()
     await ends(client := await hub.call("a"))
     assert "did not answer" in client.close_reason
@@ -154,9 +154,9 @@ async def test_a_silent_node_is_given_up(meet, monkeypatch):
     assert (await refusal(hub.call("a")))[0] == 502
 
 
-async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_at_last(meet, monkeypatch):
+async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_at_last(start_hub, monkeypatch):
     monkeypatch.setattr(hub_protocol, "STALL_SECONDS", 2)
-    hub = await meet()
+    hub = await start_hub()
     control, sent = await hub.join("a"), 0
     client, node = await hub.stream("a", control)
     client.transport.pause_reading()
@@ -165,8 +165,8 @@ async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_a
         nonlocal sent
         with contextlib.suppress(ConnectionClosed):
             while sent < 2**28:
-                await node.send(bytes(HUB_PIECE_BYTES))
-                sent += HUB_PIECE_BYTES
+                await node.send(bytes(PIECE_BYTES))
+                sent += PIECE_BYTES
 
     flooding = asyncio.create_task(flood())
     await asyncio.sleep(0.5)
@@ -175,10 +175,10 @@ async def test_an_end_that_does_not_read_stalls_only_its_own_stream_and_is_cut_a
     assert sent < 2**26  # The kernel's buffers of four sockets hold nearly all of it.
 
 
-async def test_what_was_sent_before_a_goodbye_arrives(meet):
-    hub = await meet()
+async def test_what_was_sent_before_a_goodbye_arrives(start_hub):
+    hub = await start_hub()
     client, node = await hub.stream("a", await hub.join("a"))
-    pieces = [os.urandom(HUB_PIECE_BYTES) for _ in range(20)]
+    pieces = [os.urandom(PIECE_BYTES) for _ in range(20)]
 
     async def send():
         for piece in pieces:
@@ -205,15 +205,15 @@ def test_a_hubs_folder_and_a_nodes_are_not_mistaken_for_each_other(tmp_path):
         server.Hub(Settings(), hub)
 
 
-async def test_version_1_of_a_hubs_folder_and_of_a_back_up(meet, tmp_path):
+async def test_version_1_of_a_hubs_folder_and_of_a_back_up(start_hub, tmp_path):
     cli("restore", STORED / "hub-backup", "--state", tmp_path / "hub")
-    hub, token = await meet(), (STORED / "hub-token").read_text().strip()
+    hub, token = await start_hub(), (STORED / "hub-token").read_text().strip()
     assert (await refusal(hub.join("another", token)))[0] == 409
     assert await passes(*await hub.stream("key", await hub.join("key", token)))
 
 
-async def test_an_end_that_pings_and_never_reads_is_cut_off(meet):
-    hub = await meet()
+async def test_an_end_that_pings_and_never_reads_is_cut_off(start_hub):
+    hub = await start_hub()
     control = await hub.join("a")
     (client, _), other = await hub.stream("a", control), await hub.stream("a", control)
     client.transport.pause_reading()
@@ -225,6 +225,6 @@ async def test_an_end_that_pings_and_never_reads_is_cut_off(meet):
     assert await passes(*other)
 
 
-async def test_a_long_request_is_refused(meet):
-    hub = await meet()
+async def test_a_long_request_is_refused(start_hub):
+    hub = await start_hub()
     assert (await refusal(hub.open(hub_protocol.JOIN, **{f"X{number}": "a" * 8000 for number in range(5)})))[0] == 431

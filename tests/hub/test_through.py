@@ -15,8 +15,9 @@ import syftnode as sy
 from syftnode.federated.site_client import NodeSiteClient
 from syftnode.node import certificates
 from syftnode.node.state import StateFolder
-from syftnode.protocol.url import HUB_SUBPROTOCOL, Link
+from syftnode.protocol.url import Link
 from syftnode.serde import find_codec
+from syftnode.transport import hub_protocol
 from syftnode.transport.dial import dial, request
 from tests.federated.test_fitting import IN_ORDER, by_hand, close, network
 from tests.hub.hubs import running_hub
@@ -166,7 +167,7 @@ def own_hub(link, meddle=lambda piece: piece):
 
     def handle(client):
         seen.append(f"{client.request.path}\n{client.request.headers}".encode())
-        with connect(link.hub.url(), subprotocols=[HUB_SUBPROTOCOL], proxy=None, close_timeout=1) as node:
+        with connect(link.hub.url(), subprotocols=[hub_protocol.SUBPROTOCOL], proxy=None, close_timeout=1) as node:
             back = threading.Thread(target=carry, args=(node, client))
             back.start()
             carry(client, node)

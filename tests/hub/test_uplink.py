@@ -95,14 +95,14 @@ async def test_it_follows_no_redirect_and_takes_only_tickets(tmp_path, caplog):
             response.headers["Location"] = f"ws://127.0.0.1:{trap}/"
             return response
 
-        for options, said in (({"process_request": redirect}, "HTTP 302"), ({}, "not a call")):
+        for options, said in (({"process_request": redirect}, "HTTP 302"), ({}, "not a ticket")):
             with websocket_server(lambda node: node.send(f"ws://127.0.0.1:{trap}/"), **options) as port:
                 async with dialled_out(Link(False, "127.0.0.1", port, "token"), tmp_path):
                     await asyncio.to_thread(eventually, lambda said=said: said in caplog.text)
     assert not visits
 
 
-def test_a_place_is_another_on_each_hub(tmp_path):
+def test_a_routing_id_differs_on_each_hub(tmp_path):
     state = StateFolder(tmp_path, create=True)
     assert len({routing_ids.key_for(Link(True, "hub", 1, pin=pin), state) for pin in "ab"}) == 2
 

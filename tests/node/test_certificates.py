@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 import syftnode as sy
 from syftnode.node import certificates
-from syftnode.node.peers import deliveries
+from syftnode.node.peers.calls import OutgoingCall
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, peers
 from syftnode.protocol.url import Link
@@ -105,4 +105,4 @@ def test_nodes_that_share_a_certificate_are_told_apart(tmp_path):
             socket.close()
             peer = peers.find(a.state, socket.identity(welcome.identity))
             assert peer.name == node.node.id
-            deliveries.call(peer.link, peer.identity, deliveries.PATH)[0].close()
+            OutgoingCall(peer, "/deliver").close()

@@ -1,12 +1,14 @@
 import asyncio
+import socket
 from collections import Counter
 
 from websockets.asyncio.client import connect
-from websockets.asyncio.server import serve
 
 from syftnode.protocol import limits
 from syftnode.transport import frames
-from syftnode.transport.server import Connection, Turns
+from syftnode.transport.async_websocket import Turns
+from syftnode.transport.hub_protocol import BUFFERS
+from syftnode.transport.server import Upgrade, serving
 
 
 async def test_a_flood_over_several_connections_gets_one_turn_and_loses_nothing():
@@ -22,7 +24,13 @@ async def test_a_flood_over_several_connections_gets_one_turn_and_loses_nothing(
         connection.deliver_to(take)
         await connection.wait_closed()
 
-    async with serve(handle, "127.0.0.1", 0, create_connection=Connection) as server, asyncio.timeout(60):
+    async def route(connection, request):
+        return Upgrade(handle, None)
+
+    async with (
+        serving(socket.create_server(("127.0.0.1", 0)), None, route, BUFFERS, None) as server,
+        asyncio.timeout(60),
+    ):
         address = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         clients = [await connect(address, proxy=None) for _ in range(3)]
         for client in clients:

@@ -7,12 +7,12 @@ from typing import Any
 import msgpack
 import torch
 
+from syftnode.compat import pieces
 from syftnode.compat.codec import frames, writing
 from syftnode.compat.codec.objects import Chain, Stored
 from syftnode.compat.worker.holdings import Holdings
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
-from syftnode.protocol import dialects
 from syftnode.protocol.errors import OperationError, PlacementError, ProtocolError
 from syftnode.serde import fields
 from syftnode.worker.store import Store
@@ -26,8 +26,8 @@ def send(stored: Stored, peer: str, store: Store) -> None:
     store.host.call("move_to_peer", peer, upload=[msgpack.packb((stored.id, message))])
 
 
-class Courier:
-    """Another node is at the other end, so it can do nothing but leave one message for its recipient."""
+class MoveReceiver:
+    """A session with a peer at the other end. The peer can store one tensor for the user, and do nothing else."""
 
     def __init__(
         self, store: Store, emit: Callable[[bytes], None], device: Device, running: Any, restarted: bool
@@ -36,13 +36,13 @@ class Courier:
         self._node = store.node
         self._emit = emit
         self._holdings = Holdings.join(store, device, restarted)
-        self._message = dialects.Joiner()
+        self._message = pieces.Joiner()
 
     def close(self) -> None:
         self._holdings.leave()
 
     def receive(self, piece: bytes) -> None:
-        verdict = {}
+        answer = {}
         try:
             if (message := self._message.add(piece)) is None:
                 return
@@ -55,5 +55,5 @@ class Courier:
             self._holdings.deliver(fields.identifier(object_id), fields.exactly(bytes, content))
         except Exception as cause:
             error = explain(cause, "taking a moved tensor", self._node)
-            verdict = {"code": error.code, "text": str(error)}
-        self._emit(json.dumps(verdict).encode())
+            answer = {"code": error.code, "text": str(error)}
+        self._emit(json.dumps(answer).encode())

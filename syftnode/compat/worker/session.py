@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from syftnode.compat import pieces
 from syftnode.compat.codec import codes, frames, writing
 from syftnode.compat.codec.objects import Foreign, Plan, Stored, innermost, new_id
 from syftnode.compat.codec.reading import Reader
@@ -13,7 +14,7 @@ from syftnode.compat.worker.commands import Commands
 from syftnode.compat.worker.holdings import Holdings
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
-from syftnode.protocol import dialects, limits
+from syftnode.protocol import limits
 from syftnode.protocol.errors import (
     LimitError,
     ObjectNotFoundError,
@@ -42,7 +43,7 @@ class Session:
         self._holdings = holdings = Holdings.join(store, device, restarted)
         self._reader = Reader(store.node, device, holdings.find)
         self._commands = Commands(holdings, store, device, running)
-        self._message = dialects.Joiner()
+        self._message = pieces.Joiner()
         self._is_new = not restarted
         self._is_hex = True
         self._noted: bytes | None = None
@@ -72,7 +73,7 @@ class Session:
         if self._message.is_between_messages:
             self._is_hex = frames.is_hex(piece[1:3])
             self._commands.doing = "a request"
-        if piece[:1] == dialects.NOTICE:
+        if piece[:1] == pieces.NOTICE:
             reply = frames.encode(writing.failure(WorkerLostError(piece[3:].decode())), self._is_hex)
         else:
             try:
@@ -81,7 +82,7 @@ class Session:
                 reply = self._answer(message)
             except MemoryError as error:
                 reply = self._failure(error)
-        for part in dialects.pieces(reply):
+        for part in pieces.split(reply):
             self._emit(part)
 
     def _answer(self, message: bytes) -> bytes:

@@ -8,21 +8,21 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from syftnode.node.sessions.registry import Sessions
+from syftnode.node.sessions.registry import Registry
 from syftnode.node.sessions.workers import Workers
 
 
 class Activity:
-    def __init__(self, sessions: Sessions, workers: Workers, quota: int) -> None:
+    def __init__(self, registry: Registry, workers: Workers, quota: int) -> None:
         self.refusals: Counter[int] = Counter()  # of handshakes and pages, by HTTP status
-        self._sessions = sessions
+        self._registry = registry
         self._workers = workers
         self._quota = quota
         self._started = time.time()
 
     async def now(self) -> dict[str, Any]:
         """Times are in seconds since 1970, and memory is in bytes, or None where the system does not tell."""
-        connections = [{**each._asdict(), "user": each.user.name} for each in self._sessions.listed()]
+        connections = [{**each._asdict(), "user": each.user.name} for each in self._registry.sessions()]
         pids = self._workers.pids()
         own, *sizes = await asyncio.to_thread(lambda: [_memory(pid) for pid in (os.getpid(), *pids.values())])
         return {

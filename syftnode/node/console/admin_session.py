@@ -1,4 +1,4 @@
-"""One socket at the owner's endpoint: a greeting, and then Calls, each answered as soon as it can be."""
+"""One connection to the owner's endpoint: a greeting, and then Calls, each answered as soon as it can be."""
 
 import asyncio
 import logging
@@ -10,12 +10,14 @@ from syftnode.node.console import messages
 from syftnode.node.console.handlers import Handlers
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import LimitError, ProtocolError, StateError, SyftError, VersionError
+from syftnode.protocol.errors import LimitError, ProtocolError, StateError, SyftError
 from syftnode.protocol.messages import Credit, Failure, Id, Reply, Welcome
 from syftnode.serde import detail, fields, simplify
 from syftnode.serde.codecs import Codec, find_codec
 from syftnode.serde.registry import Tree, split
+from syftnode.transport.async_websocket import discard
 from syftnode.transport.server import Connection
+from syftnode.transport.server_session import ServerSession, UserQuota
 
 logger = logging.getLogger("syftnode.node")
 
@@ -24,23 +26,23 @@ _CALLS = 64  # at one time; a page has a handful
 
 
 class AdminSession:
-    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, desk: Handlers) -> None:
+    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, handlers: Handlers) -> None:
         self._socket = socket
-        self._codec = codec
+        self._session = ServerSession(socket, codec, UserQuota(), lambda slow: socket.read(not slow))
         self._reader = find_codec(codec.name, _FRAME_BYTES)
         self._welcome = welcome
-        self._desk = desk
+        self._handlers = handlers
         self._tasks: set[asyncio.Task[None]] = set()
         self._received = self._credited = 0
 
     async def run(self) -> None:
-        self._socket.on_congestion = lambda slow: self._socket.read(not slow)
         self._overdue = asyncio.get_running_loop().call_later(limits.HANDSHAKE_SECONDS, self._greet, b"")
-        self._socket.deliver_to(self._greet)
+        self._session.deliver_to(self._greet)
         try:
             await self._socket.wait_closed()
         finally:
             self._overdue.cancel()
+            self._session.release()
             for task in self._tasks:
                 task.cancel()
 
@@ -49,38 +51,27 @@ class AdminSession:
         task.add_done_callback(self._tasks.discard)
 
     def _encode(self, message: Any) -> bytes:
-        return self._codec.encode(simplify(message))
-
-    def _say(self, message: Any) -> None:
-        self._socket.write(self._encode(message), self._codec.text)
+        return self._session.codec.encode(simplify(message))
 
     def _greet(self, frame: bytes) -> None:
         self._overdue.cancel()
         try:
-            tree = self._reader.decode(bytes(frame))
-            if split(tree)[0] != Code.HELLO:
-                raise ProtocolError("the first frame must be a Hello; see docs/protocol.md")
-            if limits.VERSION not in detail(tree).versions:
-                raise VersionError(f"this node speaks version {limits.VERSION} of the protocol; load its console again")
+            if not self._session.greet(frame, self._welcome):
+                raise self._session.no_hello()
+            self._session.deliver_to(self._receive)
         except SyftError as error:
-            self._socket.deliver_to(lambda _: None)
-            self._say(Failure(None, error.code, str(error)))
-            self._start(asyncio.create_task(self._socket.close(CloseCode.PROTOCOL_ERROR)))
-        else:
-            self._say(self._welcome)
-            self._socket.deliver_to(self._take)
+            self._session.deliver_to(discard)
+            self._session.say(Failure(None, error.code, str(error)))
+            self._start(asyncio.create_task(self._socket.hang_up(CloseCode.PROTOCOL_ERROR)))
 
-    def _take(self, frame: bytes) -> None:
+    def _receive(self, frame: bytes) -> None:
         self._received += len(frame)
         if self._received - self._credited >= self._welcome.window // 8:
             self._credited = self._received
-            self._say(Credit(self._received))
+            self._session.say(Credit(self._received))
         request = None
         try:
             code, parts = split(self._reader.decode(bytes(frame)))
-            if code == Code.PING:  # A page cannot see the WebSocket's own.
-                self._socket.write(frame, self._codec.text)
-                return
             if code != Code.CALL or not 1 <= len(parts) <= 2:
                 raise ProtocolError("the owner's endpoint takes only Calls, each in its own frame")
             request = fields.identifier(parts[0])
@@ -88,20 +79,20 @@ class AdminSession:
             if len(self._tasks) >= _CALLS:
                 raise LimitError(f"{_CALLS} calls are under way on this connection, which is the limit; wait for one")
         except SyftError as error:
-            self._say(Failure(request, error.code, str(error)))
+            self._session.say(Failure(request, error.code, str(error)))
         else:
             self._start(asyncio.create_task(self._answer(request, question)))
 
     async def _answer(self, request: Id, question: Any) -> None:
         try:
-            value = None if question is None else await self._desk.answer(question)
+            value = None if question is None else await self._handlers.answer(question)
             frame = await asyncio.to_thread(lambda: self._encode(Reply(request, _sendable(value))))
         except SyftError as error:
             frame = self._encode(Failure(request, error.code, _sendable(str(error))))
         except Exception:
             logger.exception("The console's %s failed.", type(question).__name__)
             frame = self._encode(Failure(request, StateError.code, "the node could not answer; its log says why"))
-        self._socket.write(frame, self._codec.text)
+        self._session.write(frame)
 
 
 def _question(tree: Tree) -> Any:

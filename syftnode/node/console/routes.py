@@ -5,12 +5,11 @@ import hmac
 import weakref
 from http import HTTPStatus
 
-from websockets.asyncio.server import ServerConnection
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from syftnode.node.approvals.runner import Jobs
-from syftnode.node.auth import Admission, Authenticator, Refusal
+from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import files, metrics
 from syftnode.node.console.activity import Activity
 from syftnode.node.console.admin_session import AdminSession
@@ -19,7 +18,7 @@ from syftnode.node.state import StateFolder, users
 from syftnode.process import sandbox
 from syftnode.protocol import limits
 from syftnode.protocol.messages import Welcome
-from syftnode.transport.server import Connection
+from syftnode.transport.server import Connection, Refusal
 
 PATH = "/owner"
 SANDBOX_PATH = "/sandbox"
@@ -28,31 +27,31 @@ _CONSOLES = 32  # open at one time
 
 class Routes:
     def __init__(
-        self, node: str, identity: str, state: StateFolder, gate: Authenticator, jobs: Jobs, activity: Activity
+        self, node: str, identity: str, state: StateFolder, authenticator: Authenticator, jobs: Jobs, activity: Activity
     ) -> None:
         self._welcome = Welcome(limits.VERSION, node, users.OWNER.name, limits.WINDOW_BYTES, identity)
         self._metrics = metrics.MetricsPage(state)
-        self._gate = gate
+        self._authenticator = authenticator
         self._activity = activity
         self._token = users.owner_token(state)
-        self._scraper = f"Bearer {users.metrics_token(state)}".encode()
+        self._metrics_header = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
-        self._desk = Handlers(state, jobs, activity)
-        self._cleared: weakref.WeakSet[ServerConnection] = weakref.WeakSet()
+        self._handlers = Handlers(state, jobs, activity)
+        self._authorized: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._open: set[Connection] = set()
 
-    async def page(self, connection: ServerConnection, request: Request) -> Response | None:
-        """Answers the owner's plain requests, and clears the owner's sockets for `serve`."""
+    async def page(self, connection: Connection, request: Request) -> Response | None:
+        """Answers the owner's plain requests, and authorizes the owner's WebSockets for `serve`."""
         path, _, query = request.path.partition("?")
         if path == metrics.PATH:
             if query:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "send the owner's token as `Authorization: Bearer TOKEN`")
             given = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
-            if not hmac.compare_digest(given, self._scraper):
+            if not hmac.compare_digest(given, self._metrics_header):
                 await self._check_owner(connection, request)
             text = await asyncio.to_thread(self._metrics.text, await self._activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
-        if path == SANDBOX_PATH:  # Users are not told what they could get away with.
+        if path == SANDBOX_PATH:  # The sandbox's gaps would help an attacker, so only the owner sees them.
             await self._check_owner(connection, request)
             return files.respond(HTTPStatus.OK, "text/plain; charset=utf-8", "\n".join(sandbox.gaps()).encode())
         if path == PATH:
@@ -61,30 +60,27 @@ class Routes:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "offer a subprotocol such as syftnode.v1.msgpack")
             if len(self._open) >= _CONSOLES:
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"{_CONSOLES} consoles are open already; close some")
-            self._cleared.add(connection)
+            self._authorized.add(connection)
         return self._files.serve(path)
 
-    async def _check_owner(self, connection: ServerConnection, request: Request) -> None:
+    async def _check_owner(self, connection: Connection, request: Request) -> None:
         # An origin that the owner allows may use the node as a scientist does, and no more, whatever link it is given.
-        host = self._gate.check_host(request)
+        host = self._authenticator.check_host(request)
         if any(each.lower() not in (f"http://{host}", f"https://{host}") for each in request.headers.get_all("Origin")):
             raise Refusal(HTTPStatus.FORBIDDEN, "of all web pages, only the node's own console may act for its owner")
-        # It goes by the token and not by the user, whom a node that asks for no token takes for a guest.
-        _, token = await self._gate.authenticate(request, connection.remote_address[0])
+        # The token is compared, and not the user, because under --no-auth every user is the guest.
+        _, token = await self._authenticator.authenticate(request, connection.remote_address[0])
         if not hmac.compare_digest(token.encode(errors="replace"), self._token.encode()):
             raise Refusal(
                 HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `syftnode link` prints"
             )
 
     async def serve(self, connection: Connection, admission: Admission) -> None:
-        if connection not in self._cleared or admission.codec is None:
+        if connection not in self._authorized or admission.codec is None:
             await connection.close(CloseCode.POLICY_VIOLATION, "the owner's endpoint is only at the node's own address")
             return
         self._open.add(connection)
         try:
-            await AdminSession(connection, admission.codec, self._welcome, self._desk).run()
+            await AdminSession(connection, admission.codec, self._welcome, self._handlers).run()
         finally:
             self._open.discard(connection)
-
-    async def close(self) -> None:
-        await asyncio.gather(*(each.close(CloseCode.GOING_AWAY, "the node is stopping") for each in self._open))

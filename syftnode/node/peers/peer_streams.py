@@ -1,111 +1,115 @@
-"""Direct links between processes on two peers. Each process gets one end of a socket pair, and its node pumps.
+"""Byte streams between a process here and one on a peer. Each gets a socket to its own node, which forwards the bytes.
 
-One node gives its user's worker a ticket. The other connects to `/link` with its own invitation, checks who has
-answered, says `{"ticket"}`, and waits for an answer as for a delivery. After that the frames are those of `pump.py`.
+One node issues a ticket to its user's worker, and the other calls `/link` with it. After the answer, the frames are
+those of `pump.py`.
 """
 
 import asyncio
 import contextlib
-import math
-import secrets
 import socket
 import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from syftnode.node.auth import Admission
-from syftnode.node.peers import deliveries
+from syftnode.node.peers.calls import Answer, IncomingCall, Opening, OutgoingCall
 from syftnode.node.peers.handshake import StreamCipher
 from syftnode.node.peers.pump import Pump
-from syftnode.node.state import StateFolder, audit, peers, users
+from syftnode.node.peers.tickets import Tickets, Transfer
+from syftnode.node.state import StateFolder, audit, peers
 from syftnode.node.state.users import User
 from syftnode.protocol import limits
-from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError
-from syftnode.transport.server import Connection
-from syftnode.transport.websocket import Closed, WebSocket
-
-PATH = "/link"
+from syftnode.protocol.errors import LimitError
+from syftnode.transport.websocket import Closed
 
 # A group of parties needs one for each other member. With every window full, they hold a user's BUFFERED_BYTES.
-LINKS_PER_USER = 64
-
-# A ticket is presented within a few round trips of being issued.
-_TICKET_SECONDS = 60
+STREAMS_PER_USER = 64
 
 _SOCKET_BYTES = limits.MIB
 
 
-@dataclass(eq=False)
-class End:
-    """This node's end of one link."""
+class StreamOpening(Opening):
+    path = "/link"
+    ticket: str
 
-    user: User
-    holder: object  # the worker or job that it was made for
-    ours: socket.socket
-    ticket: str = field(default_factory=lambda: secrets.token_hex(16))
-    made: float = field(default_factory=time.monotonic)
-    pump: Pump | None = None
-    dialled: str | None = None  # the peer's identity, if this node called
-    admission: Admission | None = None  # if the peer did
+
+class PeerStream(Transfer):
+    """This node's end of one stream."""
+
+    seconds = 60  # A ticket is presented within a few round trips.
+    advice = "share the tensor again"
+
+    def __init__(self, user: User, holder: object, local: socket.socket) -> None:
+        super().__init__(user)
+        self.holder = holder  # the worker or job that it was made for
+        self.local = local
+        self.pump: Pump | None = None
+        self.dialled: str | None = None  # the peer's identity, if this node called
+
+    def is_stale(self, state: StateFolder) -> bool:
+        """Nobody has presented its ticket, or the owner has removed the peer. The registry checks invitations."""
+        if self.dialled:
+            return peers.find(state, self.dialled) is None
+        return not self.is_redeemed and super().is_stale(state)
+
+    def close(self) -> None:
+        self.pump.cut() if self.pump else self.local.close()
 
 
 class PeerStreams:
     """Any thread may use it."""
 
-    def __init__(self, state: StateFolder, identity: str) -> None:
+    def __init__(self, tickets: Tickets, state: StateFolder) -> None:
+        self._tickets = tickets
         self._state = state
-        self._identity = identity
-        self._ends: set[End] = set()
-        self._lock = threading.RLock()
 
-    def open(self, user: User, holder: object) -> tuple[End, socket.socket]:
-        """An end that has yet to be joined to a peer's, and the socket for the process, which the caller closes."""
-        with self._lock:
-            if sum(end.user == user for end in self._ends) >= LINKS_PER_USER:
+    def open(self, user: User, holder: object) -> tuple[PeerStream, socket.socket]:
+        """A stream that is not yet connected to a peer, and the socket for the process, which the caller closes."""
+        with self._tickets.lock:
+            if len(self._tickets.listed(PeerStream, user)) >= STREAMS_PER_USER:
                 raise LimitError(
-                    f"you have {LINKS_PER_USER} links between this node and its peers, which is the limit; "
+                    f"you have {STREAMS_PER_USER} streams between this node and its peers, which is the limit; "
                     "drop shared tensors that you no longer need, or close a connection"
                 )
             ours, theirs = socket.socketpair()
             for each in (ours, theirs):
                 each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-            end = End(user, holder, ours)
-            self._ends.add(end)
-        return end, theirs
+            self._tickets.add(stream := PeerStream(user, holder, ours))
+        return stream, theirs
+
+    def close(self, holder: object) -> None:
+        """Cut all the streams of a worker or job."""
+        for stream in self._tickets.listed(PeerStream):
+            if stream.holder is holder:
+                self._tickets.drop(stream)
 
     def dial(self, user: User, holder: object, peer: peers.Peer, ticket: str) -> socket.socket:
-        """The socket for a process whose counterpart holds the ticket on that peer. It blocks."""
-        end, theirs = self.open(user, holder)
+        """The socket for a process whose counterpart got the ticket from that peer. It blocks."""
+        stream, theirs = self.open(user, holder)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(theirs.close)
-            on_failure.callback(self._cut, end)
-            websocket, _ = deliveries.call(peer.link, peer.identity, PATH)
-            on_failure.callback(websocket.close)
-            deliveries.ask(websocket, peer.link, ticket=ticket)
-            audit.record(self._state, user.name, "open link", peer=peer.name)
-            self.carry_dialled(end, websocket, peer.identity)
+            on_failure.callback(self._tickets.drop, stream)
+            call = on_failure.enter_context(contextlib.closing(OutgoingCall(peer, StreamOpening.path)))
+            call.open(StreamOpening(str(ticket)))
+            self.forward_outgoing(stream, call)
             on_failure.pop_all()
         return theirs
 
-    async def receive(self, connection: Connection, admission: Admission) -> None:
-        async with deliveries.answering(connection, identity=self._identity) as opening:
-            with self._lock:
-                end = next((end for end in self._ends if end.ticket == opening.get("ticket")), None)
-            if end is None:
-                raise _unknown()
-            await self.carry_admitted(end, connection, admission)
+    async def receive(self, call: IncomingCall) -> None:
+        await self.forward_incoming((await call.opening(StreamOpening)).ticket, call, Answer())
 
-    def carry_dialled(self, end: End, websocket: WebSocket, identity: str, seal: StreamCipher | None = None) -> None:
-        """Takes over the WebSocket, unless it raises."""
-        end.dialled = identity
-        pump = self._pump(end, seal, lambda frame: websocket.send(frame, text=False), websocket.abort)
+    def forward_outgoing(
+        self, stream: PeerStream, call: OutgoingCall, cipher: StreamCipher | None = None, **audited: str
+    ) -> None:
+        """Takes over the call, unless it raises."""
+        audit.record(self._state, stream.user.name, "open link", peer=call.peer.name, **audited)
+        websocket, stream.dialled = call.websocket, call.peer.identity
+        _, pump = self._redeem(stream.ticket, partial(websocket.send, text=False), websocket.abort, cipher)
 
         def read() -> None:
             with contextlib.suppress(Closed):
                 while True:
-                    for frame in websocket.receive_until(math.inf):
+                    for frame in websocket.receive():
                         pump.arrived(frame)
             pump.end()
             websocket.close()
@@ -113,78 +117,35 @@ class PeerStreams:
         pump.start()
         threading.Thread(target=read, daemon=True).start()
 
-    async def carry_admitted(
-        self, end: End, connection: Connection, admission: Admission, seal: StreamCipher | None = None, **answer: str
+    async def forward_incoming(
+        self, ticket: str, call: IncomingCall, answer: Answer, cipher: StreamCipher | None = None
     ) -> None:
-        """Until the link closes."""
-        loop = asyncio.get_running_loop()
+        """Redeem the ticket, send the answer, and forward until the connection closes."""
+        loop, connection = asyncio.get_running_loop(), call.connection
 
-        def soon(*call: Any) -> None:
+        def soon(*callback: Any) -> None:
             with contextlib.suppress(RuntimeError):  # The node has stopped.
-                loop.call_soon_threadsafe(*call)
+                loop.call_soon_threadsafe(*callback)
 
-        pump = self._pump(
-            end, seal, lambda frame: soon(connection.write, frame, False), lambda: soon(connection.transport.abort)
+        stream, pump = self._redeem(
+            ticket, lambda frame: soon(connection.write, frame, False), lambda: soon(connection.transport.abort), cipher
         )
-        end.admission = admission
-        deliveries.answer(connection, **answer)
+        call.send(answer)
         pump.start()
         try:
             connection.deliver_to(pump.arrived)
-            await asyncio.to_thread(audit.record, self._state, end.user.name, "accept link", peer=admission.user.name)
+            record = partial(audit.record, self._state, stream.user.name, "accept link", peer=call.caller.name)
+            await asyncio.shield(asyncio.to_thread(record))
             await connection.wait_closed()
+        except asyncio.CancelledError:  # The caller's invitation was revoked, so the process gets no more of its data.
+            pump.cut()
+            raise
         finally:
             pump.end()
 
-    def _pump(
-        self, end: End, seal: StreamCipher | None, send: Callable[[bytes], None], hang_up: Callable[[], None]
-    ) -> Pump:
-        def done() -> None:
-            with self._lock:
-                self._ends.discard(end)
-
-        with self._lock:
-            if end.pump or end not in self._ends:
-                raise _unknown()
-            end.pump = Pump(end.ours, send, hang_up, done, seal)
-            return end.pump
-
-    def _cut(self, end: End) -> None:
-        with self._lock:
-            if end.pump is None:
-                self._ends.discard(end)
-                end.ours.close()
-                return
-        end.pump.cut()
-
-    def close(self, holder: object) -> None:
-        """Cut all the links of a worker or job."""
-        for end in self._listed():
-            if end.holder is holder:
-                self._cut(end)
-
-    def _listed(self) -> list[End]:
-        with self._lock:
-            return list(self._ends)
-
-    async def cut_unwanted(self) -> None:
-        """Those whose ticket was never presented, whose peer was removed, or whose peer's invitation was revoked."""
-        if ends := self._listed():
-            for end in await asyncio.to_thread(self._unwanted, ends):
-                self._cut(end)
-
-    def _unwanted(self, ends: list[End]) -> list[End]:
-        keyring, oldest = users.Keyring(self._state), time.monotonic() - _TICKET_SECONDS
-
-        def is_wanted(end: End) -> bool:
-            if end.admission:
-                return end.admission.user.number <= 0 or keyring.user(end.admission.token) == end.admission.user
-            return peers.find(self._state, end.dialled) is not None if end.dialled else end.made > oldest
-
-        return [end for end in ends if not is_wanted(end)]
-
-
-def _unknown() -> SyftError:
-    return ObjectNotFoundError(
-        "the other node does not know that link's ticket, or it was used; share the tensor again"
-    )
+    def _redeem(
+        self, ticket: str, send: Callable[[bytes], None], hang_up: Callable[[], None], cipher: StreamCipher | None
+    ) -> tuple[PeerStream, Pump]:
+        with self._tickets.redeeming(PeerStream, ticket) as stream:
+            stream.pump = Pump(stream.local, send, hang_up, partial(self._tickets.drop, stream), cipher)
+            return stream, stream.pump

@@ -1,4 +1,4 @@
-"""Carries a byte stream between a process's socket and a WebSocket to a peer, whose end does the same.
+"""Forwards a byte stream between a process's socket and a WebSocket to a peer, whose end does the same.
 
 A frame's first byte says what it is: data, credit for the data that has been passed on, or the end of the stream. A
 sender keeps to its credit, so the WebSocket is always read, and its pings are answered however long a process computes.
@@ -15,7 +15,7 @@ from syftnode.protocol import limits
 
 _DATA, _CREDIT, _END = b"d", b"c", b"e"
 
-# What one end may have sent that the other has not passed on. It fills a 1 Gbit/s link at 30 ms.
+# What one end may have sent that the other has not passed on. It fills a 1 Gbit/s network at 30 ms.
 WINDOW_BYTES = 4 * limits.MIB
 _CREDIT_STEP = WINDOW_BYTES // 4
 
@@ -27,12 +27,12 @@ class Pump:
         send: Callable[[bytes], None],
         hang_up: Callable[[], None],
         done: Callable[[], None],
-        seal: StreamCipher | None,
+        cipher: StreamCipher | None,
     ) -> None:
         """Takes over `local`. The callbacks are called from any thread, and `done` once, when `local` is closed."""
         self._local = local
-        self._seal = seal
-        self._send = partial(seal.send, transmit=send) if seal else send
+        self._cipher = cipher
+        self._send = partial(cipher.send, transmit=send) if cipher else send
         self._hang_up = hang_up
         self._done = done
         self._lock = threading.Lock()
@@ -51,8 +51,8 @@ class Pump:
 
     def arrived(self, frame: bytes) -> None:
         """Never waits for the process."""
-        if self._seal:
-            frame = self._seal.open(frame)
+        if self._cipher:
+            frame = self._cipher.decrypt(frame)
         kind, body = frame[:1], memoryview(frame)[1:]
         with self._lock:
             if self._ended:

@@ -1,33 +1,82 @@
-"""The node's clients: who is connected or on lease, whether there is room for more, and whom to cut off."""
+"""Every open WebSocket and every session on lease: whether there is room for another, and which ones to end.
+
+A client's connection is a session. Any other is to an endpoint, such as the owner's console or a path that peers call.
+Every invited user can open both, so the same limits apply to both. They are counted apart, so that a user's sessions
+cannot crowd out the streams that those sessions need.
+"""
 
 import asyncio
 import hmac
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from websockets.frames import CloseCode
 
-from syftnode.compat.relay import Dialect, DialectRelay
-from syftnode.node.auth import Admission, Refusal
+from syftnode.node.auth import Admission
 from syftnode.node.sessions.relay import Relay
-from syftnode.node.sessions.workers import Workers
 from syftnode.node.state import StateFolder, users
+from syftnode.node.state.users import User
 from syftnode.protocol import dialects, limits
-from syftnode.protocol.messages import Welcome
 from syftnode.transport.replay_buffer import STOPPING
-from syftnode.transport.server import Connection
+from syftnode.transport.server import Connection, Refusal
 from syftnode.transport.server_session import UserQuota
 
 logger = logging.getLogger("syftnode.node")
 
-AnyRelay = Relay | DialectRelay
+Endpoint = Callable[[Connection, Admission], Awaitable[None]]
 
 
-class Presence(NamedTuple):
-    user: users.User
+class Handler(Protocol):
+    """What serves one connection: a `Relay`, a dialect's relay, or an endpoint."""
+
+    user: User
+    on_lease: bool
+
+    @property
+    def buffered(self) -> int:
+        """The bytes that the node process holds for it."""
+
+    async def run(self, lease: float) -> None: ...
+
+    async def end(self, code: CloseCode, reason: str) -> None:
+        """Close the connection, with no lease."""
+
+    def abort(self) -> None:
+        """The same, at once and with no close frame."""
+
+
+class _EndpointHandler:
+    on_lease = False
+
+    def __init__(self, endpoint: Endpoint, connection: Connection, admission: Admission) -> None:
+        self.user = admission.user
+        self._connection = connection
+        self._serving = asyncio.ensure_future(endpoint(connection, admission))
+
+    @property
+    def buffered(self) -> int:
+        return self._connection.buffered
+
+    async def run(self, lease: float) -> None:
+        await self._serving
+        await self._connection.hang_up()
+
+    async def end(self, code: CloseCode, reason: str) -> None:
+        if code != CloseCode.POLICY_VIOLATION:  # A revoked caller is not sent what is still queued for it.
+            await self._connection.hang_up(code, reason)
+        self.abort()
+
+    def abort(self) -> None:
+        self._connection.transport.abort()
+        self._serving.cancel()
+
+
+class SessionSummary(NamedTuple):
+    user: User
     address: str
     codec: str
     since: float
@@ -37,119 +86,131 @@ class Presence(NamedTuple):
 @dataclass
 class _Entry:
     admission: Admission
-    since: float
-    is_established: bool = False
+    since: float = field(default_factory=time.time)
+    is_established: bool = False  # False while it may still turn out to resume an earlier session
 
 
-class _Account:
-    """One user's sessions, oldest first."""
+@dataclass
+class _UserConnections:
+    """One user's sessions, or their connections to endpoints, oldest first."""
 
-    def __init__(self) -> None:
-        self.share = UserQuota()
-        self.relays: dict[AnyRelay, _Entry] = {}
+    quota: UserQuota = field(default_factory=UserQuota)
+    entries: dict[Handler, _Entry] = field(default_factory=dict)
 
     @property
     def connected(self) -> int:
-        return sum(not relay.on_lease for relay in self.relays)
+        return sum(not handler.on_lease for handler in self.entries)
 
 
-class Sessions:
-    def __init__(self, node: str, identity: str, state: StateFolder, workers: Workers, lease: float) -> None:
-        self._node = node
-        self._identity = identity
+class Registry:
+    def __init__(
+        self,
+        state: StateFolder,
+        lease: float,
+        endpoints: dict[str, Endpoint],
+        open_session: Callable[[Connection, Admission, UserQuota], Handler],
+    ) -> None:
+        """A WebSocket at any path but those of `endpoints` is a session."""
         self._state = state
-        self._workers = workers
         self._lease = lease
-        self.dialect = Dialect(node, identity, workers)
-        self._accounts: dict[users.User, _Account] = {}
+        self._endpoints = endpoints
+        self._open_session = open_session
+        self._sessions: dict[User, _UserConnections] = {}
+        self._others: dict[User, _UserConnections] = {}
         self._running: set[asyncio.Task[None]] = set()
 
-    def _all(self) -> list[tuple[AnyRelay, _Entry]]:
-        return [each for account in self._accounts.values() for each in account.relays.items()]
+    def _table_for(self, admission: Admission) -> dict[User, _UserConnections]:
+        return self._others if admission.path in self._endpoints else self._sessions
 
-    def listed(self) -> list[Presence]:
+    def _groups(self) -> list[_UserConnections]:
+        return [*self._sessions.values(), *self._others.values()]
+
+    def sessions(self) -> list[SessionSummary]:
         return [
-            Presence(relay.user, entry.admission.address, _codec_name(entry.admission), entry.since, relay.on_lease)
-            for relay, entry in self._all()
+            SessionSummary(user, entry.admission.address, _codec_name(entry.admission), entry.since, handler.on_lease)
+            for user, group in self._sessions.items()
+            for handler, entry in group.entries.items()
         ]
 
-    def check_room(self, user: users.User) -> None:
-        if user in self._accounts and self._accounts[user].connected >= limits.CONNECTIONS_PER_USER:
-            text = f"you have {limits.CONNECTIONS_PER_USER} connections to this node, which is the limit; close some"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
-        if sum(account.connected for account in self._accounts.values()) >= limits.CONNECTIONS:
-            text = f"this node has {limits.CONNECTIONS} connections, which is its limit; try again later"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
+    def check_room(self, admission: Admission) -> None:
+        table, user = self._table_for(admission), admission.user
+        what = "connections" if table is self._sessions else "calls between nodes"
+        for count, most, who in (
+            (table[user].connected if user in table else 0, limits.CONNECTIONS_PER_USER, "you have"),
+            (sum(group.connected for group in table.values()), limits.CONNECTIONS, "this node has"),
+        ):
+            if count >= most:
+                text = f"{who} {most} {what} open, which is the limit; close some, or try again later"
+                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
 
-    async def serve(self, connection: Connection, admission: Admission) -> None:
-        user = admission.user
+    async def serve(self, admission: Admission, connection: Connection) -> None:
         try:
-            self.check_room(user)  # Others may have got in during the handshake.
+            self.check_room(admission)  # Others may have got in during the handshake.
         except Refusal as refusal:
-            await connection.close(CloseCode.TRY_AGAIN_LATER, refusal.text)
+            await connection.hang_up(CloseCode.TRY_AGAIN_LATER, refusal.text)
             return
-        account = self._accounts.setdefault(user, _Account())
-        connection.turns = account.share.turns
-        relay: AnyRelay
-        if admission.codec:
-            welcome = Welcome(limits.VERSION, self._node, user.name, limits.WINDOW_BYTES, self._identity)
-            relay = Relay(connection, admission.codec, user, welcome, self._workers, account.share, self)
+        table, endpoint = self._table_for(admission), self._endpoints.get(admission.path)
+        group = table.setdefault(admission.user, _UserConnections())
+        connection.turns = group.quota.turns
+        if endpoint:
+            handler: Handler = _EndpointHandler(endpoint, connection, admission)
         else:
-            relay = self.dialect.relay(connection, user)
-        account.relays[relay] = _Entry(admission, time.time())
-        if not admission.codec:
-            self.establish(relay)
+            handler = self._open_session(connection, admission, group.quota)
+        group.entries[handler] = _Entry(admission)
+        if not (endpoint or admission.codec):  # A dialect's client cannot resume.
+            self.establish(handler)
         # A session may outlive this socket, and the socket may turn out to be an earlier session's.
-        running = asyncio.create_task(self._run(relay, account))
+        running = asyncio.create_task(self._run(handler, group, table))
         self._running.add(running)
         running.add_done_callback(self._running.discard)
         await connection.wait_closed()
 
-    async def _run(self, relay: AnyRelay, account: _Account) -> None:
+    async def _run(self, handler: Handler, group: _UserConnections, table: dict[User, _UserConnections]) -> None:
         try:
-            await relay.run(self._lease)
+            await handler.run(self._lease)
         except Exception:
-            logger.exception("A connection of %s failed.", relay.user.name)
-            relay.abort()
+            logger.exception("A connection of %s failed.", handler.user.name)
+            handler.abort()
         finally:
-            account.relays.pop(relay, None)
-            if not account.relays and self._accounts.get(relay.user) is account:
-                del self._accounts[relay.user]
+            group.entries.pop(handler, None)
+            if not group.entries and table.get(handler.user) is group:
+                del table[handler.user]
 
-    def find(self, user: users.User, secret: bytes) -> Relay | None:
-        theirs = (relay for relay in self._accounts[user].relays if isinstance(relay, Relay))
+    def find(self, user: User, secret: bytes) -> Relay | None:
+        theirs = (relay for relay in self._sessions[user].entries if isinstance(relay, Relay))
         return next((relay for relay in theirs if hmac.compare_digest(relay.secret, secret)), None)
 
-    def establish(self, relay: AnyRelay) -> None:
-        """Sessions on lease count towards a user's limit too, and the oldest makes way."""
-        relays = self._accounts[relay.user].relays
-        relays[relay].is_established = True
-        if sum(entry.is_established for entry in relays.values()) > limits.CONNECTIONS_PER_USER:
-            oldest = next((other for other in relays if other.on_lease), relay)
-            del relays[oldest]
+    def establish(self, relay: Handler) -> None:
+        """Count it as a new session. Sessions on lease count towards a user's limit too, and the oldest is ended."""
+        entries = self._sessions[relay.user].entries
+        entries[relay].is_established = True
+        if sum(entry.is_established for entry in entries.values()) > limits.CONNECTIONS_PER_USER:
+            oldest = next((other for other in entries if other.on_lease), relay)
+            del entries[oldest]
             oldest.abort()
 
     async def end_all(self) -> None:
-        await asyncio.gather(*(relay.end(CloseCode.GOING_AWAY, STOPPING) for relay, _ in self._all()))
+        handlers = [handler for group in self._groups() for handler in group.entries]
+        await asyncio.gather(*(handler.end(CloseCode.GOING_AWAY, STOPPING) for handler in handlers))
 
-    def cut_hoarders(self) -> None:
-        """Each connection's buffers are bounded, and this bounds their sum for each user."""
-        for user, account in self._accounts.items():
-            sizes = {relay: relay.buffered for relay in account.relays}
-            while sum(sizes.values()) > limits.BUFFERED_BYTES:
-                logger.warning("A connection of %s was cut: theirs held too much unfinished traffic.", user.name)
-                fullest = max(sizes, key=sizes.__getitem__)
-                del sizes[fullest]
-                fullest.abort()
+    def enforce_buffer_limit(self) -> None:
+        """Abort each user's fullest connections until the rest hold no more than `BUFFERED_BYTES`."""
+        for group in self._groups():
+            total = 0
+            for handler in sorted(group.entries, key=lambda each: each.buffered):
+                total += handler.buffered
+                if total > limits.BUFFERED_BYTES:
+                    logger.warning("A connection of %s was cut: their buffers are past the limit.", handler.user.name)
+                    handler.abort()
 
-    async def cut_revoked(self) -> None:
-        entries = [(relay, entry.admission.token) for relay, entry in self._all() if relay.user.number > 0]
+    async def end_revoked(self) -> None:
+        entries = [each for group in self._groups() for each in group.entries.items() if each[0].user.number > 0]
         if entries:
             keyring = await asyncio.to_thread(users.Keyring, self._state)
-            holders = {token: keyring.user(token) for token in {token for _, token in entries}}
-            revoked = [relay for relay, token in entries if holders[token] != relay.user]
-            await asyncio.gather(*(relay.end(CloseCode.POLICY_VIOLATION, "your link was revoked") for relay in revoked))
+            holders = {token: keyring.user(token) for token in {entry.admission.token for _, entry in entries}}
+            revoked = [handler for handler, entry in entries if holders[entry.admission.token] != handler.user]
+            await asyncio.gather(*(each.end(CloseCode.POLICY_VIOLATION, "your link was revoked") for each in revoked))
 
 
 def _codec_name(admission: Admission) -> str:
-    return admission.codec.name if admission.codec else dialects.PYSYFT
+    return admission.codec.name if admission.codec else dialects.DEFAULT

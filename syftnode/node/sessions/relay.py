@@ -14,7 +14,7 @@ from syftnode.node.state.users import User
 from syftnode.process.children import Child
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import ProtocolError, StateError, SyftError, VersionError, WorkerLostError
+from syftnode.protocol.errors import ProtocolError, StateError, SyftError, WorkerLostError
 from syftnode.protocol.messages import Failure, Reset, Resume, Welcome
 from syftnode.serde.codecs import Codec
 from syftnode.transport.server import Connection
@@ -101,11 +101,7 @@ class Relay:
         if self._handed_over:
             return
         self._stop()
-        socket = self._line.socket
-        try:
-            await asyncio.wait_for(socket.close(code, reason), 2)
-        except TimeoutError:
-            socket.transport.abort()
+        await self._line.socket.hang_up(code, reason)
 
     @property
     def buffered(self) -> int:
@@ -147,12 +143,11 @@ class Relay:
 
     def _expect_hello(self, frame: bytes) -> None:
         try:
-            if hello := self._line.read_if(frame, Code.HELLO):
-                self._greet(hello.versions)
+            if self._line.greet(frame, self._welcome):
+                self._line.deliver_to(self._expect_work if self._greeted else self._expect_first)
+                self._greeted = True
             elif not self._greeted:  # After a Reset, frames that were on their way are dropped in silence.
-                raise ProtocolError(
-                    f"the first frame must be a Hello in the {self._line.codec.name} codec; see docs/protocol.md"
-                )
+                raise self._line.no_hello()
         except SyftError as error:
             self._refuse(error)
 
@@ -179,16 +174,6 @@ class Relay:
                 if self._line.read_if(frame, Code.CANCEL) is not None:
                     self._pipe.cancel()
         self._pipe.write(frame)
-
-    def _greet(self, versions: tuple[int, ...]) -> None:
-        if limits.VERSION not in versions:
-            raise VersionError(
-                f"node {self._node!r} speaks version {limits.VERSION} of the protocol, and the client "
-                f"{list(versions)}; upgrade the older of the two"
-            )
-        is_first, self._greeted = not self._greeted, True
-        self._line.say(self._welcome)
-        self._line.deliver_to(self._expect_first if is_first else self._expect_work)
 
     def _resume(self, resume: Resume) -> None:
         earlier = self._register.find(self.user, resume.secret) if resume.secret else None

@@ -7,10 +7,10 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from syftnode.compat import relay
 from syftnode.node.approvals.runner import Jobs
 from syftnode.node.approvals.steps import Trainers
 from syftnode.node.peers import deliveries
@@ -19,7 +19,6 @@ from syftnode.node.peers.peer_streams import PeerStreams
 from syftnode.node.signing import Signer
 from syftnode.node.state import (
     StateFolder,
-    audit,
     budgets,
     datasets,
     joint,
@@ -32,7 +31,7 @@ from syftnode.node.state import (
 from syftnode.node.state.users import GUEST, User
 from syftnode.privacy.accounting import Cost
 from syftnode.process import ipc
-from syftnode.protocol import limits
+from syftnode.protocol import dialects, limits
 from syftnode.protocol.errors import (
     LimitError,
     ObjectNotFoundError,
@@ -101,11 +100,11 @@ class Services:
             "open_published": lambda number: self._lend(published.file_of(state, number)),
             "has_peer": lambda identity: peers.find(state, identity) is not None,
             "send_to_peer": self._send_to_peer,
-            "move_to_peer": lambda name: relay.move_to_peer(state, user, name, self._unread, self._upload()),
             "expect": lambda: deliveries.expect(user),
             "claim": lambda ticket: self._lent.append(deliveries.claim(user, ticket)),
             "expect_link": self._expect_link,
             "dial_link": self._dial_link,
+            **{name: partial(self._for_dialect, code, signer) for name, code in dialects.SERVICES.items()},
         }
 
     def serve(self) -> None:
@@ -271,13 +270,13 @@ class Services:
         return True
 
     def _send_to_peer(self, identity: str, ticket: str) -> bool:
-        size = self._unread
+        return self._with_peer(
+            identity,
+            lambda peer: deliveries.deliver(self._state, self._user, peer, ticket, self._unread, self._upload()),
+        )
 
-        def send(peer: peers.Peer) -> None:
-            deliveries.deliver(peer.link, identity, ticket, size, self._upload())
-            audit.record(self._state, self._user.name, "send to peer", peer=peer.name, bytes=size)
-
-        return self._with_peer(identity, send)
+    def _for_dialect(self, code: str, signer: Signer, *args: Any) -> Any:
+        return dialects.load(code)(self._state, signer, self._user, self._unread, self._upload(), *args)
 
     def _expect_link(self) -> str:
         end, theirs = self._links.open(self._user, self)

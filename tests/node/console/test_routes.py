@@ -125,7 +125,7 @@ def test_json_pings_and_credit(clinic):
         assert exchange("[239,[]]") == [239, []]
         padded = "[93,[5]]".ljust(60_000)
         assert [exchange(padded) for _ in range(17)] == [[94, [5]]] * 17
-        assert exchange(padded) == [97, [18 * 60_000 + 8]]
+        assert exchange(padded) == [97, [18 * 60_000]]  # The Ping uses no credit.
 
 
 def test_calls_under_way_are_limited(clinic):

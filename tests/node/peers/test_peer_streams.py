@@ -1,4 +1,4 @@
-"""Direct links between peers. The test plays each worker, by asking a node's own services."""
+"""Streams between peers. The test plays each worker, by asking a node's own services."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import syftnode as sy
-from syftnode.node.peers import deliveries, peer_streams, pump
+from syftnode.node.peers import peer_streams, pump
+from syftnode.node.peers.calls import OutgoingCall
+from syftnode.node.peers.peer_streams import PeerStream, StreamOpening
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, audit, peers, users
@@ -70,7 +72,7 @@ def nodes(tmp_path):
 
 
 @contextlib.contextmanager
-def linked(a, b):
+def connected(a, b):
     with a.worker() as caller, b.worker() as called:
         ticket, far = peer_links.expect(called)
         with far, peer_links.dial(caller, b.identity, ticket) as near:
@@ -83,9 +85,9 @@ def read_all(sock):
     return b"".join(iter(lambda: sock.recv(2**20), b""))
 
 
-def test_bytes_cross_both_ways_at_once_and_the_link_is_audited(nodes):
+def test_bytes_cross_both_ways_at_once_and_the_stream_is_audited(nodes):
     there, back = os.urandom(3 * pump.WINDOW_BYTES + 17), os.urandom(3 * pump.WINDOW_BYTES + 1)
-    with linked(*nodes) as (near, far, *_), ThreadPoolExecutor() as pool:
+    with connected(*nodes) as (near, far, *_), ThreadPoolExecutor() as pool:
         sending = [pool.submit(near.sendall, there), pool.submit(far.sendall, back)]
         for sock, sent in ((far, there), (near, back)):
             with sock.makefile("rb") as file:
@@ -94,13 +96,13 @@ def test_bytes_cross_both_ways_at_once_and_the_link_is_audited(nodes):
     for node, action, peer in zip(nodes, ("open link", "accept link"), ("b", "node a"), strict=True):
         (entry,) = eventually(lambda: [each for each in audit.entries(node.state) if each["action"] == action])  # noqa: B023
         assert (entry["actor"], entry["details"]) == ("owner", {"peer": peer})
-        eventually(lambda: not node.node._links._ends)  # noqa: B023
+        eventually(lambda: not node.node._tickets.listed(PeerStream))  # noqa: B023
 
 
 @pytest.mark.parametrize("closer", [0, 1])
 def test_all_that_was_sent_arrives_before_the_end(nodes, closer):
     data = os.urandom(pump.WINDOW_BYTES)
-    with linked(*nodes) as ends:
+    with connected(*nodes) as ends:
         ends[1 - closer].sendall(b"never read")
         ends[closer].sendall(data)
         ends[closer].close()
@@ -108,7 +110,7 @@ def test_all_that_was_sent_arrives_before_the_end(nodes, closer):
 
 
 def test_a_sender_is_held_back_by_a_slow_reader_for_longer_than_the_heartbeat(nodes):
-    with linked(*nodes) as (near, far, *_):
+    with connected(*nodes) as (near, far, *_):
         near.settimeout(1.5)
         sent = 0
         with contextlib.suppress(TimeoutError):
@@ -120,9 +122,9 @@ def test_a_sender_is_held_back_by_a_slow_reader_for_longer_than_the_heartbeat(no
 
 
 @pytest.mark.parametrize("cause", ["caller ends", "called ends", "revoked", "removed"])
-def test_a_link_closes_at_both_ends(nodes, cause):
+def test_a_stream_closes_at_both_ends(nodes, cause):
     a, b = nodes
-    with linked(a, b) as (near, far, caller, called):
+    with connected(a, b) as (near, far, caller, called):
         near.sendall(b"x")
         assert far.recv(1) == b"x"
         {
@@ -141,7 +143,7 @@ def test_only_a_peer_is_dialled_and_a_ticket_serves_once(nodes, monkeypatch):
         with waiting:
             assert peer_links.dial(called, a.identity, ticket) is None
             assert peer_links.dial(called, a.link.address, ticket) is None
-            monkeypatch.setattr(peer_streams, "_TICKET_SECONDS", 0)
+            monkeypatch.setattr(PeerStream, "seconds", 0)
             waiting.settimeout(20)
             assert waiting.recv(1) == b""
             monkeypatch.undo()
@@ -163,23 +165,23 @@ def test_another_node_at_a_peers_address_is_not_linked(nodes):
 
 
 def test_each_user_has_a_limit(nodes, monkeypatch):
-    monkeypatch.setattr(peer_streams, "LINKS_PER_USER", 3)
+    monkeypatch.setattr(peer_streams, "STREAMS_PER_USER", 3)
     with nodes[0].worker() as host, nodes[0].worker(users.GUEST) as other:
         for asker in (host, host, host, other):
             peer_links.expect(asker)[1].close()
-        with pytest.raises(sy.LimitError, match="3 links"):
+        with pytest.raises(sy.LimitError, match="3 streams"):
             peer_links.expect(host)
 
 
 @pytest.mark.parametrize("frame", [b"d" + bytes(pump.WINDOW_BYTES + 1), b"c", b"?", b""], ids=lambda frame: frame[:1])
 def test_a_peer_that_breaks_the_rules_is_cut_off(nodes, frame):
     a, b = nodes
-    link = peers.find(a.state, b.identity).link
     with b.worker() as called:
         ticket, far = peer_links.expect(called)
-        websocket, _ = deliveries.call(link, b.identity, peer_streams.PATH)
+        call = OutgoingCall(peers.find(a.state, b.identity), StreamOpening.path)
+        websocket = call.websocket
         with far, contextlib.closing(websocket):
-            deliveries.ask(websocket, link, ticket=ticket)
+            call.open(StreamOpening(ticket))
             websocket.send(frame, text=False)
             far.settimeout(20)
             assert read_all(far) == b""

@@ -97,11 +97,11 @@ def test_pings_and_bad_acks_leave_the_counts_right(link, resume):
 
 def test_a_session_ends_with_its_lease(link):
     with sy.connect(link) as worker, sy.connect(link) as watcher:
-        pointer, dial = torch.ones(1).send(worker), worker._line._dial
+        pointer, dial = torch.ones(1).send(worker), worker._session._dial
         worker.synchronize()
         gone = threading.Event()
-        worker._line._dial = lambda seconds: gone.wait(60) and dial(seconds)
-        worker._line.abort()
+        worker._session._dial = lambda seconds: gone.wait(60) and dial(seconds)
+        worker._session.abort()
         assert watcher.objects_count() == 1
         eventually(lambda: watcher.objects_count() == 0)
         gone.set()

@@ -5,8 +5,6 @@ import contextlib
 import pytest
 
 import syftnode as sy
-from syftnode.compat import relay
-from syftnode.node.peers import deliveries, peer_streams, rendezvous
 from syftnode.node.state import users
 from syftnode.protocol import limits
 from syftnode.transport import frames
@@ -15,7 +13,7 @@ from syftnode.transport.websocket import Closed
 from tests.node.peers.test_peer_streams import Served
 from tests.support import eventually
 
-PATHS = (deliveries.PATH, peer_streams.PATH, rendezvous.PATH, relay.MOVE_PATH)
+PATHS = ("/deliver", "/link", "/joint", "/pysyft-move")
 
 
 @pytest.fixture
@@ -46,24 +44,24 @@ def test_calls_are_counted_for_each_user_and_for_the_node(node, monkeypatch):
     monkeypatch.setattr(limits, "CONNECTIONS", len(PATHS) + 1)
     first, *_ = [node.call("eve", path) for path in PATHS]
     for path in PATHS:
-        with pytest.raises(sy.LimitError, match="that invitation has 4 calls"):
+        with pytest.raises(sy.LimitError, match="you have 4 calls"):
             node.call("eve", path)
-    node.call("ann", peer_streams.PATH)
+    node.call("ann", "/link")
     with pytest.raises(sy.LimitError, match="this node has 5 calls"):
-        node.call("ann", peer_streams.PATH)
+        node.call("ann", "/link")
     first.send(b"{}", text=True)
 
     def is_let_in():
         count_cut([first])
         with contextlib.suppress(sy.LimitError):
-            return node.call("eve", peer_streams.PATH)
+            return node.call("eve", "/link")
 
     eventually(is_let_in, 5)
 
 
 def test_unfinished_frames_count_against_their_user_alone(node, monkeypatch):
     monkeypatch.setattr(limits, "BUFFERED_BYTES", 150_000)
-    sockets = [node.call("eve", path) for path in PATHS] + [node.call("ann", peer_streams.PATH)]
+    sockets = [node.call("eve", path) for path in PATHS] + [node.call("ann", "/link")]
     for socket in sockets:
         socket._socket.sendall(b"".join(frames.framed(bytes(100_000), text=False, masked=True))[:-1])
     eventually(lambda: count_cut(sockets[:-1]) == len(PATHS) - 1, 5)
@@ -71,7 +69,7 @@ def test_unfinished_frames_count_against_their_user_alone(node, monkeypatch):
 
 
 def test_a_revoked_users_calls_are_cut(node):
-    eves, anns = [node.call("eve", path) for path in PATHS], node.call("ann", peer_streams.PATH)
+    eves, anns = [node.call("eve", path) for path in PATHS], node.call("ann", "/link")
     users.revoke(node.state, "eve")
     eventually(lambda: count_cut(eves) == len(PATHS), 5)
     assert not count_cut([anns])

@@ -10,10 +10,11 @@ import torch
 
 import syftnode as sy
 from syftnode.crypto.sharing.steps import Operand, Step
-from syftnode.node.peers import deliveries, rendezvous
-from syftnode.node.peers.handshake import Handshake
+from syftnode.node.peers.calls import OutgoingCall
+from syftnode.node.peers.rendezvous import JointOpening
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder
+from syftnode.node.state.peers import Peer
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link
 from syftnode.tensors.joint import terms as terms_module
@@ -96,12 +97,11 @@ def test_a_user_cannot_be_a_member_or_pose_as_one(owners, nodes, terms, tmp_path
     program, link = owners[0].show(request)["joint"]["hash"], Link.parse(owners[0].run("invite", "eve"))
 
     def call(claimed, program=program):
-        websocket, greeting = deliveries.call(link, link.pin, rendezvous.PATH)
-        handshake = Handshake(own_key, is_caller=True)
-        handshake.meet(program, terms.members[0], greeting["offer"])
-        opening = {"program": program, "signer": claimed, "offer": handshake.offer, "said": "link"}
-        with contextlib.closing(websocket):
-            return deliveries.ask(websocket, link, **opening, signature=handshake.sign("link"))["said"]
+        opening = JointOpening(program, "link")
+        with contextlib.closing(OutgoingCall(Peer("a", link.pin, terms.members[0], link), opening.path)) as outgoing:
+            outgoing.sign(opening, own_key)
+            opening.signer = claimed
+            return outgoing.open(opening).said
 
     assert call(own_key.public.hex()) == "unknown"
     for claimed in (terms.members[1], "not a key", None):

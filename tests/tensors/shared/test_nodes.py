@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node.peers.peer_streams import LINKS_PER_USER
+from syftnode.node.peers.peer_streams import STREAMS_PER_USER
 from syftnode.tensors.shared import group_session
 from syftnode.tensors.shared.group_session import GroupSession
 from syftnode.tensors.shared.messages import LeaveSeat
@@ -138,7 +138,7 @@ def test_links_that_ended_while_idle_are_made_again(nodes, monkeypatch):
 
 @pytest.mark.slow
 def test_past_a_nodes_limit_of_links_the_client_relays(nodes):
-    sessions = [GroupSession.of(nodes, 2) for _ in range(LINKS_PER_USER // 2)]
+    sessions = [GroupSession.of(nodes, 2) for _ in range(STREAMS_PER_USER // 2)]
     assert all(each.is_linked for each in sessions)
     x = among(nodes, VALUES)
     assert ((x * x).get().equal(VALUES**2), x.group._session.is_linked) == (True, False)
