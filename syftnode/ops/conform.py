@@ -1,4 +1,4 @@
-"""Holds a real result to the layout that the client assumed for it."""
+"""Checks a real result against the layout that the client predicted for it, and copies it to fit if need be."""
 
 import torch
 
@@ -39,6 +39,8 @@ def _overlaps(layout: Layout) -> bool:
 
 def conform(tensor: torch.Tensor, wire: WireLayout, shares_memory: bool) -> torch.Tensor:
     """The same values in the assumed layout. A result that shares an argument's memory cannot be copied to fit."""
+    if matches(tensor, wire):
+        return tensor
     real, assumed = Layout.of(tensor), Layout(fields.layout(wire))
     if (real.dtype, real.shape) != (assumed.dtype, assumed.shape):
         raise OperationError(

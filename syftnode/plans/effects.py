@@ -39,7 +39,7 @@ def shared_with(operations: Sequence[Operation], ids: Iterable[Id]) -> set[Id]:
         op, sources = allowlist.find(operation.name), written_by(operation)
         targets = [each for each in operation.results if each is not None]
         if op.packet in _MAY_ALIAS:
-            targets, sources = targets + sources, list(references(operation))
+            targets, sources = targets + sources, references(operation)
         elif op.views:
             sources = _ids(allowlist.at(next(iter(op.places.values())), operation.args, dict(operation.kwargs)))
         elif not any(op.returned):

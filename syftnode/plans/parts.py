@@ -4,7 +4,6 @@ Its values have ids of their own. Inputs, then state, then constants are numbere
 results. Other ids belong to a guard: there, 0 is the first free size, 1 the second, and so on.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -43,9 +42,12 @@ class Route(NamedTuple):
     inference: bool = False  # whether it is only for plain tensors with autograd off
 
 
-def references(operation: Operation) -> Iterator[Id]:
+def references(operation: Operation) -> list[Id]:
     """The ids that an operation reads."""
-    for value in (*operation.args, *(value for _, value in operation.kwargs)):
-        for item in value if type(value) is list else (value,):
-            if type(item) is Ref:
-                yield item.id
+    ids = []
+    for value in (*operation.args, *dict(operation.kwargs).values()) if operation.kwargs else operation.args:
+        if type(value) is Ref:
+            ids.append(value.id)
+        elif type(value) is list:
+            ids += [item.id for item in value if type(item) is Ref]
+    return ids

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from syftnode.plans import printing, structure, validation, wire
-from syftnode.plans.interpreter import Call, PreparedRoute
+from syftnode.plans.interpreter import Call, PreparedRoute, interpret
 from syftnode.plans.parts import Input, Route, Slot
 from syftnode.protocol.errors import PlanError
 from syftnode.serde.codecs import find_codec
@@ -79,7 +79,7 @@ class Program:
             # The trace saw contiguous inputs, and may rely on their strides.
             if not tensor.is_contiguous() and position not in route.written:
                 given[position] = tensor.contiguous()
-        return route.body.run(given, call)
+        return interpret(route.body, dict(enumerate(given)), route.outputs, call)
 
     def _sizes(self, inputs: Sequence[Any]) -> list[int]:
         if len(inputs) != len(self.inputs):

@@ -24,7 +24,7 @@ from syftnode.protocol.errors import SyftError
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import load_providers
 from syftnode.worker import main as worker
-from syftnode.worker.executor import IDLE
+from syftnode.worker.kernels import IDLE
 
 
 class _Child(NamedTuple):

@@ -1,7 +1,8 @@
-"""Runs one connection's Operations as they arrive, straight from their trees.
+"""Runs one connection's Operations as they arrive: reads each from its tree, and stores its results under their ids.
 
-The client does not wait, so more work is usually queued behind an operator that fails. Its results become `Failed`, and
-what it should have written to is marked as spoiled. Whatever then reads either fails in turn, and all else carries on.
+The client does not wait, so more work is usually queued behind an operator that fails. That operator's results become
+`Failed`, and the tensors that it should have written to are marked as spoiled. An operator that reads either fails with
+the same error, and all others carry on.
 """
 
 import contextlib
@@ -13,30 +14,27 @@ import torch
 
 from syftnode.ops import allowlist, traits
 from syftnode.ops.allowlist import Operator
-from syftnode.ops.conform import conform, matches
-from syftnode.ops.randomness import drawing
+from syftnode.ops.conform import matches
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import EncodingError, OperationError, ProtocolError, SyftError
+from syftnode.protocol.errors import EncodingError, ProtocolError, SyftError
 from syftnode.protocol.messages import Outcome
 from syftnode.serde import fields
-from syftnode.serde.memory import is_dense
 from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
-from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
+from syftnode.worker.kernels import IDLE, Kernels, check_dense, check_not_resized, conformed
 from syftnode.worker.recording.recorder import Recorder
-from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace
+from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace, as_entry, fills_storage
 
 Tensor = torch.Tensor
-IDLE = -1
 _REF = int(Code.REF)
 _NO_FIELDS = (None,) * 6
 
 
-class _Lenient(Reader):
-    """Finds what it can of a failed operation's arguments."""
+class _LenientReader(Reader):
+    """Reads a failed operation's arguments, with None for each that cannot be read."""
 
     def __init__(self, objects: dict[Any, Any]) -> None:
         super().__init__()
@@ -52,13 +50,12 @@ class _Lenient(Reader):
 
 class Executor:
     def __init__(self, namespace: Namespace, device: Device, running: Any) -> None:
-        """`running[0]` is kept as the number of the operator at work, where it can be read after a crash."""
         self._namespace = namespace
         self._store = namespace.store
-        self._device = device
+        self._kernels = Kernels(device, running, self._store.before_write)
         self._running = running
         self._recorder = Recorder(namespace, device)
-        # For the storage of a status, the ids of the results that are valid only if it passes its check.
+        # For the storage of a status, the ids of the results that are valid only if that status passes its check.
         self._unchecked: weakref.WeakKeyDictionary[Any, Sequence[Any]] = weakref.WeakKeyDictionary()
 
     def run(self, operation: Sequence[Tree], called: bool, refusal: SyftError | None) -> Outcome | None:
@@ -72,14 +69,14 @@ class Executor:
                 raise Inherited(refusal)
             return self._run(operation, called)
         except Inherited as inherited:
-            self._leave_undone(operation, inherited.error, called)
+            self._mark_failed(operation, inherited.error, called)
             raise
         except Exception as cause:
             name = operation[0][:80] if type(operation[0]) is str else "?"
             error = explain(cause, f"aten.{name}", self._store.node)
         finally:
             self._running[0] = IDLE
-        self._leave_undone(operation, error, called)
+        self._mark_failed(operation, error, called)
         raise type(error)(*error.args)
 
     def _run(self, operation: Sequence[Tree], called: bool) -> Outcome | None:
@@ -100,14 +97,11 @@ class Executor:
             return self._record(op, args, kwargs, operation, called)
         if store.spoiled:
             self._check_unspoiled(op, args, kwargs)
-        written = self._prepare_writes(op, args, kwargs, renamed=called or bool(ids)) if op.writes else ()
-
-        self._running[0] = op.number
-        if op.random:
-            call = self._device.call
-            result, rng = drawing(RNG.read(namespace, rng), self._device.device, lambda: call(op, args, kwargs))
+        if op.writes or op.random:
+            rng = RNG.read(namespace, rng) if op.random else None
+            result, rng, written = self._kernels.call_on_stored(op, args, kwargs, rng, called or bool(ids))
         else:
-            result, rng = self._device.call(op, args, kwargs), None
+            result, rng, written = self._kernels.call(op, args, kwargs), None, ()
 
         # The usual case: one new tensor, just as the client assumed.
         if op.single and not (called or written) and type(layouts) is tuple and type(ids) is tuple:
@@ -123,11 +117,11 @@ class Executor:
                 objects[object_id] = result
                 return None
 
-        results = op.flatten(result)
-        for result in results:
-            if type(result) is Tensor and (result.layout is not torch.strided or result.is_meta):
-                raise OperationError("only dense tensors with values can be held on a node")
+        if written and not (called or ids):  # The usual update in place, which stores nothing.
+            check_not_resized(written)
+            return None
 
+        results = check_dense(op.flatten(result))
         if called and not ids:
             if sizes := [result.nbytes for result in results if isinstance(result, Tensor)]:  # item() stores nothing.
                 store.charge(sum(sizes))
@@ -135,13 +129,10 @@ class Executor:
             if op.packet in traits.WITH_STATUS:
                 self._note_status([held.id for held in lent])
             return Outcome(lent, rng)
-        if ids:
-            self._keep(op, results, array(ids), layouts)
+        if kept := conformed(op, results, ids := array(ids) if ids else (), layouts, written):
+            self._keep(kept, ids)
             if op.packet in traits.WITH_STATUS:
                 self._note_status(ids)
-        for tensor, shape in written:
-            if tensor.shape != shape and not any(r is tensor and i is not None for r, i in zip(results, ids or ())):  # noqa: B905
-                raise OperationError("it resized an argument unexpectedly; pass one that has the result's shape")
         return Outcome((), rng) if called else None
 
     def _note_status(self, ids: Sequence[Any]) -> None:
@@ -165,64 +156,33 @@ class Executor:
         )
         if called and not ids:
             return Outcome(tuple(r if r is None else self._namespace.lend(r) for r in results), rng)
-        self._keep(op, results, ids, None)
+        self._keep(conformed(op, results, ids, None, ()), ids)
         return Outcome((), rng) if called else None
 
-    def _keep(self, op: Operator, results: Sequence[Any], ids: Tree, layouts: Tree) -> None:
-        if len(ids) != len(results) or (layouts is not None and len(layouts) != len(ids)):
-            raise ProtocolError(f"it gives {len(results)} results, and needs an id (or nil) and any layout for each")
-        namespace = self._namespace
-        for position, object_id in enumerate(ids):
+    def _keep(self, results: Sequence[Any], ids: Sequence[Any]) -> None:
+        for result, object_id in zip(results, ids, strict=True):
             if object_id is None:
                 continue
-            result, layout = results[position], layouts and layouts[position]
             if type(object_id) is not int:
                 fields.identifier(object_id)
             if isinstance(result, Tensor):
-                if layout and not matches(result, layout):
-                    result = conform(result, layout, shares_memory=op.views or op.hands_back(position) is not None)
                 self._store.charge(result.nbytes if isinstance(result, TensorKind) or type(result) is Tensor else 0)
-                namespace.objects[object_id] = result
-            elif layout:
-                # Some meta kernels promise gradients that were not asked for. Nothing normally touches them.
-                error = OperationError(f"{op} gave no tensor as its result {position} on node {self._store.node!r}")
-                namespace.objects[object_id] = Failed(error)
-            else:
-                namespace.put(object_id, result)
-
-    def _prepare_writes(
-        self, op: Operator, args: list[Any], kwargs: dict[str, Any], renamed: bool
-    ) -> list[tuple[Tensor, torch.Size]]:
-        """Refuse writes to datasets, and return the tensors to be written with their shapes."""
-        if renamed or op.relayouts or op.has_out:
-            # An id's layout never changes, since other pointers may rely on it. The operator gets an alias to reshape.
-            for place in op.returned:
-                if place and isinstance(tensor := allowlist.at(place, args, kwargs), Tensor):
-                    alias = tensor.detach()
-                    set_labels(alias, *labels(tensor))
-                    if place[0] < len(args):
-                        args[place[0]] = alias
-                    else:
-                        kwargs[place[1]] = alias
-        written = op.written(args, kwargs)
-        if not op.relayouts:
-            self._store.before_write(written)
-        return [(tensor, tensor.shape) for tensor in written]
+            self._namespace.objects[object_id] = result if isinstance(result, Tensor | Failed) else as_entry(result)
 
     def _check_unspoiled(self, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> None:
         if (op.views and not op.composite) or op.relayouts:
-            return  # They read no value, and their results share the mark.
+            return  # A view reads no value, and shares its base's storage, so it is spoiled too.
         renewed = op.packet in OVERWRITES and bool(args) and fills_storage(args[0])
         self._store.check_unspoiled((args[1:] if renewed else args, kwargs))
         if renewed:
             self._store.spoiled.pop(args[0].untyped_storage(), None)
 
-    def _leave_undone(self, operation: Sequence[Tree], error: SyftError, called: bool) -> None:
+    def _mark_failed(self, operation: Sequence[Tree], error: SyftError, called: bool) -> None:
         name, trees, ids, keywords = operation[:4]
         objects = self._namespace.objects
-        # A caller hears of the failure at once, as it would from local torch, so nothing is built on it unknowingly.
+        # A client that waited gets the error at once, as from local torch, so it knows that the write did not happen.
         if not called and type(name) is str and name in allowlist.NAMES:
-            op, reader = allowlist.find(name), _Lenient(objects)
+            op, reader = allowlist.find(name), _LenientReader(objects)
             with contextlib.suppress(SyftError, ValueError):
                 kwargs = dict(KEYWORDS.read(reader, keywords))
                 args = reader.values(trees or ())
@@ -232,12 +192,3 @@ class Executor:
         for object_id in ids if type(ids) in (tuple, list) else ():
             if type(object_id) in (int, str):
                 objects[object_id] = Failed(error)
-
-
-def fills_storage(value: Any) -> bool:
-    return (
-        isinstance(value, Tensor)
-        and not isinstance(value, TensorKind)
-        and value.nbytes == value.untyped_storage().nbytes()
-        and is_dense(value.shape, value.stride())
-    )

@@ -20,8 +20,8 @@ from syftnode.process import allocator, ipc, quota, sandbox
 from syftnode.process.devices import Device
 from syftnode.protocol import dialects, limits
 from syftnode.serde.codecs import find_codec
-from syftnode.worker.executor import IDLE
 from syftnode.worker.host import NodeHost
+from syftnode.worker.kernels import IDLE
 from syftnode.worker.router import Disconnected, Router
 from syftnode.worker.store import RESERVE_BYTES, Store
 

@@ -26,7 +26,7 @@ from syftnode.serde.registry import Tree
 from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
 from syftnode.tensors.programs.prediction import row_major_layout
-from syftnode.worker.executor import IDLE
+from syftnode.worker.kernels import IDLE, Kernels, check_dense, with_ids
 from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
 
@@ -50,7 +50,7 @@ class _Tape(NamedTuple):
 
 
 def handlers(namespace: Namespace, device: Device, running: Any) -> dict[int, Handler]:
-    plans = _Plans(namespace, device, running)
+    plans = _PlanHandlers(namespace, device, running)
     return {
         Code.RUN_PLAN: plans.run,
         Code.PLAN_BACKWARD: plans.backward,
@@ -59,11 +59,12 @@ def handlers(namespace: Namespace, device: Device, running: Any) -> dict[int, Ha
     }
 
 
-class _Plans:
+class _PlanHandlers:
     def __init__(self, namespace: Namespace, device: Device, running: Any) -> None:
         self._namespace = namespace
         self._store = namespace.store
         self._device = device
+        self._kernels = Kernels(device, running, self._store.before_write)
         self._running = running
 
     def open(self, body: Sequence[Tree], called: bool, _: Refusal) -> OpenedPlan:
@@ -146,14 +147,12 @@ class _Plans:
             raise ProtocolError("a tracked position must be that of an input or a state tensor")
         leaves = {position: aliases[position].requires_grad_() for position in message.tracked}
         steps: list[tuple[Any, int]] = []
-        running, run_operator, last = self._running, self._device.call, [""]
+        run_operator, last = self._kernels.call, [""]
 
         def call(op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
             if error := refusal():
                 raise Inherited(error)
-            running[0], last[0] = op.number, op.name
-            if op.writes and not op.relayouts:
-                store.before_write(op.written(args, kwargs))
+            last[0] = op.name
             result = run_operator(op, args, kwargs)
             if leaves and type(result) is Tensor and not op.views and result.grad_fn:
                 steps.append((result.grad_fn, op.number))
@@ -170,7 +169,7 @@ class _Plans:
         except Exception:
             where += [f"aten.{name}" for name in last if name]
             raise
-        results = _owned(outputs, [*aliases, *program.constants])
+        results = _in_own_memory(outputs, [*aliases, *program.constants])
         store.charge(sum(result.nbytes for result in results if type(result) is Tensor))
         if message.tape is not None:
             store.charge(_TAPE_BYTES)
@@ -184,15 +183,11 @@ class _Plans:
         return PlanOutcome(tuple(lent), tuple(gradients.sources(outputs, aliases)), rng)
 
     def _keep(self, results: Sequence[Any], message: RunPlan) -> None:
-        layouts = message.layouts or (None,) * len(results)
-        if not len(message.results) == len(layouts) == len(results):
-            raise ProtocolError(f"it gives {len(results)} results, and needs an id (or nil) and any layout for each")
-        for object_id, result, layout in zip(message.results, results, layouts, strict=True):
+        for result, object_id, layout in with_ids(results, message.results, message.layouts or None):
             if layout and type(result) is not Tensor:
                 raise OperationError("it gave no tensor where the client expected one")
             if object_id is not None:
-                fits = not layout or matches(result, layout)
-                self._namespace.put(object_id, result if fits or not layout else conform(result, layout, False))
+                self._namespace.put(object_id, conform(result, layout, shares_memory=False) if layout else result)
 
     def _spoil(self, message: RunPlan, error: SyftError) -> None:
         """Mark what the run may have been about to write to. The client has gone on as if it had."""
@@ -229,7 +224,9 @@ class _Plans:
             for node, number in tape.steps:
                 stack.enter_context(node.register_prehook(functools.partial(before, number)))
             found = _differentiate([output for output, _ in pairs], given, leaves)
-        results = _owned([torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)], given)
+        results = _in_own_memory(
+            [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)], given
+        )
         self._store.charge(sum(result.nbytes for result in results))
         for (_, object_id), result in zip(message.wanted, results, strict=True):
             self._namespace.put(object_id, result)
@@ -247,14 +244,12 @@ def _stop_if(refusal: Refusal) -> None:
         raise Inherited(error)
 
 
-def _owned(values: Sequence[Any], others: Sequence[Tensor]) -> list[Any]:
+def _in_own_memory(values: Sequence[Any], others: Sequence[Tensor]) -> list[Any]:
     """The values outside autograd, each row-major and in memory of its own."""
     taken = {tensor.untyped_storage() for tensor in others}
     results = []
-    for value in values:
+    for value in check_dense(values):
         if isinstance(value, Tensor):
-            if value.layout is not torch.strided or value.is_meta:
-                raise OperationError("only dense tensors with values can be held on a node")
             value, layout = value.detach(), row_major_layout(value.dtype, value.shape)
             if value.untyped_storage() in taken or not matches(value, layout.wire):
                 value = layout.empty(value.device).copy_(value)

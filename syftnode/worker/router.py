@@ -18,7 +18,8 @@ from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import set_labels
 from syftnode.worker import plan_handlers
 from syftnode.worker.catalog import Catalog
-from syftnode.worker.executor import IDLE, Executor
+from syftnode.worker.executor import Executor
+from syftnode.worker.kernels import IDLE
 from syftnode.worker.requests import RequestHandlers
 from syftnode.worker.shares import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store

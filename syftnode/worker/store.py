@@ -2,7 +2,7 @@
 
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -15,6 +15,7 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
+from syftnode.serde.memory import is_dense
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
@@ -73,6 +74,21 @@ def as_entry(value: Any) -> Any:
     return value if hasattr(value, "__dict__") and not isinstance(value, dict | tuple) else Box(value)
 
 
+def fills_storage(value: Any) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and not isinstance(value, TensorKind)
+        and value.nbytes == value.untyped_storage().nbytes()
+        and is_dense(value.shape, value.stride())
+    )
+
+
+def refuse_writes(read_only: Container[Any], tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        if memory_of(tensor) in read_only:
+            raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
+
+
 class Store:
     """What all the connections of one user share."""
 
@@ -115,12 +131,11 @@ class Store:
                 if isinstance(leaf, torch.Tensor) and (error := self.spoiled.get(self._memory(leaf))):
                     raise Inherited(spoiled_by(error))
 
-    def before_write(self, tensors: Iterable[torch.Tensor]) -> None:
+    def before_write(self, tensors: Sequence[torch.Tensor]) -> None:
         """Must be called before anything changes a stored tensor's values."""
         if self.records or self.read_only:
+            refuse_writes(self.read_only, tensors)
             for memory in map(memory_of, tensors):
-                if memory in self.read_only:
-                    raise ReadOnlyError("a hosted dataset is read-only; work on a clone() of it")
                 self.copies.pop(memory, None)
 
     def spoil(self, tensors: Iterable[torch.Tensor], error: SyftError) -> None:

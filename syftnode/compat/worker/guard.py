@@ -12,6 +12,7 @@ from syftnode.compat.worker.internals import UncompiledMode
 from syftnode.ops import allowlist, internals
 from syftnode.ops.randomness import drawing
 from syftnode.process.devices import Device
+from syftnode.worker.kernels import Kernels
 from syftnode.worker.store import Store
 
 
@@ -19,9 +20,8 @@ class Guard(UncompiledMode):
     def __init__(self, store: Store, device: Device, running: Any) -> None:
         """`running[0]` is kept as the number of the latest operator, where it can be read after a crash."""
         super().__init__()
-        self._store = store
         self._device = device
-        self._running = running
+        self._call = Kernels(device, running, store.before_write).call
 
     def __torch_dispatch__(self, overload: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         op, kwargs, device = allowlist.describe(overload), kwargs or {}, self._device
@@ -29,12 +29,9 @@ class Guard(UncompiledMode):
             if op.name != "_efficientzerotensor":  # what some gradients are, where a function is flat
                 raise allowlist.not_allowed(op.name)
             return device.place(torch.zeros(args[0], dtype=kwargs.get("dtype")))
-        if op.writes and not op.relayouts:
-            self._store.before_write(op.written(args, kwargs))
-        self._running[0] = op.number
         if op.random:
-            return drawing(None, device.device, lambda: device.call(op, args, kwargs))[0]
+            return drawing(None, device.device, lambda: self._call(op, args, kwargs))[0]
         if op.packet.startswith(("linalg_", "_fft_")):  # the only ones here that meet complex numbers
             with internals.with_lazy_bits():
-                return device.call(op, args, kwargs)
-        return device.call(op, args, kwargs)
+                return self._call(op, args, kwargs)
+        return self._call(op, args, kwargs)

@@ -25,7 +25,7 @@ from syftnode.protocol.errors import (
 )
 from syftnode.serde import fields
 from syftnode.serde.registry import Tree
-from syftnode.worker.executor import IDLE
+from syftnode.worker.kernels import IDLE
 from syftnode.worker.store import Store
 
 # Running one of these twice would do harm. Each has a random id in it, so two that are equal are the same request.

@@ -1,25 +1,27 @@
-"""Runs an approved program on private rows."""
+"""Runs an approved program on private rows: the interpreter of plans, with each result checked against the review."""
 
-from typing import Any, NoReturn
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 
-from syftnode.jobs.program.review import operations, refs
 from syftnode.ops import allowlist
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
+from syftnode.plans.interpreter import dead_after, interpret, prepare
+from syftnode.plans.wire import padded
 from syftnode.process.devices import Device
-from syftnode.protocol.errors import OperationError
-from syftnode.worker.executor import Executor, fills_storage
+from syftnode.process.failures import explain
+from syftnode.protocol.codes import Code
+from syftnode.protocol.messages import Id, Operation, Ref
+from syftnode.serde.messages import KEYWORDS
+from syftnode.serde.registry import Reader, Tree
+from syftnode.worker.kernels import IDLE, Kernels, check_dense, conformed
 from syftnode.worker.recording.program import RecordedProgram
-from syftnode.worker.store import Inherited, Namespace, Store
+from syftnode.worker.store import Failed, fills_storage, refuse_writes
 
-
-class _Nothing:
-    """A job has no node to ask."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise OperationError("a job cannot use its node")
+_REF = int(Code.REF)
 
 
 def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Tensor:
@@ -41,39 +43,50 @@ def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Ten
     return confined
 
 
+def _read(reader: Reader, fields: Tree) -> Operation:
+    """Only the arguments need decoding. The review has checked the other fields, which are used as they are."""
+    name, args, ids, kwargs, layouts, rng = padded(fields, 6)
+    values = [Ref(each[1][0]) if type(each) is tuple and each[0] == _REF else reader.value(each) for each in args or ()]
+    return Operation(name, tuple(values), ids or (), KEYWORDS.read(reader, kwargs) if kwargs else (), layouts, rng)
+
+
 def run(
     program: RecordedProgram, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any
 ) -> list[Any]:
-    """The program's outputs, through the same executor as a user's own operations."""
-    store = Store("this node", _Nothing())
-    namespace = Namespace(store, restarted=False)
-    executor = Executor(namespace, device, running)
-    for number, source in program.sources.items():
-        namespace.put(number, datasets[source.dataset][source.part])
-        store.read_only.add(datasets[source.dataset][source.part].untyped_storage())
-    for number, constant in program.constants.items():
-        namespace.put(number, device.place(constant))
+    """The values of the program's outputs. The datasets are read-only."""
+    sources = {number: datasets[source.dataset][source.part] for number, source in program.sources.items()}
+    rows = {tensor.untyped_storage() for tensor in sources.values()}
+    kernels = Kernels(device, running, partial(refuse_writes, rows))
 
-    last_use: dict[Any, int] = {}
-    for position, operation in enumerate(operations(program)):
-        last_use.update(dict.fromkeys((*refs((operation.args, operation.kwargs)), *operation.results), position))
-    dying: dict[int, list[Any]] = {}
-    for number in last_use.keys() - program.outputs.keys():
-        dying.setdefault(last_use[number], []).append(number)
-
-    for position, fields in enumerate(program.operations):
+    def call(op: Operator, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
+        ids, given = operation.results, _computed([*args])
         try:
-            executor.run(fields, False, None)
-        except Inherited as inherited:
-            raise inherited.error from None
-        op = allowlist.find(fields[0])
-        for place, number in enumerate((fields[2] or ()) if len(fields) > 2 else ()):
-            result = namespace.objects.get(number)
-            if isinstance(result, torch.Tensor) and not op.hands_back(place):
-                namespace.put(number, _confined(op, result, is_dataset=result.untyped_storage() in store.read_only))
-        for number in dying.pop(position, ()):
-            namespace.objects.pop(number, None)
-    try:
-        return [namespace.resolve(number) for number in program.outputs]
-    except Inherited as inherited:
-        raise inherited.error from None
+            result, _, written = kernels.call_on_stored(op, given, kwargs, operation.rng, renames=bool(ids))
+            results = conformed(op, check_dense(op.flatten(result)), ids, operation.layouts, written)
+        except Exception as cause:
+            raise explain(cause, str(op), "this node") from None
+        finally:
+            running[0] = IDLE
+        for position, each in enumerate(results):
+            if ids[position] is not None and isinstance(each, torch.Tensor) and not op.hands_back(position):
+                results[position] = _confined(op, each, is_dataset=each.untyped_storage() in rows)
+        return op.unflatten(results) if ids else None
+
+    def function_of(operation: Operation) -> Callable[..., Any]:
+        return partial(call, allowlist.find(operation.name), operation)
+
+    values: dict[Id, Any] = {number: device.place(constant) for number, constant in program.constants.items()}
+    values.update(sources.items())
+    # A program may have millions of operations, so each is read when it is needed, and no list of them is kept.
+    read = partial(_read, Reader())
+    dead = dead_after(map(read, reversed(program.operations)), program.outputs)
+    instructions = prepare(map(read, program.operations), dead, function_of)
+    return _computed(interpret(instructions, values, program.outputs))
+
+
+def _computed(values: list[Any]) -> list[Any]:
+    """Raises if one of these is a result that its operator did not give."""
+    for value in values:
+        if type(value) is Failed:
+            raise value.error
+    return values

@@ -60,7 +60,7 @@ class _Names:
             args = [arg for position, arg in enumerate(operation.args) if position != _unread(operation.name)]
             key = operation.name, self._spell((args, operation.kwargs)), op is not None and op.random and label
             number = self._numbers.setdefault(key, len(self._numbers))
-            base = next(references(operation), None) if op and op.views else None
+            base = next(iter(references(operation)), None) if op and op.views else None
             for position, result in enumerate(operation.results):
                 if result is not None:
                     self._names[result] = number, position
