@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from syftnode.compat import pieces
-from syftnode.compat.worker import holdings
+from syftnode.compat.worker import user_objects
 from syftnode.compat.worker.moves import MoveReceiver
 from syftnode.process.devices import Device
 from tests.compat.client import NodeSaid, Pointer, framed, simple, tensor_tree
@@ -30,7 +30,7 @@ def moved(object_id, tree):
 
 
 def test_unused_deliveries_are_bounded(client, bring, monkeypatch):
-    monkeypatch.setattr(holdings, "UNCLAIMED_BYTES", 4000)
+    monkeypatch.setattr(user_objects, "UNCLAIMED_BYTES", 4000)
     first, second, third = (moved(number, tensor_tree(torch.tensor(number), number)) for number in (1, 2, 3))
     assert [bring(first), bring(second), bring(third)] == [None, None, "limit"]
     assert client.worker("list_objects") == "{}"

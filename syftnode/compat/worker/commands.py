@@ -10,7 +10,7 @@ from syftnode.compat.codec.objects import Chain, Dataset, Plan, Stored, innermos
 from syftnode.compat.codec.reading import Reader, body_of, placeholder_id
 from syftnode.compat.worker import chains, moves, names, triples
 from syftnode.compat.worker.guard import Guard
-from syftnode.compat.worker.holdings import Holdings
+from syftnode.compat.worker.user_objects import Holdings
 from syftnode.process.devices import Device
 from syftnode.protocol.errors import OperationError, OperatorNotAllowedError, PlanError
 from syftnode.protocol.messages import Id

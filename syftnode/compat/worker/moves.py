@@ -10,7 +10,7 @@ import torch
 from syftnode.compat import pieces
 from syftnode.compat.codec import frames, writing
 from syftnode.compat.codec.objects import Chain, Stored
-from syftnode.compat.worker.holdings import Holdings
+from syftnode.compat.worker.user_objects import Holdings
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol.errors import OperationError, PlacementError, ProtocolError

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from syftnode.compat.worker import fixed, removed
-from syftnode.compat.worker.meanings import CHANGED
+from syftnode.compat.worker.changed import CHANGED
 from syftnode.protocol.errors import OperatorNotAllowedError
 
 Function = Callable[..., Any]

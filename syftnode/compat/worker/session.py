@@ -11,7 +11,7 @@ from syftnode.compat.codec import codes, frames, writing
 from syftnode.compat.codec.objects import Foreign, Plan, Stored, innermost, new_id
 from syftnode.compat.codec.reading import Reader
 from syftnode.compat.worker.commands import Commands
-from syftnode.compat.worker.holdings import Holdings
+from syftnode.compat.worker.user_objects import Holdings
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol import limits
