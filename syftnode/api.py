@@ -8,8 +8,9 @@ from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
 from syftnode.client.search import search
-from syftnode.client.virtual import TorchHook, VirtualWorker, default_worker
+from syftnode.client.virtual import VirtualWorker, default_worker
 from syftnode.compat.embedded import WebsocketServerWorker
+from syftnode.compat.hook import TorchHook
 from syftnode.compat.playground import PrivateGridNetwork, create_sandbox, make_hook
 from syftnode.compat.websocket_client import WebsocketClientWorker
 from syftnode.crypto.paillier import PrivateKey, PublicKey

@@ -16,7 +16,6 @@ from syftnode.protocol.messages import DatasetRecord, Id
 from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
-from syftnode.tensors import hook
 from syftnode.tensors.sharing import OWN_DEALER
 from syftnode.training.made_up import labels_of
 from syftnode.training.spec import digest_tensors
@@ -24,17 +23,6 @@ from syftnode.worker.router import Router
 from syftnode.worker.store import Store
 
 _UNNAMED = itertools.count(1)
-
-
-class TorchHook:
-    """Adds `send`, `get` and the other verbs to tensors and modules, as making any worker also does."""
-
-    def __init__(self, torch: Any = torch, *, verbose: bool = False) -> None:
-        hook.install()
-
-    @property
-    def local_worker(self) -> "VirtualWorker":
-        return default_worker()
 
 
 class _Tables:
@@ -97,7 +85,7 @@ class VirtualWorker(BaseWorker):
 
     def __init__(
         self,
-        hook: TorchHook | None = None,
+        hook: object = None,
         id: str | int | None = None,
         data: Iterable[Any] | None = None,
         verbose: bool = False,
@@ -106,7 +94,7 @@ class VirtualWorker(BaseWorker):
         codec: str = "msgpack",
         device: str = "cpu",
     ) -> None:
-        if not isinstance(hook, TorchHook | None):
+        if hook is not None and not hasattr(type(hook), "local_worker"):
             raise TypeError('the first argument is a TorchHook; name the worker with VirtualWorker(id="bob")')
         name = f"worker-{next(_UNNAMED)}" if id is None else str(id)
         wire = find_codec(codec)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from syftnode.client.base import BaseWorker
-from syftnode.client.virtual import TorchHook, VirtualWorker
+from syftnode.client.virtual import VirtualWorker
+from syftnode.compat.hook import TorchHook
 
 _NAMES = ("alice", "bob", "andy", "jason", "jon", "theo")
 
@@ -23,9 +24,9 @@ def create_sandbox(namespace: dict[str, Any], verbose: bool = True, download_dat
     data = torch.tensor([[float(cell) for cell in row[:-1]] for row in rows])
     targets = torch.tensor([int(row[-1] == "malignant") for row in rows])
     workers = []
-    for name, *share in zip(_NAMES, data.tensor_split(len(_NAMES)), targets.tensor_split(len(_NAMES)), strict=True):
-        tagged = [part.tag("#breast_cancer", tag) for part, tag in zip(share, ("#data", "#target"), strict=True)]  # type: ignore[attr-defined]
-        datasets = {"breast_cancer": share}
+    for name, *table in zip(_NAMES, data.tensor_split(len(_NAMES)), targets.tensor_split(len(_NAMES)), strict=True):
+        tagged = [part.tag("#breast_cancer", tag) for part, tag in zip(table, ("#data", "#target"), strict=True)]  # type: ignore[attr-defined]
+        datasets = {"breast_cancer": table}
         workers.append(
             VirtualWorker(hook, name, tagged, datasets=datasets) if download_data else VirtualWorker(hook, name)
         )

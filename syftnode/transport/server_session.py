@@ -109,11 +109,11 @@ class ServerSession:
 
     def go_on_over(self, socket: Connection, secret: bytes, received: int) -> None:
         """Resume on a new socket. Raises, and changes nothing, if the client's count of frames is impossible."""
-        replay, old = self._replay, self.socket
+        replay, earlier = self._replay, self.socket
         assert replay is not None
         replay.release(received)
-        _unhook(old)
-        old.transport.abort()
+        _unhook(earlier)
+        earlier.transport.abort()
         self.socket, self._socket_is_full, socket.on_congestion = socket, False, self._socket_filled
         self._send_uncounted(Resumed(secret, replay.acknowledge(), replay.sent))
         for frame in replay.kept:

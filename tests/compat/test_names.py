@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from syftnode.compat.codec.objects import leaves
-from syftnode.compat.codec.reading import Reader
+from syftnode.compat.codec.reading import PySyftReader
 from syftnode.compat.worker import chains, names
 from syftnode.compat.worker.guard import Guard
 from syftnode.process.devices import Device
 from tests.compat.client import NodeSaid
 
 RECORD = msgpack.unpackb(lzma.decompress((Path(__file__).parent / "torch14.msgpack.xz").read_bytes()), use_list=False)
-READER = Reader("bob", Device(), find=None)
+READER = PySyftReader("bob", Device(), find=None)
 
 
 def tensors_in(value):

@@ -1,9 +1,9 @@
-"""Link cuts at random bytes, during in-place work and transfers, must leave the result as it is with none.
+"""Connections cut at random bytes, during in-place work and transfers, must leave the result as it is with none.
 
     python -m tools.evidence.cuts [--cuts 1000] [--outage SECONDS]
 
-The same seeded steps run over a link that is cut, over one that is not, and in local torch. They are integer steps that
-do not commute, so one that is lost, repeated or moved changes every later value. Every answer is compared as it comes.
+The seeded steps run over a connection that is cut, over one that is not, and in local torch. They are integer steps
+that do not commute, so a lost, repeated or moved one changes every later value. Every answer is compared as it comes.
 """
 
 import argparse
@@ -87,7 +87,7 @@ def compare(link, cuts, seed=0, codec="msgpack"):
 
 
 def outlast(link, seconds):
-    """The link goes silent after an update has reached the node, and before any reply. A call waits throughout."""
+    """The network goes silent after an update has reached the node, and before any reply. A call waits throughout."""
     with FaultProxy(link) as proxy, sy.connect(proxy.link) as node:
         pointer = torch.zeros(3).send(node)
         node.synchronize()
@@ -107,7 +107,7 @@ def outlast(link, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cuts", type=int, default=1000, help="for each of a plain link and one with TLS")
+    parser.add_argument("--cuts", type=int, default=1000, help="without TLS, and again with it")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--outage", type=float, help="in place of the cuts, one outage of this many seconds")
     options = parser.parse_args()

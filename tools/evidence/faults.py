@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that breaks its links, for the tests and the evidence of reconnection."""
+"""A TCP proxy on loopback that breaks its connections, for the tests and the evidence of reconnection."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ UP, DOWN = 0, 1  # towards the node, and towards the client
 class FaultProxy:
     """`link` leads to the given node through it.
 
-    `plan()` is called for each connection. It gives the bytes that may pass each way before the link is cut, and
+    `plan()` is called for each connection. It gives the bytes that may pass each way before it is cut, and
     whether the node's half is then left open.
     """
 
@@ -46,7 +46,7 @@ class FaultProxy:
             each.close()
 
     def cut(self, half_open=False):
-        """End the present links now."""
+        """End the present connections now."""
         for pair in list(self._pairs):
             self._end(pair, half_open)
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.compat.codec import codes, frames, payloads, reading
-from syftnode.compat.codec.objects import Stored
+from syftnode.compat.codec.objects import StoredObject
 from syftnode.ops import allowlist
 from syftnode.process.devices import Device
 from syftnode.protocol.codes import Code
@@ -118,7 +118,7 @@ def _payloads():
 def _read_message(data):
     """Every value in a message, with each pointer leading to a small tensor. No command is run."""
     code, parts = split(frames.decode(data))
-    reader = reading.Reader("bob", _DEVICE, lambda object_id: Stored(object_id, with_grad(torch.ones(2))))
+    reader = reading.PySyftReader("bob", _DEVICE, lambda object_id: StoredObject(object_id, with_grad(torch.ones(2))))
     if code == codes.COMMAND and parts:
         parts = split(parts[0])[1]
     for part in (parts,) if code == codes.DELETE else parts:

@@ -4,7 +4,7 @@
 
 Each connection keeps a counter that starts at a number of its own, and at random moments adds one and fetches it. All
 use the same object and request ids, so a reply that reached the wrong one would show only in its value. One call in two
-hundred is followed by a dropped link, and the session is resumed.
+hundred is followed by a dropped connection, and the session is resumed.
 """
 
 import argparse

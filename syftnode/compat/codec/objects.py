@@ -1,4 +1,4 @@
-"""What an old client can keep on a node, beside plain tensors."""
+"""What a PySyft client can keep on a node, beside plain tensors."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -16,28 +16,28 @@ def new_id() -> int:
     return 10**11 + secrets.randbelow(2**52)
 
 
-class Labels(NamedTuple):
+class PySyftLabels(NamedTuple):
     tags: frozenset[Any] = frozenset()
     description: str | None = None
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredObject:
     """A value under one id. Labels belong here and not to the value, which an operator may hand back under another."""
 
     id: Id
     value: Any
-    labels: Labels = Labels()  # noqa: RUF009
+    labels: PySyftLabels = PySyftLabels()  # noqa: RUF009
     origin: tuple[Tree, Tree] = (None, None)
     trainable: bool | None = None  # for a Parameter whose data is a chain
 
 
 @dataclass(slots=True, eq=False)
 class Chain:
-    """One link of a tensor chain. The child is a tensor or another link."""
+    """One layer of a tensor chain. The child is a tensor or another layer."""
 
     child: Any
-    labels: Labels
+    labels: PySyftLabels
 
 
 @dataclass(slots=True, eq=False)
@@ -69,9 +69,9 @@ class Fixed(Chain):
 
 
 @dataclass(slots=True, eq=False)
-class Dataset:
-    data: Stored
-    targets: Stored | None
+class PySyftDataset:
+    data: StoredObject
+    targets: StoredObject | None
 
 
 @dataclass(slots=True, eq=False)
@@ -83,12 +83,17 @@ class Foreign:
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
+class PySyftPlan:
     fields: tuple[Tree, ...]  # as they came, less the state's tensors
-    state: dict[Id, Stored]  # by placeholder
+    state: dict[Id, StoredObject]  # by placeholder
     actions: tuple[Tree, ...]
     inputs: tuple[Id, ...]
     outputs: tuple[Id, ...]
+
+
+def type_name(value: Any) -> str:
+    """As the client knows the type."""
+    return type(value).__name__.removeprefix("PySyft")
 
 
 def innermost(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From an old client's trees to values. Pointers to this node become what they point to."""
+"""From a PySyft client's trees to values. Pointers to this node become what they point to."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,17 @@ import numpy as np
 import torch
 
 from syftnode.compat.codec import codes, payloads
-from syftnode.compat.codec.objects import Chain, Dataset, Fixed, Foreign, Labels, Logged, Plan, Private, Stored
+from syftnode.compat.codec.objects import (
+    Chain,
+    Fixed,
+    Foreign,
+    Logged,
+    Private,
+    PySyftDataset,
+    PySyftLabels,
+    PySyftPlan,
+    StoredObject,
+)
 from syftnode.compat.worker import fixed
 from syftnode.process.devices import CPU, Device
 from syftnode.protocol import limits
@@ -51,16 +61,16 @@ def attribute(value: Any, name: str) -> Any:
     if isinstance(value, Tensor):
         return value.data if name == "data" else gradient(value)
     child = attribute(value.child, name)
-    return None if child is None else fixed.relinked(value, child)
+    return None if child is None else fixed.with_child(value, child)
 
 
 def gradient(tensor: Tensor) -> Tensor | None:
     return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
 
 
-class Reader:
+class PySyftReader:
     def __init__(
-        self, node: str, device: Device, find: Callable[[Id], Stored], placeholders: dict[Id, Any] | None = None
+        self, node: str, device: Device, find: Callable[[Id], StoredObject], placeholders: dict[Id, Any] | None = None
     ) -> None:
         self._node = node
         self._device = device
@@ -72,11 +82,11 @@ class Reader:
         if type(tree) in _PRIMITIVES:
             return tree
         value = self._read(tree)
-        return value.value if type(value) is Stored else value
+        return value.value if type(value) is StoredObject else value
 
-    def stored(self, tree: Tree) -> Stored:
+    def stored(self, tree: Tree) -> StoredObject:
         """An object with its id and labels."""
-        if type(value := self._read(tree)) is not Stored:
+        if type(value := self._read(tree)) is not StoredObject:
             raise SerializationError("a node stores tensors, parameters, datasets and plans, and this is none of them")
         return value
 
@@ -117,15 +127,15 @@ class Reader:
         data, dtype = map(self.value, body)
         return np.frombuffer(data, _NUMPY_DTYPES[dtype]).item()
 
-    def _labels(self, tags: Tree, description: Tree) -> Labels:
+    def _labels(self, tags: Tree, description: Tree) -> PySyftLabels:
         if tags is None and description is None:
-            return Labels()
+            return PySyftLabels()
         text = self.value(description)
         given = () if tags is None else self.value(tags)
         names = frozenset(fields.exactly(str, tag) if type(tag) is not int else tag for tag in given)
-        return Labels(names, None if text is None else fields.exactly(str, text))
+        return PySyftLabels(names, None if text is None else fields.exactly(str, text))
 
-    def _tensor(self, body: Tree) -> Stored:
+    def _tensor(self, body: Tree) -> StoredObject:
         object_id, payload, chain, grad, tags, description, strategy, origin, id_at_origin = body
         if chain is not None:
             value = self.value(chain)
@@ -138,7 +148,7 @@ class Reader:
             if not self._device.is_cpu:
                 value = self._device.place(value.detach()).requires_grad_(value.requires_grad)
             self._attach(value, grad)
-        return Stored(self.id(object_id), value, self._labels(tags, description), (origin, id_at_origin))
+        return StoredObject(self.id(object_id), value, self._labels(tags, description), (origin, id_at_origin))
 
     def _attach(self, tensor: Tensor, grad: Tree) -> None:
         if grad is not None:
@@ -147,7 +157,7 @@ class Reader:
             except RuntimeError:
                 raise ProtocolError("a tensor's gradient does not fit its dtype or shape") from None
 
-    def _parameter(self, body: Tree) -> Stored:
+    def _parameter(self, body: Tree) -> StoredObject:
         object_id, data, requires_grad, grad = body
         stored = self.stored((codes.TENSOR, body_of(codes.TENSOR, data)))
         stored.id, trainable = self.id(object_id), fields.exactly(bool, requires_grad)
@@ -160,71 +170,73 @@ class Reader:
             self._attach(stored.value, grad)
         return stored
 
-    def _link(self, object_id: Tree, link: Chain, tree: Tree) -> Stored:
-        if type(link.child) is Foreign:
-            return Stored(self.id(object_id), Foreign(tree, link.child.why), link.labels)
-        if not isinstance(link.child, Tensor | Chain):
+    def _layer(self, object_id: Tree, layer: Chain, tree: Tree) -> StoredObject:
+        if type(layer.child) is Foreign:
+            return StoredObject(self.id(object_id), Foreign(tree, layer.child.why), layer.labels)
+        if not isinstance(layer.child, Tensor | Chain):
             raise ProtocolError("a tensor's chain must end in a tensor or a pointer")
-        return Stored(self.id(object_id), link, link.labels)
+        return StoredObject(self.id(object_id), layer, layer.labels)
 
-    def _fixed(self, body: Tree) -> Stored:
+    def _fixed(self, body: Tree) -> StoredObject:
         object_id, _, dtype, base, precision, kappa, tags, description, child = body
-        link = Fixed(self.value(child), self._labels(tags, description), dtype, base, precision, kappa)
-        fixed.check(link)
-        return self._link(object_id, link, (codes.FIXED, body))
+        layer = Fixed(self.value(child), self._labels(tags, description), dtype, base, precision, kappa)
+        fixed.check(layer)
+        return self._layer(object_id, layer, (codes.FIXED, body))
 
-    def _logged(self, body: Tree) -> Stored:
+    def _logged(self, body: Tree) -> StoredObject:
         object_id, child = body
-        return self._link(object_id, Logged(self.value(child), Labels()), (codes.LOGGING, body))
+        return self._layer(object_id, Logged(self.value(child), PySyftLabels()), (codes.LOGGING, body))
 
-    def _private(self, body: Tree) -> Stored:
+    def _private(self, body: Tree) -> StoredObject:
         object_id, users, tags, description, child = body
         allowed = fields.exactly(tuple, body_of(codes.TUPLE, users))
-        link = Private(self.value(child), self._labels(tags, description), allowed)
-        return self._link(object_id, link, (codes.PRIVATE, body))
+        layer = Private(self.value(child), self._labels(tags, description), allowed)
+        return self._layer(object_id, layer, (codes.PRIVATE, body))
 
     def _pointer(self, body: Tree) -> Any:
         own_id, object_id, node, path, *_ = body
-        if (place := self.value(node)) != self._node:
+        if (worker := self.value(node)) != self._node:
             why = (
-                f"a pointer to worker {str(place)[:80]!r}, and this is node {self._node!r}; if they are the same, give "
-                f"the client id={self._node!r}, and otherwise move() the tensor here"
+                f"a pointer to worker {str(worker)[:80]!r}, and this is node {self._node!r}; if they are the same, "
+                f"give the client id={self._node!r}, and otherwise move() the tensor here"
             )
-            return Stored(self.id(own_id), Foreign((codes.POINTER, body), why))
+            return StoredObject(self.id(own_id), Foreign((codes.POINTER, body), why))
         value = self._find(self.id(object_id)).value
         if path is not None:
             for name in filter(None, fields.exactly(str, self.value(path)).split(".", limits.NESTING)):
                 value = attribute(value, name)
         return value
 
-    def _kept(self, tree: Tree) -> Stored:
-        return Stored(self.id(tree[1][0]), Foreign(tree, f"{_KEPT[tree[0]]}; get() it, and compute from the client"))
+    def _kept(self, tree: Tree) -> StoredObject:
+        return StoredObject(
+            self.id(tree[1][0]), Foreign(tree, f"{_KEPT[tree[0]]}; get() it, and compute from the client")
+        )
 
-    def _dataset(self, body: Tree) -> Stored:
+    def _dataset(self, body: Tree) -> StoredObject:
         data, targets, object_id, tags, description, _ = body
-        dataset = Dataset(self._part(data), None if targets is None else self._part(targets))
+        dataset = PySyftDataset(self._part(data), None if targets is None else self._part(targets))
         object_id = fields.identifier(object_id) if type(object_id) is str else self.id(object_id)
-        return Stored(object_id, dataset, self._labels(tags, description))
+        return StoredObject(object_id, dataset, self._labels(tags, description))
 
-    def _part(self, tree: Tree) -> Stored:
+    def _part(self, tree: Tree) -> StoredObject:
         if not isinstance((stored := self.stored(tree)).value, Tensor | Chain):
             raise SerializationError("the parts of a dataset, and the state of a plan, must be tensors")
         return stored
 
-    def _plan(self, body: Tree) -> Stored:
+    def _plan(self, body: Tree) -> StoredObject:
         object_id, role, include_state, name, tags, description, script, types, framework, roles = body
         _, actions, state, _, inputs, outputs = body_of(codes.ROLE, role)
         holders, tensors = (body_of(codes.LIST, part) for part in body_of(codes.STATE, state))
         held = [placeholder_id(body_of(codes.PLACEHOLDER, holder)[0]) for holder in holders]
         others = codes.DICT, tuple((key, with_state(each, ())) for key, each in body_of(codes.DICT, roles))
-        plan = Plan(
+        plan = PySyftPlan(
             (with_state(role, ()), include_state, name, tags, description, script, types, framework, others),
             dict(zip(held, map(self._part, tensors), strict=True)),
             fields.exactly(tuple, body_of(codes.LIST, actions)),
             tuple(map(fields.identifier, inputs)),
             tuple(map(fields.identifier, outputs)),
         )
-        return Stored(self.id(object_id), plan, self._labels(tags, description))
+        return StoredObject(self.id(object_id), plan, self._labels(tags, description))
 
     def _placeholder(self, body: Tree) -> Any:
         return self._placeholders[placeholder_id((codes.PLACEHOLDER_ID, body))]
@@ -249,30 +261,30 @@ def _size(body: Tree) -> torch.Size:
     return torch.Size(shape)
 
 
-_READERS: dict[int, Callable[[Reader, Tree], Any]] = {
+_READERS: dict[int, Callable[[PySyftReader, Tree], Any]] = {
     codes.DICT: lambda reader, body: {reader.value(key): reader.value(item) for key, item in body},
-    codes.LIST: Reader._items,
+    codes.LIST: PySyftReader._items,
     codes.SET: lambda reader, body: frozenset(reader._items(body)),
     codes.TUPLE: lambda reader, body: tuple(reader._items(body)),
     codes.RANGE: lambda _, body: range(*body),
     codes.SLICE: lambda _, body: slice(*(part if part is None else fields.exactly(int, part) for part in body)),
-    codes.STR: Reader._text,
+    codes.STR: PySyftReader._text,
     codes.ELLIPSIS: lambda _, body: ...,
-    codes.ARRAY: Reader._array,
-    codes.NUMPY_NUMBER: Reader._number,
+    codes.ARRAY: PySyftReader._array,
+    codes.NUMPY_NUMBER: PySyftReader._number,
     codes.DEVICE: lambda _, body: CPU,  # The node's owner chooses the device.
     codes.SIZE: lambda _, body: _size(body),
     codes.MEMORY_FORMAT: lambda _, body: _MEMORY_FORMATS[body],
     codes.DTYPE: lambda _, body: DTYPES[body],
     codes.WORKER: lambda reader, body: reader.value(body[0]),
-    codes.TENSOR: Reader._tensor,
-    codes.PARAMETER: Reader._parameter,
-    codes.FIXED: Reader._fixed,
-    codes.LOGGING: Reader._logged,
-    codes.PRIVATE: Reader._private,
-    codes.POINTER: Reader._pointer,
-    codes.DATASET: Reader._dataset,
-    codes.PLAN: Reader._plan,
-    codes.PLACEHOLDER_ID: Reader._placeholder,
-    **dict.fromkeys(_KEPT, Reader._kept),
+    codes.TENSOR: PySyftReader._tensor,
+    codes.PARAMETER: PySyftReader._parameter,
+    codes.FIXED: PySyftReader._fixed,
+    codes.LOGGING: PySyftReader._logged,
+    codes.PRIVATE: PySyftReader._private,
+    codes.POINTER: PySyftReader._pointer,
+    codes.DATASET: PySyftReader._dataset,
+    codes.PLAN: PySyftReader._plan,
+    codes.PLACEHOLDER_ID: PySyftReader._placeholder,
+    **dict.fromkeys(_KEPT, PySyftReader._kept),
 }

@@ -1,4 +1,4 @@
-"""From values, search hits and errors to the trees that an old client reads."""
+"""From values, search hits and errors to the trees that a PySyft client reads."""
 
 from typing import Any
 
@@ -7,15 +7,16 @@ import torch
 from syftnode.compat.codec import codes, frames, payloads
 from syftnode.compat.codec.objects import (
     Chain,
-    Dataset,
     Fixed,
     Foreign,
-    Labels,
-    Plan,
     Private,
-    Stored,
+    PySyftDataset,
+    PySyftLabels,
+    PySyftPlan,
+    StoredObject,
     innermost,
     new_id,
+    type_name,
 )
 from syftnode.compat.codec.reading import FIELD_SIZE, gradient, with_state
 from syftnode.protocol.errors import GetNotPermittedError, SerializationError, SyftError
@@ -25,7 +26,7 @@ from syftnode.serde.tensors import DTYPE_NAMES
 
 Tensor = torch.Tensor
 
-ANYBODY = object()  # in place of a user, when a private tensor goes to a peer and stays private there
+ANYBODY = object()  # instead of a user, when a private tensor goes to a peer and stays private there
 
 _EMPTY = payloads.write(torch.empty(0))
 _CONTAINERS: dict[type, int] = {list: codes.LIST, tuple: codes.TUPLE, frozenset: codes.SET}
@@ -40,7 +41,7 @@ def text(value: str) -> Tree:
 _TORCH = text("torch")
 
 
-class Writer:
+class PySyftWriter:
     """Writes one reply, for the `user` that its request claims."""
 
     def __init__(self, user: Any = None) -> None:
@@ -61,14 +62,14 @@ class Writer:
             return codes.DICT, [(self.value(key), self.value(item)) for key, item in value.items()]
         if kind in _CONTAINERS:
             return _CONTAINERS[kind], [self.value(item) for item in value]
-        return self.stored(value if kind is Stored else Stored(new_id(), value))
+        return self.stored(value if kind is StoredObject else StoredObject(new_id(), value))
 
-    def stored(self, stored: Stored) -> Tree:
+    def stored(self, stored: StoredObject) -> Tree:
         value, object_id = stored.value, self.value(stored.id)
-        if type(value) is Dataset:
+        if type(value) is PySyftDataset:
             parts = self.stored(value.data), value.targets and self.stored(value.targets)
             return codes.DATASET, (*parts, stored.id, *self._labels(stored.labels), None)
-        if type(value) is Plan:
+        if type(value) is PySyftPlan:
             state = [self.stored(tensor) for tensor in value.state.values()]
             role, *facts, (_, roles) = value.fields
             others = codes.DICT, [(key, with_state(each, state)) for key, each in roles]
@@ -81,27 +82,27 @@ class Writer:
         tensor = codes.TENSOR, self._tensor(object_id, value, stored)
         return tensor if stored.trainable is None else (codes.PARAMETER, (object_id, tensor, stored.trainable, None))
 
-    def hit(self, stored: Stored, node: str) -> Tree:
+    def hit(self, stored: StoredObject, node: str) -> Tree:
         """A pointer that does not delete its object."""
         own_id, (tags, description) = new_id(), self._labels(stored.labels)
-        place = own_id, self.value(stored.id), text(node)
-        if type(stored.value) is Dataset:
-            return codes.DATASET_POINTER, (*place, tags or (codes.SET, ()), description, False)
-        if type(stored.value) is Plan:
-            return codes.PLAN_POINTER, (*place, tags, False)
+        address = own_id, self.value(stored.id), text(node)
+        if type(stored.value) is PySyftDataset:
+            return codes.DATASET_POINTER, (*address, tags or (codes.SET, ()), description, False)
+        if type(stored.value) is PySyftPlan:
+            return codes.PLAN_POINTER, (*address, tags, False)
         inner = innermost(stored.value)
         shape = self.value(inner.shape) if isinstance(inner, Tensor) else None
-        pointer = codes.POINTER, (*place, None, shape, False, tags, stored.labels.description)
+        pointer = codes.POINTER, (*address, None, shape, False, tags, stored.labels.description)
         return codes.TENSOR, (own_id, _EMPTY, pointer, None, tags, description, _TORCH, None, None)
 
-    def _labels(self, labels: Labels) -> tuple[Tree, Tree]:
+    def _labels(self, labels: PySyftLabels) -> tuple[Tree, Tree]:
         return self.value(labels.tags or None), self.value(labels.description)
 
     def _grad(self, tensor: Tensor) -> Tree:
         grad = gradient(tensor)
-        return None if grad is None else self._tensor(new_id(), grad.detach(), Stored(0, None))
+        return None if grad is None else self._tensor(new_id(), grad.detach(), StoredObject(0, None))
 
-    def _tensor(self, object_id: Tree, value: Any, about: Stored) -> Tree:
+    def _tensor(self, object_id: Tree, value: Any, about: StoredObject) -> Tree:
         content: tuple[Tree, Tree, Tree]
         if isinstance(value, Tensor):
             self._size += value.numel() * value.itemsize
@@ -109,29 +110,38 @@ class Writer:
                 raise frames.too_large()
             content = payloads.write(value), None, self._grad(value)
         else:
-            content = _EMPTY, self._link(object_id, value), None
+            content = _EMPTY, self._layer(object_id, value), None
         return object_id, *content, *self._labels(about.labels), _TORCH, *about.origin
 
-    def _link(self, object_id: Tree, link: Any) -> Tree:
-        if type(link) is Foreign:
-            return link.tree
-        if not isinstance(link, Chain):
-            raise SerializationError(f"a {type(link).__name__} cannot be sent to a PySyft client")
-        if type(link) is Private and self._user is not ANYBODY and self._user not in link.users:
+    def _layer(self, object_id: Tree, layer: Any) -> Tree:
+        if type(layer) is Foreign:
+            return layer.tree
+        if not isinstance(layer, Chain):
+            raise SerializationError(f"a {type_name(layer)} cannot be sent to a PySyft client")
+        if type(layer) is Private and self._user is not ANYBODY and self._user not in layer.users:
             raise GetNotPermittedError("this private tensor is for its allowed users; name one in get(user=...)")
-        child = self._link(new_id(), link.child) if isinstance(link.child, Chain) else self.value(link.child)
-        tags, description = self._labels(link.labels)
+        child = self._layer(new_id(), layer.child) if isinstance(layer.child, Chain) else self.value(layer.child)
+        tags, description = self._labels(layer.labels)
         labels = tags or (codes.SET, ()), description
-        if type(link) is Fixed:
-            field = self.value(2 ** (8 * link.integers.itemsize))
-            return codes.FIXED, (object_id, field, link.dtype, link.base, link.precision, link.kappa, *labels, child)
-        if type(link) is Private:
-            return codes.PRIVATE, (object_id, (codes.TUPLE, link.users), *labels, child)
+        if type(layer) is Fixed:
+            field = self.value(2 ** (8 * layer.integers.itemsize))
+            return codes.FIXED, (
+                object_id,
+                field,
+                layer.dtype,
+                layer.base,
+                layer.precision,
+                layer.kappa,
+                *labels,
+                child,
+            )
+        if type(layer) is Private:
+            return codes.PRIVATE, (object_id, (codes.TUPLE, layer.users), *labels, child)
         return codes.LOGGING, (object_id, child)
 
 
 def _raised(code: int, name: str, message: str, **attributes: Any) -> Tree:
-    return code, (text(name), text(_TRACEBACK + message), Writer().value(attributes))
+    return code, (text(name), text(_TRACEBACK + message), PySyftWriter().value(attributes))
 
 
 def failure(error: SyftError) -> Tree:

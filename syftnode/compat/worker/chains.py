@@ -1,11 +1,23 @@
-"""Runs a named function on any mixture of tensors and chains, by peeling one kind of link at a time."""
+"""Runs a named function on any mixture of tensors and chains, by unwrapping one kind of layer at a time."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from syftnode.compat.codec.objects import Chain, Dataset, Fixed, Foreign, Labels, Logged, Plan, Private, leaves, mapped
+from syftnode.compat.codec.objects import (
+    Chain,
+    Fixed,
+    Foreign,
+    Logged,
+    Private,
+    PySyftDataset,
+    PySyftLabels,
+    PySyftPlan,
+    leaves,
+    mapped,
+    type_name,
+)
 from syftnode.compat.worker import fixed, names
 from syftnode.protocol.errors import GetNotPermittedError, OperationError, PlacementError
 
@@ -13,7 +25,7 @@ Tensor = torch.Tensor
 
 # Their answers are numbers that tell nothing of a tensor's values.
 _ABOUT_LAYOUT = frozenset({"__len__", "dim", "ndimension", "numel", "nelement", "size", "element_size", "torch.numel"})
-_SPECIAL = frozenset({Fixed, Logged, Private, Foreign, Dataset, Plan})
+_SPECIAL = frozenset({Fixed, Logged, Private, Foreign, PySyftDataset, PySyftPlan})
 
 
 def call(name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -28,15 +40,15 @@ def call(name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, An
         if type(each) is Foreign:
             raise PlacementError(f"it was given {each.why}")
         if not isinstance(each, Chain):
-            raise OperationError(f"it works on tensors, and was given a {type(each).__name__}")
+            raise OperationError(f"it works on tensors, and was given a {type_name(each)}")
     if name == "__setattr__":
         raise OperationError("only a plain tensor's attributes can be set, and only to plain values")
     writes = name == "__setitem__" or names.is_in_place(name.rpartition(".")[2])
     if private := [each for each in special if type(each) is Private]:
-        return _privately(name, is_method, args, kwargs, private, writes)
+        return _call_on_private(name, is_method, args, kwargs, private, writes)
     if logged := next((each for each in special if type(each) is Logged), None):
         return _wrapped(
-            lambda child: fixed.relinked(logged, child), call(name, is_method, *_peeled(Logged, args, kwargs))
+            lambda child: fixed.with_child(logged, child), call(name, is_method, *_unwrapped(Logged, args, kwargs))
         )
     return fixed.apply(name, writes, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
 
@@ -47,7 +59,7 @@ def _without_tensor(name: str, target: Any) -> None:
         raise OperationError("there is no tensor here; for a gradient, call backward() first")
 
 
-def _peeled(kind: type[Chain], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _unwrapped(kind: type[Chain], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return mapped(lambda each: each.child if type(each) is kind else each, (args, kwargs))
 
 
@@ -55,7 +67,7 @@ def _wrapped(wrap: Callable[[Any], Chain], result: Any) -> Any:
     return mapped(lambda each: wrap(each) if isinstance(each, Tensor | Chain) else each, result)
 
 
-def _privately(
+def _call_on_private(
     name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, Any], private: list[Private], writes: bool
 ) -> Any:
     """The result is for those users alone whom every input allows."""
@@ -63,7 +75,7 @@ def _privately(
     for written in leaves((args[:1] if writes else (), () if kwargs.get("out") is None else kwargs["out"])):
         if type(written) is not Private or len(written.users) != len(users):
             raise GetNotPermittedError("private values cannot be written to a tensor that others may get")
-    result = call(name, is_method, *_peeled(Private, args, kwargs))
+    result = call(name, is_method, *_unwrapped(Private, args, kwargs))
     if name not in _ABOUT_LAYOUT and any(not isinstance(each, Tensor | Chain | None) for each in leaves(result)):
         raise GetNotPermittedError("the values of a private tensor leave only through get(user=...)")
-    return _wrapped(lambda child: Private(child, Labels(), users), result)
+    return _wrapped(lambda child: Private(child, PySyftLabels(), users), result)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from syftnode.compat.codec.objects import Chain, Fixed, Foreign, Labels, leaves, mapped
+from syftnode.compat.codec.objects import Chain, Fixed, Foreign, PySyftLabels, leaves, mapped
 from syftnode.protocol.errors import EncodingError, RangeError
 
 Tensor = torch.Tensor
@@ -29,19 +29,19 @@ _ARRANGING = frozenset(
 _EXACT_DOUBLES = 2**52
 
 
-def relinked(link: Chain, child: Any) -> Any:
-    """A link of the same kind around another child."""
-    return dataclasses.replace(link, child=child, labels=Labels())
+def with_child(layer: Chain, child: Any) -> Any:
+    """A layer of the same kind around another child."""
+    return dataclasses.replace(layer, child=child, labels=PySyftLabels())
 
 
-def check(link: Fixed) -> None:
-    whole = type(link.base) is int and type(link.precision) is int
-    if link.dtype not in ("long", "int") or not whole or link.base < 2 or not 0 <= link.precision < 64:
+def check(layer: Fixed) -> None:
+    whole = type(layer.base) is int and type(layer.precision) is int
+    if layer.dtype not in ("long", "int") or not whole or layer.base < 2 or not 0 <= layer.precision < 64:
         raise EncodingError('fixed precision needs a dtype of "long" or "int", a base from 2, and a whole precision')
-    if link.scale > torch.iinfo(link.integers).max:
-        raise RangeError(f"{link.base}**{link.precision} does not fit a {link.dtype}; lower precision_fractional")
-    if not isinstance(link.child, Foreign | None) and getattr(link.child, "dtype", None) is not link.integers:
-        raise EncodingError(f"a fixed-precision tensor must hold plain integers of its dtype, {link.dtype!r}")
+    if layer.scale > torch.iinfo(layer.integers).max:
+        raise RangeError(f"{layer.base}**{layer.precision} does not fit a {layer.dtype}; lower precision_fractional")
+    if not isinstance(layer.child, Foreign | None) and getattr(layer.child, "dtype", None) is not layer.integers:
+        raise EncodingError(f"a fixed-precision tensor must hold plain integers of its dtype, {layer.dtype!r}")
 
 
 def _fitting(estimate: Tensor, like: Fixed, limit: int = 2**63) -> None:
@@ -70,14 +70,14 @@ def fix(
 ) -> Fixed:
     if dtype not in ("long", "int") and type(field) is int:
         dtype = "int" if field <= 2**32 else "long"
-    link = Fixed(None, Labels(), str(dtype), base, precision_fractional, kappa)
-    check(link)
-    link.child = _encoded(tensor, link)
-    return link
+    layer = Fixed(None, PySyftLabels(), str(dtype), base, precision_fractional, kappa)
+    check(layer)
+    layer.child = _encoded(tensor, layer)
+    return layer
 
 
-def unfix(link: Fixed) -> Tensor:
-    return link.child.float() / link.scale
+def unfix(layer: Fixed) -> Tensor:
+    return layer.child.float() / layer.scale
 
 
 def _checked(run: Run, args: tuple[Any, ...], like: Fixed) -> Tensor:
@@ -148,4 +148,4 @@ def apply(name: str, in_place: bool, run: Run, args: tuple[Any, ...], kwargs: di
     if in_place:
         args[0].child.copy_(result)
         return args[0]
-    return mapped(lambda x: relinked(like, x) if isinstance(x, Tensor) else x, result)
+    return mapped(lambda x: with_child(like, x) if isinstance(x, Tensor) else x, result)

@@ -1,4 +1,4 @@
-"""Holds an old client's commands to the rules of everyone's Operations.
+"""Applies the checks on Operations to a PySyft client's commands.
 
 Such a client names whole torch functions, and autograd runs on the node. Every operator that either of them dispatches
 passes through here: to the allowlist, the check on writes to datasets, and the node's device.

@@ -9,8 +9,8 @@ import torch
 
 from syftnode.compat import pieces
 from syftnode.compat.codec import frames, writing
-from syftnode.compat.codec.objects import Chain, Stored
-from syftnode.compat.worker.user_objects import Holdings
+from syftnode.compat.codec.objects import Chain, StoredObject
+from syftnode.compat.worker.user_objects import UserObjects
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol.errors import OperationError, PlacementError, ProtocolError
@@ -18,11 +18,11 @@ from syftnode.serde import fields
 from syftnode.worker.store import Store
 
 
-def send(stored: Stored, peer: str, store: Store) -> None:
+def send(stored: StoredObject, peer: str, store: Store) -> None:
     """Returns once the peer has it."""
     if not isinstance(stored.value, torch.Tensor | Chain):
         raise OperationError("only a tensor that is on this node can be moved")
-    message = frames.encode(writing.Writer(writing.ANYBODY).stored(stored), as_hex=False)
+    message = frames.encode(writing.PySyftWriter(writing.ANYBODY).stored(stored), as_hex=False)
     store.host.call("move_to_peer", peer, upload=[msgpack.packb((stored.id, message))])
 
 
@@ -35,11 +35,11 @@ class MoveReceiver:
         self.running = running
         self._node = store.node
         self._emit = emit
-        self._holdings = Holdings.join(store, device, restarted)
+        self._objects = UserObjects.join(store, device, restarted)
         self._message = pieces.Joiner()
 
     def close(self) -> None:
-        self._holdings.leave()
+        self._objects.leave()
 
     def receive(self, piece: bytes) -> None:
         answer = {}
@@ -52,7 +52,7 @@ class MoveReceiver:
                 raise ProtocolError("a move is an id and a tensor") from None
             if type(object_id) is str:  # It would stand in for the recipient's search by that tag or name.
                 raise PlacementError("a tensor whose id is text cannot be moved; move a copy()")
-            self._holdings.deliver(fields.identifier(object_id), fields.exactly(bytes, content))
+            self._objects.deliver(fields.identifier(object_id), fields.exactly(bytes, content))
         except Exception as cause:
             error = explain(cause, "taking a moved tensor", self._node)
             answer = {"code": error.code, "text": str(error)}

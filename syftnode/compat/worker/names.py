@@ -1,4 +1,4 @@
-"""From the names in an old client's commands to functions. A client's string is only ever a key in these tables."""
+"""From the names in a PySyft client's commands to functions. A client's string is only ever a key in these tables."""
 
 from collections.abc import Callable
 from importlib.resources import files
@@ -12,7 +12,7 @@ from syftnode.protocol.errors import OperatorNotAllowedError
 
 Function = Callable[..., Any]
 
-_HOMES: dict[str, Any] = {"Tensor": torch.Tensor, "torch": torch, "torch.nn.functional": torch.nn.functional}
+_NAMESPACES: dict[str, Any] = {"Tensor": torch.Tensor, "torch": torch, "torch.nn.functional": torch.nn.functional}
 
 
 def _set_attribute(tensor: torch.Tensor, name: str, value: Any) -> None:
@@ -31,17 +31,17 @@ def _not_fixed(_: torch.Tensor) -> None:
 
 
 def _read_tables() -> dict[str, dict[str, Function]]:
-    tables: dict[str, dict[str, Function]] = {home: {} for home in _HOMES}
-    homes: list[str] = []
+    tables: dict[str, dict[str, Function]] = {namespace: {} for namespace in _NAMESPACES}
+    namespaces: list[str] = []
     for line in files(__package__).joinpath("names.txt").read_text().splitlines():
         if line.startswith("["):
-            homes = line.strip("[]").split(", ")
+            namespaces = line.strip("[]").split(", ")
         elif not line.startswith("#"):
             for name in line.split():
-                for home in homes:
-                    today = removed.FUNCTIONS.get(name) or getattr(_HOMES[home], name, None)
-                    change = CHANGED.get(f"{home}.{name}") or CHANGED.get(name)
-                    tables[home][name] = change(today) if change else today  # type: ignore[assignment]
+                for namespace in namespaces:
+                    today = removed.FUNCTIONS.get(name) or getattr(_NAMESPACES[namespace], name, None)
+                    change = CHANGED.get(f"{namespace}.{name}") or CHANGED.get(name)
+                    tables[namespace][name] = change(today) if change else today  # type: ignore[assignment]
     return tables
 
 
@@ -54,7 +54,9 @@ METHODS: dict[str, Function] = {
     "float_prec": _not_fixed,
     "__setattr__": _set_attribute,
 }
-FUNCTIONS = {f"{home}.{name}": function for home, table in _TABLES.items() for name, function in table.items()}
+FUNCTIONS = {
+    f"{namespace}.{name}": function for namespace, table in _TABLES.items() for name, function in table.items()
+}
 
 # The client takes them for in-place operators and ignores the reply, so `~p` would silently be `p`.
 _MISTAKEN = {"__invert__": "p.bitwise_not()", "__int__": "int(p.get())", "__index__": "int(p.get())"}

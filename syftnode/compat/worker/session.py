@@ -8,10 +8,10 @@ import torch
 
 from syftnode.compat import pieces
 from syftnode.compat.codec import codes, frames, writing
-from syftnode.compat.codec.objects import Foreign, Plan, Stored, innermost, new_id
-from syftnode.compat.codec.reading import Reader
+from syftnode.compat.codec.objects import Foreign, PySyftPlan, StoredObject, innermost, new_id, type_name
+from syftnode.compat.codec.reading import PySyftReader
 from syftnode.compat.worker.commands import Commands
-from syftnode.compat.worker.user_objects import Holdings
+from syftnode.compat.worker.user_objects import UserObjects
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.protocol import limits
@@ -40,16 +40,16 @@ class Session:
         self.running = running
         self._node = store.node
         self._emit = emit
-        self._holdings = holdings = Holdings.join(store, device, restarted)
-        self._reader = Reader(store.node, device, holdings.find)
-        self._commands = Commands(holdings, store, device, running)
+        self._objects = objects = UserObjects.join(store, device, restarted)
+        self._reader = PySyftReader(store.node, device, objects.find)
+        self._commands = Commands(objects, store, device, running)
         self._message = pieces.Joiner()
         self._is_new = not restarted
         self._is_hex = True
-        self._noted: bytes | None = None
+        self._last_request: bytes | None = None
         self._routes: dict[int, Callable[..., Tree]] = {
             codes.COMMAND: self._commands.perform,
-            codes.PUT: lambda tree: holdings.keep(self._reader.stored(tree)),
+            codes.PUT: lambda tree: objects.keep(self._reader.stored(tree)),
             codes.IS_NONE: lambda _: False,  # It names the tensor and means its gradient. An error would pass for True.
             codes.GET_SHAPE: self._shape,
             codes.SEARCH: self._search,
@@ -58,16 +58,16 @@ class Session:
         }
         self._worker_commands: dict[str, Callable[..., Any]] = {
             "_log_msgs": lambda value=False: None,
-            "objects_count": lambda: holdings.count(tensors_only=False),
-            "tensors_count": lambda: holdings.count(tensors_only=True),
-            "list_objects": lambda: _listing(holdings.listed(tensors_only=False)),
-            "list_tensors": lambda: _listing(holdings.listed(tensors_only=True)),
-            "clear_objects": lambda return_self=False: holdings.clear(),
-            "feed_crypto_primitive_store": holdings.triples.feed,
+            "objects_count": lambda: objects.count(tensors_only=False),
+            "tensors_count": lambda: objects.count(tensors_only=True),
+            "list_objects": lambda: _listing(objects.listed(tensors_only=False)),
+            "list_tensors": lambda: _listing(objects.listed(tensors_only=True)),
+            "clear_objects": lambda return_self=False: objects.clear(),
+            "feed_crypto_primitive_store": objects.triples.feed,
         }
 
     def close(self) -> None:
-        self._holdings.leave()
+        self._objects.leave()
 
     def receive(self, piece: bytes) -> None:
         if self._message.is_between_messages:
@@ -97,15 +97,15 @@ class Session:
         if not self._is_hex or tree[0] not in _UNREPEATABLE:
             return self._attempt(*tree)
         # A connection begins with a greeting, unless the last one was closed before its answer came.
-        if is_new and (earlier := self._holdings.answer_to(message)):
+        if is_new and (earlier := self._objects.answer_to(message)):
             return earlier.result()
-        self._noted, note = self._holdings.expect_answer(message, self._noted)
+        self._last_request, future = self._objects.expect_answer(message, self._last_request)
         reply = None
         try:
             return (reply := self._attempt(*tree))
         finally:
             is_kept = reply is not None and len(reply) <= _REMEMBERED_BYTES
-            note.set_result(reply if reply and is_kept else _REPLY_LOST)
+            future.set_result(reply if reply and is_kept else _REPLY_LOST)
 
     def _attempt(self, code: int, body: tuple[Tree, ...]) -> bytes:
         try:
@@ -127,18 +127,18 @@ class Session:
 
     def _delete(self, body: Tree) -> None:
         for tree in body[1] if body[0] in (codes.LIST, codes.TUPLE) else (body,):
-            self._holdings.drop(self._reader.id(tree))
+            self._objects.drop(self._reader.id(tree))
 
     def _get(self, object_id: Tree, user: Tree, _: Tree) -> bytes:
         """The object stays unless its reply could be made."""
         self._commands.doing = "get"
-        stored = self._holdings.find(self._reader.id(object_id))
-        reply = frames.encode(writing.Writer(user).stored(stored), self._is_hex)
-        self._holdings.drop(stored.id)
+        stored = self._objects.find(self._reader.id(object_id))
+        reply = frames.encode(writing.PySyftWriter(user).stored(stored), self._is_hex)
+        self._objects.drop(stored.id)
         return reply
 
     def _shape(self, object_id: Tree) -> Tree:
-        tensor = innermost(self._holdings.find(self._reader.id(object_id)).value)
+        tensor = innermost(self._objects.find(self._reader.id(object_id)).value)
         if not isinstance(tensor, torch.Tensor):
             raise OperationError("the object is not a tensor on this node, so it has no shape here")
         return codes.LIST, tuple(tensor.shape)
@@ -146,17 +146,17 @@ class Session:
     def _search(self, tree: Tree) -> Tree:
         query = self._reader.value(tree)
         items = query if isinstance(query, list | tuple | frozenset) else (query,)
-        hits = self._holdings.search([item if type(item) is str else fields.exactly(int, item) for item in items])
-        return codes.LIST, [writing.Writer().hit(hit, self._node) for hit in hits]
+        hits = self._objects.search([item if type(item) is str else fields.exactly(int, item) for item in items])
+        return codes.LIST, [writing.PySyftWriter().hit(hit, self._node) for hit in hits]
 
     def _fetch(self, name: Tree, args: Tree) -> Tree:
         command, (object_id, copy) = self._reader.value(name), self._reader.value(args)
         try:
-            stored = self._holdings.find(fields.identifier(object_id))
+            stored = self._objects.find(fields.identifier(object_id))
         except ObjectNotFoundError:
             return None
-        if command == "fetch_plan" and type(stored.value) is Plan:
-            return writing.Writer().stored(dataclasses.replace(stored, id=new_id()) if copy else stored)
+        if command == "fetch_plan" and type(stored.value) is PySyftPlan:
+            return writing.PySyftWriter().stored(dataclasses.replace(stored, id=new_id()) if copy else stored)
         is_protocol = type(stored.value) is Foreign and stored.value.tree[0] == codes.PROTOCOL
         return stored.value.tree if command == "fetch_protocol" and is_protocol else None
 
@@ -164,7 +164,7 @@ class Session:
         name, (args, kwargs, _) = fields.exactly(str, self._reader.value(tree)), self._reader.value(arguments)
         if name not in self._worker_commands:
             raise OperatorNotAllowedError(f"a node has no worker command {name[:80]!r}; see docs/pysyft-clients.md")
-        return writing.Writer().value(self._worker_commands[name](*args, **kwargs))
+        return writing.PySyftWriter().value(self._worker_commands[name](*args, **kwargs))
 
 
 _REPLY_LOST = frames.encode(
@@ -173,12 +173,12 @@ _REPLY_LOST = frames.encode(
 )
 
 
-def _listing(objects: list[Stored]) -> str:
+def _listing(objects: list[StoredObject]) -> str:
     """Ids and layouts, and no values."""
 
     def described(value: Any) -> str:
         inner = innermost(value)
         layout = f" {list(inner.shape)} {inner.dtype}" if isinstance(inner, torch.Tensor) else ""
-        return f"<{type(value).__name__}{layout}>"
+        return f"<{type_name(value)}{layout}>"
 
     return "{" + ", ".join(f"{each.id!r}: {described(each.value)}" for each in objects) + "}"

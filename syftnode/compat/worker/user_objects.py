@@ -1,4 +1,4 @@
-"""What one user's PySyft connections share: their objects, and the public datasets as they see them."""
+"""One user's PySyft objects, which all their connections see, and the public datasets as such objects."""
 
 import hashlib
 import threading
@@ -9,8 +9,8 @@ from typing import ClassVar
 import torch
 
 from syftnode.compat.codec import frames
-from syftnode.compat.codec.objects import Chain, Dataset, Labels, Stored, innermost, new_id
-from syftnode.compat.codec.reading import Reader
+from syftnode.compat.codec.objects import Chain, PySyftDataset, PySyftLabels, StoredObject, innermost, new_id
+from syftnode.compat.codec.reading import PySyftReader
 from syftnode.compat.worker.triples import Triples
 from syftnode.process.devices import Device
 from syftnode.protocol import limits
@@ -19,10 +19,10 @@ from syftnode.protocol.messages import Id
 from syftnode.worker.recording.recorded import Recorded, memory_of
 from syftnode.worker.store import Namespace, Store
 
-_HOSTED = "dataset:"  # before a hosted dataset's name, it makes its id
+_HOSTED = "dataset:"  # A hosted dataset's id is this and its name.
 
-# What peers have brought and the user has yet to touch. It holds two large models, and is all of the user's quota that
-# a peer could take up.
+# Tensors that peers have moved here and the user has not yet used. It holds two large models, and is all of the
+# user's quota that a peer can fill.
 UNCLAIMED_BYTES = 256 * limits.MIB
 _UNCLAIMED_OVERHEAD = 1024
 
@@ -30,8 +30,8 @@ _UNCLAIMED_OVERHEAD = 1024
 _LAST_ANSWERS = 64
 
 
-class Holdings:
-    _by_store: ClassVar[dict[Store, "Holdings"]] = {}
+class UserObjects:
+    _by_store: ClassVar[dict[Store, "UserObjects"]] = {}
     _lock = threading.RLock()
 
     def __init__(self, store: Store, device: Device, restarted: bool) -> None:
@@ -39,20 +39,20 @@ class Holdings:
         self._store = store
         self._device = device
         self._namespace = Namespace(store, restarted)
-        self._objects: dict[Id, Stored] = self._namespace.objects
+        self._objects: dict[Id, StoredObject] = self._namespace.objects
         self._unclaimed: dict[Id, bytes] = {}
         self._unclaimed_bytes = 0
         self._last_answers: OrderedDict[bytes, Future[bytes]] = OrderedDict()
         self._sessions = 0
 
     @classmethod
-    def join(cls, store: Store, device: Device, restarted: bool) -> "Holdings":
+    def join(cls, store: Store, device: Device, restarted: bool) -> "UserObjects":
         with cls._lock:
             if store not in cls._by_store:
                 cls._by_store[store] = cls(store, device, restarted)
-            holdings = cls._by_store[store]
-            holdings._sessions += 1
-        return holdings
+            objects = cls._by_store[store]
+            objects._sessions += 1
+        return objects
 
     def leave(self) -> None:
         with self._lock:
@@ -61,20 +61,20 @@ class Holdings:
                 del self._by_store[self._store]
                 self._namespace.close()
 
-    def find(self, object_id: Id) -> Stored:
+    def find(self, object_id: Id) -> StoredObject:
         if (stored := self._objects.get(object_id)) is not None:
             return stored
         if object_id in self._unclaimed:
             self._claim(object_id)
         elif type(object_id) is str and object_id.startswith(_HOSTED):
             name = object_id.removeprefix(_HOSTED)
-            if name in self._store.host.dataset_tags() and (hosted := self._hosted(name)):
+            if name in self._store.host.dataset_tags() and (hosted := self._public_dataset(name)):
                 return hosted
         return self._namespace.entry(object_id)
 
-    def keep(self, stored: Stored) -> None:
+    def keep(self, stored: StoredObject) -> None:
         inner = innermost(stored.value)
-        # The size of a dataset or a plan is unknown, so the store is made to look.
+        # The size of a dataset or a plan is unknown, so a large charge makes the store measure its memory.
         self._store.charge(inner.untyped_storage().nbytes() if isinstance(inner, torch.Tensor) else limits.FRAME_BYTES)
         if self._unclaimed:
             self.drop(stored.id)
@@ -92,14 +92,14 @@ class Holdings:
         for object_id in (*self._objects, *self._unclaimed):
             self.drop(object_id)
 
-    def listed(self, tensors_only: bool) -> list[Stored]:
+    def listed(self, tensors_only: bool) -> list[StoredObject]:
         everything = list(self._objects.values())
         return [each for each in everything if not tensors_only or isinstance(each.value, torch.Tensor | Chain)]
 
     def count(self, tensors_only: bool) -> int:
         return (len(self.listed(True)) if tensors_only else len(self._objects)) + len(self._unclaimed)
 
-    def search(self, query: list[Id]) -> list[Stored]:
+    def search(self, query: list[Id]) -> list[StoredObject]:
         """The object whose id is in the query, or else the user's objects and public datasets with every tag."""
         hosted = self._store.host.dataset_tags()
         for item in query:
@@ -108,20 +108,20 @@ class Holdings:
         wanted = set(query)
         own = [each for each in self.listed(False) if each.labels.tags and wanted <= each.labels.tags]
         names = [name for name, tags in hosted.items() if wanted <= {*tags, name, _HOSTED + name}]
-        return [*own, *filter(None, map(self._hosted, names))]
+        return [*own, *filter(None, map(self._public_dataset, names))]
 
-    def _hosted(self, name: str) -> Stored | None:
+    def _public_dataset(self, name: str) -> StoredObject | None:
         """None for a private dataset. It is asked for each time, so one that its owner has removed is gone at once."""
         record = self._store.host.open_dataset(name)
         if type(record.data) is Recorded:
             return None
 
-        def part(tensor: torch.Tensor) -> Stored:
+        def part(tensor: torch.Tensor) -> StoredObject:
             self._store.read_only.add(memory_of(tensor))
-            return Stored(new_id(), tensor.detach())
+            return StoredObject(new_id(), tensor.detach())
 
-        dataset = Dataset(part(record.data), None if record.targets is None else part(record.targets))
-        return Stored(_HOSTED + name, dataset, Labels(frozenset(record.tags), record.description))
+        dataset = PySyftDataset(part(record.data), None if record.targets is None else part(record.targets))
+        return StoredObject(_HOSTED + name, dataset, PySyftLabels(frozenset(record.tags), record.description))
 
     def deliver(self, object_id: Id, message: bytes) -> None:
         """Hold what a peer has brought, unread and out of any listing, until the user names its id."""
@@ -139,17 +139,17 @@ class Holdings:
             self._unclaimed_bytes += size
 
     def _claim(self, object_id: Id) -> None:
-        def nothing(_: Id) -> Stored:
+        def nothing(_: Id) -> StoredObject:
             raise ObjectNotFoundError("a moved tensor cannot refer to other objects")
 
         if (message := self._unclaimed.get(object_id)) is not None:
-            stored = Reader(self._store.node, self._device, nothing).stored(frames.decode(message))
+            stored = PySyftReader(self._store.node, self._device, nothing).stored(frames.decode(message))
             if stored.id != object_id or not isinstance(stored.value, torch.Tensor | Chain):
                 raise ProtocolError("what a peer brought under this id is not that tensor; move it again")
             self.keep(stored)
 
     def expect_answer(self, message: bytes, previous: bytes | None) -> tuple[bytes, "Future[bytes]"]:
-        """Note a connection's latest request in place of its previous one. Returns the note's key, and the note."""
+        """Remember a connection's latest request and forget its previous one. Returns a key and the future reply."""
         key, answer = request_key(message), Future[bytes]()
         with self._lock:
             self._last_answers.pop(previous or b"", None)

@@ -119,9 +119,8 @@ class Rendezvous:
                 sockets.append(stack.enter_context(theirs))
             async with asyncio.timeout(_CONNECT_SECONDS):
                 for index, peer in others.items():
-                    if not await self._open_stream(
-                        request, members, peer, dials=index < request.review["joint"]["seat"]
-                    ):
+                    dials = index < request.review["joint"]["seat"]
+                    if not await self._open_stream(request, members, peer, dials):
                         return []
                 for each in sockets:
                     each.setblocking(False)

@@ -1,0 +1,19 @@
+"""The object with which PySyft 0.2's programs begin."""
+
+from typing import Any
+
+import torch
+
+from syftnode.client.virtual import VirtualWorker, default_worker
+from syftnode.tensors import hook
+
+
+class TorchHook:
+    """Adds `send`, `get` and the other verbs to tensors and modules, as making any worker also does."""
+
+    def __init__(self, torch: Any = torch, *, verbose: bool = False) -> None:
+        hook.install()
+
+    @property
+    def local_worker(self) -> VirtualWorker:
+        return default_worker()
