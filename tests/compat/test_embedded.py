@@ -9,7 +9,7 @@ from tests.support import cli
 # It asks for a token off loopback, which this one is made to take itself for.
 SERVER = """
 import signal
-from syftnode.node import embedded
+from syftnode.compat import embedded
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be under nohup.
 embedded.is_loopback = lambda host: False
