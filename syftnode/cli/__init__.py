@@ -12,7 +12,7 @@ from syftnode.protocol.errors import SyftError
 
 
 def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    if not options.on_state:
+    if not options.uses_state:
         return contextlib.nullcontext()
     from syftnode.cli import folders
 

@@ -11,7 +11,7 @@ from syftnode.node.state.datasets import Hosted
 
 def take(options: argparse.Namespace) -> None:
     backup.take(StateFolder(options.state), options.folder)
-    print(printable(f"{options.folder} now holds the data and the keys, unencrypted. Guard it as you do the node."))
+    print(printable(f"{options.folder} now holds the data and the keys, unencrypted. Protect it as you do the node."))
 
 
 def _rules(dataset: Hosted) -> str:

@@ -29,13 +29,13 @@ def settings_from(options: argparse.Namespace) -> Settings:
 
 
 @contextlib.contextmanager
-def _lasting_state(folder: Path) -> Iterator[StateFolder]:
+def _persistent_state(folder: Path) -> Iterator[StateFolder]:
     existed = is_state_folder(folder)
     with contextlib.closing(StateFolder(folder, create=True)) as state:
         if not existed:
             folders.announce_new(folder)
         if not state.claim():
-            raise StateError(f"another node is running on {folder}, or a hub; stop it, or give another --state")
+            raise StateError(f"another node is running on {folder} (or a hub is); stop it, or give another --state")
         temporary.keep(state)
         yield state
 
@@ -55,9 +55,9 @@ class Daemon:
             self._loop.call_soon_threadsafe(self.stop.set)
 
     @contextlib.contextmanager
-    def on_state(self, options: argparse.Namespace) -> Iterator[StateFolder]:
+    def open_state(self, options: argparse.Namespace) -> Iterator[StateFolder]:
         logs.configure(options.log_format, options.log_level)
-        opening = _lasting_state(options.state) if options.state else temporary.claimed_state()
+        opening = _persistent_state(options.state) if options.state else temporary.claimed_state()
         with signals.on_stop(self._on_signal, signal.SIGINT), opening as state:
             yield state
 
@@ -81,7 +81,7 @@ def describe_access(state: StateFolder, console: bool) -> str:
     lines.append(owner_urls.link(state, secret).url())
     if console:
         lines.append(
-            "The owner's console, as secret, is:" if secret else "`syftnode link --console` opens the console, at:"
+            "The owner's console, also secret, is:" if secret else "`syftnode link --console` opens the console, at:"
         )
         lines.append(owner_urls.console(state, secret))
     return "\n".join(lines)

@@ -14,7 +14,7 @@ from syftnode.node.state import StateFolder, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.protocol.errors import StateError
 
-_FEW_LABELS = 30  # More are measurements, of which many are rare.
+_FEW_LABELS = 30  # With more, the targets are measurements, and rare values are no sign of a mistake.
 
 
 def _rules(policy: Policy) -> str:
@@ -23,32 +23,36 @@ def _rules(policy: Policy) -> str:
 
 def _budget(state: StateFolder, dataset: Hosted) -> list[str]:
     left, others = budgets.remaining(state, dataset), [each.name for each in budgets.sharing(state, dataset)]
-    said = [] if left is None else [f"Of its budget, epsilon {dataset.policy.epsilon:g}, {left.epsilon:g} is left."]
+    sentences = (
+        [] if left is None else [f"Of its budget, epsilon {dataset.policy.epsilon:g}, {left.epsilon:g} is left."]
+    )
     if budgets.has_charges(state, dataset):
-        said.append("What was spent under its name or on its rows stays spent, unless you give --fresh-budget.")
+        sentences.append("What was spent under its name or on its rows stays spent, unless you give --fresh-budget.")
     if left is not None and len(others) > 1:
-        said.append(f"These have rows in common, so each is charged for all: {', '.join(others)}.")
-    return said
+        sentences.append(f"These have rows in common, so each is charged for all: {', '.join(others)}.")
+    return sentences
 
 
 def describe_hosted(state: StateFolder, name: str, table: Table, overlaps: list[str]) -> str:
     dataset = datasets.get(state, name)
-    said = [f"Hosting {name} as {'public' if dataset.public else 'private'} data of shape {table.data.shape}."]
+    sentences = [f"Hosting {name} as {'public' if dataset.public else 'private'} data of shape {table.data.shape}."]
     if table.classes and not dataset.public:
-        said.append(f"Users will see its {len(table.classes) - len(dataset.rare_labels)} class names.")
+        sentences.append(f"Users will see its {len(table.classes) - len(dataset.rare_labels)} class names.")
     if dataset.rare_labels:
-        said.append(f"It has {len(dataset.rare_labels)} more, too rare to show; --min-cell changes that.")
+        sentences.append(f"It has {len(dataset.rare_labels)} more, too rare to show; --min-cell changes that.")
     labels, listed = list_labels(table.targets), Labels.from_value(dataset.about["labels"])
     if labels and listed and not table.classes and len(listed.values) < len(labels.values) <= _FEW_LABELS:
         rare = len(labels.values) - len(listed.values)
-        said.append(f"Users will see the labels {listed.values}. {rare} more are too rare to list: are they mistakes?")
+        sentences.append(
+            f"Users will see the labels {listed.values}. {rare} more are too rare to list: are they mistakes?"
+        )
     if dataset.public and overlaps:
-        said.append(f"It has rows of the private {', '.join(overlaps)}, which every user can now read here.")
+        sentences.append(f"It has rows of the private {', '.join(overlaps)}, which every user can now read here.")
     if table.left_out:
-        said.append(f"Left out: {', '.join(table.left_out)}.")
+        sentences.append(f"Left out: {', '.join(table.left_out)}.")
     if dataset.policy.require:
-        said.append(f"It requires {_rules(dataset.policy)}; --lift ends a rule, also one from an earlier dataset.")
-    return printable(" ".join([*said, *_budget(state, dataset)]))
+        sentences.append(f"It requires {_rules(dataset.policy)}; --lift removes a rule, even an inherited one.")
+    return printable(" ".join([*sentences, *_budget(state, dataset)]))
 
 
 def _rule_changes(options: argparse.Namespace) -> tuple[tuple[str, ...], list[str]]:
@@ -70,23 +74,23 @@ def set_policy(options: argparse.Namespace) -> None:
         datasets.refill_budget(state, options.name)
     dataset = datasets.get(state, options.name)
     after = dataset.policy
-    said = [f"{options.name} requires {_rules(after)}."]
+    sentences = [f"{options.name} requires {_rules(after)}."]
     if after.require != before.require:
-        said.append(f"It required {_rules(before)}.")
-    said += [
+        sentences.append(f"It required {_rules(before)}.")
+    sentences += [
         f"Its {part} was {'not set' if old is None else f'{old:g}'}, and is {new:g}."
         for part, old, new in (("epsilon", before.epsilon, after.epsilon), ("delta", before.delta, after.delta))
         if old != new
     ]
     if before.paused:
-        said.append("It is no longer paused.")
-    print(printable(" ".join([*said, *_budget(state, dataset)])))
+        sentences.append("It is no longer paused.")
+    print(printable(" ".join([*sentences, *_budget(state, dataset)])))
 
 
 def add(options: argparse.Namespace) -> None:
     min_cell = MIN_CELL if options.min_cell is None else options.min_cell
     if min_cell < 1:
-        raise StateError("--min-cell is a number of rows, so at least 1")
+        raise StateError("--min-cell must be at least 1")
     table = read_table(options.file, options.target)
     mock = options.mock and aligned(read_table(options.mock, options.target), table)
     state = StateFolder(options.state, create=True)

@@ -23,7 +23,7 @@ HOSPITALS = ("alice", "bob", "carol")
 TARGET = "diagnosis"
 DATASET = "biopsies"
 ROUNDS, EPOCHS = 20, 5
-DESCENT = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+SGD_ARGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 HELD_OUT_EVERY = 4
 CREDIT = (
     "Data: Breast Cancer Wisconsin (Diagnostic), by W. H. Wolberg, W. N. Street and O. L. Mangasarian.\n"
@@ -45,7 +45,7 @@ def _local(file: Path) -> tuple[Tensor, Tensor]:
     return torch.as_tensor(table.data), torch.as_tensor(table.targets)
 
 
-def _play_the_owners(states: dict[str, StateFolder], stop: threading.Event) -> None:
+def _approve_everything(states: dict[str, StateFolder], stop: threading.Event) -> None:
     """Does what each owner would do with `syftnode requests show` and `approve`, but says yes to everything."""
     while not stop.wait(0.1):
         for name, state in states.items():
@@ -88,7 +88,7 @@ def _hospitals(folder: Path) -> Iterator[list[sy.RemoteWorker]]:
             )
             print(f"  {name}: process {node.process.pid}, {len(nodes[-1].datasets[DATASET])} patients", flush=True)
         stop = threading.Event()
-        owners = threading.Thread(target=_play_the_owners, args=(states, stop))
+        owners = threading.Thread(target=_approve_everything, args=(states, stop))
         owners.start()
         stack.callback(owners.join)
         stack.callback(stop.set)
@@ -122,14 +122,14 @@ def train_across(nodes: Sequence[sy.BaseWorker]) -> nn.Module:
     datasets = [node.datasets[DATASET] for node in nodes]
     asked = [_sums(each.data).request("column sums, to standardise") for each in datasets]  # type: ignore[attr-defined]
     model = Classifier(torch.stack([request.result() for request in asked]).sum(0), sum(map(len, datasets)))
-    config = sy.TrainConfig(optimizer_args=DESCENT, batch_size=1000, epochs=EPOCHS, frozen=["mean", "deviation"])
+    config = sy.TrainConfig(optimizer_args=SGD_ARGS, batch_size=1000, epochs=EPOCHS, frozen=["mean", "deviation"])
     sy.fit(model, nodes, DATASET, config, ROUNDS, secure=True, reason="a classifier", progress=sys.stderr.isatty())
     return model
 
 
 def train_pooled(data: Tensor, targets: Tensor) -> nn.Module:
     model = Classifier(_sums(data), len(data))
-    optimizer = torch.optim.SGD(model.parameters(), **DESCENT)  # type: ignore[arg-type]
+    optimizer = torch.optim.SGD(model.parameters(), **SGD_ARGS)  # type: ignore[arg-type]
     for _ in range(ROUNDS * EPOCHS):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(data), targets).backward()
@@ -143,8 +143,8 @@ def _score(model: nn.Module, data: Tensor, targets: Tensor) -> str:
 
 
 def demo(options: argparse.Namespace) -> None:
-    stopping_the_nodes = signals.on_stop(lambda number: sys.exit(128 + number))
-    with stopping_the_nodes, tempfile.TemporaryDirectory(prefix="syftnode-demo-") as name:
+    exit_on_signal = signals.on_stop(lambda number: sys.exit(128 + number))
+    with exit_on_signal, tempfile.TemporaryDirectory(prefix="syftnode-demo-") as name:
         folder = Path(name)
         _split(folder)
         print("Starting three nodes, each with one hospital's private table of breast biopsies.", flush=True)

@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
         self._settings: list[tuple[argparse.Action, bool]] = []
 
     def add_setting(self, flag: str, **options: Any) -> None:
-        """An option that a variable can give too. For one that may be repeated, commas part the values."""
+        """An option that a variable can give too. For one that may be repeated, commas separate the values."""
         self._settings.append((self.add_argument(flag, **options), options.get("action") == "append"))
 
     def error(self, message: str) -> NoReturn:

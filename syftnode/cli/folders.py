@@ -25,7 +25,7 @@ def _owners_last_change(folder: Path) -> int | None:
 
 @contextlib.contextmanager
 def announcing(folder: Path) -> Iterator[None]:
-    """Around one of the owner's commands."""
+    """Wraps an owner's command, and says afterwards if it made the folder or changed a temporary one."""
     existed = is_state_folder(folder)
     temporary = is_temporary(folder)
     before = _owners_last_change(folder) if temporary else None
@@ -35,5 +35,5 @@ def announcing(folder: Path) -> Iterator[None]:
         if not existed and is_state_folder(folder):
             announce_new(folder)
     if temporary and _owners_last_change(folder) != before:
-        text = f"{folder} is a temporary folder, so this change is lost when what runs on it stops."
-        print(printable(f"{text} To keep changes, start that with --state DIR."), file=sys.stderr)
+        text = f"{folder} is a temporary folder, so this change is lost when the node or hub stops."
+        print(printable(f"{text} To keep changes, start it with --state DIR."), file=sys.stderr)

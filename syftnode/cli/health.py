@@ -23,5 +23,5 @@ def health(options: argparse.Namespace) -> None:
     link = owner_urls.from_inside(StateFolder(options.state))
     status, text = fetch(link.below(PATH), timeout=5)
     if status != HTTPStatus.OK:
-        raise NodeConnectionError(f"what answers at {link.address} is not a healthy node or hub: {text}")
+        raise NodeConnectionError(f"the server at {link.address} is not a healthy node or hub: {text}")
     print("ok")

@@ -18,5 +18,5 @@ async def _run(settings: Settings, state: StateFolder, stop: asyncio.Event) -> N
 
 def hub(options: argparse.Namespace) -> None:
     settings, daemon = settings_from(options), Daemon()
-    with daemon.on_state(options) as state:
+    with daemon.open_state(options) as state:
         daemon.run(_run(settings, state, daemon.stop))

@@ -1,4 +1,4 @@
-"""Lists, for people and for programs."""
+"""Prints lists, as a table or as JSON."""
 
 import json
 from collections.abc import Sequence

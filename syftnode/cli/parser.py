@@ -8,11 +8,12 @@ from typing import Any
 
 from syftnode import __version__
 from syftnode.cli.environment import Parser
+from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import SyftError
 from syftnode.protocol.url import Link
 
 _VARIABLES = (
-    "Each option can also be a variable, such as SYFTNODE_LOG_LEVEL for --log-level. Commas part several values."
+    "Each option can also be a variable, such as SYFTNODE_LOG_LEVEL for --log-level. Separate several by commas."
 )
 
 
@@ -52,7 +53,7 @@ def _url(text: str) -> Link:
 
 def _command(group: Any, name: str, target: str, text: str, *, state: bool = False, listing: bool = False) -> Any:
     parser = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
-    parser.set_defaults(command=target, on_state=state)
+    parser.set_defaults(command=target, uses_state=state)
     if state:
         parser.add_setting("--state", type=Path, metavar="DIR", required=True, help="the node's or hub's state folder")
     if listing:
@@ -75,7 +76,7 @@ def _add_server(commands: Any, name: str, text: str, port: int) -> Any:
     add = parser.add_setting
     add("--host", default="127.0.0.1", help="where to listen (default: %(default)s); off loopback, TLS is on")
     add("--port", type=int, default=port, help="default: %(default)s; 0 picks a free one")
-    add("--state", type=Path, metavar="DIR", help="where to keep what must last (default: a temporary folder)")
+    add("--state", type=Path, metavar="DIR", help="the state folder, for keys and data (default: a temporary one)")
     add("--heartbeat", type=_seconds, metavar="SECONDS", help="the time between pings (default: 20)")
     add("--name", dest="names", metavar="HOST", action="append", help="a name by which clients reach this machine")
     add("--tls", action="store_true", help="use TLS on loopback too")
@@ -98,9 +99,9 @@ def _add_serve(commands: Any) -> None:
     add("--hub-file", dest="hub", type=Path, metavar="FILE", help="the same, with the link in a file")
     add("--no-auth", action="store_true", help="ask for no token; on loopback only, and with no private data")
     add("--memory", type=_size, metavar="SIZE", help="each user's quota, such as 8G (default: half the machine's)")
-    add("--disk", type=_size, metavar="SIZE", help="each user's room for requests and results (default: 10G)")
+    add("--disk", type=_size, metavar="SIZE", help="each user's disk quota for requests and results (default: 10G)")
     add("--job-seconds", type=_seconds, metavar="SECONDS", help="how long an approved job may run (default: 3600)")
-    add("--lease", type=_seconds, metavar="SECONDS", help="how long a vanished client's objects stay (default: 900)")
+    add("--lease", type=_seconds, metavar="SECONDS", help="how long to keep a lost client's objects (default: 900)")
     add("--allow-origin", dest="origins", metavar="ORIGIN", action="append", help="a web origin that may connect")
 
 
@@ -120,24 +121,23 @@ def _add_data(commands: Any) -> None:
     for parser in (add, change):
         parser.add_argument("--epsilon", type=float, metavar="E", help="the privacy budget, spent without approval")
         parser.add_argument("--delta", type=float, metavar="D", help="the budget's delta (default: 1e-4)")
-        rules = ("dp", "secure", "two-thirds")
-        require = "what every training job must use, besides the present rules; `nothing` lifts them all"
-        parser.add_argument("--require", action="append", choices=(*rules, "nothing"), default=[], help=require)
-        parser.add_argument("--lift", action="append", choices=rules, default=[], help="stop requiring this")
+        require = "add a rule that every training job must follow; `nothing` lifts all rules"
+        parser.add_argument("--require", action="append", choices=(*RULES, "nothing"), default=[], help=require)
+        parser.add_argument("--lift", action="append", choices=list(RULES), default=[], help="stop requiring this")
         parser.add_argument(
             "--fresh-budget", action="store_true", help="forget what was spent on this name and these rows"
         )
     _command(data, "list", "data:list_datasets", "list the datasets", state=True, listing=True)
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     confirm = _command(data, "confirm", "backup:confirm", "serve restored datasets, once checked", state=True)
-    confirm.add_argument("names", metavar="NAME", nargs="*", help="with none, list those that wait, and their rules")
+    confirm.add_argument("names", metavar="NAME", nargs="*", help="with no name, list the unconfirmed datasets")
     preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
     preview.add_argument("file", metavar="FILE")
     _add_target(preview)
 
 
 def _add_requests(commands: Any) -> None:
-    requests = _group(commands, "requests", "decide what may leave")
+    requests = _group(commands, "requests", "review and approve users' requests")
     _command(requests, "list", "requests:list_requests", "list the requests", state=True, listing=True)
     show = _command(
         requests, "show", "requests:show", "show what a request reads and releases", state=True, listing=True
@@ -153,7 +153,7 @@ def _add_requests(commands: Any) -> None:
 
 def _add_peers(commands: Any) -> None:
     peer = _group(commands, "peer", "choose the nodes that this one may dial")
-    add = _command(peer, "add", "peers:add", "pin the node that an invitation leads to", state=True)
+    add = _command(peer, "add", "peers:add", "trust the node that a link leads to", state=True)
     add.add_argument("link", metavar="LINK", help="or - to read it from standard input")
     add.add_argument("--name", help="what to call it (default: its own id)")
     add.add_argument("--ca", metavar="FILE", help="a private certificate authority that signed its certificate")
@@ -161,19 +161,19 @@ def _add_peers(commands: Any) -> None:
     _command(peer, "remove", "peers:remove", "forget a peer", state=True).add_argument("name", metavar="NAME")
 
 
-def _add_people(commands: Any) -> None:
+def _add_users(commands: Any) -> None:
     link = _command(commands, "link", "users:link", "print the owner's link", state=True)
     link.add_argument("--console", action="store_true", help="print the console's address instead")
     _command(
         commands, "invite", "users:invite", "print a link for a user, or for a node to join a hub", state=True
     ).add_argument("name")
-    _command(commands, "revoke", "users:revoke", "cut a user off at once", state=True).add_argument("name")
+    _command(commands, "revoke", "users:revoke", "end a user's access at once", state=True).add_argument("name")
     _command(commands, "users", "users:list_users", "list who is invited", state=True, listing=True)
     _command(commands, "metrics-token", "users:metrics_token", "print a token for /metrics alone", state=True)
 
 
-def _add_upkeep(commands: Any) -> None:
-    _command(commands, "health", "health:health", "exit with 0 if what runs on a state folder is well", state=True)
+def _add_maintenance(commands: Any) -> None:
+    _command(commands, "health", "health:health", "exit with 0 if the node or hub is healthy", state=True)
     doctor = _command(commands, "doctor", "doctor:doctor", "find out why a link does not work")
     doctor.add_argument("link", metavar="LINK", help="or - to read it from standard input")
     doctor.add_argument("--ca", metavar="FILE", help="a private certificate authority to trust")
@@ -191,11 +191,11 @@ def build_parser() -> argparse.ArgumentParser:
     _command(commands, "demo", "demo:demo", "train one model across three nodes, on real data")
     _add_serve(commands)
     _add_server(commands, "hub", "run a meeting point for nodes that only dial out", 8700)
-    _add_people(commands)
+    _add_users(commands)
     _add_data(commands)
     _add_requests(commands)
     _add_peers(commands)
     _command(commands, "identity", "peers:identity", "print the key that this node signs with", state=True)
     _command(commands, "audit", "audit:show", "check and print the audit log", state=True, listing=True)
-    _add_upkeep(commands)
+    _add_maintenance(commands)
     return parser

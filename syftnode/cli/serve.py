@@ -20,7 +20,7 @@ logger = logging.getLogger("syftnode.node")
 
 
 def _host_datasets(state: StateFolder, options: argparse.Namespace) -> None:
-    """Host what this command line names, and no longer what the last one did."""
+    """Host the datasets on this command line, and remove those that only the previous one named."""
     given = [(name, file, True) for name, file in options.public] + [(name, file, False) for name, file in options.data]
     names = [name for name, _, _ in given]
     if len(set(names)) != len(names):
@@ -48,7 +48,7 @@ async def _run(settings: Settings, state: StateFolder, fork_server: ForkServer, 
 def serve(options: argparse.Namespace) -> None:
     settings, daemon = settings_from(options), Daemon()
     check_settings(settings, holds_private_data=bool(options.data))
-    with daemon.on_state(options) as state, contextlib.ExitStack() as stack:
+    with daemon.open_state(options) as state, contextlib.ExitStack() as stack:
         refuse_hubs(state)
         fork_server = ForkServer(settings.device)  # It loads torch while the files are read.
         stack.callback(fork_server.stop)

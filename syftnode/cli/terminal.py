@@ -8,15 +8,15 @@ _SECRET = re.compile(r"(?i)(token(?:=|%3D)|bearer )(?!\.\.\.)[^\s&'\"]+|\b[0-9a-
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with whatever could steer a terminal or reorder its text written as a visible escape."""
+    """`text` on one line, with control characters, and those that reorder text, written as visible escapes."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def redacted(text: str) -> str:
-    """No message is written with a token in it. This is for one that a library, a peer or a mistyped command brings."""
+    """`text` without tokens. Our messages hold none, but one from a library, a peer or a mistyped command may."""
     return _SECRET.sub(r"\1...", text)
 
 
 def state_option(folder: Path) -> str:
-    """As it would be typed into a shell, in any working directory."""
+    """The `--state` option for this folder, quoted for a shell and with an absolute path."""
     return f"--state {shlex.quote(str(folder.absolute()))}".encode(errors="backslashreplace").decode()

@@ -8,7 +8,7 @@ from syftnode.protocol.url import Link
 
 
 def given(text: str) -> Link:
-    """`-` stands for a line of standard input."""
+    """The link in an argument. `-` reads it from standard input."""
     return Link.parse(sys.stdin.readline() if text == "-" else text)
 
 

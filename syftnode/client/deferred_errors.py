@@ -1,4 +1,4 @@
-"""What has gone wrong on a connection, kept until the thread that caused it can raise it."""
+"""Errors on a connection, kept until the thread that caused each one can raise it."""
 
 import threading
 from collections.abc import Callable
@@ -15,7 +15,7 @@ class _Caller(threading.local):
         self.thread = threading.current_thread()
 
 
-# The thread on whose behalf this one uses a connection. It is this one itself, unless it sends for an event loop.
+# The thread that errors are reported to: the current one, unless that is sending for an event loop's thread.
 CALLER = _Caller()
 
 
@@ -36,7 +36,7 @@ class _Failure:
     def __init__(self, thread: Thread, error: SyftError) -> None:
         self.thread = thread
         self.error = error
-        self.is_known = False  # whether another thread has raised it
+        self.was_raised = False  # whether another thread has raised it
 
 
 class DeferredErrors:
@@ -44,7 +44,7 @@ class DeferredErrors:
         self.failures: list[_Failure] = []  # what the node reported, and its thread has not yet been told
         self.closed: SyftError | None = None
         self.outage: Outage | None = None
-        self.is_any = False  # of those three
+        self.is_any = False  # whether any of those three is set
         self._lock = threading.Lock()
 
     def report(self, error: SyftError, thread: Thread) -> None:
@@ -52,7 +52,7 @@ class DeferredErrors:
             ended = has_ended(thread)
             earlier = [each for each in self.failures if each.thread is thread or (ended and has_ended(each.thread))]
             # The first few say what went wrong, and the last how it ended.
-            dropped = [each for each in earlier if ended and each.is_known] or earlier[_FAILURES_KEPT:]
+            dropped = [each for each in earlier if ended and each.was_raised] or earlier[_FAILURES_KEPT:]
             self.failures = [*(each for each in self.failures if each not in dropped), _Failure(thread, error)]
             self.is_any = True
 
@@ -67,14 +67,14 @@ class DeferredErrors:
             self.is_any = bool(self.failures or self.closed or outage)
 
     def take_failures(self, others: Callable[[Thread], bool] | None = None) -> list[_Failure]:
-        """The caller's own, and then those of the threads that `others` picks, unless they have been raised."""
+        """Remove and return the caller's failures, then any not yet raised of the threads that `others` selects."""
         caller = CALLER.thread
         with self._lock:
             own = [each for each in self.failures if each.thread is caller]
             foreign = [each for each in self.failures if each not in own and others and others(each.thread)]
             self.failures = [each for each in self.failures if each not in own and each not in foreign]
             self.is_any = bool(self.failures or self.closed or self.outage)
-        return own + [each for each in foreign if not each.is_known]
+        return own + [each for each in foreign if not each.was_raised]
 
     def raise_any(self) -> None:
         self.raise_failures()
@@ -83,12 +83,12 @@ class DeferredErrors:
         self.check_outage()
 
     def raise_failures(self, *also: BaseException, others: Callable[[Thread], bool] | None = None) -> None:
-        """`also` has the errors of the caller's own questions, which it raises next if this does not raise."""
+        """`also` has the errors of the caller's own calls, which it raises next if this does not raise."""
         failures = self.take_failures(others)
         for other in self.failures:
-            # A lost worker is reported to several threads, and a question about a failed result gets the same text.
-            other.is_known |= any(each.error is other.error for each in failures)
-            other.is_known |= not failures and any(str(error).startswith(str(other.error)) for error in also)
+            # A lost worker is reported to several threads, and a call on a failed result gets the same text.
+            other.was_raised |= any(each.error is other.error for each in failures)
+            other.was_raised |= not failures and any(str(error).startswith(str(other.error)) for error in also)
         if not failures:
             return
         first = afresh(failures[0].error)

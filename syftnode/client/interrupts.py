@@ -1,4 +1,4 @@
-"""Ctrl-C: kept out of the few lines in which it would lose a message, and passed on from a wait to the node."""
+"""Handling Ctrl-C: it is delayed where it would lose a message, and during a wait it cancels the node's work."""
 
 import _signal  # type: ignore[import-not-found]  # `signal.signal` spends ten times as long converting enums
 import signal
@@ -31,7 +31,7 @@ class Uninterrupted:
 
 
 class OnInterrupt:
-    """A reusable context that tells `react` of a KeyboardInterrupt on its way out."""
+    """A reusable context that calls `react` when a KeyboardInterrupt leaves it."""
 
     def __init__(self, react: Callable[[KeyboardInterrupt], None]) -> None:
         self._react = react

@@ -31,8 +31,8 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or sys.stderr.isatty()
 
 
-class _Line:
-    """One line, which appears after the delay and is gone when it is closed."""
+class _DelayedBar:
+    """A bar that appears after the delay, and is erased when it is closed."""
 
     def __init__(self) -> None:
         self._start = time.monotonic()
@@ -69,11 +69,11 @@ class Meter:
         """The frames of these blobs' chunks, counted as they are taken."""
         step, total, done = limits.CHUNK_BYTES, sum(map(len, blobs)), 0
         sizes = (min(step, len(blob) - offset) for blob in blobs for offset in range(0, len(blob), step))
-        with contextlib.closing(_Line()) as line:
+        with contextlib.closing(_DelayedBar()) as progress:
             for frame, size in zip(frames, sizes, strict=True):
                 yield frame
                 done += size
-                line.show(f"Sending to {self._node!r}", done, total)
+                progress.show(f"Sending to {self._node!r}", done, total)
 
     def chunk_arrived(self, chunk: Sequence[Any]) -> None:
         blob, size, offset, data = chunk
@@ -89,7 +89,7 @@ class Meter:
 
         def refresh() -> None:
             done, total = self._arriving
-            line.show(f"{'Receiving from' if total else 'Waiting for'} {self._node!r}", done, total)
+            progress.show(f"{'Receiving from' if total else 'Waiting for'} {self._node!r}", done, total)
 
-        with contextlib.closing(_Line()) as line:
+        with contextlib.closing(_DelayedBar()) as progress:
             yield refresh

@@ -1,4 +1,4 @@
-"""Which thread's messages the node is running, so that a failure that names no request goes to that thread.
+"""Which thread's messages the node is running, so that a failure without a request id is raised in it.
 
 Where one thread's messages end and another's begin, an empty Call goes between them. The node answers in order, so a
 failure that comes before that answer is the first thread's. A connection that one thread uses sends none.
@@ -12,6 +12,8 @@ from syftnode.protocol.messages import Id
 
 
 class Turn(NamedTuple):
+    """Consecutive messages from one thread."""
+
     thread: Thread
     request: Id  # the empty Call that follows its messages
 
@@ -29,7 +31,7 @@ class Senders:
         self.latest = latest
 
     def unfinished(self, epoch: int) -> list[Thread]:
-        """The threads whose messages may not all have run, in order. The node is at the first one's."""
+        """The threads whose messages may not all have run, in order. The node is running the first one's."""
         latest = self.latest  # It is read first, since `note` writes it last.
         threads = [turn.thread for sent, turn in self._turns.copy() if sent == epoch]
         return [*threads, latest] if latest else threads

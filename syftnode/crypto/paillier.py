@@ -13,8 +13,8 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpz
 
-# Below the first, factoring is within reach. Past the second, a peer's key would make each operation take seconds.
-FEWEST_BITS, MOST_BITS = 2048, 8192
+# A smaller modulus could be factored. With a larger one, a peer's key would make each operation take seconds.
+MIN_BITS, MAX_BITS = 2048, 8192
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class PublicKey:
     n: int
 
     def __post_init__(self) -> None:
-        if not FEWEST_BITS <= self.bits <= MOST_BITS or self.n < 0 or self.n % 2 == 0:
-            raise ValueError(f"a Paillier modulus is odd, and has from {FEWEST_BITS} to {MOST_BITS} bits")
+        if not MIN_BITS <= self.bits <= MAX_BITS or self.n < 0 or self.n % 2 == 0:
+            raise ValueError(f"a Paillier modulus is odd, and has from {MIN_BITS} to {MAX_BITS} bits")
 
     @property
     def bits(self) -> int:
@@ -36,7 +36,7 @@ class PublicKey:
         return _square(self.n)
 
     def encode(self, value: int) -> Any:
-        """A ciphertext with no randomness, fit only to be multiplied into another."""
+        """A ciphertext with no randomness. It hides nothing until it is multiplied into a real one."""
         return 1 + mpz(value) % self.n * self.n
 
     def encrypt(self, value: int) -> Any:
@@ -87,7 +87,7 @@ class _Factor:
 
 @dataclass(frozen=True)
 class PrivateKey:
-    """It has no form on the wire. To keep one, store `p` and `q` where you keep secrets."""
+    """It cannot be sent. To keep one, store `p` and `q` where you keep secrets."""
 
     p: int = field(repr=False)
     q: int = field(repr=False)
@@ -107,8 +107,8 @@ class PrivateKey:
         return _signed(int(low + high * self.p), self.p * self.q)
 
     def decrypt_short(self, ciphertext: Any) -> int:
-        """In half the time, for a value below p / 2. Of a larger one this gives the residue, which betrays p, so the
-        caller must check that the result has a form that no such residue could be made to have."""
+        """Decrypts a value below p / 2 in half the time. For a larger one it returns the residue modulo p, which
+        reveals p, so the caller must check that the result has a form that no such residue can be made to have."""
         return _signed(int(_Factor(self.p, self.q).residue(ciphertext)), self.p)
 
 
@@ -125,8 +125,8 @@ def _prime(bits: int) -> int:
 
 
 def keygen(n_length: int) -> tuple[PublicKey, PrivateKey]:
-    if not FEWEST_BITS <= n_length <= MOST_BITS or n_length % 2:
-        raise ValueError(f"a Paillier key has an even number of bits, from {FEWEST_BITS} to {MOST_BITS}")
+    if not MIN_BITS <= n_length <= MAX_BITS or n_length % 2:
+        raise ValueError(f"a Paillier key has an even number of bits, from {MIN_BITS} to {MAX_BITS}")
     p = _prime(n_length // 2)
     while gmpy2.gcd(p - 1, (q := _prime(n_length // 2)) - 1) != 2:
         pass

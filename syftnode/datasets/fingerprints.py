@@ -16,13 +16,13 @@ from syftnode.datasets.readers import Table
 
 _KEPT = 1 << 20  # of a table's distinct hashes, the lowest: a sample that is the same for every table
 _BLOCK = 1 << 16
-_MOST_COLUMNS, _JUDGED_ROWS, _JUDGED_COLUMNS = 4096, 4096, 64
-_TELLING_VALUES = 16  # A column with fewer distinct values could be any table's.
+_MAX_COLUMNS, _SAMPLED_ROWS, _SAMPLED_COLUMNS = 4096, 4096, 64
+_DISTINCTIVE_VALUES = 16  # A column with fewer distinct values could be any table's.
 _NEARLY_ALL = 0.9
 
 
 def value_hashes(values: np.ndarray) -> np.ndarray:
-    """One for each entry. Equal numbers have the same one in every dtype that a table is read in."""
+    """A hash for each entry. Equal numbers have the same one in every dtype that a table is read in."""
     if values.dtype == np.uint8 and values.size > 256:  # Images are large, and have few values.
         return value_hashes(np.arange(256)).take(values)
     with np.errstate(over="ignore"):
@@ -52,22 +52,22 @@ def beyond_chance(found: int, expected: float) -> bool:
 
 
 def _sample(hashes: np.ndarray) -> np.ndarray:
-    """The lowest distinct hashes, above how many rows have each."""
+    """An array of two rows: the lowest distinct hashes, and how many of the table's rows have each."""
     return np.stack([part[:_KEPT].astype(np.uint64) for part in np.unique(hashes, return_counts=True)])
 
 
 def _column_hashes(matrix: np.ndarray) -> list[int]:
-    """Of the columns that no other table would have by chance, as it would the numbers from 1 to n."""
+    """Hashes of the distinctive columns. One such as the numbers from 1 to n could be in any table, and is skipped."""
     ordered = (np.sort(column) for column in matrix.T)
-    telling = (each for each in ordered if len(np.unique(np.diff(np.unique(each)))) >= _TELLING_VALUES)
-    return [int(value_hashes(each).sum(dtype=np.uint64)) for each in telling]
+    distinctive = (each for each in ordered if len(np.unique(np.diff(np.unique(each)))) >= _DISTINCTIVE_VALUES)
+    return [int(value_hashes(each).sum(dtype=np.uint64)) for each in distinctive]
 
 
 def _coincidence(matrices: list[np.ndarray]) -> float:
-    """How likely two people's rows are to be equal, were the columns independent. It is judged on some of each."""
+    """How likely two people's rows are to be equal, were the columns independent. It is estimated from a sample."""
     chance = 1.0
     for matrix in matrices:
-        some = matrix[:: max(1, len(matrix) // _JUDGED_ROWS), :: max(1, matrix.shape[1] // _JUDGED_COLUMNS)]
+        some = matrix[:: max(1, len(matrix) // _SAMPLED_ROWS), :: max(1, matrix.shape[1] // _SAMPLED_COLUMNS)]
         for column in value_hashes(some).T:
             counts = np.unique(column, return_counts=True)[1]
             chance *= (counts * (counts - 1)).sum() / max(1, len(some) * (len(some) - 1))
@@ -100,7 +100,7 @@ class Fingerprint(NamedTuple):
         parts = [table.data, *([] if table.targets is None or table.classes else [table.targets])]
         matrices = [as_matrix(part) for part in parts]
         hashes = [row_hashes(matrix) for matrix in matrices]
-        is_table = bool(table.columns) and len(table.columns) <= _MOST_COLUMNS
+        is_table = bool(table.columns) and len(table.columns) <= _MAX_COLUMNS
         columns = [each for matrix in matrices if is_table for each in _column_hashes(matrix)]
         coincidences = np.array([_coincidence(matrices[:1]), _coincidence(matrices)])
         return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), np.array(columns, np.uint64), coincidences)
@@ -116,7 +116,7 @@ class Fingerprint(NamedTuple):
             return cls(**arrays)
 
     def shares_rows(self, other: "Fingerprint", if_in_doubt: bool) -> bool:
-        """There is doubt when the rows are all so common that two tables of other people would look as alike."""
+        """Returns `if_in_doubt` when the rows are so common that tables of different people would match as well."""
         if np.isin(self.columns, other.columns).any():
             return True
         pairs = itertools.product(*(zip(each[:2], each.coincidences, strict=True) for each in (self, other)))

@@ -15,11 +15,11 @@ from syftnode.protocol.errors import ProtocolError
 
 MIN_CELL = 5
 """By default, a private dataset lists the labels that at least this many rows have."""
-MOST_LISTED = 1024
-"""Of more labels, as in a vocabulary, the lowest and the highest are listed: those decide whether a model fits."""
-_MOST_COLUMNS = 64  # Up to here each column of the targets has labels of its own, such as a time and an event.
-TOLERATED = 0.1
-"""The share of a dataset that may count for nothing in a private run, unchecked."""
+MAX_LISTED = 1024
+"""With more labels, as in a vocabulary, only the lowest and highest are listed, which show whether a model fits."""
+_MAX_COLUMNS = 64  # Up to here each column of the targets has labels of its own, such as a time and an event.
+MAX_UNUSABLE_SHARE = 0.1
+"""The share of a dataset's rows that training under DP may leave out without the job being refused."""
 _BLOCK = 1 << 22
 _PLACEHOLDER = re.compile(r"\(rare \d+ of [0-9a-f]+\)")
 
@@ -42,7 +42,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def union(cls, parts: Iterable["Labels | None"]) -> "Labels | None":
-        """Of several sites' targets, which have one shape."""
+        """The labels of several sites together. Their targets have one shape."""
         given = list(parts)
         known = [part for part in given if part is not None]
         if len(known) < len(given):
@@ -74,7 +74,7 @@ def count_labels(rows: np.ndarray) -> tuple[Counter[int], Counter[int]]:
 
 
 def common_labels(by_row: Mapping[int, int], min_cell: int) -> set[int]:
-    """A label that all but a few rows have is not among them: to list it alone would tell nearly everybody's."""
+    """The labels that may be listed. One that all but a few rows have may not: it would reveal nearly everybody's."""
     common = {label for label, count in by_row.items() if count >= min_cell}
     others = sum(count for label, count in by_row.items() if label not in common)
     return set() if len(common) == 1 and 0 < others < min_cell else common
@@ -83,8 +83,8 @@ def common_labels(by_row: Mapping[int, int], min_cell: int) -> set[int]:
 def _listed(by_row: Counter[int], min_cell: int) -> tuple[int, ...]:
     if min_cell > 1 and by_row.keys() <= {0, 1}:
         return 0, 1  # whichever is rare or absent
-    common, half = sorted(common_labels(by_row, min_cell)), MOST_LISTED // 2
-    return tuple(common if len(common) <= MOST_LISTED else common[:half] + common[-half:])
+    common, half = sorted(common_labels(by_row, min_cell)), MAX_LISTED // 2
+    return tuple(common if len(common) <= MAX_LISTED else common[:half] + common[-half:])
 
 
 def list_labels(targets: np.ndarray | None, min_cell: int = 1) -> Labels | None:
@@ -97,9 +97,9 @@ def list_labels(targets: np.ndarray | None, min_cell: int = 1) -> Labels | None:
     by_row, by_entry = count_labels(rows)
     common = common_labels(by_row, min_cell).union(_listed(by_row, min_cell))
     unlisted = sum(count for label, count in by_entry.items() if label not in common)
-    has_columns = targets.ndim == 2 and 1 < rows.shape[1] <= _MOST_COLUMNS
+    has_columns = targets.ndim == 2 and 1 < rows.shape[1] <= _MAX_COLUMNS
     columns = [count_labels(rows[:, at : at + 1])[0] for at in range(rows.shape[1])] if has_columns else [by_row]
-    return Labels(tuple(_listed(each, min_cell) for each in columns), unlisted <= TOLERATED * rows.size)
+    return Labels(tuple(_listed(each, min_cell) for each in columns), unlisted <= MAX_UNUSABLE_SHARE * rows.size)
 
 
 def placeholder(number: int, dataset: str) -> str:

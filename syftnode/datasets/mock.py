@@ -13,7 +13,7 @@ from syftnode.datasets.readers import Table
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
 
-_LEAST_COLUMNS, _MOST_COLUMNS = 4, 256  # of a table in which near copies are looked for
+_MIN_COLUMNS, _MAX_COLUMNS = 4, 256  # of a table in which near copies are looked for
 _SIEVE = 1 << 18
 _PAIRED_COLUMNS = 12  # The columns with the rarest values are also compared two at a time.
 
@@ -24,7 +24,7 @@ def aligned(mock: Table, real: Table) -> Table:
     if real.columns or mock.columns:
         places = {fold(name): place for place, name in enumerate(mock.columns)}
         if different := sorted(places.keys() ^ set(map(fold, real.columns))):
-            raise DatasetError(f"the mock must have the dataset's columns, and only one of them has {different[:10]}")
+            raise DatasetError(f"the mock must have the dataset's columns, and {different[:10]} are not in both")
         data = data[:, [places[fold(name)] for name in real.columns]]
     if data.shape[1:] != real.data.shape[1:] or data.dtype != real.data.dtype:
         raise DatasetError(
@@ -45,8 +45,8 @@ def aligned(mock: Table, real: Table) -> Table:
         targets = targets.astype(real.targets.dtype)
     made_up, private = as_matrix(data), as_matrix(real.data)
     _refuse_real_rows(made_up, private)
-    if targets is not None and real.targets is not None and private.shape[1] <= _MOST_COLUMNS:
-        # Rows whose data is common may be told by their targets.
+    if targets is not None and real.targets is not None and private.shape[1] <= _MAX_COLUMNS:
+        # Rows whose data is common may be identified by their targets.
         _refuse_real_rows(np.hstack([made_up, as_matrix(targets)]), np.hstack([private, as_matrix(real.targets)]))
     return dataclasses.replace(real, data=np.ascontiguousarray(data), targets=targets)
 
@@ -67,7 +67,7 @@ _ROUNDINGS = [*(partial(_to_decimals, n) for n in range(6)), *(partial(_to_digit
 def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
     """The real rows as they are, and rounded as the mock's columns are, or as some of its rows are."""
     yield real
-    if real.dtype.kind != "f" or real.shape[1] > _MOST_COLUMNS:
+    if real.dtype.kind != "f" or real.shape[1] > _MAX_COLUMNS:
         return
     unchanged = [value_hashes(rounding(mock)) == value_hashes(mock) for rounding in _ROUNDINGS]
     by_column = real.astype(np.float32)
@@ -82,7 +82,7 @@ def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Most of `known` is none of `wanted`, and a table of the hashes' lowest bits sets that aside before the sort."""
+    """How often each of `wanted` is in `known`. A table of the low bits discards most of `known` before the sort."""
     is_possible = np.zeros(_SIEVE, bool)
     is_possible[wanted.view(np.int64) & (_SIEVE - 1)] = True
     ordered = np.sort(known[is_possible[known.view(np.int64) & (_SIEVE - 1)]])
@@ -97,7 +97,7 @@ def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
     width = real.shape[1]
     weights = value_hashes(np.arange(width)) | np.uint64(1)
     of_mock, of_real = row_hashes(mock, weights), row_hashes(real, weights)
-    judged = np.unique(np.linspace(0, width - 1, min(width, _MOST_COLUMNS)).astype(int))
+    sampled = np.unique(np.linspace(0, width - 1, min(width, _MAX_COLUMNS)).astype(int))
 
     @cache
     def column(at: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,19 +105,19 @@ def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
 
     @cache
     def shares() -> np.ndarray:
-        """For each judged column and each of the mock's rows, how many of the other real rows have that value."""
-        others = np.array([_count_in(*column(at)[::-1]) - 1 for at in judged]).reshape(len(judged), len(mock))
+        """For each sampled column and each of the mock's rows, how many of the other real rows have that value."""
+        others = np.array([_count_in(*column(at)[::-1]) - 1 for at in sampled]).reshape(len(sampled), len(mock))
         return others.clip(min=0) / max(len(real) - 1, 1)
 
     def comparisons() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
         """Both tables' hashes of some columns, which columns those are, and the fewest matches that count."""
-        yield of_mock, of_real, judged >= 0, 1
-        if near and _LEAST_COLUMNS <= width <= _MOST_COLUMNS:
-            for at in judged:
-                yield of_mock - column(at)[0], of_real - column(at)[1], judged != at, 1
+        yield of_mock, of_real, sampled >= 0, 1
+        if near and _MIN_COLUMNS <= width <= _MAX_COLUMNS:
+            for at in sampled:
+                yield of_mock - column(at)[0], of_real - column(at)[1], sampled != at, 1
             for pair in combinations(shares().mean(1).argsort()[:_PAIRED_COLUMNS], 2):
                 wanted, known = map(np.add, *map(column, pair))
-                yield wanted, known, np.isin(judged, pair), MIN_CELL
+                yield wanted, known, np.isin(sampled, pair), MIN_CELL
 
     for wanted, known, compared, least in comparisons():
         counts = _count_in(known, wanted)

@@ -8,8 +8,8 @@ import numpy as np
 
 from syftnode.datasets.fingerprints import as_matrix
 from syftnode.datasets.labels import (
-    MOST_LISTED,
-    TOLERATED,
+    MAX_LISTED,
+    MAX_UNUSABLE_SHARE,
     Labels,
     blocks,
     common_labels,
@@ -73,7 +73,7 @@ def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
         missing = ~np.isfinite(block)
         if missing.any():
             by_place, rows = by_place + missing.sum(0), rows + missing.any(1).sum()
-    return np.flatnonzero(by_place >= min_cell)[:MOST_LISTED].tolist() if rows > TOLERATED * len(matrix) else []
+    return np.flatnonzero(by_place >= min_cell)[:MAX_LISTED].tolist() if rows > MAX_UNUSABLE_SHARE * len(matrix) else []
 
 
 def _extremes(data: np.ndarray, min_cell: int) -> list[list[int]]:
@@ -89,7 +89,9 @@ def publish(table: Table, min_cell: int, rare: np.ndarray | None = None) -> Publ
     arrays = {"data": table.data, "targets": table.targets}
     gaps = {part: _gaps(array, min_cell) for part, array in arrays.items() if array is not None}
     if table.classes:
-        labels: Labels | None = Labels((tuple(range(len(classes))),), bool(rare[table.targets].mean() <= TOLERATED))
+        labels: Labels | None = Labels(
+            (tuple(range(len(classes))),), bool(rare[table.targets].mean() <= MAX_UNUSABLE_SHARE)
+        )
     else:
         labels = list_labels(table.targets, min_cell)
     return Published(classes, labels, _extremes(table.data, min_cell), gaps, rare_labels)

@@ -57,7 +57,7 @@ def badges(texts: Sequence[str]) -> Html:
 
 
 def facts(named: Mapping[str, object]) -> Html:
-    """Those that are None or empty are left out."""
+    """A table of names and values. Values that are None or empty are left out."""
     rows = [
         element(
             "tr",
@@ -72,7 +72,7 @@ def facts(named: Mapping[str, object]) -> Html:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]], most: int = ITEMS) -> Html:
-    """The last rows, if there are many."""
+    """A table. If there are many rows, it shows only the last ones."""
     head = element("tr", _ROW, *(element("th", _CELL + f"border-bottom:{_RULE}", heading) for heading in headings))
     body = [element("tr", _ROW, *(element("td", _CELL, cell) for cell in row)) for row in rows[-most:]]
     earlier = [note(f"The last {most} of {len(rows):,}.")] if len(rows) > most else []
@@ -80,7 +80,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], most: int =
 
 
 def listing(text: str, summary: str) -> Html:
-    """It is folded away if it is long."""
+    """A block of code, collapsed if it is long."""
     lines = text.splitlines()
     code = join([*lines[:LINES], *_rest(len(lines), LINES)], "\n")
     block = element("pre", f"margin:8px 0 0;padding:8px;overflow:auto;white-space:pre;background:rgba({GREY},.1)", code)

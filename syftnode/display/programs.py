@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 
 from syftnode.display.markup import AMBER, GREY, Html, badge, badges, card, element, escape, facts, join, listing, table
-from syftnode.display.remote import whereabouts
+from syftnode.display.remote import pointer_facts
 from syftnode.federated.history import Run
 from syftnode.federated.scoring import Evaluation
 from syftnode.plans.printing import tensor_type
 from syftnode.tensors.programs import Plan, PointerPlan
 
 _WIDTH, _HEIGHT, _MARGIN = 220, 60, 4
-_CURVES, _POINTS, _ROUNDS, _CONFUSED_CLASSES = 4, 400, 10, 12
+_CURVES, _POINTS, _ROUNDS, _MATRIX_CLASSES = 4, 400, 10, 12
 _CURVE_COLOUR = "#3b82d6"
 
 
 def plan(held: Plan | PointerPlan) -> Html:
     if isinstance(held, PointerPlan):
-        kind, labels = "Pointer to the plan", whereabouts(held)
+        kind, labels = "Pointer to the plan", pointer_facts(held)
     else:
         kind, labels = "Plan", {"Tags": badges(sorted(held.tags)), "Description": held.description}
     if not held.is_built:
@@ -63,7 +63,7 @@ def run(record: Run) -> Html:
         "Sites": badges(sorted({site for each in record.rounds for site in each.participants})),
         "Classes": badges(record.classes),
         "Epsilon spent": badges([f"{site}: {epsilon:.3g}" for site, epsilon in record.epsilon.items()]),
-        "Dropped at times": badges([f"{site}: {reason}" for site, reason in dropped.items()]),
+        "Dropped from a round": badges([f"{site}: {reason}" for site, reason in dropped.items()]),
         "Time": f"{sum(each.seconds for each in record.rounds):.1f} s",
     }
     rows = [
@@ -85,10 +85,13 @@ def evaluation(scores: Evaluation) -> Html:
         for name, each in [*(scores.sites or {}).items(), (element("b", "", "Overall"), scores)]
     ]
     body = [table(("Site", "Rows", "Loss", "Accuracy"), rows)]
-    if scores.confusion is not None and len(scores.confusion) <= _CONFUSED_CLASSES:
+    if scores.confusion is not None and len(scores.confusion) <= _MATRIX_CLASSES:
         counts = scores.confusion.tolist()
         names = scores.classes if len(scores.classes) == len(counts) else [str(at) for at in range(len(counts))]
         body.append(
-            table(("True, then predicted", *names), [(name, *row) for name, row in zip(names, counts, strict=True)])
+            table(
+                ("True (rows), predicted (columns)", *names),
+                [(name, *row) for name, row in zip(names, counts, strict=True)],
+            )
         )
     return card("Evaluation on", f"{scores.rows:,} rows", None, *body)

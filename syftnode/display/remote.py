@@ -16,11 +16,11 @@ _COLOURS = {
 }
 
 
-def _mark(word: str) -> Html:
+def _status_badge(word: str) -> Html:
     return badge(word, _COLOURS.get(word, GREY))
 
 
-def whereabouts(pointer: Pointer) -> dict[str, object]:
+def pointer_facts(pointer: Pointer) -> dict[str, object]:
     return {
         "Node": pointer.location.id,
         "Tags": badges(sorted(pointer.tags)),
@@ -33,19 +33,19 @@ def node(worker: BaseWorker) -> Html:
     user = getattr(worker, "user", None)
     known = {"You are": user, "Identity": worker.identity} if user else {"Runs": "in this process"}
     hint = note("See .datasets, .requests and .search(tag).")
-    return card("Node", worker.id, _mark(worker.channel.condition), facts(known), hint)
+    return card("Node", worker.id, _status_badge(worker.channel.condition), facts(known), hint)
 
 
 def pointer(tensor: PointerTensor) -> Html:
     private = isinstance(tensor, PrivateTensor)
     known = {
-        **whereabouts(tensor),
+        **pointer_facts(tensor),
         "Points to": None if tensor.child is None else repr(tensor.child),
         "Gradients": "tracked" if tensor.requires_grad else None,
     }
     hint = '.request("why") asks the owner for its values.' if private else ".get() fetches a copy."
     title = tensor_type(tensor.dtype, tensor.shape)
-    return card("Pointer to", title, _mark("private") if private else None, facts(known), note(hint))
+    return card("Pointer to", title, _status_badge("private") if private else None, facts(known), note(hint))
 
 
 def dataset(rows: Dataset) -> Html:
@@ -60,7 +60,7 @@ def dataset(rows: Dataset) -> Html:
         "Tags": badges(sorted(rows.tags)),
         "Mock": None if rows.mock is None else f"{len(rows.mock):,} public rows, in .mock",
     }
-    return card("Dataset", rows.name, _mark("private" if rows.private else "public"), facts(known))
+    return card("Dataset", rows.name, _status_badge("private" if rows.private else "public"), facts(known))
 
 
 def datasets(named: Datasets) -> Html:
@@ -73,7 +73,7 @@ def request(filed: Request) -> Html:
     state = filed.last_seen
     known = {"Node": filed.location.id, "Reason": filed.reason, "Filed": filed.filed, "Owner's note": state.note}
     hint = note("This is its status when last seen. .status asks again, and .result() waits for the values.")
-    return card("Request", filed.id, _mark(state.status), facts(known), hint)
+    return card("Request", filed.id, _status_badge(state.status), facts(known), hint)
 
 
 def joint_request(filed: JointRequest) -> Html:
@@ -82,6 +82,6 @@ def joint_request(filed: JointRequest) -> Html:
 
 
 def requests(filed: Requests) -> Html:
-    rows = [(state.id, _mark(state.status), state.filed, state.reason) for state in filed.states()]
+    rows = [(state.id, _status_badge(state.status), state.filed, state.reason) for state in filed.states()]
     body = table(("Id", "Status", "Filed", "Reason"), rows) if rows else note('File one with pointer.request("why").')
     return card("Requests", len(rows), None, body)

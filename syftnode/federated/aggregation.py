@@ -1,4 +1,4 @@
-"""One round at the coordinator, from the strategy's terms to the next state. It knows nothing of nodes or time."""
+"""Combines the updates of one round into the next state. It knows nothing of nodes or timeouts."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Aggregation:
     def add(self, site: str, update: Update, *, max_count: int = MAX_COUNT) -> None:
         """An UpdateError says why this update does not count; the round can go on without it."""
         if site in self.sites:
-            raise UpdateError("it is the site's second in this round")
+            raise UpdateError("the site has already sent an update in this round")
         validate_update(update, self.template, max_count=max_count)
         if self._strategy.needs_only_sum:
             self._mean.add(update, self.terms.weight(update.count))
@@ -47,7 +47,7 @@ class Aggregation:
         return self._advance(self._strategy.combine(updates, self._layout), len(updates))
 
     def finish_secure(self, total: np.ndarray, weight: int, sites: int) -> StateDict:
-        """From what `SumCoordinator.finish` gives, and the number of survivors. Only the mean can be validated."""
+        """Finish from a secure sum over `sites` sites. Only the mean can be validated, and no single update."""
         self._strategy.check_secure()
         mean = mean_from_sum(self.template, total, weight)
         validate_update(mean, self.template, max_count=sites * MAX_COUNT)

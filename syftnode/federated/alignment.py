@@ -11,7 +11,7 @@ from syftnode.training.view import NO_CLASS, SiteView, shown
 
 @dataclass(frozen=True)
 class Schema:
-    """What a site says of its dataset. Names are empty where it has none."""
+    """The shapes and names of a site's dataset. `columns` and `classes` are empty if it has no names."""
 
     row_shape: tuple[int, ...]
     columns: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Alignment:
     classes: tuple[str, ...]
     views: dict[str, SiteView]
     unnamed_at: tuple[str, ...] = ()
-    """The sites with rare labels that may be none of `classes`, where the user did not list those."""
+    """The sites whose hidden rare labels may be missing from `classes`. Empty if the user gave the classes."""
 
 
 def align(
@@ -79,15 +79,16 @@ def _require_same(schemas: Mapping[str, Schema], what: str, read: Callable[[Sche
 def _require_overlap(views: Mapping[str, SiteView], schemas: Mapping[str, Schema]) -> None:
     """Refuses "B, M" beside "benign, malignant", which would otherwise be trained as four classes.
 
-    A site with a single class gives no such sign, and is let through.
+    A site with a single class is accepted, since one unmatched name is no sign of a mistake.
     """
     held = {site: set(view.classes or range(len(schemas[site].classes))) - {NO_CLASS} for site, view in views.items()}
     apart = {site: classes for site, classes in held.items() if len(classes) > 1}
-    linked = apart.pop(next(iter(apart))) if apart else set()
-    while joining := [site for site, classes in apart.items() if classes & linked]:
-        linked.update(*(apart.pop(site) for site in joining))
+    shared_classes = apart.pop(next(iter(apart))) if apart else set()
+    while joining := [site for site, classes in apart.items() if classes & shared_classes]:
+        shared_classes.update(*(apart.pop(site) for site in joining))
     for site in apart:
         raise DatasetError(
             f"site {site!r} has the classes {shown(schemas[site].classes)}, and other sites have none of them. "
-            "If they are the same classes by other names, ask its owner to rename them; if not, list all classes"
+            "If they are the same classes by other names, ask its owner to rename them. If not, list all classes "
+            "with classes=[...]"
         )

@@ -20,21 +20,21 @@ def federated_avg(models: Sequence[M] | Mapping[Any, M], weights: Any = None) ->
     """A new model that is the weighted mean of these, which stay as they are. It is on their node, if they are on one.
 
     `weights` holds a number for each model: a list, or a dict with the keys of `models`. Buffers are averaged too, and
-    integer ones rounded. A value on which all models agree keeps its bits.
+    integer ones rounded. A value that is equal in all models stays exactly as it is.
     """
     if isinstance(weights, Mapping):
         if not isinstance(models, Mapping) or weights.keys() != models.keys():
-            raise TrainingError("weights that are a dict need models that are a dict with the same keys")
+            raise TrainingError("if weights is a dict, models must be a dict with the same keys")
         weights = [weights[key] for key in models]
     listed = list(models.values() if isinstance(models, Mapping) else models)
-    shares = _shares(len(listed), weights)
+    shares = _normalised(len(listed), weights)
     states = [model_state(model)[0] for model in listed]
     forms = [{name: (tensor.shape, tensor.dtype) for name, tensor in state.items()} for state in states]
     for index, form in enumerate(forms):
         if differing := sorted(name for name, _ in form.items() ^ forms[0].items()):
             raise TrainingError(f"model {index} differs from the first in the name, shape or dtype of {differing[0]!r}")
-    places = {id(t.location) if isinstance(t, PointerTensor) else None for state in states for t in state.values()}
-    if len(places) > 1:
+    locations = {id(t.location) if isinstance(t, PointerTensor) else None for state in states for t in state.values()}
+    if len(locations) > 1:
         raise PlacementError("federated_avg needs all models in one place; move() them to one node, or get() them")
     counted = [(state, share) for state, share in zip(states, shares, strict=True) if share]
     average = copy.deepcopy(listed[0])
@@ -43,7 +43,7 @@ def federated_avg(models: Sequence[M] | Mapping[Any, M], weights: Any = None) ->
     return average
 
 
-def _shares(count: int, weights: Any) -> list[float]:
+def _normalised(count: int, weights: Any) -> list[float]:
     if count == 0:
         raise TrainingError("federated_avg needs at least one model")
     numbers = [1.0] * count if weights is None else [float(weight) for weight in weights]

@@ -12,7 +12,7 @@ from syftnode.training.losses import named_loss
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """Making one checks it. A site's optimizer starts afresh in each round."""
+    """How each site trains. Invalid settings raise at once. A site makes a new optimizer in each round."""
 
     loss: str | Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = "cross_entropy"
     """A name, or a module, plan or function of the outputs and the targets."""
@@ -20,18 +20,18 @@ class TrainConfig:
     optimizer_args: Mapping[str, Any] = field(default_factory=dict)
     batch_size: int = LocalSettings.batch_size
     epochs: int = LocalSettings.epochs
-    """In each round."""
+    """Passes over a site's rows in each round."""
     max_batches: int | None = None
-    """In each round."""
+    """The most batches that a site trains on in one round."""
     shuffle: bool = LocalSettings.shuffle
     drop_last: bool = LocalSettings.drop_last
     schedule: str | None = None
-    """The learning rate's course over the epochs of all rounds."""
+    """The learning-rate schedule. It counts epochs across all rounds."""
     schedule_args: Mapping[str, Any] = field(default_factory=dict)
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
     """A module, plan or function that is applied to each batch of inputs."""
     frozen: Sequence[str] = ()
-    """Names, modules or patterns in the state dict that do not train, and so travel once."""
+    """Names, modules or patterns in the state dict that do not train. Their values are sent only once."""
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, str):

@@ -48,7 +48,7 @@ class BaseDataset(Dataset[Batch]):
         return _location(self.data)
 
     def send(self, node: Any) -> Self:
-        """In place, as for a module."""
+        """Move the rows to a node, in place, as `send` does for a module."""
         self.data, self.targets = relocate([self.data, self.targets], node)
         return self
 
@@ -68,7 +68,7 @@ class BaseDataset(Dataset[Batch]):
 
 
 def federate(dataset: Any, nodes: Iterable[Any]) -> "FederatedDataset":
-    """Any torch dataset of (row, target) pairs. Each is read once, so a random transform is drawn once."""
+    """Spread a torch dataset of (row, target) pairs over nodes. Each row is read, and so transformed, only once."""
     if not len(dataset) or not isinstance(dataset[0], tuple | list) or len(dataset[0]) != 2:
         raise DatasetError("federate() needs a dataset of (row, target) pairs")
     return BaseDataset(*default_collate([dataset[at] for at in range(len(dataset))])).federate(nodes)
@@ -119,7 +119,7 @@ class FederatedDataset:
 class FederatedDataLoader:
     """Batches of pointers, node after node. A batch never spans two nodes, and `shuffle` acts within each.
 
-    With `iter_per_worker`, or with `num_iterators` above 1 to take so many nodes at a time, each item is a dict from
+    With `iter_per_worker`, or with `num_iterators` above 1 to take that many nodes at a time, each item is a dict from
     node to batch. It leaves out the nodes that have run out, so every row is seen once.
     """
 
@@ -133,7 +133,7 @@ class FederatedDataLoader:
         iter_per_worker: bool = False,
         generator: torch.Generator | None = None,
         *,
-        num_workers: int = 0,  # These two suit a DataLoader. Here the nodes do the work.
+        num_workers: int = 0,  # Accepted as DataLoader accepts them, and ignored.
         pin_memory: bool = False,
     ) -> None:
         if not isinstance(federated_dataset, FederatedDataset):
@@ -143,26 +143,26 @@ class FederatedDataLoader:
         self.federated_dataset, self.batch_size = federated_dataset, batch_size
         self.shuffle, self.drop_last, self.generator = shuffle, drop_last, generator
         self._as_dicts = iter_per_worker or num_iterators > 1
-        self._lanes = len(federated_dataset.workers) if iter_per_worker else num_iterators
+        self._nodes_per_item = len(federated_dataset.workers) if iter_per_worker else num_iterators
 
     def _starts(self, part: BaseDataset) -> range:
         return range(0, len(part) - (self.batch_size - 1 if self.drop_last else 0), self.batch_size)
 
-    def _turns(self) -> Iterator[list[tuple[BaseDataset, int]]]:
+    def _items(self) -> Iterator[list[tuple[BaseDataset, int]]]:
         """For each item, the parts that give a batch and where it starts."""
         parts = self.federated_dataset.datasets.values()
         queue = [(part, list(reversed(self._starts(part)))) for part in parts]
         while queue := [(part, starts) for part, starts in queue if starts]:
-            yield [(part, starts.pop()) for part, starts in queue[: self._lanes]]
+            yield [(part, starts.pop()) for part, starts in queue[: self._nodes_per_item]]
 
     def __iter__(self) -> Iterator[Any]:
         orders = {
             part: torch.randperm(len(part), generator=self.generator) if self.shuffle else torch.arange(len(part))
             for part in self.federated_dataset.datasets.values()
         }
-        for turn in self._turns():
-            batches = {part.location: part.batch(orders[part][at : at + self.batch_size]) for part, at in turn}
+        for item in self._items():
+            batches = {part.location: part.batch(orders[part][at : at + self.batch_size]) for part, at in item}
             yield batches if self._as_dicts else batches.popitem()[1]
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._turns())
+        return sum(1 for _ in self._items())

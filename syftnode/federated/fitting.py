@@ -36,9 +36,9 @@ from syftnode.training.updates import StateDict
 
 Callback = Callable[[Round, nn.Module], Mapping[str, float] | bool | None]
 
-# A run that can do without a site drops one that has been out of reach for this long, until it is back.
+# If min_nodes allows it, a site that has been unreachable for this long is left out until it is back.
 _DROP_SECONDS = 30
-_REPEATS = 3  # of one round, when nodes are restarted during it
+_RETRIES = 3  # of a round that failed because a node was restarted
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,10 @@ class Options:
                 check_number(name, getattr(self, name), 0)
         if self.seed is not None:
             check_whole("seed", self.seed, -(2**63), 2**64)
-        if not isinstance(self.strategy, Strategy | None) or not isinstance(self.dp, DP | None):
-            raise TrainingError("strategy is an object such as sy.FedAvg(), and dp one such as sy.DP(epsilon=3)")
+        if not isinstance(self.strategy, Strategy | None):
+            raise TrainingError("strategy must be an object such as sy.FedAvg()")
+        if not isinstance(self.dp, DP | None):
+            raise TrainingError("dp must be an object such as sy.DP(epsilon=3)")
 
     def chosen(self, sites: int) -> int:
         """How many sites a round chooses."""
@@ -91,7 +93,7 @@ class Options:
 
 
 def _says_stop(answer: Any) -> bool:
-    """False, also as numpy or torch gives it from a comparison."""
+    """Whether a callback returned False, or a false comparison from numpy or torch."""
     is_array = isinstance(answer, np.generic | np.ndarray | torch.Tensor)
     return (answer.item() if is_array and math.prod(answer.shape) == 1 else answer) is False
 
@@ -105,7 +107,7 @@ class _Fit:
             self._path /= "checkpoint.safetensors"
         self._chosen = options.chosen(len(sites.names))
         # The most updates that one site may give in a round.
-        self._turns = strategy.buffer_size if isinstance(strategy, FedBuff) else 1
+        self._updates_per_round = strategy.buffer_size if isinstance(strategy, FedBuff) else 1
         self._alignment: Alignment = sites.align(model, options.columns, options.classes)
         state, layout = model_state(model, config.frozen)
         rehearsal, _ = trace_spec(model, dataset, config, sites.descriptions, self._alignment, layout, options.dp)
@@ -125,7 +127,7 @@ class _Fit:
         self._strategy.check_secure()
         chosen = min(self._chosen, len(self._sites.clients))
         if chosen < 2:
-            raise TrainingError("secure aggregation hides a site among others, so a round needs at least two")
+            raise TrainingError("secure aggregation needs at least two sites in a round; add one, or leave out secure")
         return max(self._options.min_nodes or chosen, safe_threshold(chosen))
 
     def _resume(self, live: StateDict) -> Progress:
@@ -163,10 +165,10 @@ class _Fit:
                 "Ask for more rounds, or delete it to start again."
             )
         progress.rows, progress.versions, progress.arguments = rows | progress.rows, versions | progress.versions, shown
-        self._publish(progress.state)
+        self._update_model(progress.state)
         return progress
 
-    def _publish(self, state: StateDict) -> None:
+    def _update_model(self, state: StateDict) -> None:
         load_state(self._model, state)
         Remembered.keep(self._model, self._alignment, self._config)
 
@@ -176,7 +178,7 @@ class _Fit:
             self._progress.save(self._path)
 
     def _earlier_jobs(self) -> dict[str, JobState] | None:
-        """The private sites' jobs from before a resumption, if they are all still open and for the same thing."""
+        """The checkpoint's jobs on private data, if all are still open and their spec is this run's."""
         progress = self._progress
         if (
             not progress.jobs
@@ -204,17 +206,19 @@ class _Fit:
         wanted, earlier = options.rounds - len(progress.rounds), self._earlier_jobs()
         left = min((state.rounds_left for state in earlier.values()), default=0) if earlier else 0
         if earlier and not options.dp:
-            # The round that was cut short may be asked for again, unless it could then be summed over other sites.
+            # A site repeats an interrupted round without counting it, unless it could be summed over other sites.
             repeats = self._template.threshold in (None, len(self._template.participants))
-            has_room = min(left + repeats, progress.job_rounds) >= wanted * self._turns
+            has_room = min(left + repeats, progress.job_rounds) >= wanted * self._updates_per_round
             earlier = earlier if has_room else None
         if not earlier:
             if options.dp and progress.rounds and progress.jobs:
-                raise TrainingError("this private run's jobs have ended, so it cannot go on; start a new run")
-            # The noise is always for the whole run, however much of it is behind.
+                raise TrainingError(
+                    f"a run with dp resumes only while its jobs are open; delete {self._path} to start again"
+                )
+            # Under DP the noise is calibrated for all rounds of the run, including those already done.
             progress.run, progress.job_rounds = (
                 secrets.token_hex(8),
-                (options.rounds if options.dp else wanted) * self._turns,
+                (options.rounds if options.dp else wanted) * self._updates_per_round,
             )
         spec = replace(self._template, run=progress.run, rounds=progress.job_rounds)
         states = self._sites.open(spec, options.reason, progress.jobs if earlier else {})
@@ -239,9 +243,9 @@ class _Fit:
 
     def _run_round(self, rounds: Rounds) -> Round:
         """A round that fails because a node was restarted is run again, if the sites would not count it twice."""
-        is_free = not self._options.dp and rounds.spec.threshold in (None, len(rounds.spec.participants))
+        may_repeat = not self._options.dp and rounds.spec.threshold in (None, len(rounds.spec.participants))
         nodes = [client for client in self._sites.clients if isinstance(client, NodeSiteClient)]
-        for _ in range(_REPEATS if is_free else 0):
+        for _ in range(_RETRIES if may_repeat else 0):
             restarts = [client.restarts for client in nodes]
             try:
                 return rounds.run(len(self.run.rounds))
@@ -263,11 +267,11 @@ class _Fit:
                 start = time.perf_counter()
                 record = next(rounds)
                 record.seconds = time.perf_counter() - start
-                self._publish(self._progress.state)
+                self._update_model(self._progress.state)
                 run.rounds.append(record)
                 try:
-                    said = [callback(record, self._model) for callback in options.callbacks]
-                    for metrics in said:
+                    answers = [callback(record, self._model) for callback in options.callbacks]
+                    for metrics in answers:
                         record.metrics |= (
                             {str(k): float(v) for k, v in metrics.items()} if isinstance(metrics, Mapping) else {}
                         )
@@ -277,7 +281,7 @@ class _Fit:
                     {**({} if record.loss is None else {"loss": record.loss}), **record.metrics}, refresh=False
                 )
                 bar.update()
-                if any(map(_says_stop, said)):
+                if any(map(_says_stop, answers)):
                     break
 
 
@@ -317,6 +321,6 @@ def fit(
     If it raises, the model is as the last whole round left it, and the error's `run` has the history.
     """
     chosen = Options(rounds, **options)
-    patience = _DROP_SECONDS if (chosen.min_nodes or len(nodes)) < len(nodes) else None
-    clients = [NodeSiteClient(node, dataset, patience) for node in nodes]
+    drop_after = _DROP_SECONDS if (chosen.min_nodes or len(nodes)) < len(nodes) else None
+    clients = [NodeSiteClient(node, dataset, drop_after) for node in nodes]
     return fit_sites(model, clients, SitePool(at_once=None), dataset, config, chosen)

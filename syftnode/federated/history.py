@@ -12,9 +12,9 @@ class Round:
     number: int
     """Counted from 1."""
     participants: list[str] = field(default_factory=list)
-    """The sites whose updates counted."""
+    """The sites whose updates were used."""
     dropped: dict[str, str] = field(default_factory=dict)
-    """The chosen sites that did not count, each with the reason."""
+    """The chosen sites whose updates were not used, each with the reason."""
     rows: int = 0
     loss: float | None = None
     """The mean training loss over the participants' rows. Under differential privacy there is none."""

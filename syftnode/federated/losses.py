@@ -25,10 +25,10 @@ Tensor = torch.Tensor
 EXAMPLE_ROWS = 2
 
 
-class _Broadcasts(internals.TorchDispatchMode):
-    """Notes a kernel that sets the outputs' rows against the targets' by broadcasting, as (n, 1) - (n,) does.
+class _BroadcastDetector(internals.TorchDispatchMode):
+    """Detects a kernel that broadcasts every output against every target, as (n, 1) - (n,) does.
 
-    A loss that compares rows on purpose, as in `t[:, None] <= t` or `o[:, None] - t[None, :]`, is let be.
+    A loss that compares rows on purpose, as in `t[:, None] <= t` or `o[:, None] - t[None, :]`, is allowed.
     """
 
     def __init__(self, output: Tensor, targets: Tensor, rows: int) -> None:
@@ -37,7 +37,7 @@ class _Broadcasts(internals.TorchDispatchMode):
         self._sources = {id(output): (output, {"output"}), id(targets): (targets, {"targets"})}
 
     def _batch_axis(self, tensor: Tensor) -> int | None:
-        """Counted from the end, as broadcasting does."""
+        """The dimension of the rows, counted from the end as in broadcasting."""
         axes = [at for at in range(-tensor.dim(), 0) if tensor.shape[at] == self._rows and tensor.stride(at)]
         return axes[0] if len(axes) == 1 else None
 
@@ -48,7 +48,9 @@ class _Broadcasts(internals.TorchDispatchMode):
                 axes = self._batch_axis(left), self._batch_axis(right)
                 is_implicit = left.dim() != right.dim() or 0 in (*left.stride(), *right.stride())
                 is_mixed = len(of_left | of_right) == 2 and "nll_loss" not in func.__name__
-                self.found |= None not in axes and axes[0] != axes[1] and is_implicit and is_mixed and _fit(left, right)
+                self.found |= (
+                    None not in axes and axes[0] != axes[1] and is_implicit and is_mixed and _can_broadcast(left, right)
+                )
         result = func(*args, **(kwargs or {}))
         for each in internals.tree_leaves(result):
             if given and isinstance(each, Tensor):
@@ -56,7 +58,7 @@ class _Broadcasts(internals.TorchDispatchMode):
         return result
 
 
-def _fit(left: Tensor, right: Tensor) -> bool:
+def _can_broadcast(left: Tensor, right: Tensor) -> bool:
     return all(a == b or 1 in (a, b) for a, b in zip(left.shape[::-1], right.shape[::-1], strict=False))
 
 
@@ -80,7 +82,7 @@ def _try_out(plan: Plan, made_up: MadeUpRows, form: Outputs, training: bool) -> 
     for targets in (batches := [*constant, *itertools.islice(made_up.labelled_batches(rows), 1)]):
         with contextlib.suppress(*(() if targets is batches[-1] else (Exception,))), torch.enable_grad():
             inputs = loss_inputs(plan, made_up.outputs(form, rows).requires_grad_().clone(), targets.clone())
-            with _Broadcasts(*inputs, rows) as broadcasts:
+            with _BroadcastDetector(*inputs, rows) as broadcasts:
                 value = plan.program([each.detach().cpu().clone() for each in state], inputs, training)
             break
     if broadcasts.found:

@@ -19,7 +19,7 @@ _CUTOFFS = {"bce_with_logits": 0.0, "bce": 0.5, nn.BCEWithLogitsLoss: 0.0, nn.BC
 
 
 class DependsOnBatch(Exception):
-    """The metrics of all rows cannot be had from those of batches. It says whose fault that is."""
+    """The metrics of all rows cannot be computed from those of batches. The message names the cause."""
 
 
 def _tolerance(dtype: torch.dtype) -> float:
@@ -55,11 +55,11 @@ def _check_model(rehearsal: Rehearsal) -> None:
 
 
 def loss_weight(rehearsal: Rehearsal) -> int | None:
-    """`TrainingSpec.loss_weight`: a weight by which the losses of two batches give that of both together."""
+    """`TrainingSpec.loss_weight`: the weighting under which two batches' losses average to the loss of both."""
     _check_model(rehearsal)
     form, fitting = rehearsal.outputs, None
     rows = min(form.batch_rows, 12)
-    # Each batch of targets is tried with several outputs, lest the two parts' losses be alike by chance.
+    # Each batch of targets is tried with several outputs, in case the two parts' losses are equal by chance.
     for targets, _ in itertools.product(rehearsal.accepted_targets(rows), range(3)):
         output = rehearsal.made_up.outputs(form, rows)
         spans = (0, rows), (0, rows // 4), (rows // 4, rows - rows // 4)
@@ -105,26 +105,29 @@ def classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
 
 
 def _ignored_if_classifier(rehearsal: Rehearsal, axis: int, labels: list[int]) -> tuple[int, ...] | None:
-    """Where all scores are equal, a classifier's loss falls fastest with the score of each target's class."""
+    """The labels that the loss ignores, or None if it is not a classifier's loss.
+
+    At equal scores, a classifier's loss has its most negative gradient at each target's own class.
+    """
     form, targets = rehearsal.outputs, rehearsal.made_up.targets
     classes, rows = form.shape[axis], form.batch_rows
     entries = rows * math.prod(targets.shape)
     truth = (torch.arange(entries) % classes)[torch.randperm(entries, generator=rehearsal.made_up.generator)]
 
-    def slopes(given: Tensor) -> tuple[Tensor, set[int]]:
+    def gradients(given: Tensor) -> tuple[Tensor, set[int]]:
         scores = torch.full(form.shape_for(rows), 1 / classes, dtype=form.dtype, requires_grad=True)
         with torch.enable_grad():
             value, watch = rehearsal.watch_loss(scores, given.view(rows, *targets.shape).to(targets.dtype))
         return torch.autograd.grad(value, scores)[0].movedim(axis, -1).reshape(entries, classes), watch.ignored
 
-    found, ignored = slopes(truth)
+    found, ignored = gradients(truth)
     counts = found.any(1)
     steeper = (found <= found.gather(1, truth[:, None])).sum(1) - 1
     if not counts.any() or not found.isfinite().all() or steeper[counts].any():
         return None
     for label in labels:
         if not 0 <= label < classes:  # It has no class, so there is an accuracy only if the loss ignores it.
-            if slopes(truth.index_fill(0, torch.tensor(0), label))[0][0].any():
+            if gradients(truth.index_fill(0, torch.tensor(0), label))[0][0].any():
                 return None
             ignored.add(label)
     return tuple(sorted(ignored))

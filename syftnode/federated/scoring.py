@@ -69,7 +69,7 @@ def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, c
     if not classes and alignment.classes and len(alignment.classes) != (width or 2):
         raise DatasetError(
             f"the model scores {width or 2} classes, and these sites have {len(alignment.classes)}; "
-            "say which is which with classes=[...]"
+            "say which is which by listing the model's classes, in order, as classes=[...]"
         )
 
 
@@ -84,7 +84,7 @@ def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int
     except metrics.DependsOnBatch as cause:
         if len(rows) > 1:
             raise TrainingError(
-                f"{cause}, so the sites' figures do not add up to those of all rows; evaluate on one node at a time"
+                f"{cause}, so the sites' metrics cannot be combined; evaluate on one node at a time"
             ) from None
         return replace(spec, settings=LocalSettings(batch_size=max(1, *rows.values())))
 

@@ -1,4 +1,4 @@
-"""Ways to deal one dataset's rows to simulated sites. Each gives every row to one site, as a tensor of indices."""
+"""Ways to split one dataset's rows among simulated sites. Each gives every row to one site, as a tensor of indices."""
 
 import numpy as np
 import torch
@@ -32,14 +32,14 @@ def split_dirichlet(
         ends = np.rint(generator.dirichlet([alpha] * sites, len(classes)).cumsum(1) * sizes[:, None]).astype(int)
         if np.diff(ends.sum(0), prepend=0).min() >= min_rows:
             pieces = [np.split(rows, cuts[:-1]) for rows, cuts in zip(classes, ends, strict=True)]
-            return [_mixed(list(own), generator) for own in zip(*pieces, strict=True)]
-    raise TrainingError(f"no draw gave all {sites} sites {min_rows} rows; raise alpha, or use fewer sites")
+            return [_shuffled(list(own), generator) for own in zip(*pieces, strict=True)]
+    raise TrainingError(f"no random split gave each of {sites} sites {min_rows} rows; raise alpha, or use fewer sites")
 
 
 def split_by_label(
     targets: torch.Tensor, sites: int, labels_per_site: int = 2, *, seed: int | None = None
 ) -> list[torch.Tensor]:
-    """Each site gets rows of exactly so many classes, and the sites that hold a class share it evenly."""
+    """Each site gets rows of exactly `labels_per_site` classes, and the sites that hold a class share it evenly."""
     check_whole("sites", sites, 1, len(targets))
     generator = np.random.default_rng(seed)
     classes = _rows_by_class(targets, generator)
@@ -55,7 +55,7 @@ def split_by_label(
             raise TrainingError(f"a class of {len(rows)} rows cannot be shared by {len(held)} sites; use fewer sites")
         for site, piece in zip(held, np.array_split(rows, len(held)), strict=True):
             pieces[site].append(piece)
-    return [_mixed(own, generator) for own in pieces]
+    return [_shuffled(own, generator) for own in pieces]
 
 
 def _rows_by_class(targets: torch.Tensor, generator: np.random.Generator) -> list[np.ndarray]:
@@ -67,5 +67,5 @@ def _rows_by_class(targets: torch.Tensor, generator: np.random.Generator) -> lis
     return np.split(order, np.unique(labels, return_counts=True)[1].cumsum()[:-1])
 
 
-def _mixed(pieces: list[np.ndarray], generator: np.random.Generator) -> torch.Tensor:
+def _shuffled(pieces: list[np.ndarray], generator: np.random.Generator) -> torch.Tensor:
     return torch.from_numpy(generator.permutation(np.concatenate(pieces)))

@@ -26,7 +26,7 @@ def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[StateDict
     for pattern in [frozen] if isinstance(frozen, str) else frozen:
         found = {id(named[name]) for name in named if fnmatchcase(name, pattern) or name.startswith(pattern + ".")}
         if not found:
-            raise TrainingError(f"frozen names {pattern!r}, which matches nothing in the model's state_dict")
+            raise TrainingError(f"{pattern!r} in frozen matches nothing in the model's state_dict")
         fixed |= found
     live = [entry for key, entry in entries.items() if key not in fixed]
     layout = StateKeys(
@@ -38,7 +38,7 @@ def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[StateDict
 
 @torch.no_grad()
 def load_state(model: nn.Module, state: StateDict) -> None:
-    """In place, so that optimizers and tied weights stay as they are."""
+    """Copy the values into the model's own tensors, so that optimizers and tied weights keep working."""
     entries = model.state_dict(keep_vars=True)
     for name, tensor in state.items():
         entries[name].copy_(tensor)
@@ -54,6 +54,6 @@ def moved_buffer(name: str, old: torch.Tensor, change: torch.Tensor) -> torch.Te
         return moved.clamp(torch.iinfo(old.dtype).min, torch.iinfo(old.dtype).max).to(old.dtype)
     moved = old.double() + change
     if {"var", "variance"} & set(name.rpartition(".")[2].split("_")):
-        # Rounding or a dishonest site can take a mean of variances below zero. One that starts there is a logarithm.
+        # Rounding or a dishonest site can make a variance negative. One that was negative already is a log-variance.
         moved = torch.where((old >= 0) & ("log" not in name.rpartition(".")[2]), moved.clamp(min=0), moved)
     return torch.where(change == 0, old, moved.to(old.dtype))

@@ -17,7 +17,7 @@ from syftnode.training.updates import Update
 
 _WIDTH = 36
 MAX_UPDATES = 1 << 17
-"""So many slices of `_WIDTH` bits add up exactly in float64's 53."""
+"""This many slices of `_WIDTH` bits add up exactly in float64's 53."""
 _LOWEST_BIN = -24
 """2^-864, which keeps the bins below it among the normal floats."""
 _LARGEST = 2.0**900
@@ -64,7 +64,7 @@ class _BinnedSum:
 
 
 class WeightedMean:
-    """Takes validated updates, which must not be changed afterwards. It is not safe to call from two threads."""
+    """Takes validated updates, which the caller must not change afterwards. It is not safe to call from two threads."""
 
     def __init__(self, template: Update) -> None:
         self._template = template

@@ -28,7 +28,7 @@ Tensor = torch.Tensor
 
 
 def _made_up(sites: Mapping[str, Description], alignment: Alignment) -> MadeUpRows:
-    """In dtypes that hold every site's values."""
+    """Made-up rows, in dtypes that can hold every site's values."""
     site = next(iter(sites.values()))
     data, targets = site.dtypes
     for name, each in sites.items():
@@ -58,13 +58,13 @@ def _copied_state(plan: Plan) -> list[Tensor]:
 
 
 def _runs_on(code: Any, batch: Tensor) -> bool:
-    """A module is tried on a copy, which takes far less time than a trace."""
+    """Whether the code runs on this batch. Running a copy of a module is much faster than tracing it."""
     trial = code
     try:
         if isinstance(code, nn.Module):
             try:
                 trial = copy.deepcopy(code).cpu().eval()
-            except (RuntimeError, TypeError):  # It holds a result of its own, say.
+            except (RuntimeError, TypeError):  # For example, it holds a non-leaf tensor.
                 trial = partial(_try_out, Plan.from_module(code, batch))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             trial(batch.clone())
@@ -83,7 +83,7 @@ def _trace(code: Any, batch: Tensor, fallbacks: Sequence[torch.dtype]) -> tuple[
 
 @contextlib.contextmanager
 def _in_eval_mode(modules: Sequence[nn.Module]) -> Iterator[None]:
-    """These stay in evaluation mode, whatever mode the tracer puts the model in."""
+    """Keep these modules in evaluation mode, whatever mode the tracer puts the model in."""
     before = [module.training for module in modules]
     for module in modules:
         vars(module).update(training=False, train=lambda mode=True, module=module: module)
@@ -96,11 +96,11 @@ def _in_eval_mode(modules: Sequence[nn.Module]) -> Iterator[None]:
 
 
 def _frozen_normalisation(model: nn.Module, layout: StateKeys | None, private: bool) -> list[nn.Module]:
-    """Normalisation whose running statistics are frozen uses them in training too, as it will in evaluation."""
+    """The normalisation layers whose running statistics are frozen. They use those in training too."""
     entries = model.state_dict(keep_vars=True)
-    live = {id(entries[name]) for name in layout.buffers} if layout else set()
+    trained = {id(entries[name]) for name in layout.buffers} if layout else set()
     tracking = [each for each in model.modules() if isinstance(getattr(each, "running_mean", None), Tensor)]
-    frozen = [each for each in tracking if layout and id(each.running_mean) not in live]
+    frozen = [each for each in tracking if layout and id(each.running_mean) not in trained]
     if frozen and isinstance(model, Plan) and model.is_built:
         raise TrainingError(
             "a built plan's running statistics cannot be frozen; pass the module that it was built from"
@@ -136,13 +136,13 @@ def _check_classes(alignment: Alignment, width: int | None) -> None:
         )
 
 
-def _check_apart(role: str, plan: Plan, model: nn.Module, layout: StateKeys) -> None:
+def _check_no_model_tensors(role: str, plan: Plan, model: nn.Module, layout: StateKeys) -> None:
     """A site runs the loss and the transform on copies of their tensors, which neither train nor follow the model."""
     entries = model.state_dict(keep_vars=True)
-    live = {entries[name].untyped_storage().data_ptr() for name in (*layout.parameters, *layout.buffers)}
-    if any(each.grad_fn is not None or each.untyped_storage().data_ptr() in live for each in plan.state_tensors()):
+    trained = {entries[name].untyped_storage().data_ptr() for name in (*layout.parameters, *layout.buffers)}
+    if any(each.grad_fn is not None or each.untyped_storage().data_ptr() in trained for each in plan.state_tensors()):
         raise TrainingError(
-            f"the {role} uses the model's own tensors, and would see them as they are now in every round; move that "
+            f"the {role} uses the model's own tensors, and would get their initial values in every round; move that "
             "code into the model's forward, or for a penalty on the weights use optimizer_args={'weight_decay': ...}"
         )
 
@@ -159,13 +159,13 @@ def _check_no_lost_writes(
         for at in others:
             if not unchanged(before[at].cpu(), after[at]).all():
                 raise TrainingError(
-                    f"the {role} updates its tensor {plan.program.state[at].name!r} as it runs, and that would be "
-                    "lost; make it a persistent buffer of the model"
+                    f"the {role} updates its tensor {plan.program.state[at].name!r} as it runs, and sites keep "
+                    "only the model's state_dict between batches; make it a persistent buffer of the model"
                 )
 
 
 def _check_last_batch(plan: Plan, batch: Tensor, output: Tensor, rows: Mapping[str, int], size: int) -> None:
-    """Found here, since on private data it would fail after the approval, and its cause would be hidden."""
+    """Refuse a last batch of one row now. On private data it would fail after approval, with its cause hidden."""
     lone = [name for name, count in rows.items() if count % size == 1]
     if lone:
         with contextlib.suppress(Exception):
@@ -232,7 +232,7 @@ def trace_spec(
     if not isinstance(loss, str):
         traced = loss_plan(loss, made_up, rehearsal.outputs, training=layout is not None)
         if layout:
-            _check_apart("loss", traced, model, layout)
+            _check_no_model_tensors("loss", traced, model, layout)
             if any(each.requires_grad for each in traced.state_tensors()):
                 raise TrainingError(
                     "the loss has parameters of its own, and only the model's are trained; move them into the model "
@@ -245,6 +245,6 @@ def trace_spec(
         rows = made_up.data_batches(4)
         _check_no_lost_writes("model", plan, lambda: [inputs(next(rows))], model.state_dict().keys())
         if transform is not None:
-            _check_apart("transform", transform, model, layout)
+            _check_no_model_tensors("transform", transform, model, layout)
             _check_no_lost_writes("transform", transform, lambda: [next(rows)], ())
     return rehearsal, width

@@ -1,4 +1,4 @@
-"""Whether a site's update may count."""
+"""Checks a site's update before it is used."""
 
 import math
 
@@ -29,7 +29,7 @@ def update_template(state: StateDict, layout: StateKeys, terms: LocalTerms) -> U
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    """A finite sum shows it in one quick pass. One that is not may merely have overflowed."""
+    """A finite sum proves it in one quick pass. If the sum is not finite, it may only have overflowed."""
     return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
 
 
@@ -57,4 +57,4 @@ def validate_update(update: Update, template: Update, *, max_count: int = MAX_CO
                 raise UpdateError(f"its {name!r} holds NaN or infinity; lower the learning rate, or check its data")
     steps = update.extras.get(STEPS)
     if steps is not None and STEPS not in template.changes and not 0 <= steps.item() <= _MAX_STEPS:
-        raise UpdateError("its number of steps is negative or absurd")
+        raise UpdateError("its number of optimizer steps is negative or too large")

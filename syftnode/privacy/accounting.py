@@ -12,17 +12,8 @@ from syftnode.protocol.errors import TrainingError
 MIN_NOISE, MAX_NOISE = 0.1, 1e4
 """Noise multipliers. Below the first, one step costs an epsilon in the tens."""
 MIN_EPSILON, MAX_EPSILON = 1e-6, 1e6
-ORDERS: list[float] = [1 + tenths / 10 for tenths in range(1, 100)] + [
-    *range(11, 64),
-    80,
-    96,
-    128,
-    192,
-    256,
-    384,
-    512,
-    1024,
-]
+_HIGH_ORDERS = (80, 96, 128, 192, 256, 384, 512, 1024)
+ORDERS: list[float] = [*(1 + tenths / 10 for tenths in range(1, 100)), *range(11, 64), *_HIGH_ORDERS]
 """Every order gives a valid bound, and the best is taken. The high ones serve small epsilons."""
 
 
@@ -35,7 +26,7 @@ def dp_library(name: str) -> ModuleType:
 
 
 def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int) -> dict[float, float]:
-    """The Rényi divergence at each order, after so many Gaussian steps on Poisson samples."""
+    """The Rényi divergence at each order, after that many steps of DP-SGD on Poisson samples."""
     check_number("noise_multiplier", noise_multiplier, MIN_NOISE, MAX_NOISE)
     check_number("the sampling rate", sample_rate, 1e-15, 1)
     check_whole("the number of steps", steps, 1)
@@ -51,7 +42,7 @@ def epsilon_at(order: float, divergence: float, delta: float) -> float:
 
 
 def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:
-    """An upper bound on epsilon after so many steps."""
+    """An upper bound on epsilon after that many steps of DP-SGD."""
     check_number("delta", delta, 1e-30, 0.1)
     costs = renyi_costs(noise_multiplier, sample_rate, steps)
     return min((epsilon_at(order, cost, delta) for order, cost in costs.items()), default=math.inf)
@@ -65,7 +56,7 @@ def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int) -> f
         middle = math.sqrt(low * high)
         low, high = (low, middle) if spent_epsilon(middle, sample_rate, steps, delta) <= epsilon else (middle, high)
     if spent_epsilon(high, sample_rate, steps, delta) > epsilon:
-        raise TrainingError(f"no noise keeps {steps} steps within epsilon {epsilon:g}; allow more, or train less")
+        raise TrainingError(f"no noise keeps {steps} batches within epsilon {epsilon:g}; raise it, or train less")
     return high
 
 

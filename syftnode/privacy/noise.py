@@ -1,4 +1,4 @@
-"""The randomness that privacy rests on. None of it comes from torch's generator."""
+"""Sampling and noise for differential privacy. None of it comes from torch's generator."""
 
 import numpy as np
 import torch

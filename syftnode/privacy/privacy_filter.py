@@ -24,10 +24,10 @@ _SUM_SHARE, _BEST_SHARE, _OTHER_SHARE = Fraction(1, 2), Fraction(2, 5), Fraction
 _OTHER_ORDERS = (0.5, 2, 4, 8, 16)
 """As multiples of the best order for the whole budget. A run that ends early costs least at a high one."""
 _LOW_ORDERS = (2, 4, 7)
-"""In case the owner raises the budget, for the filters stay as they are."""
+"""For a budget that the owner raises later, since the filters cannot change then."""
 
 Shares = dict[float | None, Fraction]
-"""Of delta, by Rényi order. None stands for the filter that adds up."""
+"""Each filter's share of delta, by its Rényi order. None is the filter that adds up epsilons."""
 
 
 class Charge(NamedTuple):
@@ -36,7 +36,7 @@ class Charge(NamedTuple):
     epsilon: float
     delta: float = 0.0
     rounds: int = 0
-    """All that the job may run. A query has none, nor has a job that was charged whole, before there were filters."""
+    """The most rounds that the job may run. It is 0 for a query, and for a stored job that was charged all at once."""
     rounds_charged: int = 0
     renyi: Mapping[float, float] | None = None
     """What one round costs at each order."""
@@ -46,18 +46,18 @@ class Charge(NamedTuple):
 
 
 def _exact(numbers: Sequence[float]) -> Fraction:
-    # In the decimals that people wrote, so that three charges of 0.1 fit in 0.3.
+    # In the decimals that users wrote, so that three charges of 0.1 fit in 0.3.
     return sum((Fraction(str(number)) * count for number, count in Counter(numbers).items()), Fraction())
 
 
-def _less(budget: Cost, charges: Sequence[Charge]) -> tuple[Fraction, Fraction]:
+def _left_after_queries(budget: Cost, charges: Sequence[Charge]) -> tuple[Fraction, Fraction]:
     whole = [each for each in charges if not each.rounds]
     epsilon = _exact([budget.epsilon]) - _exact([each.epsilon for each in whole])
     return epsilon, _exact([budget.delta]) - _exact([each.delta for each in whole])
 
 
 def _balance(budget: Cost, charges: Sequence[Charge], shares: Shares) -> Fraction | float:
-    (epsilon, delta), jobs = _less(budget, charges), [each for each in charges if each.rounds]
+    (epsilon, delta), jobs = _left_after_queries(budget, charges), [each for each in charges if each.rounds]
     if not jobs:
         return epsilon
 
@@ -78,8 +78,8 @@ def _balance(budget: Cost, charges: Sequence[Charge], shares: Shares) -> Fractio
 
 
 def choose_shares(budget: Cost, charges: Sequence[Charge]) -> Shares:
-    """For when the first job is filed. They must not change once a job has answered."""
-    epsilon, delta = map(float, _less(budget, [each for each in charges if each.delta]))
+    """Divide delta among the filters when the first job is filed. That must not change once a job has answered."""
+    epsilon, delta = map(float, _left_after_queries(budget, [each for each in charges if each.delta]))
     first = next((at for at, each in enumerate(charges) if each.rounds), None)
     if first is None or delta <= 0:
         return {None: Fraction(1)}
@@ -102,5 +102,5 @@ def epsilon_left(budget: Cost, charges: Sequence[Charge], shares: Shares | None 
 
 
 def delta_left(budget: Cost, charges: Sequence[Charge]) -> float:
-    """What the filters share. Jobs do not use it up."""
-    return max(float(_less(budget, charges)[1]), 0.0)
+    """The delta that the filters divide among them. Jobs do not use it up."""
+    return max(float(_left_after_queries(budget, charges)[1]), 0.0)

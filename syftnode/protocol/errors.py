@@ -9,7 +9,7 @@ BY_CODE: dict[str, type["SyftError"]] = {}
 
 
 class SyftError(Exception):
-    """The root of the tree."""
+    """The base class of every syftnode error."""
 
     code: ClassVar[str] = "error"
 
@@ -28,7 +28,7 @@ class VersionError(SyftError, code="version"):
 
 
 class SerializationError(SyftError, TypeError, code="serialization"):
-    """An object of this type cannot travel."""
+    """An object of this type cannot be sent."""
 
 
 class LimitError(SyftError, code="limit"):
@@ -90,7 +90,7 @@ class EncodingError(OperationError, code="encoding"):
 
 
 class SharingError(OperationError, code="sharing"):
-    """The parties or the dealer do not fit, or a protocol among them broke off."""
+    """Shared tensors have different parties or dealers, or a protocol among them failed."""
 
 
 class PlacementError(SyftError, RuntimeError, code="placement"):
@@ -110,7 +110,7 @@ class RequestFailedError(SyftError, code="request_failed"):
 
 
 class RequestTimeoutError(SyftError, TimeoutError):
-    """The wait for a result ended first. The request itself stands."""
+    """The result did not come within the timeout. The request is still open."""
 
 
 class PlanError(SyftError, code="plan"):
@@ -122,7 +122,7 @@ class TrainingError(SyftError, ValueError, code="training"):
 
 
 class UpdateError(TrainingError, code="update"):
-    """A site's update is not valid, and does not count."""
+    """A site's update is not valid, and is not used."""
 
 
 class BudgetError(SyftError, code="budget"):
@@ -140,7 +140,7 @@ class StateError(SyftError, code="state"):
 def from_code(code: str, message: str) -> SyftError:
     """The error that a peer reported. A code from a later release still gives a SyftError.
 
-    It may end up on a terminal, so whatever in it could steer one is written as an escape.
+    It may be printed on a terminal, so its control characters are escaped.
     """
     shown = (c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in message)
     return BY_CODE.get(code, SyftError)("".join(shown))

@@ -15,5 +15,5 @@ def fold(name: str) -> str:
 
 
 def fold_label(label: str) -> str:
-    """The same for a class label, where a closing full stop makes no difference either."""
+    """A class label as it is compared. Unlike in `fold`, a closing full stop makes no difference either."""
     return fold(label).rstrip(". ")

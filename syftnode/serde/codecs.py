@@ -74,7 +74,7 @@ def _formats() -> dict[str, Format]:
         try:
             if point.name not in formats:
                 formats[point.name] = point.load()()
-        except Exception as error:  # One broken package must not take the other codecs with it.
+        except Exception as error:  # One broken package must not disable the other codecs.
             logging.getLogger("syftnode").warning("The codec %r cannot be loaded: %r", point.name, error)
     return formats
 

@@ -1,4 +1,4 @@
-"""Fields whose type a layout fixes. They travel bare, and are checked as they are read."""
+"""Fields whose type is fixed by their message. They travel without a type code, and are checked when read."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

@@ -34,7 +34,7 @@ class _Bytes:
 
 
 def bytes_of(dense: torch.Tensor) -> memoryview:
-    """The writable bytes of a CPU tensor whose elements fill one stretch of memory."""
+    """The writable bytes of a CPU tensor whose elements fill one block of memory."""
     return np.asarray(_Bytes(dense)).data if dense.numel() else memoryview(bytearray())
 
 
@@ -49,7 +49,7 @@ def allocate(size: int) -> torch.Tensor:
 
 
 def is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    """Whether the elements fill one stretch of memory, each place once, in any order of dimensions."""
+    """Whether the elements fill one block of memory, each place once, in any order of dimensions."""
     if 0 in shape:
         return True
     expected = 1

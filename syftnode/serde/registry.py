@@ -1,4 +1,4 @@
-"""The one value rule: which function simplifies each type, and which details each code."""
+"""The registry of types: how each is simplified to a tree, and how each code's tree is detailed to an object."""
 
 import importlib
 from collections.abc import Callable, Iterable, Sequence
@@ -123,12 +123,12 @@ class Blob(Protocol):
 class Reader:
     """Details what a peer sent. Whatever is malformed raises a ProtocolError.
 
-    A subclass gives references their meaning: a worker looks up a `Ref`, and a client takes charge of a `Held`.
+    A subclass gives references their meaning: a worker looks up a `Ref`, and a client makes a pointer for a `Held`.
     """
 
     __slots__ = ("_depth", "blobs")
 
-    follows_pointers = True  # whether a pointer that this process made comes back to life
+    follows_pointers = True  # whether a pointer that this process sent is read back as a pointer
 
     def __init__(self) -> None:
         self._depth = 0

@@ -23,7 +23,7 @@ def chunk_frames(codec: Codec, blobs: list[memoryview]) -> Iterator[bytes]:
             yield codec.encode((_CHUNK, (number, len(blob), offset, piece)))
 
 
-class _Arriving:
+class _IncomingBlob:
     def __init__(self, size: int) -> None:
         self.size = size
         self.filled = 0
@@ -59,7 +59,7 @@ class Assembler:
     """Gathers the chunks that belong to the next message."""
 
     def __init__(self) -> None:
-        self._blobs: list[_Arriving] = []
+        self._blobs: list[_IncomingBlob] = []
 
     def add(self, chunk: Tree) -> None:
         if len(chunk) != 4:
@@ -69,7 +69,7 @@ class Assembler:
         if offset == 0:
             if number == 0:
                 self._blobs = []  # The sender may have given up on the message before.
-            self._blobs.append(_Arriving(size))
+            self._blobs.append(_IncomingBlob(size))
         last = self._blobs[-1] if self._blobs else None
         if last is None or (number, size, offset) != (len(self._blobs) - 1, last.size, last.filled):
             raise ProtocolError("chunks must come in order, with no gap")

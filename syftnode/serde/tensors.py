@@ -38,7 +38,7 @@ def set_labels(obj: Any, tags: tuple[str, ...], description: str | None) -> None
 
 
 def compact(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor's own elements and no others, in one stretch of CPU memory. Copies only if it has to."""
+    """The tensor's own elements and no others, in one block of CPU memory. Copies only if it has to."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
         raise SerializationError("only dense tensors with values can be sent; use to_dense() or dequantize() first")
     if type(tensor) is not torch.Tensor and tensor.numel() and not address(tensor):

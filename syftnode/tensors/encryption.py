@@ -17,7 +17,7 @@ from syftnode.tensors.paillier.packing import SLOT_BITS
 _PRECISION = ("base", "precision_fractional")
 
 
-def keygen(n_length: int = paillier.FEWEST_BITS) -> tuple[PublicKey, PrivateKey]:
+def keygen(n_length: int = paillier.MIN_BITS) -> tuple[PublicKey, PrivateKey]:
     """A new pair of Paillier keys, with a modulus of that many bits."""
     try:
         return paillier.keygen(n_length)

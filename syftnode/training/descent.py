@@ -14,7 +14,7 @@ from syftnode.training.updates import STEPS, LocalTerms, StateDict, StateKeys, U
 
 @dataclass(frozen=True)
 class LocalSettings:
-    """How a site trains in one round. Making one checks it. The optimizer starts afresh in each round."""
+    """How a site trains in one round. Invalid settings raise at once. Each round has a new optimizer."""
 
     optimizer: str = "sgd"
     optimizer_args: Mapping[str, Any] = field(default_factory=dict)
@@ -43,14 +43,15 @@ class LocalSettings:
 class LocalResult:
     update: Update
     steps: int
+    """How many optimizer steps it took."""
     loss: float | None
-    """The mean over the rows that were trained on. It is a release of its own, and None under privacy."""
+    """The mean over the rows that were trained on. None under differential privacy, whose noise does not cover it."""
     site_control: StateDict | None
     """SCAFFOLD's `c_site`. The site uses it in its next round if this update counts, and else keeps the old one."""
 
 
 class Descent:
-    """A copy of the state, with its optimizer and schedule and the strategy's terms."""
+    """Gradient descent on a copy of the state, with the optimizer, the schedule and the strategy's terms."""
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class Descent:
     ) -> None:
         names = layout.parameters
         if not names or not all(name in state and state[name].is_floating_point() for name in names):
-            raise TrainingError("training needs floating-point parameters of the model that are not frozen")
+            raise TrainingError("the model has no floating-point parameter to train; check frozen and requires_grad")
         if not state.keys() >= set(layout.buffers):
             raise TrainingError("the layout names a buffer that the model does not have")
         self._start, self._layout, self._settings, self._terms = state, layout, settings, terms

@@ -49,7 +49,7 @@ class Metrics:
             elif confusion.shape == part.confusion.shape:
                 confusion = confusion + part.confusion
             else:
-                raise TrainingError("the confusion matrices are of different classes; align the sites first")
+                raise TrainingError("the confusion matrices have different numbers of classes; pass classes=[...]")
             rows += part.rows
             # A part with no weight has a loss of 0 / 0, and one with nothing scored has no accuracy.
             if own_weight := part.rows if part.weight is None else part.weight:
@@ -67,7 +67,7 @@ class Metrics:
 def weighted_loss(
     loss: Loss, output: torch.Tensor, targets: torch.Tensor, loss_weight: int | None
 ) -> tuple[float, float | None]:
-    """A batch's loss and its weight, as `Job.loss_weight` defines it."""
+    """A batch's loss and its weight, as `TrainingSpec.loss_weight` defines it."""
     watch = LossWatch()
     with contextlib.nullcontext() if loss_weight is None else watch:
         value = loss(output, targets)
@@ -90,7 +90,7 @@ def evaluate(
     ignored: Sequence[int] = (),
     loss_weight: int | None = None,
 ) -> Metrics:
-    """`forward` is the model in evaluation mode. The last three keywords are those of `Job`.
+    """`forward` is the model in evaluation mode. The last three keywords are those of `TrainingSpec`.
 
     With one output for a target of 0 or 1, it classifies only if given the `threshold` above which that means class 1:
     0 for logits and 0.5 for probabilities. An error from `forward` or `loss` passes through as it is.

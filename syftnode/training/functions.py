@@ -1,4 +1,4 @@
-"""A job's plans as the plain functions that the training loops take."""
+"""A spec's plans as the plain functions that the training loops take."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ Tensor = torch.Tensor
 
 
 def _as_declared(plan: Plan, position: int, tensor: Tensor) -> Tensor:
-    """In the dtype that the plan was built for, which is the stored one unless the user's code fails on that."""
+    """Cast an input to the dtype that the plan was built for. That is the stored one, if the user's code takes it."""
     given = tensor.dtype
     wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else given
     widens = not given.is_floating_point and wanted.itemsize > given.itemsize
@@ -29,7 +29,7 @@ def _as_declared(plan: Plan, position: int, tensor: Tensor) -> Tensor:
 
 
 def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """In the form that the loss was built for. `federated/losses.py` chooses that form."""
+    """Cast and reshape the loss's inputs to the form that it was built for, which `federated/losses.py` chooses."""
     declared = loss.program.inputs
     if len(declared) == 2 and (dimensions := len(declared[1].shape)) != targets.dim():
         like_output = dimensions == output.dim() and targets.numel() == output.numel()

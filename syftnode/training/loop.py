@@ -46,7 +46,7 @@ def train(
     """Train a copy of `state`. Neither it nor the data is changed, whatever `forward` writes to.
 
     `seed` fixes the order of rows and dropout, and should differ by site and round. `round_index` counts from 0 and
-    places the schedule. An error from `forward` or `loss` passes through as it is, and may hold private values.
+    positions the schedule. An error from `forward` or `loss` passes through as it is, and may hold private values.
     """
     rows = count_rows(data, targets)
     if rows == 0:

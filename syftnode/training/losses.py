@@ -15,12 +15,12 @@ Tensor = torch.Tensor
 
 
 def without_ones(targets: Tensor) -> Tensor:
-    """Less its dimensions of size 1, but for the batch's."""
+    """The targets without their dimensions of size 1, except the batch dimension."""
     return targets.reshape(len(targets), *(size for size in targets.shape[1:] if size != 1))
 
 
 def common_dtype(output: torch.dtype, targets: torch.dtype) -> torch.dtype:
-    """For a loss that needs one dtype. It is never a half precision, unless the targets are stored so."""
+    """One dtype for both inputs of a loss. It is a half precision only if the targets are stored in that."""
     return output if output == targets or output.itemsize >= torch.float32.itemsize else torch.float32
 
 
@@ -62,7 +62,7 @@ def named_loss(name: str) -> Loss:
 
 _MEAN = 1  # torch's number for reduction="mean"
 
-# These compute something for any target, and mean something only for these.
+# These kernels accept any target without an error, but are only meaningful for the targets described.
 _DOMAINS: dict[str, tuple[str, Callable[[Tensor], Tensor]]] = {
     "binary_cross_entropy": ("from 0 to 1", lambda targets: (targets >= 0) & (targets <= 1)),
     "binary_cross_entropy_with_logits": ("from 0 to 1", lambda targets: (targets >= 0) & (targets <= 1)),
@@ -82,7 +82,7 @@ class LossWatch(internals.TorchDispatchMode):
         self.takes_labels = False
         """Whether it has a kernel that is only for certain labels."""
         self.needs: str | None = None
-        """In words, the targets that such a kernel is for, if it got others."""
+        """If such a kernel got other labels, a description of those that it needs."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__name__.partition(".")[0]

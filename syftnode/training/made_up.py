@@ -10,17 +10,17 @@ from syftnode.datasets.labels import Labels, list_labels
 
 Tensor = torch.Tensor
 
-_MOST_ROWS, _MOST_ENTRIES = 64, 1 << 22  # in a batch of outputs
-_MOST_BATCHES = 16
+_MAX_ROWS, _MAX_ENTRIES = 64, 1 << 22  # in a batch of outputs
+_MAX_BATCHES = 16
 
 
 def labels_of(targets: Tensor) -> Labels | None:
-    """All of them, for data that is public."""
+    """Every label, however rare, so only for public data."""
     return list_labels((targets.double() if targets.dtype == torch.bfloat16 else targets).numpy(force=True))
 
 
 class Form(NamedTuple):
-    """Of one row."""
+    """The shape and dtype of one row."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -42,7 +42,7 @@ class Outputs(NamedTuple):
 
     @classmethod
     def of(cls, forward: Callable[[int], Tensor]) -> "Outputs":
-        """`forward` runs the model on so many rows."""
+        """`forward` runs the model on that number of rows."""
         two, three = forward(2), forward(3)
         growing = [at for at, (a, b) in enumerate(zip(two.shape, three.shape, strict=False)) if a != b]
         if len(growing) != 1 or 3 * two.shape[growing[0]] != 2 * three.shape[growing[0]]:
@@ -60,7 +60,7 @@ class Outputs(NamedTuple):
     @property
     def batch_rows(self) -> int:
         """How many rows a loss is tried on at once."""
-        return max(4, min(_MOST_ROWS, _MOST_ENTRIES // max(1, math.prod(self.shape))))
+        return max(4, min(_MAX_ROWS, _MAX_ENTRIES // max(1, math.prod(self.shape))))
 
 
 class MadeUpRows:
@@ -79,11 +79,11 @@ class MadeUpRows:
         return torch.randint(low, high + 1, tuple(shape), generator=self.generator)
 
     def outputs(self, form: Outputs, rows: int) -> Tensor:
-        """They will do as scores, as probabilities and as variances."""
+        """Made-up model outputs, which are valid as scores, as probabilities and as variances."""
         return self._uniform(form.shape_for(rows), 0.05, 0.95).to(form.dtype)
 
     def data_batches(self, rows: int) -> Iterator[Tensor]:
-        """Over several ranges, since a model may be finite on only some. The large values come last."""
+        """Batches of inputs in several ranges, since a model may be finite on only some. The large values come last."""
         shape, dtype = (rows, *self.data.shape), self.data.dtype
         if dtype.is_floating_point or dtype.is_complex:
             ranges = ((0.1, 0.9), (-2.5, 2.5), (1.1, 2.9), (2000.0, 4000.0))
@@ -99,13 +99,13 @@ class MadeUpRows:
         orders = [
             torch.tensor([each for pair in zip(c, c[::-1], strict=True) for each in pair][: len(c)]) for c in columns
         ]
-        for start in range(0, min(max(map(len, orders)), _MOST_BATCHES * size), size):
+        for start in range(0, min(max(map(len, orders)), _MAX_BATCHES * size), size):
             places = (torch.arange(start, start + size)[torch.randperm(size, generator=self.generator)] for _ in orders)
             entries = torch.stack([order[at % len(order)] for order, at in zip(orders, places, strict=True)], 1)
             yield entries.view(rows, *self.targets.shape).to(self.targets.dtype)
 
     def target_batches(self, rows: int) -> Iterator[Tensor]:
-        """Of the listed labels if there are any. Otherwise of several kinds, of which a loss may take only some."""
+        """Batches of the listed labels or, with none listed, of several kinds, since a loss may take only some."""
         shape, dtype = (rows, *self.targets.shape), self.targets.dtype
         if self.labels and all(self.labels.columns):
             yield from self.labelled_batches(rows)

@@ -1,7 +1,7 @@
 """Whether a model or its transform reduces over the rows of a batch, whatever values it takes to show that.
 
 Made-up values cannot show every case: a mean that fills in gaps acts only where there is one. So this follows the data
-through the kernels. While rows are kept apart, all that comes of a batch of p rows has a multiple of p entries.
+through the kernels. While rows stay apart, each tensor made from a batch of p rows has a multiple of p entries.
 """
 
 import math
@@ -22,7 +22,7 @@ class _Flow(internals.TorchDispatchMode):
     def __init__(self, batch: Tensor) -> None:
         super().__init__()
         self._rows = len(batch)
-        # By storage, so that views and writes are followed. Each is kept, lest its address be used again.
+        # By storage, so that views and writes are followed. Each is kept alive, so its address is not reused.
         self._mixed: dict[int, tuple[Any, bool]] = {}
         self._note(batch, False)
 
@@ -31,7 +31,7 @@ class _Flow(internals.TorchDispatchMode):
         self._mixed[storage.data_ptr()] = storage, mixed or bool(self.is_mixed(tensor))
 
     def is_mixed(self, tensor: Tensor) -> bool | None:
-        """None if it does not come of the data."""
+        """Whether it combines several rows. None if it does not depend on the data."""
         found = self._mixed.get(tensor.untyped_storage().data_ptr()) if tensor.numel() else None
         return None if found is None else found[1] or tensor.numel() % self._rows != 0
 

@@ -27,8 +27,8 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rprop": optim.Rprop,
     "sgd": optim.SGD,
 }
-_SITES_CHOICE = {"params", "foreach", "fused", "capturable", "differentiable"}
-_WORDS = {"line_search_fn": ("strong_wolfe",), "adjust_lr_fn": ("original", "match_rms_adamw")}
+_CHOSEN_BY_SITE = {"params", "foreach", "fused", "capturable", "differentiable"}
+_CHOICES = {"line_search_fn": ("strong_wolfe",), "adjust_lr_fn": ("original", "match_rms_adamw")}
 _COUNTS = {"max_iter", "max_eval", "history_size", "ns_steps"}
 MAX_INNER_STEPS = 1000
 """For the loops inside one optimizer step. L-BFGS takes 20 by default, and remembers 100."""
@@ -37,27 +37,29 @@ MAX_INNER_STEPS = 1000
 def _check_names(owner: str, args: Any, known: Sequence[str], required: Sequence[str] = ()) -> None:
     if not isinstance(args, Mapping) or not set(required) <= args.keys() <= set(known):
         needs = f", and needs {', '.join(required)}" if required else ""
-        raise TrainingError(f"{owner} takes a dict with no other arguments than {', '.join(known)}{needs}")
+        raise TrainingError(f"{owner} takes only the arguments {', '.join(known)}{needs}")
 
 
 def make_optimizer(name: str, args: Mapping[str, Any], parameters: Sequence[torch.Tensor]) -> optim.Optimizer:
     build = look_up("optimizer", OPTIMIZERS, name)
-    known = {key: item.default for key, item in inspect.signature(build).parameters.items() if key not in _SITES_CHOICE}
+    known = {
+        key: item.default for key, item in inspect.signature(build).parameters.items() if key not in _CHOSEN_BY_SITE
+    }
     _check_names(f"optimizer {name!r}", args, list(known))
     for key, value in args.items():
         if not _fits(key, value, known[key]):
-            raise TrainingError(f"{key} of optimizer {name!r} must be a finite value of the form of {known[key]!r}")
+            raise TrainingError(f"{key} of optimizer {name!r} must be finite, and of the same kind as {known[key]!r}")
     try:
         return build(parameters, **{key: tuple(item) if isinstance(item, list) else item for key, item in args.items()})
     except (ValueError, TypeError) as error:
-        raise TrainingError(f"optimizer {name!r} cannot be used so: {error}") from None
+        raise TrainingError(f"optimizer {name!r} does not accept these optimizer_args: {error}") from None
 
 
 def _fits(key: str, value: Any, default: Any) -> bool:
     if value is None:
         return default is None
-    if key in _WORDS:
-        return isinstance(value, str) and value in _WORDS[key]
+    if key in _CHOICES:
+        return isinstance(value, str) and value in _CHOICES[key]
     if key in _COUNTS:
         check_whole(key, value, 1, MAX_INNER_STEPS)
     if isinstance(default, tuple):

@@ -1,4 +1,4 @@
-"""Finds a job's mistakes on made-up rows, before anything is approved or charged, while their causes can be told.
+"""Finds a job's mistakes on made-up rows, before anything is approved or charged, while errors may still be shown.
 
 A coordinator runs this before it files a job. A node runs it again, since not every client does.
 """
@@ -28,7 +28,7 @@ _MAX_MARKERS = 4
 
 
 def made_up_for_site(spec: TrainingSpec, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
-    """Rows like a site's, as the model gets them. The arguments are what the site tells its users."""
+    """Made-up rows like a site's, in the model's order. The arguments are what the site publishes."""
     view = SiteView.match(spec.site, names, (spec.columns, spec.classes))
     rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
     return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(spec.site, names[1], labels))
@@ -63,7 +63,7 @@ class Rehearsal:
             self.made_up.missing_markers = _compared_with(spec.loss)
 
     def forward(self, data: Tensor, state: StateDict | None = None) -> Tensor:
-        """On a copy of the model's state, unless one is given."""
+        """Run the model, on a copy of its state unless one is given."""
         state = self._copy() if state is None else state
         with torch.no_grad():
             return drawing(0, CPU, lambda: self.functions.forward(state, data.clone()))[0]
@@ -82,10 +82,10 @@ class Rehearsal:
     def accepted_targets(self, rows: int) -> Iterator[Tensor]:
         """The made-up targets on which the loss runs."""
         for targets in self.made_up.target_batches(rows):
-            if self._objection(targets) is None:
+            if self._loss_error(targets) is None:
                 yield targets
 
-    def _objection(self, targets: Tensor) -> str | None:
+    def _loss_error(self, targets: Tensor) -> str | None:
         try:
             needs = self.watch_loss(self.made_up.outputs(self.outputs, len(targets)), targets)[1].needs
         except SyftError:
@@ -106,20 +106,20 @@ class Rehearsal:
 
     def _check_labels(self) -> None:
         made_up, rows = self.made_up, self.outputs.batch_rows if self.outputs.axis is not None else 2
-        objection = next(filter(None, map(self._objection, made_up.labelled_batches(rows))), None)
-        if objection is None and next(self.accepted_targets(rows), None) is not None:
+        error = next(filter(None, map(self._loss_error, made_up.labelled_batches(rows))), None)
+        if error is None and next(self.accepted_targets(rows), None) is not None:
             return
-        plain = [self._objection(made_up.targets.zeros(rows) + label) for label in (0, 1)]
-        if objection is None or made_up.labels is None or all(plain):
+        on_0_and_1 = [self._loss_error(made_up.targets.zeros(rows) + label) for label in (0, 1)]
+        if error is None or made_up.labels is None or all(on_0_and_1):
             raise TrainingError(
                 f"the loss fails on outputs of shape {tuple(self.outputs.shape_for(rows))} and {made_up.targets.dtype} "
-                f"targets of shape {(rows, *made_up.targets.shape)}: {plain[0]}; "
+                f"targets of shape {(rows, *made_up.targets.shape)}: {on_0_and_1[0]}; "
                 "change the loss or the model's last layer"
             )
         if self.spec.classes:
             raise DatasetError(
                 f"the sites have {len(self.spec.classes)} classes, which the loss does not take with this model's "
-                f"outputs ({objection}); give the model an output for each class, and use loss='cross_entropy'"
+                f"outputs ({error}); give the model an output for each class, and use loss='cross_entropy'"
             )
         labels = made_up.labels.values
         listed = str(labels) if len(labels) <= 12 else f"[{labels[0]}, {labels[1]}, ..., {labels[-1]}]"
@@ -127,11 +127,11 @@ class Rehearsal:
         way_out = "give the model an output for each" if from_zero else f"pass classes={listed} to number them from 0"
         raise DatasetError(
             f"the targets have the labels {listed}, which the loss does not take with this model's outputs "
-            f"({objection}); {way_out}, or use another loss"
+            f"({error}); {way_out}, or use another loss"
         )
 
     def _check_listed(self) -> None:
-        """A row whose label the loss refuses counts as zero in a private run, and no error may say so."""
+        """Under DP, a row whose label the loss refuses is silently left out, so check the labels now."""
         labels, rows = self.made_up.labels, 2
         if labels is None or labels.mostly_listed:
             return
@@ -144,7 +144,7 @@ class Rehearsal:
             )
 
     def check_values(self, gaps: Mapping[str, Sequence[int]], extremes: Sequence[Sequence[int]]) -> None:
-        """A row that has no gradient counts as zero in a private run, and no error may say so.
+        """Under DP, a row with no finite gradient is silently left out, so refuse a job with many of them.
 
         `gaps` has the places in a row of "data" and of "targets" where many rows have no finite number. `extremes` has
         the lowest and highest common value of integer data, for each column or for all.
@@ -159,15 +159,15 @@ class Rehearsal:
 
         if any(gaps.values()) and not trains_on(made_up.data_batches(1)):
             raise TrainingError(
-                "many of the dataset's rows hold NaN or an infinity, and would count for nothing in a private run; "
+                "many of the dataset's rows hold NaN or an infinity, and dp would silently leave them out; "
                 "replace those with torch.nan_to_num, in the transform or the loss"
             )
         for values in zip(*extremes, strict=True):
             if not trains_on([made_up.data.zeros(1) + torch.tensor(values, dtype=made_up.data.dtype)]):
                 low, high = min(map(min, extremes)), max(map(max, extremes))
                 raise TrainingError(
-                    f"the data holds whole numbers from {low} to {high}, and the model fails on some, so those rows "
-                    "would count for nothing in a private run; give its embedding an entry for each"
+                    f"the data holds whole numbers from {low} to {high}, and the model fails on some, so training "
+                    "with dp would silently leave those rows out; give its embedding an entry for each"
                 )
 
     def _check_buffers(self) -> None:
@@ -179,5 +179,5 @@ class Rehearsal:
             if not unchanged(self.state[name], state[name]).all():
                 raise TrainingError(
                     f"the model updates its buffer {name!r} in training, which differential privacy does not allow; "
-                    "use a layer that keeps no running statistics, or name the buffer in frozen"
+                    "use a layer that keeps no running statistics, or list the buffer in TrainConfig(frozen=[...])"
                 )

@@ -1,4 +1,6 @@
-"""A site's side of a job: it answers a coordinator's steps, and holds nothing from one round to the next.
+"""A site's side of a training job. It holds nothing from one round to the next.
+
+A step here is one request from the coordinator, and not an optimizer step:
 
     round     train on the state given; under secure aggregation, it answers with the site's round keys
     collect   the update and the loss, without secure aggregation
@@ -52,7 +54,7 @@ def derive_seed(*parts: Any) -> int:
 
 
 class Trainer:
-    """The part that computes."""
+    """Trains or evaluates the spec's model on a site's rows."""
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class Trainer:
         check: Callable[[], None] = lambda: None,
         mechanism: Mechanism | None = None,
     ) -> None:
-        """Under differential privacy, `mechanism` is the one that was charged for. Without it, one is worked out."""
+        """Under differential privacy, `mechanism` is the one that was charged for. By default it is calibrated."""
         self._spec, self._rows, self._device = spec, rows, device
         self.functions = Functions(spec, device, call, check)
         self._mechanism = mechanism
@@ -73,7 +75,7 @@ class Trainer:
         return state, *self.rows()
 
     def rows(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """In the model's order. No row may cause an error in a private run, so there one with no class is left out."""
+        """The rows in the model's order. Under DP no row may cause an error, so one with no class is left out."""
         spec, (data, targets, (columns, classes), rare) = self._spec, self._rows()
         own = columns, with_rare_names(classes, rare, spec.classes)
         view = SiteView.match(spec.site, own, (spec.columns, spec.classes))
@@ -82,7 +84,9 @@ class Trainer:
             self._mechanism = spec.dp.mechanism(spec.settings, len(data), spec.rounds)[0]
         if view.renumbers and not (known := (targets != NO_CLASS).reshape(len(targets), -1).all(1)).all():
             if not spec.dp:
-                raise DatasetError("some rows have a rare label that is not among the model's classes")
+                raise DatasetError(
+                    "some rows have a rare label that is not among the model's classes; add it to classes"
+                )
             data, targets = data[known], targets[known]
         return data, targets
 
@@ -99,7 +103,7 @@ class Trainer:
                     return train_privately(*given, self._mechanism, **options)
                 return loop.train(*given, spec.settings, seed=seed, **options)
 
-        return drawing(None, self._device, run)[0]  # No other thread may draw meanwhile.
+        return drawing(None, self._device, run)[0]  # No other thread may use torch's generator meanwhile.
 
     def evaluate(self) -> evaluation.Metrics:
         spec, given = self._spec, (self.functions.forward, self.functions.loss, *self._prepare({}))

@@ -16,7 +16,7 @@ Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """The mean loss of a batch, from its outputs and targets."""
 
 STEPS = "steps"
-"""The extra in which a site that normalises its change reports what it divided by."""
+"""The key in `Update.extras` for FedNova's effective number of optimizer steps."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class LocalTerms(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         check_number("the proximal term's mu", self.proximal, 0)
         if self.normalize and (self.control is not None or self.proximal):
-            raise TrainingError("step normalisation cannot be combined with control variates or a proximal term")
+            raise TrainingError("FedNova's normalisation cannot be combined with control variates or a proximal term")
 
     def weight(self, count: int) -> int:
         return 1 if self.equal_weights else count
@@ -53,14 +53,14 @@ class Update:
     """One site's work in a round, or the mean of several sites'."""
 
     count: int
-    """The number of rows behind it."""
+    """The number of rows that it was trained on."""
     changes: StateDict
     """New minus old, for each parameter and buffer of the layout, in its `change_dtype`."""
     extras: StateDict = field(default_factory=dict)
-    """What the strategy's terms asked for besides."""
+    """Further tensors that the strategy's terms asked for."""
 
     def tensors(self) -> list[torch.Tensor]:
-        """In the order that a sum takes them, which is the same at every site."""
+        """All its tensors, in an order that is the same at every site."""
         return [group[name] for group in (self.changes, self.extras) for name in sorted(group)]
 
     def with_tensors(self, count: int, tensors: list[torch.Tensor]) -> "Update":

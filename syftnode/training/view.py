@@ -20,8 +20,10 @@ def shown(names: Sequence[str]) -> str:
 
 def _column_order(site: str, own: Sequence[str], wanted: Sequence[str], allow_extra: bool) -> tuple[int, ...] | None:
     places, keys = {fold(name): index for index, name in enumerate(own)}, dict.fromkeys(map(fold, wanted))
-    if len(places) != len(own) or len(keys) != len(wanted):
-        raise DatasetError(f"a column is named twice, at site {site!r} or among those asked for; rename one")
+    if len(places) != len(own):
+        raise DatasetError(f"a column is named twice at site {site!r}; ask its owner to rename one")
+    if len(keys) != len(wanted):
+        raise DatasetError("a column is named twice in columns=[...]; remove one")
     missing = [name for name in wanted if fold(name) not in places]
     extra = [] if allow_extra and wanted else [name for name in own if fold(name) not in keys]
     if missing or extra:
@@ -37,7 +39,7 @@ def _column_order(site: str, own: Sequence[str], wanted: Sequence[str], allow_ex
 def _class_numbers(site: str, own: Sequence[str], labels: Sequence[str]) -> tuple[int, ...] | None:
     places = {fold_label(label): place for place, label in enumerate(labels)}
     if len(places) != len(labels):
-        raise DatasetError("a class is named twice among those asked for")
+        raise DatasetError("a class is named twice in classes=[...]; remove one")
     if unknown := [name for name in own if fold_label(name) not in places and not is_placeholder(name)]:
         raise DatasetError(f"site {site!r} has classes that the model has no output for: {shown(unknown)}")
     numbers = tuple(places.get(fold_label(name), NO_CLASS) for name in own)
@@ -55,12 +57,12 @@ def with_rare_names(own: Sequence[str], rare: Mapping[str, str], wanted: Sequenc
 
 
 Names = tuple[Sequence[str], Sequence[str]]
-"""Of columns, and of classes. Either is empty where there are none."""
+"""The names of the columns, and of the classes. Either is empty if there are none."""
 
 
 @dataclass(frozen=True)
 class SiteView:
-    """None stands for an order that is right as it is."""
+    """Maps a site's columns and classes to the model's. A field is None if nothing needs to change."""
 
     columns: tuple[int, ...] | None = None
     """For each of the model's inputs, the site's column."""
@@ -83,7 +85,7 @@ class SiteView:
         return self.classes is not None or self.labels is not None
 
     def renumbered(self, targets: torch.Tensor) -> torch.Tensor:
-        """In the model's numbering. A label that the model has no class for becomes `NO_CLASS`."""
+        """The targets in the model's numbering. A label that the model has no class for becomes `NO_CLASS`."""
         if self.classes is not None:
             return torch.tensor(self.classes, device=targets.device)[targets.long()]
         if self.labels is not None:

@@ -65,7 +65,7 @@ def test_a_terminal_is_shown_the_token_and_closing_it_cleans_up(tmp_path, env):
     with started("serve", env=env, preexec_fn=log_in) as node:
         os.close(theirs)
         with open(ours) as terminal:
-            printed = "".join(itertools.takewhile(lambda line: "console, as secret" not in line, terminal))
+            printed = "".join(itertools.takewhile(lambda line: "console, also secret" not in line, terminal))
             printed += terminal.readline()
             (folder,) = tmp_path.glob("syftnode-*")
             assert "That folder is temporary" in printed

@@ -162,5 +162,5 @@ def test_unsafe_terms_are_refused(sites, threshold):
 
 def test_a_site_that_fears_collusion_needs_a_higher_threshold():
     parties = Parties(random_inputs("abcde"))
-    with pytest.raises(SecureSumError, match="at least 4"):
+    with pytest.raises(SecureSumError, match="must be from 4 to 5"):
         SumSite(parties.terms, "a", parties.keys["a"].sign, parties.verify, colluders=1)

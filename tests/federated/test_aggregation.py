@@ -75,7 +75,7 @@ def test_a_bad_update_is_refused_and_leaves_no_trace(update, cause):
     with pytest.raises(UpdateError, match=cause):
         aggregation.add("bad", update)
     aggregation.add("good", Update(3, {"w": GOOD}))
-    with pytest.raises(UpdateError, match="second"):
+    with pytest.raises(UpdateError, match="already sent an update in this round"):
         aggregation.add("good", Update(3, {"w": GOOD}))
     assert torch.equal(aggregation.finish()["w"], GOOD)
 

@@ -140,7 +140,7 @@ def test_fedbuff_discounts_stale_steps_and_keeps_variances_true():
     aggregation.add("a", strategy.discount(stale, 3, then, now, layout))
     aggregation.add("b", strategy.discount(fresh, 0, now, now, layout))
     assert aggregation.finish() == {"w": 1 + 0.5 * (4 / (1 + 3) ** 0.5 + 6) / 2, "running_var": (3 + 2) / 2}
-    with pytest.raises(UpdateError, match="4 models old"):
+    with pytest.raises(UpdateError, match="4 rounds old"):
         strategy.discount(stale, 4, then, now, layout)
 
 

@@ -46,7 +46,7 @@ class SumCoordinator:
             return self._roster
 
     def route_shares(self, shares: Mapping[str, BySite]) -> dict[str, BySite]:
-        """By site, the mail for its `mask`."""
+        """For each site, the shares that the others sealed for it, which its `mask` takes."""
         listed = {entry[0] for entry in self._roster}
         with self._stages.run("route_shares"):
             sent = self._accept(

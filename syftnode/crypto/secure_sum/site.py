@@ -57,17 +57,17 @@ class SumSite:
             self._held[self._name] = shares.pop(self._name)
             return tuple((to, self._seal(self._name, to).encrypt(_NONCE, pair, None)) for to, pair in shares.items())
 
-    def mask(self, mail: BySite, arrays: Sequence[np.ndarray], weight: int) -> np.ndarray:
+    def mask(self, shares: BySite, arrays: Sequence[np.ndarray], weight: int) -> np.ndarray:
         """The arrays' weighted values as masked little-endian uint64 words: `terms.length + 2` of them."""
         with self._stages.run("mask"):
-            senders = by_site(mail, self._adverts.keys() - {self._name}, SEALED_BYTES)
+            senders = by_site(shares, self._adverts.keys() - {self._name}, SEALED_BYTES)
             self._terms.require_quorum([self._name, *senders], "sent shares")
             masks = [(self._seed, True)]
             for site, (sealed,) in senders.items():
                 try:
                     self._held[site] = self._seal(site, self._name).decrypt(_NONCE, sealed, None)
                 except InvalidTag:
-                    raise SecureSumError(f"the shares from site {site!r} were changed, or are for another") from None
+                    raise SecureSumError(f"the shares from site {site!r} were changed or misdirected") from None
                 masks.append(pair_mask(self._terms, self._name, self._mask_secret, site, self._adverts[site][1]))
             words = encode(self._terms, arrays, weight)
             apply_masks(words, masks)

@@ -1,4 +1,4 @@
-"""The order of a party's steps."""
+"""Keeps a party's stages in order."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from syftnode.crypto.secure_sum.errors import SecureSumError
 
 
 class Stages:
-    """Each stage runs once, in order. One that fails is the last, so that nobody can try it again another way."""
+    """Each stage runs once, in order. After one fails no more run, so a peer cannot retry with other input."""
 
     def __init__(self, *names: str) -> None:
         self._left = list(names)

@@ -29,13 +29,13 @@ SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
 
 
 def safe_threshold(sites: int, colluders: int = 0) -> int:
-    """The lowest threshold at which no two stories of who dropped out can both be confirmed, and no sum is of one."""
+    """The lowest threshold at which two different lists of survivors cannot both be confirmed, nor one site summed."""
     return max((sites + colluders) // 2 + 1, colluders + 2)
 
 
 @dataclass(frozen=True)
 class SumTerms:
-    """Every signature and derived key is bound to all of these, so parties that differ on one get no further."""
+    """Every signature and derived key is bound to all of these, so the sum fails if parties differ on one."""
 
     job: str
     round: int
@@ -63,8 +63,8 @@ class SumTerms:
         lowest = safe_threshold(count, colluders)
         if not lowest <= self.threshold <= count:
             raise SecureSumError(
-                f"a threshold of {self.threshold} is unsafe or out of reach for {count} sites of which {colluders} "
-                f"may collude; it must be at least {lowest}, and at most the number of sites"
+                f"the threshold is {self.threshold}, and must be from {lowest} to {count} for {count} sites of which "
+                f"{colluders} may collude"
             )
 
     @cached_property

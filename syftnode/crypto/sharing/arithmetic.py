@@ -26,25 +26,25 @@ def product(party: Party, times: Bilinear, x: Words, y: Words, guard: int = 0) -
     Source: Beaver, "Efficient multiparty protocols using circuit randomization" (1991); for matrices, Mohassel and
     Zhang, "SecureML" (2017). One round. The holders see x - a and y - b, for uniform a and b.
 
-    With a `guard` from `guard_for`, the product is also taken of x and y less that many low bits, which are dropped
+    With a `guard` from `guard_for`, the product is also taken of x and y without that many low bits, which are dropped
     from the same masked values. That one cannot wrap, and is close enough to show whether the real one did. This costs
     the three rounds of `check`, and the holders learn whether it passed.
     """
     masks = party.pieces(x.shape), party.pieces(y.shape)
     shifts = (0, guard) if guard else (0,)
 
-    def masks_less(shift: int) -> list[Words]:
+    def shifted_masks(shift: int) -> list[Words]:
         return [total([piece >> shift for piece in pieces] if shift else pieces) for pieces in masks]
 
     products = []
     if party.is_dealer:
         for shift in shifts:
-            products.append(times(*masks_less(shift)))
+            products.append(times(*shifted_masks(shift)))
             yield party.deal(products[-1])
     else:
         opened = yield from party.open(x - masks[0][0], y - masks[1][0])
         for shift in shifts:
-            a, b = masks_less(shift)
+            a, b = shifted_masks(shift)
             e, f = [(each >> shift) + (party.holders + 1) // 2 for each in opened] if shift else opened
             share = times(e, b + f if party.is_first else b) + times(a, f)
             products.append(share + (yield from party.dealt(share.shape)))

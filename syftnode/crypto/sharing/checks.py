@@ -12,17 +12,17 @@ _HASH_WORDS = 2
 MAX_UNIT_BITS = 61
 
 
-def check(party: Party, x: Words, bits: int | None, complaint: str) -> Protocol[None]:
+def check(party: Party, x: Words, bits: int | None, message: str) -> Protocol[None]:
     """Passes if all |x| <= 2**bits, and raises OutOfRange if any |x| >= 3 * 2**bits. With None, all must be zero.
 
     Three rounds, for any 64-bit values. The holders see x + r, for uniform r. If x is small, r lies in one of two
-    neighbouring stretches of 2**(bits + 1) values that they can name. The dealer shares the Gray code of r's stretch,
+    neighbouring intervals of 2**(bits + 1) values that they can name. The dealer shares the Gray code of r's interval,
     and the codes of neighbours differ in one known bit, so comparing the others is an XOR. A wrong pass has a
     probability below x.size / 2**120.
     """
     mask, coins = party.random(x.shape), party.random((_HASH_WORDS,))
     if party.is_dealer:
-        yield party.deal(mask if bits is None else _stretch(mask, bits), xor=True)
+        yield party.deal(mask if bits is None else _interval_code(mask, bits), xor=True)
         yield from _is_zero(party, coins)
         return
     opened, coins = yield from party.open(x + mask, coins)
@@ -30,16 +30,16 @@ def check(party: Party, x: Words, bits: int | None, complaint: str) -> Protocol[
     if bits is None:
         difference = code ^ opened if party.is_first else code
     else:
-        lower, upper = _stretch(opened - 2**bits, bits), _stretch(opened + 2**bits, bits)
+        lower, upper = _interval_code(opened - 2**bits, bits), _interval_code(opened + 2**bits, bits)
         difference = (code ^ lower if party.is_first else code) & ~(lower ^ upper)
     digest = _ghash(coins, difference)
     if party.is_first and party.holders % 2:  # The tag has a constant term, which cancels only in pairs.
         digest = digest ^ _ghash(coins, np.zeros_like(difference))
     if not (yield from _is_zero(party, digest)):
-        raise OutOfRange(complaint)
+        raise OutOfRange(message)
 
 
-def _stretch(words: Words, bits: int) -> Words:
+def _interval_code(words: Words, bits: int) -> Words:
     number = words >> (bits + 1)
     return number ^ (number >> 1)
 

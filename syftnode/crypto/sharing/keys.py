@@ -24,7 +24,7 @@ def derive(key: bytes, purpose: str) -> bytes:
 
 
 def statement(context: bytes, index: int, public: bytes) -> bytes:
-    """What a node signs: that this key is its own, in this seat of this group."""
+    """What a node signs: that this key is its own, as party `index` of this group."""
     return hashlib.sha256(hashlib.sha256(context).digest() + index.to_bytes(2) + public).digest()
 
 
@@ -32,7 +32,7 @@ def verify(signer: bytes, signature: bytes, signed: bytes) -> None:
     try:
         Ed25519PublicKey.from_public_bytes(signer).verify(signature, SIGNED_AS + signed)
     except (InvalidSignature, ValueError):
-        raise StepError("a party's key does not bear its node's signature") from None
+        raise StepError("a party's key is not signed by its node") from None
 
 
 class KeyPair:

@@ -1,7 +1,7 @@
-"""One party's place in a group: its randomness, and the three ways in which it talks.
+"""One party of a group: its random streams, and how it deals, receives and opens values.
 
 Each holder has a key with the dealer. Its share of a random mask is that key's stream, so the dealer knows the mask and
-sends nothing. To share a value of its choice, the dealer sends the last holder what the others' streams leave over.
+sends nothing. To share a value of its choice, the dealer sends the last holder that value minus the others' streams.
 A step's number is the nonce of its streams, and is never accepted twice.
 """
 
@@ -21,15 +21,15 @@ MAX_HOLDERS = 32
 """Every holder sends to every other, so traffic grows with the square of their number."""
 
 PIECE_WORDS = 1 << 20
-"""A longer message travels in pieces of this length, so that no carrier has to take more than 8 MiB at once."""
+"""A longer message travels in pieces of this length, so that no transport has to take more than 8 MiB at once."""
 
 
 class Exchange(NamedTuple):
-    """Send `words` to each party in `to`, and then hear `length` words from each in `hear`."""
+    """Send `words` to each party in `to`, and then receive `length` words from each in `senders`."""
 
     words: Words | None = None
     to: tuple[int, ...] = ()
-    hear: tuple[int, ...] = ()
+    senders: tuple[int, ...] = ()
     length: int = 0
 
 
@@ -82,7 +82,7 @@ class Party:
     def dealt(self, shape: Shape) -> Protocol[Words]:
         if self.index < self.holders - 1:
             return self._draw(self.holders, shape)
-        (words,) = yield Exchange(hear=(self.holders,), length=math.prod(shape))
+        (words,) = yield Exchange(senders=(self.holders,), length=math.prod(shape))
         return words.reshape(shape)
 
     def open(self, *shares: Words, xor: bool = False) -> Protocol[list[Words]]:
@@ -97,11 +97,11 @@ class Party:
 
 
 class ProtocolRun:
-    """A protocol in progress, for a carrier to feed and drain."""
+    """A protocol in progress, to which a transport delivers messages and from which it takes them."""
 
     def __init__(self, protocol: Protocol[Words]) -> None:
         self.result: Words | None = None
-        self.awaited: int | None = None  # the party that it cannot go on without
+        self.awaited: int | None = None  # the party whose message it is waiting for
         self._inbox: dict[int, deque[Words]] = defaultdict(deque)
         self._progress = self._follow(protocol)
 
@@ -121,14 +121,14 @@ class ProtocolRun:
                     flat = exchange.words.ravel()
                     for start in range(0, flat.size, PIECE_WORDS):
                         yield from ((recipient, flat[start : start + PIECE_WORDS]) for recipient in exchange.to)
-                heard = []
-                for sender in exchange.hear:
-                    heard.append((yield from self._hear(sender, exchange.length)))
-                exchange = protocol.send(heard)
+                received = []
+                for sender in exchange.senders:
+                    received.append((yield from self._receive(sender, exchange.length)))
+                exchange = protocol.send(received)
         except StopIteration as stop:
             self.result = stop.value
 
-    def _hear(self, sender: int, length: int) -> Generator[None, None, Words]:
+    def _receive(self, sender: int, length: int) -> Generator[None, None, Words]:
         pieces = []
         for start in range(0, length, PIECE_WORDS):
             while not self._inbox[sender]:

@@ -13,7 +13,7 @@ from syftnode.crypto.sharing.ring import Shape
 
 MAX_WORDS = 2**36  # far beyond any memory, and small enough that no stride overflows
 MAX_DIMENSIONS = 30  # numpy broadcasts 32, and a protocol may add two
-COMPLAINT_CHARACTERS = 500
+MAX_MESSAGE_CHARACTERS = 500
 
 
 def _need(condition: Any, what: str) -> None:
@@ -161,8 +161,8 @@ def by_bit_length(inputs: list[Shape], tables: Any) -> Shape:
     return _number(count, 1, MAX_WORDS), *same(inputs)
 
 
-def check(inputs: list[Shape], unit_bits: Any, complaint: Any) -> Shape:
+def check(inputs: list[Shape], unit_bits: Any, message: Any) -> Shape:
     if unit_bits is not None:
         _number(unit_bits, 0, MAX_UNIT_BITS)
-    _need(type(complaint) is str and len(complaint) <= COMPLAINT_CHARACTERS, "its message is too long, or is not text")
+    _need(type(message) is str and len(message) <= MAX_MESSAGE_CHARACTERS, "its message is too long, or is not text")
     return same(inputs)

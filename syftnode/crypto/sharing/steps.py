@@ -1,8 +1,8 @@
 """Steps as data, and their interpreter. Every step is checked in full before any of it runs.
 
 A step reads views of stored shares and stores one new share; a share never changes. Whatever its arguments, no step
-shows a party anything but uniform words and the verdicts of range checks. Arguments that misstate a range give wrong
-values, so the sender keeps the bounds.
+shows a party anything but uniform words and the results of range checks. Arguments that misstate a range give wrong
+values, so the sender must track the bounds.
 """
 
 import math
@@ -126,8 +126,10 @@ def run(
     party.begin(number)
     shape = check(step, None if arrays is None else [array.size for array in arrays])
     rule = RULES[step.name]
-    if (party.is_dealer and not rule.dealt) or (rule.dealt and not party.has_dealer and step.name != "input"):
-        raise StepError(f"the step {step.name!r} does not suit this party or its group")
+    if rule.dealt and not party.has_dealer and step.name != "input":
+        raise StepError(f"the step {step.name!r} needs a dealer, and this group has none")
+    if party.is_dealer and not rule.dealt:
+        raise StepError(f"the dealer has no part in the step {step.name!r}")
     # numpy warns when a scalar wraps, so nothing here has fewer than one dimension.
     if arrays is None:
         inputs = [np.broadcast_to(_ZERO, each.shape or (1,)) for each in step.inputs]

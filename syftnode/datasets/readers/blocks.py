@@ -16,7 +16,7 @@ MIN_BLOCK_ROWS = 64
 
 
 Cells = Sequence[str] | np.ndarray
-"""A stretch of one column: its text or, from a format that stores them as such, finite integers or floats."""
+"""Part of one column: its text or, from a format that stores them as such, finite integers or floats."""
 
 
 class Block(NamedTuple):

@@ -67,7 +67,7 @@ def _sample(path: Path) -> list[str]:
 
 
 def _find_separator(lines: list[str]) -> str:
-    """The separator that Excel's `sep=` line declares, or else the one that lays bare the most numbers."""
+    """The separator that Excel's `sep=` line declares, or else the one that gives the most numeric cells."""
     if lines and (declared := SEPARATOR_LINE.fullmatch(lines[0])) and declared[1] in SEPARATORS:
         return declared[1]
     numbers = {}

@@ -1,4 +1,4 @@
-"""The meeting point of file formats and the rules for tables: numbered rows of strings."""
+"""What CSV files and workbooks are read into: numbered rows of strings."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

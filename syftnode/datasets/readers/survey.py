@@ -9,7 +9,7 @@ from syftnode.datasets.readers.blocks import Cells
 from syftnode.datasets.readers.kinds import NUMBERS, Kind, kind_of, respell
 from syftnode.protocol.errors import DatasetError
 
-# Notes and codes hold the odd number. A column with more than this share is a numeric one that needs repair.
+# A column of notes or codes may hold a few numbers. With more than this share, it is taken to be numeric.
 NUMERIC_SHARE = 0.1
 
 # A stored float this large is a measurement, which would be written with an exponent, and not a record number.
@@ -40,7 +40,7 @@ def cell_error(row: int, column: str, cause: str) -> DatasetError:
 
 
 def _shape(text: str) -> str:
-    """Only a leading zero bears on a cell's kind. With most other digits made alike, few shapes need classifying."""
+    """Only a leading zero affects a cell's kind. With most other digits made alike, few shapes need classifying."""
     return text.translate(ONES).replace(".0", ".1").replace("10", "11").replace("10", "11")
 
 

@@ -1,4 +1,4 @@
-"""Refuse a row of totals at the foot of a table, which would pass for one more patient."""
+"""Refuse a row of totals at the foot of a table, which would be taken for one more record."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MIN_ROWS_SUMMED = 5
 
 
 def check_last_label(last: Row, sample: Sequence[Row]) -> None:
-    """`Total` marks a summary, unless rows at the top have it in that column too, as a kind of hip replacement."""
+    """`Total` marks a summary, unless rows at the top have it in that column too, as for a type of hip replacement."""
     number, cells = last
     for position, label in enumerate(map(fold, cells)):
         if LABEL.fullmatch(label):

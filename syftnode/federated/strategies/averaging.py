@@ -69,9 +69,9 @@ class Scaffold(Strategy):
 
 @dataclass
 class FedNova(Strategy):
-    """Wang et al. 2020: the mean change per step, times the mean number of steps, so that more steps buy no more say.
+    """Wang et al. 2020: averages each site's change per step, so a site that takes more steps weighs no more.
 
-    Steps are weighted for SGD's momentum and for a schedule.
+    The mean is multiplied by the mean number of optimizer steps, weighted for SGD's momentum and for a schedule.
     """
 
     def terms(self, parameters: StateDict) -> LocalTerms:

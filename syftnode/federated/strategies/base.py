@@ -1,4 +1,4 @@
-"""What every strategy is."""
+"""The base class of strategies."""
 
 from functools import cached_property
 
@@ -27,7 +27,7 @@ class Strategy:
     def memory(self) -> StateDict:
         """All that the strategy carries from round to round, with numbers as tensors of no dimensions.
 
-        It is what a checkpoint saves and assigns, and a new run assigns `{}`.
+        A checkpoint saves and restores it, and a new run sets it to `{}`.
         """
         return {}
 
@@ -62,7 +62,7 @@ class Strategy:
         return type(self).combine is Strategy.combine
 
     def check_secure(self) -> None:
-        """Raises unless a secure sum can stand in for the updates."""
+        """Raises if this strategy needs more than the sum that secure aggregation gives."""
         if not self.needs_only_sum:
             raise TrainingError(
                 f"{type(self).__name__} looks at each site's update, which secure aggregation hides; "

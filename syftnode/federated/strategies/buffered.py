@@ -34,14 +34,14 @@ class FedBuff(Strategy):
     def discount(
         self, update: Update, staleness: int, began: StateDict, current: StateDict, layout: StateKeys
     ) -> Update:
-        """A validated update, as one to the current model, which has moved `staleness` times since the site began.
+        """Adjust a validated update for the current model, which is `staleness` rounds newer than the site's.
 
         Parameters' changes shrink by `(1 + staleness) ** -staleness_exponent`. A floating-point buffer is a statistic
         and not a step, so it keeps the value that the site reached. Of `began`, only the buffers are read.
         """
         check_whole("staleness", staleness, 0)
         if self.max_staleness is not None and staleness > self.max_staleness:
-            raise UpdateError(f"it is {staleness} models old, and max_staleness is {self.max_staleness}")
+            raise UpdateError(f"it is {staleness} rounds old, and max_staleness is {self.max_staleness}")
         scale = (1 + staleness) ** -self.staleness_exponent
         statistics = StateKeys((), tuple(name for name in layout.buffers if current[name].is_floating_point()))
         back = changes_between(current, began, statistics)
@@ -52,4 +52,4 @@ class FedBuff(Strategy):
         return {name: old.add(mean.changes[name], alpha=self.lr) for name, old in parameters.items()}
 
     def check_secure(self) -> None:
-        raise TrainingError("secure aggregation needs sites that work in step, and FedBuff's do not; use FedAvg")
+        raise TrainingError("secure aggregation needs synchronous rounds, which FedBuff does not have; use FedAvg")

@@ -1,4 +1,4 @@
-"""Strategies that outvote a few sites that send anything at all.
+"""Byzantine-robust strategies: they tolerate a few sites that send arbitrary updates.
 
 They hold every update of a round. They ignore the counts of rows, about which such a site would lie too.
 """
@@ -45,7 +45,7 @@ class Median(Strategy):
 class TrimmedMean(Strategy):
     """Yin et al. 2018: the mean of each value, without the share `beta` of the sites at each end.
 
-    That share is rounded up, as far as a site is left, so that a small round is not a plain mean.
+    The number of sites is rounded up, so that a small round is trimmed too. At least one site is always kept.
     """
 
     beta: float = 0.1
@@ -62,7 +62,7 @@ class TrimmedMean(Strategy):
 class Krum(Strategy):
     """Blanchard et al. 2017: the update that is nearest to its `n - faulty - 2` nearest neighbours.
 
-    With `keep` above 1 it is Multi-Krum, the mean of so many of the best. Distance is measured on parameters; buffers
+    With `keep` above 1 it is Multi-Krum, the mean of the best `keep`. Distance is measured on parameters; buffers
     are the median of all sites', since a site could otherwise win with good parameters and bring any buffers.
     """
 

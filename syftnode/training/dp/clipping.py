@@ -8,7 +8,7 @@ One row must move the sum by at most the clipping norm. So nothing that a row is
   with copies of its own first row, which fail only if that row does. Rounding may still differ by place in a chunk;
   places are drawn at random.
 - The rows of a step share their random numbers (a dropout mask), so that running a row again gives the same result.
-- A row that raises, or whose gradient is not finite, counts as zero. Its chunk is halved until it stands alone.
+- A row that raises, or whose gradient is not finite, counts as zero. Its chunk is halved until the row is found.
 """
 
 import secrets
@@ -33,7 +33,7 @@ _MARGIN = 1 + 2 * _PIECE * 2.0**-24
 
 
 class RowGradients:
-    """Making one tries the model on a row of zeros, so whether and how that fails says nothing of the real rows."""
+    """The constructor tries the model on a row of zeros, so its errors say nothing of the real rows."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class RowGradients:
             try:
                 self._gradients(torch.cat([blank, blank]), torch.cat([blank_target, blank_target]))
             except Exception:
-                self._vectorized = False  # a write to a buffer, say
+                self._vectorized = False  # for example, it writes to a buffer
         if self._vectorized:
             self._chunk = max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(1, sum(sizes)), batch_size * 3 // 2))
 
@@ -102,7 +102,7 @@ class RowGradients:
         return {name: tensor.detach().clone() for name, tensor in self._state.items()}
 
     def _gradients(self, data: torch.Tensor, targets: torch.Tensor) -> StateDict:
-        """By name, with a leading dimension for the rows."""
+        """Each parameter's gradients, with a leading dimension for the rows."""
         state = self._fresh_state()
         trained = {name: state[name] for name in self._names}
 
@@ -129,5 +129,5 @@ def _clip_and_add(gradients: list[torch.Tensor], clip: float) -> list[torch.Tens
     norms = torch.linalg.vector_norm(torch.cat(pieces, 1).double(), dim=1)
     finite = norms.isfinite()
     factors = torch.where(finite, (clip / (norms * _MARGIN)).clamp(max=1), 0)
-    flat = [gradient.nan_to_num(0, 0, 0) for gradient in flat]  # Always, so that the time says nothing.
+    flat = [gradient.nan_to_num(0, 0, 0) for gradient in flat]  # Even if all are finite, to take equal time.
     return [factors.to(gradient.dtype) @ gradient for gradient in flat]

@@ -1,4 +1,4 @@
-"""Whether DP-SGD would train what its user wrote.
+"""Checks that DP-SGD would optimise the objective that the user wrote.
 
 DP-SGD computes each row's gradient by itself. That is the user's own objective only if a batch's gradient is the mean
 of its rows'. It is not with a Cox or contrastive loss, class weights that are normalised within the batch, or a model
@@ -28,11 +28,11 @@ MIXES_ROWS = (
     "mean or a maximum over the batch does; use fixed numbers there, take it over each row, or use nn.GroupNorm"
 )
 
-# What each random kernel gives instead: the same for every row, so that dropout does not pass for coupling.
+# What each random kernel gives instead: the same for every row, so that dropout is not taken for mixing rows.
 _FIXED_DRAWS = {"bernoulli": 1, "exponential": 1, "rand": 0.6, "rand_like": 0.6, "randn": 0.3, "randn_like": 0.3}
 
 
-class _WithoutChance(internals.TorchDispatchMode):
+class _FixedRandomness(internals.TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0].rstrip("_"), kwargs or {}
         if name == "rrelu_with_noise":
@@ -53,7 +53,7 @@ class _WithoutChance(internals.TorchDispatchMode):
 
 def _gradients(value: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Gradients | None:
     """None if they cannot be computed, or are not finite. DP-SGD counts such a row as zero."""
-    with contextlib.suppress(Exception), torch.enable_grad(), _WithoutChance():
+    with contextlib.suppress(Exception), torch.enable_grad(), _FixedRandomness():
         found = [each.double() for each in torch.autograd.grad(value(), leaves, materialize_grads=True)]
         if all(each.isfinite().all() for each in found):
             return found
@@ -61,7 +61,7 @@ def _gradients(value: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Gradien
 
 
 def _is_mean(batch: Gradients, of_row: Callable[[int], Gradients | None], rows: int, tolerance: float) -> bool:
-    """Each tensor is held to the size of its own gradients, so that a large one does not hide a small one."""
+    """The tolerance is relative to each tensor's own gradients, so that a large one does not hide a small one."""
     gaps, sizes = [each.clone() for each in batch], [each.norm() for each in batch]
     for row in range(rows):
         for at, gradient in enumerate(of_row(row) or ()):
@@ -147,7 +147,7 @@ def check_rows_apart(
 def has_gradient(
     forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], data: Tensor, targets: Tensor
 ) -> bool:
-    """Whether DP-SGD would find a finite one for this row."""
+    """Whether DP-SGD would find a finite gradient for this row."""
     fresh = {name: tensor.clone().requires_grad_(name in names) for name, tensor in state.items()}
     trained = [fresh[name] for name in names]
     return _gradients(lambda: loss(forward(fresh, data.clone()), targets.clone()), trained) is not None

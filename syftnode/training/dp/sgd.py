@@ -36,14 +36,14 @@ class Mechanism:
     def calibrated(
         cls, settings: LocalSettings, rows: int, clip: float, *, epsilon: float, delta: float, rounds: int
     ) -> "Mechanism":
-        """The one with the least noise at which so many rounds together stay within epsilon and delta."""
+        """The mechanism with the least noise at which all the rounds together stay within epsilon and delta."""
         check_whole("rounds", rounds, 1)
         draft = cls(settings, rows, clip, MAX_NOISE)
         return replace(draft, noise_multiplier=noise_for(epsilon, delta, draft.sample_rate, rounds * draft.steps))
 
     @property
     def batch_size(self) -> int:
-        """What a sample holds on average."""
+        """The expected number of rows in a Poisson sample."""
         return min(self.settings.batch_size, self.rows)
 
     @property
@@ -56,7 +56,7 @@ class Mechanism:
 
     @property
     def steps(self) -> int:
-        """In one round."""
+        """Optimizer steps in one round."""
         steps = self.settings.epochs * self.steps_per_epoch
         return min(steps, self.settings.max_batches or steps)
 

@@ -1,4 +1,4 @@
-"""Whether a model may train on a budget, with no owner to look at it: nothing about its run may hang on one row.
+"""Whether a model may train on a budget without approval: nothing visible in its run may depend on one row.
 
 Noise covers the gradients. It does not cover a kernel that reads past its input, kills its process, or takes a time or
 raises an error that a row's values decide, so any operator that could is kept out, or made harmless.
@@ -23,7 +23,7 @@ _MAY_RAISE = _CLASS_LOSSES | {"embedding", "binary_cross_entropy"}
 _DIVISIONS = frozenset({"div", "floor_divide", "remainder", "fmod"})
 
 
-def _spoiled(result: Tensor, valid: Tensor) -> Tensor:
+def _nan_unless(result: Tensor, valid: Tensor) -> Tensor:
     return result * torch.where(valid.all(), 1.0, torch.nan).to(result.dtype)
 
 
@@ -50,7 +50,7 @@ class NeverRaising(TorchFunctionMode):
             second = torch.where(valid, second, 0)
         else:
             return func(*args, **kwargs)
-        return _spoiled(func(first, second, *rest, **kwargs), valid)
+        return _nan_unless(func(first, second, *rest, **kwargs), valid)
 
 
 class _Calls(TorchFunctionMode):
@@ -96,7 +96,7 @@ class _Unvetted(Exception):
 
 
 def unvetted(operators: Iterable[str], run: Callable[[], Any]) -> list[str]:
-    """What stands in the way. `operators` are all those in the plans, and `run` computes the loss of one blank row."""
+    """Why it needs approval, if it does. `operators` are those in the plans; `run` computes a zero row's loss."""
     found = set(map(short_name, operators)) - ROW_WISE - _ALSO_VETTED
     if not found:
         try:
