@@ -55,8 +55,8 @@ class Progress:
 
     def difference(self, new: "Progress") -> str | None:
         """Why the run `new` cannot go on from this checkpoint, to complete "it was written ..."."""
-        for site, data in ((site, (rows, new.versions[site])) for site, rows in new.rows.items()):
-            if (self.rows.get(site, data[0]), self.versions.get(site, data[1])) != data:
+        for site, rows in new.rows.items():
+            if self.rows.get(site, rows) != rows or self.versions.get(site, new.versions[site]) != new.versions[site]:
                 return f"when site {site!r} had other data"
         if self.fingerprint == new.fingerprint:
             return None

@@ -151,9 +151,8 @@ class _Fit:
             "rounds": private_rounds,
         }
         shown = {name: repr(value) for name, value in arguments.items()} | {"strategy": strategy}
-        fresh = Progress(
-            digest_tensors((), json.dumps(facts)), seed, live, rows=rows, versions=versions, arguments=shown
-        )
+        fingerprint = digest_tensors((), json.dumps(facts))
+        fresh = Progress(fingerprint, seed, live, rows=rows, versions=versions, arguments=shown)
         if not path.exists():
             return fresh
         progress = Progress.load(path)
@@ -177,28 +176,22 @@ class _Fit:
             self._progress.memory = self._strategy.memory
             self._progress.save(self._path)
 
+    def _spec(self) -> TrainingSpec:
+        return replace(self._template, run=self._progress.run, rounds=self._progress.job_rounds)
+
     def _earlier_jobs(self) -> dict[str, JobState] | None:
         """The checkpoint's jobs on private data, if all are still open and their spec is this run's."""
-        progress = self._progress
-        if (
-            not progress.jobs
-            or replace(self._template, run=progress.run, rounds=progress.job_rounds).agreement != progress.agreement
-        ):
+        progress, jobs = self._progress, self._progress.jobs
+        if not jobs or self._spec().agreement != progress.agreement:
             return None
-        clients = [client for client in self._sites.clients if client.name in progress.jobs]
-        found = {
-            client.name: state
-            for client, state in self._sites.pool.ask(
-                clients, lambda client: client.open(progress.jobs[client.name], ""), 60
-            )
-        }
+        clients = [client for client in self._sites.clients if client.name in jobs]
+        answers = self._sites.pool.ask(clients, lambda client: client.open(jobs[client.name], ""), 60)
+        found = {client.name: state for client, state in answers}
         for name, state in found.items():
             if isinstance(state, BudgetError):
                 raise BudgetError(f"site {name!r} cannot go on: {state}")
-        usable = all(
-            not isinstance(state, SyftError) and state.status in ("pending", "active") for state in found.values()
-        )
-        return found if usable else None
+        ended = any(isinstance(job, SyftError) or job.status not in ("pending", "active") for job in found.values())
+        return None if ended else found
 
     def _open(self) -> tuple[TrainingSpec, int]:
         """Open the jobs. Returns the spec that the sites agreed to, and how many rounds to run."""
@@ -216,11 +209,9 @@ class _Fit:
                     f"a run with dp resumes only while its jobs are open; delete {self._path} to start again"
                 )
             # Under DP the noise is calibrated for all rounds of the run, including those already done.
-            progress.run, progress.job_rounds = (
-                secrets.token_hex(8),
-                (options.rounds if options.dp else wanted) * self._updates_per_round,
-            )
-        spec = replace(self._template, run=progress.run, rounds=progress.job_rounds)
+            progress.job_rounds = (options.rounds if options.dp else wanted) * self._updates_per_round
+            progress.run = secrets.token_hex(8)
+        spec = self._spec()
         states = self._sites.open(spec, options.reason, progress.jobs if earlier else {})
         progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith("public-")}
         progress.agreement = spec.agreement if self._path else ""
@@ -272,14 +263,12 @@ class _Fit:
                 try:
                     answers = [callback(record, self._model) for callback in options.callbacks]
                     for metrics in answers:
-                        record.metrics |= (
-                            {str(k): float(v) for k, v in metrics.items()} if isinstance(metrics, Mapping) else {}
-                        )
+                        if isinstance(metrics, Mapping):
+                            record.metrics |= {str(name): float(value) for name, value in metrics.items()}
                 finally:
                     self._save()
-                bar.set_postfix(
-                    {**({} if record.loss is None else {"loss": record.loss}), **record.metrics}, refresh=False
-                )
+                loss = {} if record.loss is None else {"loss": record.loss}
+                bar.set_postfix(loss | record.metrics, refresh=False)
                 bar.update()
                 if any(map(_says_stop, answers)):
                     break

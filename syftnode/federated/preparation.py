@@ -85,9 +85,8 @@ class Sites:
         """
         clients = {client.name: client for client in self.clients}
         asked = [clients[name] for name in given]
-        for client, answer in self.pool.ask(
-            asked, lambda client: client.step(step, given[client.name]), seconds, large
-        ):
+        answers = self.pool.ask(asked, lambda client: client.step(step, given[client.name]), seconds, large)
+        for client, answer in answers:
             yield client.name, answer
             del answer
             if large and len(asked) > LARGE_AT_ONCE:

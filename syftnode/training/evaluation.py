@@ -115,13 +115,10 @@ def _predict(
     output: torch.Tensor, truth: torch.Tensor, threshold: float | None, axis: int | None
 ) -> tuple[int, torch.Tensor] | None:
     """The number of classes, and the class for each target."""
-    if threshold is not None and output.numel() == truth.numel():
+    count = truth.numel()
+    if threshold is not None and output.numel() == count:
         classes, predicted = 2, (output > threshold).long()
-    elif (
-        axis is not None
-        and axis < output.dim()
-        and output.numel() == truth.numel() * output.shape[axis] > truth.numel()
-    ):
+    elif axis is not None and axis < output.dim() and output.numel() == count * output.shape[axis] > count:
         classes, predicted = output.shape[axis], output.argmax(axis)
     else:
         return None

@@ -21,11 +21,8 @@ def _as_declared(plan: Plan, position: int, tensor: Tensor) -> Tensor:
     given = tensor.dtype
     wanted = plan.program.inputs[position].dtype if position < len(plan.program.inputs) else given
     widens = not given.is_floating_point and wanted.itemsize > given.itemsize
-    return (
-        tensor.to(wanted)
-        if wanted != given and (widens or wanted.is_floating_point) and not given.is_complex
-        else tensor
-    )
+    casts = (widens or wanted.is_floating_point) and not given.is_complex
+    return tensor.to(wanted) if casts and wanted != given else tensor
 
 
 def loss_inputs(loss: Plan, output: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,9 +62,8 @@ class Functions:
     def forward(self, state: StateDict, batch: Tensor) -> Tensor:
         self._check()
         model = self._spec.model
-        output = self._run(
-            model, [state[name] for name in self._names], [_as_declared(model, 0, self.transform(batch))]
-        )
+        inputs = [_as_declared(model, 0, self.transform(batch))]
+        output = self._run(model, [state[name] for name in self._names], inputs)
         if not isinstance(output, Tensor):
             raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
         return output

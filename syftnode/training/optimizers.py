@@ -11,22 +11,8 @@ from torch import optim
 from syftnode.protocol.checks import check_number, check_whole, is_number, look_up
 from syftnode.protocol.errors import TrainingError
 
-OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
-    "adadelta": optim.Adadelta,
-    "adafactor": optim.Adafactor,
-    "adagrad": optim.Adagrad,
-    "adam": optim.Adam,
-    "adamax": optim.Adamax,
-    "adamw": optim.AdamW,
-    "asgd": optim.ASGD,
-    "lbfgs": optim.LBFGS,
-    "muon": optim.Muon,
-    "nadam": optim.NAdam,
-    "radam": optim.RAdam,
-    "rmsprop": optim.RMSprop,
-    "rprop": optim.Rprop,
-    "sgd": optim.SGD,
-}
+_NAMES = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD LBFGS Muon NAdam RAdam RMSprop Rprop SGD"
+OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {name.lower(): getattr(optim, name) for name in _NAMES.split()}
 _CHOSEN_BY_SITE = {"params", "foreach", "fused", "capturable", "differentiable"}
 _CHOICES = {"line_search_fn": ("strong_wolfe",), "adjust_lr_fn": ("original", "match_rms_adamw")}
 _COUNTS = {"max_iter", "max_eval", "history_size", "ns_steps"}
