@@ -16,7 +16,7 @@ from typing import IO, Annotated
 import msgspec
 
 from syftnode.node.peers.calls import Answer, IncomingCall, Opening, OutgoingCall
-from syftnode.node.peers.tickets import Tickets, Transfer
+from syftnode.node.peers.tickets import TicketEntry, Tickets
 from syftnode.node.state import StateFolder
 from syftnode.node.state.peers import Peer
 from syftnode.node.state.users import User
@@ -31,7 +31,7 @@ class DeliveryOpening(Opening):
     size: Annotated[int, msgspec.Meta(gt=0)]
 
 
-class _Delivery(Transfer):
+class _Delivery(TicketEntry):
     seconds = 600  # A ticket is presented within a round trip or two, and the file is claimed as soon as it is stored.
     advice = "move the tensor again"
     size = 0

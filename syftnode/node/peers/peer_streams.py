@@ -15,7 +15,7 @@ from typing import Any
 from syftnode.node.peers.calls import Answer, IncomingCall, Opening, OutgoingCall
 from syftnode.node.peers.handshake import StreamCipher
 from syftnode.node.peers.pump import Pump
-from syftnode.node.peers.tickets import Tickets, Transfer
+from syftnode.node.peers.tickets import TicketEntry, Tickets
 from syftnode.node.state import StateFolder, audit, peers
 from syftnode.node.state.users import User
 from syftnode.protocol import limits
@@ -33,7 +33,7 @@ class StreamOpening(Opening):
     ticket: str
 
 
-class PeerStream(Transfer):
+class PeerStream(TicketEntry):
     """This node's end of one stream."""
 
     seconds = 60  # A ticket is presented within a few round trips.

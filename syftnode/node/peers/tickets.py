@@ -15,8 +15,8 @@ from syftnode.node.state.users import User
 from syftnode.protocol.errors import ObjectNotFoundError
 
 
-class Transfer:
-    """A row of the table."""
+class TicketEntry:
+    """A delivery or a stream, from the issue of its ticket until it ends."""
 
     seconds: ClassVar[float]  # how long it may go untouched
     advice: ClassVar[str]  # for a user whose ticket is refused
@@ -34,7 +34,7 @@ class Transfer:
         """Free what it holds, now that it has left the table."""
 
 
-_Kind = TypeVar("_Kind", bound=Transfer)
+_Kind = TypeVar("_Kind", bound=TicketEntry)
 
 
 class Tickets:
@@ -42,35 +42,35 @@ class Tickets:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._transfers: dict[str, Transfer] = {}
+        self._entries: dict[str, TicketEntry] = {}
 
-    def add(self, transfer: Transfer) -> str:
+    def add(self, entry: TicketEntry) -> str:
         with self.lock:
-            self._transfers[transfer.ticket] = transfer
-        return transfer.ticket
+            self._entries[entry.ticket] = entry
+        return entry.ticket
 
     def listed(self, kind: type[_Kind], user: User | None = None) -> list[_Kind]:
         """Oldest first."""
         with self.lock:
-            return [each for each in self._transfers.values() if isinstance(each, kind) and user in (None, each.user)]
+            return [each for each in self._entries.values() if isinstance(each, kind) and user in (None, each.user)]
 
     @contextlib.contextmanager
     def redeeming(self, kind: type[_Kind], ticket: str) -> Iterator[_Kind]:
         """The block runs under the lock, and the ticket is used up unless the block raises."""
         with self.lock:
-            transfer = self._transfers.get(ticket)
-            if not isinstance(transfer, kind) or transfer.is_redeemed:
+            entry = self._entries.get(ticket)
+            if not isinstance(entry, kind) or entry.is_redeemed:
                 raise ObjectNotFoundError(f"the other node does not know that ticket, or it was used; {kind.advice}")
-            yield transfer
-            transfer.is_redeemed = True
+            yield entry
+            entry.is_redeemed = True
 
-    def drop(self, transfer: Transfer) -> None:
+    def drop(self, entry: TicketEntry) -> None:
         with self.lock:
-            if self._transfers.pop(transfer.ticket, None):
-                transfer.close()
+            if self._entries.pop(entry.ticket, None):
+                entry.close()
 
     def drop_stale(self, state: StateFolder) -> None:
         """It may read the state folder, so it blocks."""
-        for transfer in self.listed(Transfer):
-            if transfer.is_stale(state):
-                self.drop(transfer)
+        for entry in self.listed(TicketEntry):
+            if entry.is_stale(state):
+                self.drop(entry)

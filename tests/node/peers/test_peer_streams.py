@@ -136,6 +136,16 @@ def test_a_stream_closes_at_both_ends(nodes, cause):
         assert (near.recv(1), far.recv(1)) == (b"", b"")
 
 
+def test_what_a_revoked_caller_sent_and_the_node_still_holds_is_dropped(nodes):
+    with connected(*nodes) as (near, far, *_):
+        (stream,) = nodes[1].node._tickets.listed(PeerStream)
+        near.sendall(bytes(pump.WINDOW_BYTES))
+        eventually(lambda: stream.pump._held)
+        users.revoke(nodes[1].state, "node a")
+        eventually(lambda: not nodes[1].node._tickets.listed(PeerStream))
+        assert len(read_all(far)) < pump.WINDOW_BYTES
+
+
 def test_only_a_peer_is_dialled_and_a_ticket_serves_once(nodes, monkeypatch):
     a, b = nodes
     with a.worker() as caller, b.worker() as called:
