@@ -13,7 +13,10 @@ from websockets.sync.client import connect as open_websocket
 
 import syftnode as sy
 from syftnode.cli import main
-from syftnode.node.state import StateFolder, requests
+from syftnode.jobs.kind import Reading
+from syftnode.jobs.query.kind import QUERY, QueryReview
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder, datasets, jobs
 from syftnode.protocol import messages as m
 
 
@@ -79,11 +82,11 @@ def approving(sites, decide=lambda site, request: ("approve",)):
         while not stop.wait(0.1):
             for each in sites:
                 state = StateFolder(each.state)
-                for request in requests.everything(state):
+                for request in jobs.listed(state):
                     if request.status == "pending" and (verdict := decide(each, request)):
                         seen.append(request)
                         with contextlib.suppress(sy.StateError):  # It has just been withdrawn.
-                            getattr(requests, verdict[0])(state, request.id, *verdict[1:])
+                            getattr(decisions, verdict[0])(state, request.id, *verdict[1:])
                 state.close()
 
     owners = threading.Thread(target=watch)
@@ -93,6 +96,16 @@ def approving(sites, decide=lambda site, request: ("approve",)):
     finally:
         stop.set()
         owners.join()
+
+
+def file_query(state, user, dataset, epsilon):
+    """Files a noised query as a node does once it has reviewed one, which charges for it. Gives the job's id."""
+    reading = Reading(datasets.get(state, dataset).file, 1, 1, [], False)
+    facts = {"outputs": [], "bytes": 8, "warnings": [], "operators": {}, "program": [], "abridged": False}
+    review = QueryReview(datasets={dataset: reading}, epsilon=epsilon, **facts)
+    with state.adding_file(".safetensors") as program:
+        program.touch()
+        return decisions.file(state, user, QUERY, "", program, review, 0)
 
 
 def write_table(path, data, labels=None):

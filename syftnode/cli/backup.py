@@ -5,7 +5,8 @@ import contextlib
 import shlex
 
 from syftnode.cli.terminal import printable, state_option
-from syftnode.node.state import StateFolder, backup, datasets, peers, restored, users
+from syftnode.node import backup
+from syftnode.node.state import StateFolder, datasets, peers, restored, users
 from syftnode.node.state.datasets import Hosted
 
 

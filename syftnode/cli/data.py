@@ -12,13 +12,14 @@ from syftnode.datasets.readers import Table, read_table
 from syftnode.hub.folder import refuse_hubs
 from syftnode.node.state import StateFolder, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
+from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import StateError
 
 _FEW_LABELS = 30  # With more, the targets are measurements, and rare values are no sign of a mistake.
 
 
 def _rules(policy: Policy) -> str:
-    return " and ".join(datasets.RULES[rule] for rule in policy.require) or "nothing"
+    return " and ".join(RULES[rule] for rule in policy.require) or "nothing"
 
 
 def _budget(state: StateFolder, dataset: Hosted) -> list[str]:
@@ -59,7 +60,7 @@ def _rule_changes(options: argparse.Namespace) -> tuple[tuple[str, ...], list[st
     """The rules to add, and those to lift."""
     if both := set(options.require) & set(options.lift):
         raise StateError(f"{min(both)} is both required and lifted; give only one of the two")
-    lifted = list(datasets.RULES) if "nothing" in options.require else options.lift
+    lifted = list(RULES) if "nothing" in options.require else options.lift
     return tuple(sorted(set(options.require) - {"nothing"})), lifted
 
 

@@ -15,8 +15,10 @@ from torch import Tensor, nn
 
 import syftnode as sy
 from syftnode.datasets.readers import read_table
+from syftnode.jobs.training.kind import EvaluationReview
 from syftnode.node import signals
-from syftnode.node.state import StateFolder, requests, users
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder, jobs, users
 from syftnode.protocol.url import Link
 
 HOSPITALS = ("alice", "bob", "carol")
@@ -49,17 +51,13 @@ def _approve_everything(states: dict[str, StateFolder], stop: threading.Event) -
     """Does what each owner would do with `syftnode requests show` and `approve`, but says yes to everything."""
     while not stop.wait(0.1):
         for name, state in states.items():
-            for request in requests.everything(state):
-                if request.status == "pending":
-                    job, size = request.review.get("job"), request.review["bytes"]
-                    what = (
-                        f"{job['rounds']} rounds, opened only as sums of {job['threshold']} sites"
-                        if job
-                        else f"{size} bytes"
-                    )
-                    print(f"  {name}'s owner approves {request.reason!r} from {request.user_name}: {what}", flush=True)
-                    with contextlib.suppress(sy.StateError):  # The demo is being interrupted, and has withdrawn it.
-                        requests.approve(state, request.id)
+            for request in jobs.select(state, "status = 'pending'"):
+                what = f"{request.review.bytes} bytes"
+                if isinstance(review := request.review, EvaluationReview):
+                    what = f"{review.job.rounds} rounds, opened only as sums of {review.job.threshold} sites"
+                print(f"  {name}'s owner approves {request.reason!r} from {request.user_name}: {what}", flush=True)
+                with contextlib.suppress(sy.StateError):  # The demo is being interrupted, and has withdrawn it.
+                    decisions.approve(state, request.id)
 
 
 @contextlib.contextmanager

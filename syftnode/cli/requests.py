@@ -4,27 +4,22 @@ import argparse
 import asyncio
 import json
 import sys
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.approvals import request_summary
-from syftnode.node.approvals.runner import Jobs
+from syftnode.node.approvals import decisions, request_summary
+from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.settings import Settings
-from syftnode.node.state import StateFolder, datasets, requests
-from syftnode.node.state.requests import Job
+from syftnode.node.state import StateFolder, datasets, jobs
+from syftnode.node.state.jobs import Job
 from syftnode.process.children import ForkServer
-
-
-def _facts(request: Job, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
-    return {**request_summary.facts(request), "warnings": request_summary.warnings(request, hosted)}
 
 
 def list_requests(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
     hosted = datasets.hosted(state)
-    rows = [_facts(request, hosted) for request in requests.everything(state)]
+    rows = [request_summary.facts(state, job, hosted) for job in jobs.listed(state)]
     for row in rows:
         del row["program"]
         if not options.json:
@@ -34,7 +29,7 @@ def list_requests(options: argparse.Namespace) -> None:
 
 
 def _from_job(
-    state: StateFolder, task: Callable[[StateFolder, Jobs, Job], Awaitable[list[str]]], request: Job
+    state: StateFolder, task: Callable[[StateFolder, JobProcesses, Job], Awaitable[list[str]]], request: Job
 ) -> list[str]:
     """Has a job process of this command's own do the task, so that it works while the node is stopped too."""
     stored = json.loads(state.setting("job_limits") or "{}")
@@ -42,8 +37,8 @@ def _from_job(
     settings = {"node": state.setting("id"), "device": "cpu", "memory": stored.get("memory", defaults.memory)}
 
     async def perform() -> list[str]:
-        jobs = Jobs(state, fork_server, settings, stored.get("seconds", defaults.job_seconds))
-        return await task(state, jobs, request)
+        processes = JobProcesses(state, fork_server, settings, stored.get("seconds", defaults.job_seconds))
+        return await task(state, processes, request)
 
     fork_server = ForkServer("cpu")
     try:
@@ -54,18 +49,27 @@ def _from_job(
 
 def show(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
-    request = requests.get(state, options.id)
-    program = request.review["program"]
-    if options.full and request.review["abridged"]:
+    request = jobs.get(state, options.id)
+    program = request.review.program
+    if options.full and request.review.abridged:
         program = _from_job(state, request_summary.whole_program, request)
     preview = _from_job(state, request_summary.preview, request) if options.preview else None
     if options.json:
-        print(json.dumps({**_facts(request, datasets.hosted(state)), "program": program, "preview": preview}, indent=2))
+        print(
+            json.dumps(
+                {
+                    **request_summary.facts(state, request, datasets.hosted(state)),
+                    "program": program,
+                    "preview": preview,
+                },
+                indent=2,
+            )
+        )
         return
     for title, lines in request_summary.sections(request, state).items():
         for position, line in enumerate(lines):
             print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
-    abridged = " (abridged; --full shows all)" if request.review["abridged"] and not options.full else ""
+    abridged = " (abridged; --full shows all)" if request.review.abridged and not options.full else ""
     for title, block in ((f"Program{abridged}", program), ("Preview, for you alone", preview)):
         if block:
             print(f"\n{title}:")
@@ -73,10 +77,9 @@ def show(options: argparse.Namespace) -> None:
 
 
 def approve(options: argparse.Namespace) -> None:
-    requests.approve(StateFolder(options.state), options.id)
+    decisions.approve(StateFolder(options.state), options.id)
     print(f"Request {options.id} is approved.")
 
 
 def deny(options: argparse.Namespace) -> None:
-    requests.deny(StateFolder(options.state), options.id, options.note)
-    print(f"Request {options.id} is denied.")
+    print(f"Request {options.id} is {decisions.deny(StateFolder(options.state), options.id, options.note)}.")

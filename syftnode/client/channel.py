@@ -10,12 +10,12 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from threading import Thread
 from typing import Any
 
-from syftnode.client import log, outage
+from syftnode.client import job_frames, log, outage
 from syftnode.client.deferred_errors import CALLER, DeferredErrors, afresh, any_thread, has_ended
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
@@ -26,6 +26,7 @@ from syftnode.protocol import errors, limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import NodeConnectionError, ProtocolError, SyftError
+from syftnode.protocol.job_calls import is_job_frame
 from syftnode.serde import simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Reader, Tree, Writer, split
@@ -78,6 +79,8 @@ class Channel:
         self._chunks = Assembler()
         self._verbose = False
         self._meter = Meter(node)
+        self.takes_job_calls = False  # whether the node process answers `protocol/job_calls.py`
+        self._job_answers = job_frames.Answers(self._meter)
         self._give_way: Callable[[], None] = lambda: None
 
         self._outbox: deque[Tree | Thread] = deque()  # A message that can fail comes after the thread that posted it.
@@ -154,19 +157,30 @@ class Channel:
             self._await_credit()
             with Uninterrupted():
                 self._put_batch([CALLER.thread])
-            epoch = self._epoch
             self._log("to", tree)
             chunks = self._meter.sending(chunk_frames(self._codec, writer.blobs), writer.blobs)
-            for piece in itertools.chain(chunks, [frame]):
-                self._await_credit()
-                with Uninterrupted():
-                    self._put(piece, epoch)
-                if epoch != self._epoch:
-                    self.raise_trouble()
-                    raise afresh(self._loss)
+            self._put_all(itertools.chain(chunks, [frame]))
         if sum(map(len, writer.blobs)) > self._window and not isinstance(message, m.Call):
             self.ask(None)  # It has waited for credit already, so a refusal can be raised here at little cost.
         return writer.keep
+
+    def _send_job_call(self, request: int, question: job_frames.Question) -> None:
+        self.raise_trouble()
+        if self._verbose:
+            log.logger.info("to %r: Call %d: %s", self.node, request, getattr(question, "call", question))
+        with self._cancelling, self._turn_to_send():
+            self._put_all(job_frames.frames_of(request, question, self._meter))
+
+    def _put_all(self, frames: Iterable[bytes]) -> None:
+        """The frames of one message, for the thread that has the lock."""
+        epoch = self._epoch
+        for frame in frames:
+            self._await_credit()
+            with Uninterrupted():
+                self._put(frame, epoch)
+            if epoch != self._epoch:
+                self.raise_trouble()
+                raise afresh(self._loss)
 
     def flush(self) -> None:
         with self._cancelling, self._turn_to_send():
@@ -228,7 +242,8 @@ class Channel:
         if self._greeted != epoch:
             self._greeted, self._sent = epoch, 0
             self._transmit(self._codec.encode(simplify(m.Hello((limits.VERSION,)))))
-        self._sent += len(frame)
+        if not is_job_frame(frame):  # Credit is the worker's, which never sees those.
+            self._sent += len(frame)
         self._transmit(frame)
 
     def _has_credit(self) -> bool:
@@ -292,7 +307,10 @@ class Channel:
         for message in messages:
             request, future = self._expect()
             try:
-                self.send(m.Call(request, message))
+                if isinstance(message, job_frames.Question):
+                    self._send_job_call(request, message)
+                else:
+                    self.send(m.Call(request, message))
             except BaseException:
                 self._pending.pop(request, None)
                 raise
@@ -368,6 +386,10 @@ class Channel:
 
     def deliver(self, frame: bytes) -> None:
         """Take a frame from the node. A SyftError from here means that the node cannot be understood."""
+        if is_job_frame(frame):
+            if answer := self._job_answers.add(frame):
+                self._act_on(answer)
+            return
         code, fields = tree = split(self._codec.decode(frame))
         if code == Code.CHUNK:
             self._chunks.add(fields)
@@ -387,6 +409,9 @@ class Channel:
             self._reader.blobs = []
         if self._verbose:
             self._log("from", tree)
+        self._act_on(message)
+
+    def _act_on(self, message: Any) -> None:
         match message:
             case m.Reply(request, value):
                 self._senders.answered(request, self._epoch)

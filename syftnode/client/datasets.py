@@ -7,6 +7,7 @@ from syftnode.datasets.labels import Labels
 from syftnode.privacy.queries import Histogram
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import ObjectNotFoundError, TrainingError
+from syftnode.protocol.job_calls import FileJob, WithValue
 from syftnode.protocol.names import fold
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.objects import pointer_to
@@ -75,7 +76,10 @@ class Dataset:
         return list(self._query(kind="histogram", epsilon=epsilon, column=self._number(column), edges=_floats(bins)))
 
     def _query(self, epsilon: float, **query: Any) -> Any:
-        return self.location.channel.ask(m.Query(self.name, {**query, "epsilon": float(epsilon)}, self._is_mock))
+        channel, asked = self.location.channel, {**query, "epsilon": float(epsilon)}
+        if self.private and channel.takes_job_calls:
+            return channel.ask(WithValue(FileJob("query", ""), (self.name, asked)))
+        return channel.ask(m.Query(self.name, asked, self._is_mock))
 
     def _number(self, column: str | int) -> int | None:
         if not isinstance(column, str):

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import NodeConnectionError, WorkerLostError
+from syftnode.protocol.job_calls import AwaitJob, TakeUpJob
 from syftnode.tensors.joint.messages import GetJointShare, GetNodeKey
 
 # How often a waiting call looks at the link, and how long an outage lasts before the user is told of it.
@@ -18,7 +19,7 @@ _NOTICE_SECONDS = 3
 
 _AT_MOST: ContextVar[float] = ContextVar("patience", default=math.inf)
 
-_ABOUT_REQUESTS = (m.ListRequests, m.GetResult, GetJointShare, GetNodeKey)
+_ABOUT_REQUESTS = (m.ListRequests, m.GetResult, AwaitJob, TakeUpJob, GetJointShare, GetNodeKey)
 _ABOUT_DATASETS = (m.ListDatasets, m.OpenDataset, m.DescribeDataset, m.GetBudget, m.GetSigner)
 _ABOUT_THE_NODE = (*_ABOUT_DATASETS, m.Search, m.CountObjects, m.HasPeer)
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 from syftnode.client.base import BaseWorker
 from syftnode.client.channel import Channel
 from syftnode.client.resumable_session import ClientSession
-from syftnode.protocol import limits
+from syftnode.protocol import job_calls, limits
 from syftnode.protocol.errors import NodeConnectionError, SyftError
 from syftnode.protocol.url import Link, is_loopback
 from syftnode.serde.codecs import find_codec
@@ -57,6 +57,7 @@ class RemoteWorker(BaseWorker):
         super().__init__(session.welcome.node, wire, session.transmit, session.welcome.window)
         if is_loopback(address.host):
             self.channel.share_cores()
+        self.channel.takes_job_calls = session.welcome.version >= job_calls.VERSION
         self.identity = session.identity
         self.user = session.welcome.user
         self.verbose = verbose

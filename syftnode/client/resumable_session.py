@@ -14,6 +14,7 @@ from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import CertificateError, LimitError, NodeConnectionError, ProtocolError, SyftError
+from syftnode.protocol.job_calls import is_job_frame
 from syftnode.serde import detail, simplify
 from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import split
@@ -82,7 +83,8 @@ class ClientSession:
         while not self.abandoned:
             is_due = False
             for frame in socket.receive():
-                if len(frame) <= limits.CANCEL_BYTES and (tree := split(self._codec.decode(frame)))[0] == Code.ACK:
+                may_be_ack = len(frame) <= limits.CANCEL_BYTES and not is_job_frame(frame)
+                if may_be_ack and (tree := split(self._codec.decode(frame)))[0] == Code.ACK:
                     replay.release(detail(tree).received)
                 else:
                     is_due |= replay.count(frame)

@@ -9,16 +9,14 @@ from torch import nn
 
 from syftnode.federated.alignment import Alignment, align
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.site_client import Description, SiteClient
+from syftnode.federated.site_client import Description, NodeSiteClient, SiteClient
 from syftnode.federated.site_pool import LARGE_AT_ONCE, SitePool
 from syftnode.process.allocator import return_freed_memory
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
-from syftnode.tensors.pointer.requests import status_line
+from syftnode.tensors.pointer.requests import WAIT_SECONDS, status_line
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import are_numbers
-
-_POLL_SECONDS = 0.25
 
 _REMEMBERED = "syftnode_training"
 
@@ -113,8 +111,10 @@ class Sites:
         start = time.monotonic()
 
         def refreshed(link: SiteClient) -> JobState:
-            state = link.open(states[link.name].id, "")
-            if state.status == "pending" and timeout is not None and time.monotonic() - start > timeout:
+            assert isinstance(link, NodeSiteClient)  # No other site has an owner.
+            left = WAIT_SECONDS if timeout is None else start + timeout - time.monotonic()
+            state = link.await_decision(min(max(left, 0), WAIT_SECONDS))
+            if state.status == "pending" and timeout is not None and time.monotonic() - start >= timeout:
                 raise RequestTimeoutError(f"its owner did not approve job {state.id} within {timeout:g} seconds")
             if state.status not in ("pending", "active"):
                 said = f": {state.note!r}" if state.note else ""
@@ -125,7 +125,6 @@ class Sites:
             while waiting := [link for link in self.clients if states[link.name].status != "active"]:
                 jobs = ", ".join(f"{states[link.name].id} on {link.name!r}" for link in waiting)
                 show(f"Waiting for the owners to approve {jobs} ({time.monotonic() - start:.0f} s)")
-                time.sleep(_POLL_SECONDS)
                 states.update(self.each(refreshed, self._seconds, waiting))
 
     def close(self, links: Sequence[SiteClient], final: bool) -> None:

@@ -9,6 +9,8 @@ from syftnode.datasets.labels import Labels
 from syftnode.federated.alignment import Schema
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import TrainingError
+from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, TakeUpJob, WithValue
+from syftnode.tensors.pointer.requests import next_state
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import Names
 
@@ -53,6 +55,7 @@ class NodeSiteClient:
         self._node, self._dataset = node, dataset
         self._job: str | None = None
         self._patience = patience
+        self._is_direct = False  # whether its job's calls go to the node process, and not through the worker
         self._public: tuple[TrainingSpec, int] | None = (
             None  # a job that lives in the worker, and `restarts` when it was opened
         )
@@ -73,18 +76,32 @@ class NodeSiteClient:
                 f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
             )
         signer, (labels, version) = self._ask(m.GetSigner(self._dataset)), self._ask(m.DescribeDataset(self._dataset))
+        self._is_direct = found.private and self._node.channel.takes_job_calls
         names = found.columns, found.classes
         return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
 
     def open(self, job: TrainingSpec | str, reason: str) -> m.JobState:
-        state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
+        if self._is_direct:
+            call = TakeUpJob(job) if isinstance(job, str) else WithValue(FileJob(job.kind, reason), job.to_value())
+            state = m.JobState(*self._ask(call))
+        else:
+            state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
         self._job = state.id
         if isinstance(job, TrainingSpec) and state.id.startswith("public-"):
             self._public = job, self.restarts
         return state
 
+    def await_decision(self, seconds: float) -> m.JobState:
+        """The job's state once it is no longer pending, or else after so many seconds."""
+        assert self._job is not None
+        with self._node.channel.within(self._patience):
+            next_state(self._node, self._job, "pending", seconds)
+        return self.open(self._job, "")
+
     def step(self, step: str, given: Any) -> Any:
         assert self._job is not None
+        if self._is_direct:
+            return self._ask(WithValue(StepJob(self._job, step), given))
         if self._public and self._public[1] != self.restarts:
             self.open(self._public[0], "")
         return self._ask(m.JobStep(self._job, step, given))
@@ -94,4 +111,4 @@ class NodeSiteClient:
 
     def close(self, final: bool) -> None:
         if self._job is not None:
-            self._ask(m.CloseJob(self._job, final))
+            self._ask((EndJob if self._is_direct else m.CloseJob)(self._job, final))

@@ -1,7 +1,8 @@
 """Letting users in and putting them out, for the owner's commands and the console alike."""
 
 from syftnode.node import owner_urls
-from syftnode.node.state import StateFolder, published, requests, users
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder, jobs, published, users
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.protocol.url import Link
 
@@ -16,6 +17,7 @@ def revoke(state: StateFolder, name: str) -> None:
     """Also denies the user's open requests, and takes down what they published."""
     with state.transaction():
         user = users.User(users.revoke(state, name), name)
-        requests.deny_all_of(state, user.number)
+        for job in jobs.select(state, f"user = ? AND status IN {jobs.OPEN}", user.number):
+            decisions.deny(state, job.id, None)
         published.take_down(state, user, ())
     state.sweep()

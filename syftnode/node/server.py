@@ -16,8 +16,9 @@ from websockets.asyncio.server import Server
 from websockets.http11 import Request, Response
 
 from syftnode.node import certificates, health, listener
-from syftnode.node.approvals.runner import Jobs
-from syftnode.node.approvals.steps import Trainers
+from syftnode.node.approvals import runner
+from syftnode.node.approvals.processes import JobProcesses
+from syftnode.node.approvals.service import JobService
 from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import routes
 from syftnode.node.console.activity import Activity
@@ -33,10 +34,11 @@ from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder, datasets, reserve, restored, users
+from syftnode.node.state.changes import Changes
 from syftnode.node.uplink import dialling_out
 from syftnode.process import sandbox
 from syftnode.process.children import ForkServer
-from syftnode.protocol import dialects, limits
+from syftnode.protocol import dialects, job_calls, limits
 from syftnode.protocol.errors import StateError, SyftError
 from syftnode.protocol.messages import Welcome
 from syftnode.protocol.url import Link, is_loopback
@@ -86,25 +88,28 @@ class Node:
         self._authenticator = Authenticator(settings, lambda: users.Keyring(state))
         worker_settings = {"node": self.id, "device": settings.device, "memory": settings.memory}
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
-        self._jobs = Jobs(state, fork_server, worker_settings, settings.job_seconds)
-        self._trainers = Trainers(state, self._jobs, signer)
-        self._trainers.start()
         self._tickets = Tickets()
         deliveries, streams = Deliveries(self._tickets, state.files, settings.memory), PeerStreams(self._tickets, state)
-        self._rendezvous = Rendezvous(state, signer, streams, self._jobs.slots)
+        processes = JobProcesses(state, fork_server, worker_settings, settings.job_seconds)
+        changes, slots = Changes(), asyncio.Semaphore(runner.AT_ONCE)
+        rendezvous = Rendezvous(state, signer, streams, slots)
+        running = runner.Runner(state, processes, slots, rendezvous.connect)
+        self._jobs = JobService(state, processes, running, changes, settings.disk)
         self._facilities = Facilities(
-            self.id, state, self._jobs, self._trainers, deliveries, signer, settings.disk, streams
+            self.id, state, self._jobs, asyncio.get_running_loop(), deliveries, signer, settings.disk, streams
         )
         for_peers = {
             DeliveryOpening.path: deliveries.receive,
             StreamOpening.path: streams.receive,
-            JointOpening.path: self._rendezvous.receive,
+            JointOpening.path: rendezvous.receive,
             **dict.fromkeys(dialects.PEER_PATHS, lambda call: self._dialect.receive(call)),
         }
         endpoints: dict[str, Endpoint] = {path: partial(calls.answer, signer, each) for path, each in for_peers.items()}
         self._registry = Registry(state, settings.lease, endpoints, self._open_session)
         self._activity = Activity(self._registry, self._workers, settings.memory)
-        self._console = routes.Routes(self.id, self._identity, state, self._authenticator, self._jobs, self._activity)
+        self._console = routes.Routes(
+            self.id, self._identity, state, self._authenticator, processes, changes, self._activity
+        )
         endpoints[routes.PATH] = self._console.serve
 
     @contextlib.asynccontextmanager
@@ -122,10 +127,10 @@ class Node:
                 await uplink.enter_async_context(
                     dialling_out(settings, self._state, partial(self._serving, via_hub=True))
                 )
-                yield link._replace(token=None if settings.no_auth else self._token)
+                async with self._jobs.following_decisions():
+                    yield link._replace(token=None if settings.no_auth else self._token)
             finally:
                 watching.cancel()
-                await self._jobs.stop()
                 server.close(close_connections=False)
                 await self._registry.end_all()
                 await uplink.aclose()  # in good order, even after an error
@@ -158,8 +163,8 @@ class Node:
         user = admission.user
         if admission.codec is None:
             return self._dialect.relay(connection, user)
-        welcome = Welcome(limits.VERSION, self.id, user.name, limits.WINDOW_BYTES, self._identity)
-        return Relay(connection, admission.codec, user, welcome, self._workers, quota, self._registry)
+        welcome = Welcome(job_calls.VERSION, self.id, user.name, limits.WINDOW_BYTES, self._identity)
+        return Relay(connection, admission.codec, user, welcome, self._workers, quota, self._registry, self._jobs)
 
     @cached_property
     def _dialect(self) -> Any:
@@ -175,8 +180,6 @@ class Node:
             try:
                 self._registry.enforce_buffer_limit()
                 await self._registry.end_revoked()
-                await self._jobs.start_approved(self._rendezvous.connect)
-                await self._trainers.stop_unwanted()
                 await asyncio.to_thread(self._tickets.drop_stale, self._state)
                 await asyncio.to_thread(reserve.fill, self._state.path)
             except SyftError as error:

@@ -5,12 +5,13 @@ query checks its arguments, before anything is charged. Running it never fails o
 length.
 """
 
+import importlib.util
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
@@ -52,27 +53,29 @@ def _check_rising(name: str, edges: Sequence[float], most: int) -> None:
         raise TrainingError(f"{name} must be {count} finite numbers that rise, chosen without looking at the data")
 
 
-@dataclass(frozen=True)
-class _Query:
+class _Query(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind", tag=str.lower):
+    """A `column` is a number, or None for the targets."""
+
     epsilon: float
 
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon, MIN_EPSILON, MAX_EPSILON)
 
 
-@dataclass(frozen=True)
 class Count(_Query):
     """The number of rows, never below zero."""
+
+    column: int | None = None
 
     def run(self, data: torch.Tensor) -> int:
         return max(0, _noised([len(data)], 1, self.epsilon)[0])
 
 
-@dataclass(frozen=True)
 class Mean(_Query):
     """A noisy sum over a noisy count. Values beyond the bounds, infinities too, count as the bound; NaN is left out."""
 
-    bounds: tuple[float, float]
+    bounds: tuple[float, ...]
+    column: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,7 +89,6 @@ class Mean(_Query):
         return min(max(low + (total / max(count, _GRID) + 1) / 2 * (high - low), low), high)
 
 
-@dataclass(frozen=True)
 class Histogram(_Query):
     """Counts between edges, never below zero. As in numpy, only the last bin holds its upper edge.
 
@@ -94,6 +96,7 @@ class Histogram(_Query):
     """
 
     edges: Sequence[float]
+    column: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,30 +113,28 @@ class Histogram(_Query):
         return [max(0, count) for count in _noised(counts.tolist(), 1, self.epsilon)]
 
 
-def read_query(asked: Any, tensors: Mapping[str, Any]) -> tuple[Count | Mean | Histogram, int | None]:
-    """A query as it travels, checked against the shapes of a dataset's "data" and "targets".
+Query = Count | Mean | Histogram
 
-    It is a dict of `kind`, `epsilon`, `column` (a number, or None for the targets) and the kind's own fields.
-    """
+
+def read_query(asked: Any, tensors: Mapping[str, Any]) -> Query:
+    """A query as it travels, checked against the shapes and dtypes of a dataset's "data" and "targets"."""
     try:
-        fields = dict(asked)
-        kind, column = fields.pop("kind"), fields.pop("column", None)
-        query = {"count": Count, "mean": Mean, "histogram": Histogram}[kind](**fields)
-    except TrainingError:
-        raise
-    except (TypeError, ValueError, LookupError):
-        raise TrainingError("the query is malformed; see docs/federated.md") from None
-    if kind != "count":
-        tensor = tensors.get("targets" if column is None else "data")
-        if tensor is None or tensor.is_complex() or tensor.dim() != (1 if column is None else 2):
+        query: Query = msgspec.convert(asked, Query)
+    except msgspec.ValidationError as error:
+        malformed = TrainingError(f"the query is malformed ({error}); see docs/federated.md")
+        raise (error.__cause__ if isinstance(error.__cause__, TrainingError) else malformed) from None
+    if not isinstance(query, Count):
+        tensor = tensors.get("targets" if query.column is None else "data")
+        if tensor is None or tensor.dtype.is_complex or len(tensor.shape) != (1 if query.column is None else 2):
             raise TrainingError("a query needs a column with one real number for each row")
-        if column is not None:
-            check_whole("the column's number", column, 0, tensor.shape[1] - 1)
-    return query, column
+        if query.column is not None:
+            check_whole("the column's number", query.column, 0, tensor.shape[1] - 1)
+    if not importlib.util.find_spec("opendp"):
+        dp_library("opendp")  # It raises, and says what to install.
+    return query
 
 
-def answer_query(asked: Any, tensors: Mapping[str, Any]) -> Any:
-    query, column = read_query(asked, tensors)
+def answer(query: Query, tensors: Mapping[str, Any]) -> Any:
     if isinstance(query, Count):
         return query.run(tensors["data"])
-    return query.run(tensors["targets"] if column is None else tensors["data"][:, column])
+    return query.run(tensors["targets"] if query.column is None else tensors["data"][:, query.column])

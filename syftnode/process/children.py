@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from syftnode.process import ipc
 from syftnode.protocol.errors import StateError
 
+WORKER_MAIN, JOB_MAIN = "syftnode.worker.main", "syftnode.jobs.main"
 # Collecting while torch loads would free nothing, and take a tenth of the time.
 _FORK_SERVER = "import gc; gc.disable(); from syftnode.process.forkserver import main; main()"
 
@@ -74,7 +75,7 @@ class ForkServer:
         environment = {name: value for name, value in os.environ.items() if name.startswith(kept)}
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _FORK_SERVER, str(theirs.fileno()), self._device],
+                [sys.executable, "-P", "-c", _FORK_SERVER, str(theirs.fileno()), self._device, WORKER_MAIN, JOB_MAIN],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -97,11 +98,12 @@ class ForkServer:
                 if problem:
                     raise StateError(problem)
 
-    async def fork(self, settings: dict[str, Any], descriptors: Sequence[int]) -> Child:
+    async def fork(self, modules: Sequence[str], settings: dict[str, Any], descriptors: Sequence[int]) -> Child:
+        """The child runs the first module's `main`. The others are only imported."""
         await self.ready()
         lifeline, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):  # If the server has just died, the child is seen to have ended.
-            ipc.send(self._socket, settings, [theirs.fileno(), *descriptors])
+            ipc.send(self._socket, (modules, settings), [theirs.fileno(), *descriptors])
         return Child(lifeline)
 
     def stop(self) -> None:

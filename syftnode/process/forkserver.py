@@ -1,6 +1,7 @@
 """A process that has loaded torch and seen no data. Workers are forked from it, so they start in milliseconds.
 
-The node sends a record of settings with some sockets. The first is the child's lifeline: the child is killed when the
+The node sends the names of some modules, settings and some sockets. The child runs the first module's `main`, and all
+are imported here, once for every later child. The first socket is the child's lifeline: the child is killed when the
 node closes it, and its id and later how it ended are written to it. When the node itself goes, every child is killed.
 """
 
@@ -14,17 +15,18 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from syftnode.ops import allowlist
 from syftnode.process import ipc, syscalls
+from syftnode.process.confinement import confine
 from syftnode.process.devices import Device
+from syftnode.process.ipc import IDLE
 from syftnode.protocol import limits
 from syftnode.protocol.errors import SyftError
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.registry import load_providers
-from syftnode.worker import main as worker
-from syftnode.worker.kernels import IDLE
 
 
 class _Child(NamedTuple):
@@ -49,7 +51,8 @@ class _ForkServer:
             while True:
                 for key, _ in self._selector.select():
                     if key.fileobj is self._node:
-                        self._fork(*ipc.receive(self._node))
+                        (modules, settings), descriptors = ipc.receive(self._node)
+                        self._fork(modules, settings, descriptors)
                     elif key.fileobj is self._alarm:
                         self._alarm.recv(4096)
                     else:
@@ -63,9 +66,8 @@ class _ForkServer:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 
-    def _fork(self, settings: dict[str, Any], descriptors: list[int]) -> None:
-        if settings.get("is_job"):  # Loaded here once, and not for a second or two by every later process.
-            importlib.import_module("torch._dynamo")
+    def _fork(self, modules: Sequence[str], settings: dict[str, Any], descriptors: list[int]) -> None:
+        main = [importlib.import_module(name) for name in modules][0].main  # noqa: RUF015
         lifeline = socket.socket(fileno=descriptors[0])
         running = mmap.mmap(-1, 2 * limits.CONNECTIONS_PER_USER)
         running.write(IDLE.to_bytes(2, sys.byteorder, signed=True) * limits.CONNECTIONS_PER_USER)
@@ -76,14 +78,16 @@ class _ForkServer:
         else:
             if pid == 0:
                 lifeline.close()
-                self._become_child(settings, descriptors[1:], running)
+                self._become_child(main, settings, descriptors[1:], running)
             self._children[pid] = _Child(lifeline, running)
             with contextlib.suppress(OSError):
                 ipc.send(lifeline, pid)
             self._selector.register(lifeline, selectors.EVENT_READ, pid)
         ipc.close_all(descriptors[1:])
 
-    def _become_child(self, settings: dict[str, Any], descriptors: list[int], running: mmap.mmap) -> NoReturn:
+    def _become_child(
+        self, main: Any, settings: dict[str, Any], descriptors: list[int], running: mmap.mmap
+    ) -> NoReturn:
         status = 1
         try:
             signal.set_wakeup_fd(-1)
@@ -95,7 +99,7 @@ class _ForkServer:
                 *(part for c in self._children.values() for part in c),
             ):
                 inherited.close()
-            worker.main(settings, descriptors, memoryview(running).cast("h"))
+            main(settings, descriptors, confine(settings["device"], settings["memory"]), memoryview(running).cast("h"))
             status = 0
         except MemoryError:
             status = ipc.EXIT_OUT_OF_MEMORY
@@ -145,11 +149,13 @@ def _device_problem(device: str) -> str | None:
 
 
 def main() -> None:
-    descriptor, device = sys.argv[1:]
+    descriptor, device, *modules = sys.argv[1:]
     node = socket.socket(fileno=int(descriptor))
     # An optimizer imports torch's compiler, which looks for a cache folder. A worker can make none, and needs none.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.dirname(__file__)
     load_providers()
+    for name in modules:
+        importlib.import_module(name)
     find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
     syscalls.library()  # once, and not in every child
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules

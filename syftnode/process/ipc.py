@@ -15,6 +15,8 @@ _MOST_DESCRIPTORS = 64
 
 # Exit statuses with which a worker tells why it ended itself.
 EXIT_CANCELLED, EXIT_OUT_OF_MEMORY = 70, 71
+# A child notes each running operator's number in memory that the fork server shares. This stands for none.
+IDLE = -1
 
 
 def send(sock: socket.socket, record: Any, descriptors: Sequence[int] = ()) -> None:

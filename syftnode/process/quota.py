@@ -10,6 +10,9 @@ import torch
 
 from syftnode.protocol.limits import MIB
 
+# What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
+RESERVE_BYTES = 48 * MIB
+
 _STACK_BYTES = 8 * MIB
 
 

@@ -1,6 +1,6 @@
-"""A parcel is a safetensors file of byte strings: "tree" has one tree in msgpack, and "0", "1", ... its blobs.
+"""A blob file is a safetensors file of byte strings: "tree" has one tree in msgpack, and "0", "1", ... its blobs.
 
-Programs, results, published objects and deliveries between peers are parcels. This does not import torch.
+Programs, results, published objects and deliveries between peers are blob files. This does not import torch.
 """
 
 import json
@@ -9,9 +9,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from syftnode.protocol import limits
 from syftnode.protocol.errors import ProtocolError, VersionError
 from syftnode.serde.codecs import find_codec
-from syftnode.serde.registry import Tree
+from syftnode.serde.registry import Tree, Writer
 
 FORMAT = "syftnode parcel 1"
 _CODEC = find_codec("msgpack", limit=None)
@@ -41,10 +42,34 @@ def header(sizes: Mapping[str, int], typed: Mapping[str, tuple[str, Sequence[int
     return len(text).to_bytes(8, "little") + text
 
 
+def header_for(sizes: Sequence[int]) -> bytes:
+    """For a tree and its blobs, of these sizes."""
+    return header({str(number) if number >= 0 else "tree": size for number, size in enumerate(sizes, -1)})
+
+
 def pack(tree: Tree, blobs: Sequence[memoryview]) -> list[Any]:
-    """The pieces of the file, in order."""
-    parts = {"tree": _CODEC.encode(tree), **{str(number): blob for number, blob in enumerate(blobs)}}
-    return [header({name: len(part) for name, part in parts.items()}), *parts.values()]
+    """The pieces of the file, in order: its header, and then its parts."""
+    parts = [_CODEC.encode(tree), *blobs]
+    return [header_for([len(part) for part in parts]), *parts]
+
+
+def pack_value(value: Any, writer: Writer | None = None) -> list[Any]:
+    writer = writer or Writer(streaming=True)
+    return pack(writer.value(value), writer.blobs)
+
+
+def sizes_of(descriptor: int) -> tuple[int, tuple[int, ...]]:
+    """Where the parts of a file that `pack` wrote begin, and their sizes."""
+    length = int.from_bytes(os.pread(descriptor, 8, 0), "little")
+    entries = json.loads(os.pread(descriptor, min(length, limits.FRAME_BYTES), 8))
+    sizes = tuple(int(entry["shape"][0]) for name, entry in entries.items() if name != "__metadata__")
+    if min(sizes) < 0 or 8 + length + sum(sizes) != os.fstat(descriptor).st_size:
+        raise ProtocolError("a job's answer is damaged")
+    return 8 + length, sizes
+
+
+def decode_tree(part: bytes | memoryview) -> Tree:
+    return _CODEC.decode(bytes(part))
 
 
 def map_file(descriptor: int) -> tuple[memoryview, dict[str, Any]]:
@@ -72,4 +97,4 @@ def parts(descriptor: int) -> dict[str, memoryview]:
 
 def unpack(descriptor: int) -> tuple[Tree, list[memoryview]]:
     named = parts(descriptor)
-    return _CODEC.decode(bytes(named.pop("tree", b""))), list(named.values())
+    return decode_tree(named.pop("tree", b"")), list(named.values())

@@ -143,6 +143,11 @@ class TrainingSpec:
             raise TrainingError("an evaluation job cannot have dp, a threshold, or parameters to train")
 
     @property
+    def kind(self) -> str:
+        """The kind of job that it is filed as."""
+        return "training" if self.trains else "evaluation"
+
+    @property
     def plans(self) -> dict[str, Plan]:
         named = {"transform": self.transform, "model": self.model, "loss": self.loss}
         return {role: plan for role, plan in named.items() if isinstance(plan, Plan)}

@@ -23,7 +23,7 @@ from websockets.sync.utils import Deadline
 from websockets.typing import Subprotocol
 from websockets.uri import WebSocketURI, parse_uri
 
-from syftnode.protocol import errors, limits
+from syftnode.protocol import errors, job_calls, limits
 from syftnode.protocol.errors import (
     AuthenticationError,
     CertificateError,
@@ -61,6 +61,7 @@ _BAD_CERTIFICATES = {  # by OpenSSL's verification code
     64: _WRONG_NAME,
 }
 _UNTRUSTED = "is not signed by an authority that you trust; use the whole link with its pin, or pass ca=FILE"
+_VERSIONS = (limits.VERSION, job_calls.VERSION)
 
 
 def check_private(link: Link, ca: Authority = None) -> None:
@@ -203,7 +204,7 @@ def exchange(
             raise NodeConnectionError(f"{who} did not answer the greeting ({error}); is it a node?") from None
         if isinstance(answer, Failure):
             raise errors.from_code(answer.code, answer.text)
-        if not isinstance(answer, expected) or (isinstance(answer, Welcome) and answer.version != limits.VERSION):
+        if not isinstance(answer, expected) or (isinstance(answer, Welcome) and answer.version not in _VERSIONS):
             raise ProtocolError(f"{who} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
     return answer
@@ -212,7 +213,7 @@ def exchange(
 def dial(link: Link, codec: Codec, timeout: float, ca: Authority = None) -> tuple[WebSocket, Welcome]:
     """A WebSocket to a node, after the greeting."""
     websocket = dial_for(link, [codec.subprotocol], timeout, ca)
-    return websocket, exchange(websocket, codec, Hello((limits.VERSION,)), Welcome, timeout, link.address)
+    return websocket, exchange(websocket, codec, Hello(_VERSIONS), Welcome, timeout, link.address)
 
 
 class _ConnectWithoutRedirects(connect):

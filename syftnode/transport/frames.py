@@ -8,6 +8,8 @@ import struct
 
 from websockets.frames import apply_mask  # type: ignore[attr-defined]
 
+from syftnode.protocol.job_calls import is_job_frame
+
 Data = bytes | bytearray | memoryview
 
 # From this length a frame is worth a system call of its own, rather than a copy behind its header.
@@ -19,8 +21,8 @@ _SHORT, _MEDIUM, _LARGE = struct.Struct("!BB"), struct.Struct("!BBH"), struct.St
 
 
 def framed(message: Data, text: bool, masked: bool) -> tuple[Data, ...]:
-    """What to write for one message."""
-    size, first, flag = len(message), _TEXT if text else _BINARY, _MASKED * masked
+    """What to write for one message. A job frame is binary, whatever the session's codec."""
+    size, first, flag = len(message), _TEXT if text and not is_job_frame(message) else _BINARY, _MASKED * masked
     if size < 126:
         header = _SHORT.pack(first, flag | size)
     else:

@@ -89,15 +89,16 @@ class ServerSession:
         return detail(tree) if tree and tree[0] in codes else None
 
     def greet(self, frame: bytes, welcome: Welcome) -> bool:
-        """Answer a Hello with `welcome`. False if the frame is something else."""
+        """Answer a Hello with `welcome`, in the latest version that both ends speak. False for any other frame."""
         if not (hello := self.read_if(frame, Code.HELLO)):
             return False
-        if welcome.version not in hello.versions:
+        common = [version for version in range(limits.VERSION, welcome.version + 1) if version in hello.versions]
+        if not common:
             raise VersionError(
                 f"node {welcome.node!r} speaks version {welcome.version} of the protocol, and the client "
                 f"{list(hello.versions)}; upgrade the older of the two"
             )
-        self.say(welcome)
+        self.say(welcome._replace(version=common[-1]))
         return True
 
     def no_hello(self) -> ProtocolError:

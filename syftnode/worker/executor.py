@@ -17,6 +17,7 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import matches
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
+from syftnode.process.ipc import IDLE
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import EncodingError, ProtocolError, SyftError
 from syftnode.protocol.messages import Outcome
@@ -24,7 +25,7 @@ from syftnode.serde import fields
 from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
 from syftnode.tensors.kind import TensorKind
-from syftnode.worker.kernels import IDLE, Kernels, check_dense, check_not_resized, conformed
+from syftnode.worker.kernels import Kernels, check_dense, check_not_resized, conformed
 from syftnode.worker.recording.recorder import Recorder
 from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace, as_entry, fills_storage
 

@@ -20,8 +20,6 @@ from syftnode.worker.store import Failed
 Tensor = torch.Tensor
 Written = Sequence[tuple[Tensor, torch.Size]]  # the tensors that an operator wrote to, with their shapes before it
 
-IDLE = -1
-
 
 class Kernels:
     def __init__(self, device: Device, running: Any, before_write: Callable[[list[Tensor]], None]) -> None:

@@ -1,33 +1,26 @@
 """One user's worker process: a thread for each connection, so that one's long operator does not hold up the others."""
 
 import contextlib
-import gc
 import os
 import select
 import socket
-import sys
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from syftnode.jobs import main as job
-from syftnode.process import allocator, ipc, quota, sandbox
+from syftnode.process import ipc
 from syftnode.process.devices import Device
+from syftnode.process.ipc import IDLE
 from syftnode.protocol import dialects, limits
 from syftnode.serde.codecs import find_codec
 from syftnode.worker.host import NodeHost
-from syftnode.worker.kernels import IDLE
 from syftnode.worker.router import Disconnected, Router
-from syftnode.worker.store import RESERVE_BYTES, Store
+from syftnode.worker.store import Store
 
 _POLL_SECONDS = 0.02
 _LINGER_SECONDS = 0.001
-_SPARE_THREADS = 8  # Stacks for more connections than this come out of the user's quota.
 
 
 class _Connection:
@@ -89,36 +82,14 @@ class _Connection:
                 os._exit(ipc.EXIT_CANCELLED)
 
 
-def _silence_warnings() -> None:
-    """They would put users' text on the owner's terminal, or fill the log. Kernels write theirs to descriptor 2."""
-    warnings.simplefilter("ignore")
-    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)  # for this process's own tracebacks
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-
-
-def main(settings: dict[str, Any], descriptors: Sequence[int], running: memoryview) -> None:
-    """Confine this new process, and then be a job or a worker."""
-    _silence_warnings()
-    torch.seed()
-    gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
-    allocator.keep_freed_memory(settings["memory"])
-    quota.volunteer_for_oom_killer()
-    device = Device(settings["device"])
-    sandbox.enter(with_gpu=not device.is_cpu)
-    device.prepare(settings["memory"])
-    quota.limit_memory(settings["memory"] + RESERVE_BYTES, _SPARE_THREADS)
-    (job.main if "task" in settings else _serve)(settings, descriptors, device, running)
-
-
 def _session(name: str, store: Store, *rest: Any) -> Router:
     if name in dialects.SESSIONS:
         return dialects.load(dialects.SESSIONS[name])(store, *rest)
     return Router(store, find_codec(name), *rest)
 
 
-def _serve(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
-    """Until the node closes the control socket."""
+def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
+    """Serve until the node closes the control socket."""
     control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
     store = Store(settings["node"], NodeHost(services, device))
     connections: dict[int, _Connection] = {}

@@ -18,6 +18,7 @@ from syftnode.plans import gradients
 from syftnode.plans.internals import differentiate
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
+from syftnode.process.ipc import IDLE
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, SyftError
 from syftnode.protocol.limits import MIB
@@ -26,7 +27,7 @@ from syftnode.serde.registry import Tree
 from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
 from syftnode.tensors.programs.prediction import row_major_layout
-from syftnode.worker.kernels import IDLE, Kernels, check_dense, with_ids
+from syftnode.worker.kernels import Kernels, check_dense, with_ids
 from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Failed, Inherited, Namespace
 

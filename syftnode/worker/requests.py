@@ -14,12 +14,14 @@ from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ProtocolError
+from syftnode.protocol.job_calls import FileJob
 from syftnode.serde import blob_file
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.tensors import DENSE_DTYPES
 from syftnode.tensors.joint.messages import FileJoint, GetJointShare
 from syftnode.tensors.joint.terms import Terms
 from syftnode.tensors.pointer.requests import named
+from syftnode.worker import job_calls
 from syftnode.worker.recording import joint_program
 from syftnode.worker.recording.joint_program import JointProgram
 from syftnode.worker.recording.program import Compiler, RecordedProgram
@@ -67,7 +69,7 @@ class RequestHandlers:
         if compiler:
             writer = Outgoing(self._store)
             pieces = blob_file.pack(compiler.tree(structure, writer), writer.blobs)
-            return m.RequestState(*self._store.host.call("file_request", message.reason, upload=pieces)[0])
+            return m.RequestState(*job_calls.ask(self._store.host, FileJob("program", message.reason), pieces))
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         state = m.RequestState(f"public-{secrets.token_hex(4)}", "done", message.reason, now)
         self._rehearsals[state.id] = state, structure
@@ -84,7 +86,7 @@ class RequestHandlers:
             for position, tensor in enumerate(message.own, 1)
         ]
         pieces = joint_program.pack(message, compiler.tree(own, writer) if own else None, writer)
-        return m.RequestState(*self._store.host.call("file_joint", message.reason, upload=pieces)[0])
+        return m.RequestState(*job_calls.ask(self._store.host, FileJob("joint", message.reason), pieces))
 
     def _list(self, message: m.ListRequests) -> list[m.RequestState]:
         if message.request in self._rehearsals:
@@ -98,7 +100,7 @@ class RequestHandlers:
     def _result(self, message: m.GetResult) -> Any:
         if message.request in self._rehearsals:
             return self._rehearsals[message.request][1]
-        tensors, program = self._collect(message.request, as_share=False)
+        tensors, program = self._collect(message.request, "program")
         return internals.tree_map(
             lambda leaf: tensors[leaf.id] if type(leaf) is m.Ref else leaf,
             RecordedProgram.read(program).structure,
@@ -106,19 +108,19 @@ class RequestHandlers:
         )
 
     def _joint_share(self, message: GetJointShare) -> Any:
-        tensors, descriptor = self._collect(message.request, as_share=True)
+        tensors, descriptor = self._collect(message.request, "joint")
         program = JointProgram.read(descriptor)
         terms = Terms.read(program.terms)
         seat = terms.members.index(self._store.host.call("signer")[0].hex())
         return seat, terms.holders, program.form, list(tensors.values())
 
-    def _collect(self, request: str, as_share: bool) -> tuple[dict[m.Id, torch.Tensor], int]:
+    def _collect(self, request: str, kind: str) -> tuple[dict[m.Id, torch.Tensor], int]:
         """What was released, by id, and a descriptor of the program."""
-        outputs, (program_file, result_file) = self._store.host.call("get_result", request, as_share)
+        outputs, (program_file, result_file) = self._store.host.call("get_result", request, kind)
         try:
             tensors = {}
-            for output, part in zip(outputs, blob_file.parts(result_file).values(), strict=True):
-                tensor = tensors[output["id"]] = torch.empty(output["shape"], dtype=DENSE_DTYPES[output["dtype"]])
+            for (dtype, shape, number), part in zip(outputs, blob_file.parts(result_file).values(), strict=True):
+                tensor = tensors[number] = torch.empty(shape, dtype=DENSE_DTYPES[dtype])
                 bytes_of(tensor)[:] = part
         except BaseException:
             os.close(program_file)

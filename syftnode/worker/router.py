@@ -7,6 +7,7 @@ import torch
 
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
+from syftnode.process.ipc import IDLE
 from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
@@ -19,7 +20,6 @@ from syftnode.serde.tensors import set_labels
 from syftnode.worker import plan_handlers
 from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import Executor
-from syftnode.worker.kernels import IDLE
 from syftnode.worker.requests import RequestHandlers
 from syftnode.worker.shares import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store

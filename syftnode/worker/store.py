@@ -11,6 +11,7 @@ from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 from syftnode.process.devices import Device
 from syftnode.process.failures import spoiled_by
+from syftnode.process.quota import RESERVE_BYTES
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
@@ -21,8 +22,6 @@ from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.kind import TensorKind
 from syftnode.worker.recording.recorded import Recorded, RecordedOp, memory_of, not_permitted
 
-# What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
-RESERVE_BYTES = 48 * MIB
 _PROBE_BYTES = 4 * MIB
 _OBJECT_BYTES = 1024  # a generous figure for what any object costs beside its values
 

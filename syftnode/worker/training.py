@@ -1,32 +1,25 @@
-"""A connection's training jobs and noised queries. On public data they run here; on private data the node has them."""
+"""A connection's training jobs and noised queries. On public data they run here, and the node has the rest."""
 
-import select
-import socket
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from syftnode.datasets.labels import Labels
-from syftnode.privacy.accounting import dp_library
-from syftnode.privacy.queries import answer_query, read_query
+from syftnode.privacy import queries
 from syftnode.privacy.secure_sum import Keys
-from syftnode.process import ipc
 from syftnode.process.devices import Device
-from syftnode.protocol import errors
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError, TrainingError
+from syftnode.protocol.job_calls import Call, EndJob, FileJob, StepJob, TakeUpJob
 from syftnode.serde import blob_file
-from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.training.made_up import Form
 from syftnode.training.rehearsal import Rehearsal, made_up_for_site
 from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, plan_state
+from syftnode.worker import job_calls
 from syftnode.worker.store import Outgoing, Store
 
 _OPEN_JOBS = 64  # on public data, for one connection
-_POLL_SECONDS = 0.1
 
 
 class Training:
@@ -52,9 +45,9 @@ class Training:
         if refusal := self._refusal():
             raise refusal
 
-    def _pack(self, value: Any) -> list[Any]:
-        writer = Outgoing(self._store)
-        return blob_file.pack(writer.value(value), writer.blobs)
+    def _ask(self, call: Call, *value: Any) -> Any:
+        upload = blob_file.pack_value(value[0], Outgoing(self._store)) if value else ()
+        return job_calls.ask(self._host, call, upload, self._check)
 
     def _keys(self) -> Keys:
         """For public data. They are not the node's own, since a worker could sign anything with them."""
@@ -69,11 +62,11 @@ class Training:
 
     def _open(self, message: m.OpenJob) -> m.JobState:
         if isinstance(message.job, str):
-            return m.JobState(*self._host.call("job_state", message.job)[0])
+            return m.JobState(*self._ask(TakeUpJob(message.job)))
         job = TrainingSpec.from_value(message.job)
         dataset = self._host.open_dataset(job.dataset)
         if self._is_private(dataset):
-            return m.JobState(*self._host.call("file_job", message.reason, upload=self._pack(job.to_value()))[0])
+            return m.JobState(*self._ask(FileJob(job.kind, message.reason), job.to_value()))
         if dataset.targets is None:
             raise TrainingError(f"the dataset {job.dataset!r} has no targets; its owner can name them with --target")
         if len(self._sites) >= _OPEN_JOBS:
@@ -96,35 +89,16 @@ class Training:
             return self._sites[message.job].answer(message.step, message.given)
         if message.job.startswith("public-"):
             raise ObjectNotFoundError("this job was closed, or lost when the worker was restarted; start the run again")
-        _, (line,) = self._host.call("job_step", message.job, message.step, upload=self._pack(message.given))
-        _, (file,) = self._await(line)
-        reader = BlobFileReader(file)
-        return reader.value(reader.tree)
-
-    def _await(self, descriptor: int) -> tuple[Any, list[int]]:
-        """The answer to a service that takes long. Hanging up tells the node to stop."""
-        with socket.socket(fileno=descriptor) as line:
-            poller = select.poll()
-            poller.register(line, select.POLLIN)
-            while not poller.poll(1000 * _POLL_SECONDS):
-                self._check()
-            (failure, answer), received = ipc.receive(line)
-        if failure:
-            raise errors.from_code(failure, answer)
-        return answer, received
+        return self._ask(StepJob(message.job, message.step), message.given)
 
     def _close(self, message: m.CloseJob) -> None:
         if self._sites.pop(message.job, None) is None and not message.job.startswith("public-"):
-            self._host.call("close_job", message.job, message.final)
+            job_calls.ask(self._host, EndJob(message.job, message.final))
 
     def _query(self, message: m.Query) -> Any:
         dataset = self._host.open_dataset(message.dataset)
         dataset = dataset.mock if message.on_mock and dataset.mock else dataset
-        tensors: dict[str, torch.Tensor] = {"data": dataset.data, "targets": dataset.targets}
-        # All that can be wrong with it is found here, before anything is charged.
-        epsilon = read_query(message.query, tensors)[0].epsilon
-        dp_library("opendp")
-        if not self._is_private(dataset):
-            return answer_query(message.query, tensors)
-        _, (line,) = self._host.call("query", message.dataset, float(epsilon), message.query)
-        return self._await(line)[0]
+        if self._is_private(dataset):
+            return self._ask(FileJob("query", ""), (message.dataset, message.query))
+        tensors = {"data": dataset.data, "targets": dataset.targets}
+        return queries.answer(queries.read_query(message.query, tensors), tensors)

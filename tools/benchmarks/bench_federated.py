@@ -16,7 +16,8 @@ from networks import niid_cnn, tanh_cnn
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.state import StateFolder, requests
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder
 
 PEER = "syftnode"
 
@@ -41,7 +42,7 @@ def sites(count, data, targets):
         while not stop.wait(0.25):
             for state in states:
                 for (pending,) in state.rows("SELECT id FROM requests WHERE status = 'pending'"):
-                    requests.approve(state, pending)
+                    decisions.approve(state, pending)
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         np.savez(Path(folder, "d.npz"), data=data, targets=targets)

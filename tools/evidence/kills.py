@@ -26,7 +26,7 @@ import torch
 
 import syftnode as sy
 from syftnode.federated.site_client import NodeSiteClient
-from syftnode.node.state import StateFolder, audit, requests
+from syftnode.node.state import StateFolder, audit, jobs
 from syftnode.training.descent import LocalSettings
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.updates import StateKeys
@@ -78,7 +78,7 @@ class Requester(User):
         self.collected[request.id] = request.result(PATIENCE).tolist()
 
     def check(self, notes, state, log):
-        found = {each.id: each.status for each in requests.everything(state)}
+        found = {each.id: each.status for each in jobs.listed(state)}
         assert notes["filed"].keys() <= found.keys(), "a request was lost"
         assert all(found[each] in ("approved", "running", "done") for each in notes["approved"]), "an approval was lost"
         assert all(found[each] == "done" for each in notes["collected"]), "a result was lost"
@@ -176,13 +176,13 @@ class Trainer(User):
         _charges(state, log, "trained")
         paid = Counter(entry["details"]["on"] for entry in log if entry["action"] == "spend budget")
         for job, rounds in answered.items():
-            counted = requests.get(state, job).rounds_used
+            counted = jobs.get(state, job).rounds_used
             assert rounds <= counted <= min(ROUNDS, self.asked[job]), "a round was not counted, or counted twice"
             assert paid[f"job {job}"] == 1, "a job was not paid for once"
 
     def finish(self, node):
         with contextlib.closing(StateFolder(self.state)) as state:
-            counted = sum(each.rounds_used for each in requests.everything(state))
+            counted = sum(each.rounds_used for each in jobs.listed(state))
         answered = self.answered.total()
         return {
             "jobs": len(self.answered),

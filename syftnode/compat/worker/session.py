@@ -14,6 +14,7 @@ from syftnode.compat.worker.commands import Commands
 from syftnode.compat.worker.user_objects import UserObjects
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
+from syftnode.process.ipc import IDLE
 from syftnode.protocol import limits
 from syftnode.protocol.errors import (
     LimitError,
@@ -25,7 +26,6 @@ from syftnode.protocol.errors import (
 )
 from syftnode.serde import fields
 from syftnode.serde.registry import Tree
-from syftnode.worker.kernels import IDLE
 from syftnode.worker.store import Store
 
 # Running one of these twice would do harm. Each has a random id in it, so two that are equal are the same request.

@@ -12,9 +12,11 @@ from syftnode.crypto.sharing import shapes, steps
 from syftnode.crypto.sharing.errors import StepError
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.crypto.stream import WORD
+from syftnode.jobs.joint.kind import JointFacts, JointReview
+from syftnode.jobs.kind import Output
 from syftnode.jobs.program import provenance
 from syftnode.jobs.program.provenance import Shape
-from syftnode.jobs.program.review import FEW_ROWS, SHOWN_VALUES, Review, abridged
+from syftnode.jobs.program.review import FEW_ROWS, SHOWN_VALUES, ProgramCheck, abridged
 from syftnode.jobs.wording import role
 from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.messages import Ref
@@ -26,7 +28,7 @@ _COMBINING = frozenset({"sum", "matmul", "transform", "put", "spread"})
 _GUARDED = frozenset({"multiply", "matmul"})  # They make a range check unless their last argument is 0.
 
 
-class JointReview:
+class JointCheck:
     def __init__(self, program: JointProgram, datasets: dict[str, Any], member: str) -> None:
         """`member` is this node's key."""
         self._hash = program.hash
@@ -34,7 +36,7 @@ class JointReview:
         if member not in terms.members:
             raise ProtocolError("this node is neither a party to the joint program nor its dealer")
         self.seat = terms.members.index(member)
-        self._own = program.own and Review(program.own, datasets, verb="share")
+        self._own = program.own and ProgramCheck(program.own, datasets, verb="share")
         self.own_inputs = _own_inputs(program)
         self._unused_inputs, self._unused_shares = self.own_inputs[::-1], list(program.shares[::-1])
         self._shapes: list[Shape] = []
@@ -138,33 +140,26 @@ class JointReview:
         self._given.add(value.shape)
         return str(value.tolist()) if 0 < value.size <= SHOWN_VALUES else f"the requester's int64{list(value.shape)}"
 
-    def summary(self) -> dict[str, Any]:
+    def review(self) -> JointReview:
         terms = self.terms
         opens = [
-            {"id": position, "name": name, "dtype": "int64", "shape": shape, "bytes": math.prod(shape) * WORD.itemsize}
+            Output(name, "int64", shape, position, math.prod(shape) * WORD.itemsize)
             for position, (name, number) in enumerate(terms.outputs)
             for shape in [self._shapes[number]]
         ]
         released = opens if self.seat < terms.holders else []
         counts = Counter(step.name for step in terms.steps) + (self._own.counts if self._own else Counter())
-        return {
-            "joint": {
-                "hash": self._hash,
-                "members": terms.members,
-                "holders": terms.holders,
-                "seat": self.seat,
-                "contributors": sorted({step.args[0] for step in terms.steps if step.name == "input"}),
-                "hidden_inputs": counts[HIDDEN],
-                "checks": self._checks,
-                "opens": opens,
-            },
-            "datasets": self._own.readings() if self._own else {},
-            "outputs": released,
-            "bytes": sum(output["bytes"] for output in released),
-            "warnings": self._warnings(),
-            "operators": dict(counts.most_common()),
+        contributors = sorted({step.args[0] for step in terms.steps if step.name == "input"})
+        group = self._hash, list(terms.members), terms.holders, self.seat
+        return JointReview(
+            joint=JointFacts(*group, contributors, counts[HIDDEN], int(self._checks), opens),
+            datasets=self._own.readings() if self._own else {},
+            outputs=released,
+            bytes=sum(output.bytes or 0 for output in released),
+            warnings=self._warnings(),
+            operators=dict(counts.most_common()),
             **abridged(self.lines),
-        }
+        )
 
     def _warnings(self) -> list[str]:
         if not self._own:
@@ -173,10 +168,10 @@ class JointReview:
         is_individual = any(number in self._records for _, number in mine)
         warnings = list(self._own.warnings([self._shapes[number] for _, number in mine], is_individual, self._given))
         readings = self._own.readings().values()
-        if self._pooled.difference(each["rows"] for each in readings) & {size for s in self._given for size in s}:
+        if self._pooled.difference(each.rows for each in readings) & {size for s in self._given for size in s}:
             warnings.append("An input of the requester's has an entry per pooled record, and can single one out.")
         fewest = min(filter(None, (self._summed[number] for _, number in mine)), default=math.inf)
-        if fewest <= FEW_ROWS and any(fewest < each["rows_read"] for each in readings):
+        if fewest <= FEW_ROWS and any(fewest < each.rows_read for each in readings):
             warnings.append(f"A result appears to come from sums over only {fewest} records, so is about individuals.")
         if alone := [name for name, number in mine if self._owners[number] == 1 << self.seat]:
             more = f" and {len(alone) - 1} more" if len(alone) > 1 else ""

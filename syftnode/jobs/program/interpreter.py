@@ -13,11 +13,12 @@ from syftnode.plans.interpreter import dead_after, interpret, prepare
 from syftnode.plans.wire import padded
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
+from syftnode.process.ipc import IDLE
 from syftnode.protocol.codes import Code
 from syftnode.protocol.messages import Id, Operation, Ref
 from syftnode.serde.messages import KEYWORDS
 from syftnode.serde.registry import Reader, Tree
-from syftnode.worker.kernels import IDLE, Kernels, check_dense, conformed
+from syftnode.worker.kernels import Kernels, check_dense, conformed
 from syftnode.worker.recording.program import RecordedProgram
 from syftnode.worker.store import Failed, fills_storage, refuse_writes
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from syftnode.jobs.kind import Output, Reading, Review
 from syftnode.jobs.program.provenance import Provenance, Shape
 from syftnode.jobs.wording import counted
 from syftnode.ops import allowlist, internals
@@ -52,7 +53,7 @@ def _kind(layout: Layout) -> str:
     return f"{layout.wire[0]}{list(layout.shape)}"
 
 
-class Review:
+class ProgramCheck:
     def __init__(self, program: RecordedProgram, datasets: dict[str, Any], verb: str = "release") -> None:
         """`datasets` has what the node says of each private dataset, and its version. `verb` is done to the outputs."""
         self._program = program
@@ -172,38 +173,32 @@ class Review:
         window, constant = self._windows[source.id], self._program.constants[index.id]
         return window.add_picked(self.layouts[source.id], dimension, constant)
 
-    def summary(self) -> dict[str, Any]:
-        outputs: list[dict[str, Any]] = [
-            {"id": number, "name": name, "dtype": layout.wire[0], "shape": layout.shape}
-            | {"bytes": layout.numel * layout.dtype.itemsize}
+    def review(self) -> Review:
+        outputs = [
+            Output(name, layout.wire[0], layout.shape, number, layout.numel * layout.dtype.itemsize)
             for number, name in self._program.outputs.items()
             for layout in [self.layouts[number]]
         ]
         is_individual = any(map(self.provenance.is_individual, self._program.outputs))
-        return {
-            "datasets": self.readings(),
-            "outputs": outputs,
-            "bytes": sum(output["bytes"] for output in outputs),
-            "warnings": list(self.warnings([output["shape"] for output in outputs], is_individual)),
-            "operators": dict(self.counts.most_common()),
+        return Review(
+            datasets=self.readings(),
+            outputs=outputs,
+            bytes=sum(output.bytes or 0 for output in outputs),
+            warnings=list(self.warnings([output.shape for output in outputs], is_individual)),
+            operators=dict(self.counts.most_common()),
             **abridged(self.lines),
-        }
+        )
 
-    def readings(self) -> dict[str, dict[str, Any]]:
+    def readings(self) -> dict[str, Reading]:
         return {name: self._reading(name) for name, _ in self._footprints}
 
-    def _reading(self, name: str) -> dict[str, Any]:
+    def _reading(self, name: str) -> Reading:
         about = self._datasets[name]
         data, targets = self._footprints.get((name, "data")), self._footprints.get((name, "targets"))
         columns = data.column_names(about["columns"]) if data else []
         rows = np.logical_or.reduce([each.rows for each in (data, targets) if each])
-        return {
-            "version": about["version"],
-            "rows": about["tensors"]["data"]["shape"][0],
-            "rows_read": int(rows.sum()),
-            "columns": columns,
-            "targets": bool(targets and targets.rows.any()),
-        }
+        total = about["tensors"]["data"]["shape"][0]
+        return Reading(about["version"], total, int(rows.sum()), columns, bool(targets and targets.rows.any()))
 
     def warnings(self, results: Sequence[Shape], is_individual: bool, inputs: Iterable[Shape] = ()) -> Iterator[str]:
         """`inputs` are the requester's, beside the program's constants."""
@@ -212,7 +207,7 @@ class Review:
             size for shape in (*inputs, *(each.shape for each in self._program.constants.values())) for size in shape
         }
         for position, (name, reading) in enumerate(self.readings().items()):
-            rows, read = reading["rows"], reading["rows_read"]
+            rows, read = reading.rows, reading.rows_read
             if any(size in (rows, read) and size > 1 for shape in results for size in shape):
                 yield f"The result has a row per record of {name}."
             elif numbers >= read > 0:

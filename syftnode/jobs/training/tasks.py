@@ -1,28 +1,21 @@
-"""A job process's tasks in federated training: reviewing a job, being its site, and answering a noised query."""
+"""What a job process does with a training job or an evaluation: it reviews it, and it is its site."""
 
-import contextlib
-import os
-import socket
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 
 from syftnode.datasets.labels import Labels
-from syftnode.datasets.mapped import map_dataset
+from syftnode.jobs.context import Context
+from syftnode.jobs.kind import Output, Reading
 from syftnode.jobs.program.review import abridged
+from syftnode.jobs.training.kind import EvaluationReview, Privacy, TrainingFacts, TrainingReview
 from syftnode.jobs.training.measures import Measured
-from syftnode.privacy.queries import answer_query
-from syftnode.privacy.secure_sum import Keys
-from syftnode.process import ipc
-from syftnode.process.devices import Device
-from syftnode.process.failures import explain
-from syftnode.protocol.errors import ObjectNotFoundError, SyftError, TrainingError
-from syftnode.serde import blob_file
-from syftnode.serde.blob_reader import BlobFileReader
-from syftnode.serde.registry import Writer
+from syftnode.protocol.errors import TrainingError
+from syftnode.serde.blob_reader import read_value
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.dp.sgd import Mechanism
 from syftnode.training.dp.vetting import unvetted
@@ -36,22 +29,23 @@ from syftnode.worker.host import layout_of
 _REHEARSAL_ROWS = 2
 
 
-def _read(descriptor: int) -> Any:
-    reader = BlobFileReader(descriptor)
-    return reader.value(reader.tree)
-
-
-def read_job(descriptor: int, datasets: dict[str, Any]) -> TrainingSpec:
-    job = TrainingSpec.from_value(_read(descriptor))
-    if job.dataset not in datasets:
-        raise ObjectNotFoundError(f"the dataset {job.dataset!r} has changed or gone; start the run again")
-    if "targets" not in datasets[job.dataset]["tensors"]:
+def _read(context: Context) -> tuple[TrainingSpec, dict[str, Any]]:
+    """The job, and what is published of its dataset."""
+    job = TrainingSpec.from_value(read_value(context.program))
+    if context.kind != job.kind:
+        raise TrainingError(f"this job was filed as {context.kind}, which it is not")
+    about = context.about(job.dataset)
+    if "targets" not in about["tensors"]:
         raise TrainingError(f"the dataset {job.dataset!r} has no targets; its owner can name them with --target")
-    return job
+    return job, about
 
 
-def listing(job: TrainingSpec) -> list[str]:
+def _lines(job: TrainingSpec) -> list[str]:
     return [line for role, plan in job.plans.items() for line in (f"# the {role}", *str(plan).split("\n"))]
+
+
+def listing(context: Context) -> list[str]:
+    return _lines(_read(context)[0])
 
 
 def _rehearse(job: TrainingSpec, about: dict[str, Any], operators: list[str]) -> tuple[list[str], tuple[int, ...]]:
@@ -102,89 +96,64 @@ def _warnings(job: TrainingSpec, rows: int, numbers: int) -> list[str]:
     ]
 
 
-def review(job: TrainingSpec, about: dict[str, Any]) -> dict[str, Any]:
-    """What the owner is shown, and what the node will enforce."""
-    names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
-    obstacles, confusion = _rehearse(job, about, names)
-    rows, state = about["tensors"]["data"]["shape"][0], plan_state(job.model)
-    changing = [*job.layout.parameters, *(() if job.dp else job.layout.buffers)]
-    outputs: list[dict[str, Any]] = [
-        {"name": f"the change in {name}", "shape": tuple(state[name].shape)} for name in changing
-    ]
-    outputs += [
-        {"name": f"the control for {name}", "shape": tuple(state[name].shape)}
-        for name in job.layout.parameters
-        if job.control
-    ]
+def _outputs(job: TrainingSpec, confusion: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """The shape of each thing that a round releases."""
     if not job.trains:
-        outputs = [
-            {"name": "the confusion matrix", "shape": confusion},
-            {"name": "the accuracy and the loss", "shape": (2,)},
-            {"name": "the total weight of the targets, and how many are not ignored", "shape": (2,)},
-        ]
-    elif not job.dp:
-        outputs.append({"name": "the training loss", "shape": ()})
-    numbers = sum(torch.Size(output["shape"]).numel() for output in outputs)
-    mechanism, cost = job.dp.mechanism(job.settings, rows, job.rounds) if job.dp else (None, None)
-    reading = {"version": about["version"], "rows": rows, "rows_read": rows, "targets": True}
+        return {
+            "the confusion matrix": confusion,
+            "the accuracy and the loss": (2,),
+            "the total weight of the targets, and how many are not ignored": (2,),
+        }
+    shapes = {name: tuple(tensor.shape) for name, tensor in plan_state(job.model).items()}
+    changing = [*job.layout.parameters, *(() if job.dp else job.layout.buffers)]
     return {
-        "datasets": {job.dataset: {**reading, "columns": job.columns or ["(all)"]}},
-        "outputs": [{**output, "dtype": "numbers"} for output in outputs],
-        "bytes": 8 * numbers,
-        "warnings": _warnings(job, rows, numbers),
-        "operators": dict(Counter(name.partition(".")[0] for name in names).most_common()),
-        **abridged(listing(job)),
-        "renyi": mechanism and list(mechanism.round_costs().items()),
-        "job": {
-            "trains": job.trains,
-            "rounds": job.rounds,
-            "loss": job.loss if isinstance(job.loss, str) else "a plan",
-            "settings": asdict(job.settings),
-            "site": job.site,
-            "participants": {name: key.hex() for name, key in job.participants.items()},
-            "threshold": job.threshold,
-            "dp": cost and mechanism and {**asdict(cost), "clip": mechanism.clip, "noise": mechanism.noise_multiplier},
-            "unvetted": obstacles,
-            "classes": job.classes,
-        },
+        **{f"the change in {name}": shapes[name] for name in changing},
+        **{f"the control for {name}": shapes[name] for name in job.layout.parameters if job.control},
+        **({} if job.dp else {"the training loss": ()}),
     }
 
 
-def query(settings: dict[str, Any], descriptor: int) -> Any:
-    if settings["query"]["epsilon"] != settings["charged"]:
-        raise TrainingError("the query's epsilon is not the one that was charged")
-    return answer_query(settings["query"], map_dataset(descriptor))
+def review(context: Context) -> EvaluationReview:
+    job, about = _read(context)
+    names = [op.name for plan in job.plans.values() for route in plan.program.routes for op in route.operations]
+    obstacles, confusion = _rehearse(job, about, names)
+    rows, outputs = about["tensors"]["data"]["shape"][0], _outputs(job, confusion)
+    numbers, privacy, renyi = sum(map(math.prod, outputs.values())), None, None
+    if job.dp:
+        mechanism, cost = job.dp.mechanism(job.settings, rows, job.rounds)
+        privacy = Privacy(cost.epsilon, cost.delta, mechanism.clip, mechanism.noise_multiplier)
+        renyi = list(mechanism.round_costs().items())
+    facts = TrainingFacts(
+        trains=job.trains,
+        rounds=job.rounds,
+        loss=job.loss if isinstance(job.loss, str) else "a plan",
+        settings=asdict(job.settings),
+        site=job.site,
+        participants={name: key.hex() for name, key in job.participants.items()},
+        threshold=job.threshold,
+        dp=privacy,
+        unvetted=obstacles,
+        classes=list(job.classes),
+    )
+    found: dict[str, Any] = {
+        "job": facts,
+        "datasets": {job.dataset: Reading(about["version"], rows, rows, list(job.columns) or ["(all)"], targets=True)},
+        "outputs": [Output(name, "numbers", shape) for name, shape in outputs.items()],
+        "bytes": 8 * numbers,
+        "warnings": _warnings(job, rows, numbers),
+        "operators": dict(Counter(name.partition(".")[0] for name in names).most_common()),
+        **abridged(_lines(job)),
+    }
+    return TrainingReview(**found, renyi=renyi) if job.trains else EvaluationReview(**found)
 
 
-def serve(node: socket.socket, settings: dict[str, Any], descriptors: Sequence[int], device: Device) -> None:
-    """Answer steps until the node hangs up. Each comes with a file to read, and one to write the answer to."""
-    job = read_job(descriptors[0], settings["datasets"])
-    tensors = device.place(map_dataset(descriptors[1]))
-    about = settings["datasets"][job.dataset]
-    rows = Rows(tensors["data"], tensors["targets"], (about["columns"], about["classes"]), settings["rare_labels"])
+def serve(context: Context) -> Callable[[str, Any], Any]:
+    job, about = _read(context)
+    tensors, device = context.rows()[job.dataset], context.device
+    names = about["columns"], about["classes"]
+    rows = Rows(tensors["data"], tensors["targets"], names, context.rare_labels[job.dataset])
     torch.set_flush_denormal(job.dp is not None)  # Denormal numbers are slow, and a plan could make them from a row.
-
-    def sign(statement: bytes) -> bytes:
-        ipc.send(node, ("sign", statement))  # The node's key stays in the node.
-        return ipc.receive(node)[0]
-
-    mechanism = Mechanism(job.settings, len(rows.data), job.dp.clip, settings["noise"]) if job.dp else None
+    privacy = context.approved(EvaluationReview).job.dp  # The noise is the one that was charged for.
+    mechanism = Mechanism(job.settings, len(rows.data), privacy.clip, privacy.noise) if privacy else None
     trainer = Trainer(job, lambda: rows, device.device, None if device.is_cpu else device.call, mechanism=mechanism)
-    measured = Measured(trainer, job.layout.parameters, lambda measures: ipc.send(node, ("measures", measures)))
-    site = Site(job, Keys(settings["signer"], sign, settings["sealing"]), measured)
-    with contextlib.suppress(EOFError):
-        while True:
-            step, files = ipc.receive(node)
-            if not files:  # The node asks whether this process is there, before it counts a round.
-                ipc.send(node, (None, None))
-                continue
-            given, output = files
-            with os.fdopen(output, "wb") as file:
-                try:
-                    writer = Writer(streaming=True)
-                    file.writelines(blob_file.pack(writer.value(site.answer(step, _read(given))), writer.blobs))
-                    outcome: tuple[str | None, str | None] = None, None
-                except Exception as cause:
-                    error = cause if isinstance(cause, SyftError) else explain(cause, "training", settings["node"])
-                    outcome = error.code, str(error)
-            ipc.send(node, outcome)
+    return Site(job, context.keys, Measured(trainer, job.layout.parameters, context.measure)).answer

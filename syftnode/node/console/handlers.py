@@ -7,16 +7,17 @@ from importlib.metadata import version
 from typing import Any
 
 from syftnode.node import invitations
-from syftnode.node.approvals import request_summary
-from syftnode.node.approvals.runner import Jobs
+from syftnode.node.approvals import decisions, request_summary
+from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.console import listings
 from syftnode.node.console import messages as m
 from syftnode.node.console.activity import Activity
-from syftnode.node.state import StateFolder, audit, budgets, peers, requests, users
+from syftnode.node.state import StateFolder, audit, budgets, jobs, peers, users
+from syftnode.node.state.changes import Changes
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, StateError
 
-_WATCH_SECONDS = 0.25
+_CALM_SECONDS = 0.05  # A page reloads its lists at each change, so a burst of changes is told as one.
 _QUIET_SECONDS = 15  # the longest that a wait for a change lasts
 
 # These keep an answer within a frame.
@@ -29,10 +30,11 @@ _PROCESSES = 2  # that preview or print at one time; each may use a job's quota 
 
 
 class Handlers:
-    def __init__(self, state: StateFolder, jobs: Jobs, activity: Activity) -> None:
+    def __init__(self, state: StateFolder, processes: JobProcesses, changes: Changes, activity: Activity) -> None:
         self._state = state
-        self._jobs = jobs
-        self._processes = asyncio.Semaphore(_PROCESSES)
+        self._processes = processes
+        self._changes = changes
+        self._previews = asyncio.Semaphore(_PROCESSES)
         self._waiting: dict[type, Callable[..., Awaitable[Any]]] = {
             m.AwaitChange: self._await_change,
             m.PreviewRequest: lambda request: self._text(request_summary.preview, request),
@@ -62,43 +64,49 @@ class Handlers:
 
     async def _await_change(self, seen: int | None) -> int:
         deadline = time.monotonic() + _QUIET_SECONDS
-        while (revision := await asyncio.to_thread(listings.revision, self._state)) == seen:
-            if time.monotonic() > deadline:
-                break
-            await asyncio.sleep(_WATCH_SECONDS)
-        return revision
+        while True:
+            change = self._changes.next()
+            revision = await asyncio.to_thread(listings.revision, self._state)
+            if revision != seen or time.monotonic() > deadline:
+                return revision
+            await asyncio.sleep(_CALM_SECONDS)
+            await change.wait()
 
     def _summary(self) -> dict[str, Any]:
         return {"version": version("syftnode"), "requests": listings.statuses(self._state)}
 
     def _show(self, request_id: str) -> dict[str, Any]:
-        request = requests.get(self._state, request_id)
-        facts = request_summary.facts(request)
+        request = jobs.get(self._state, request_id)
         return {
-            **{name: facts[name] for name in ("id", "status", "user", "filed", "digest", "program", "abridged")},
+            **{name: getattr(request, name) for name in ("id", "status", "filed", "digest")},
+            "user": request.user_name,
+            "program": request.review.program,
+            "abridged": request.review.abridged,
             "sections": [
                 [title, lines] for title, lines in request_summary.sections(request, self._state).items() if lines
             ],
             "has_program": request.program_file is not None,
-            "has_preview": request_summary.has_preview(request),
+            "has_preview": not request.kind.no_preview,
         }
 
     def _approve(self, request_id: str, digest: str) -> None:
         with self._state.transaction():
-            if requests.get(self._state, request_id).digest != digest:
+            if jobs.get(self._state, request_id).digest != digest:
                 raise StateError(f"request {request_id} is not the program that you were shown; read it again")
-            requests.approve(self._state, request_id)
+            decisions.approve(self._state, request_id)
 
     def _deny(self, request_id: str, note: str | None) -> None:
         if note and len(note) > limits.REASON_CHARACTERS:
             raise LimitError(f"a note may have {limits.REASON_CHARACTERS:,} characters; shorten it")
-        requests.deny(self._state, request_id, note)
+        decisions.deny(self._state, request_id, note)
 
     async def _text(self, write: Callable[..., Awaitable[list[str]]], request_id: str) -> dict[str, Any]:
-        request = await asyncio.to_thread(requests.get, self._state, request_id)
-        if self._processes.locked():
+        request = await asyncio.to_thread(jobs.get, self._state, request_id)
+        if self._previews.locked():
             raise LimitError(f"{_PROCESSES} previews are running already; wait, or close the page that asked for them")
-        async with self._processes:
-            lines = await write(self._state, self._jobs, request, 2 * _TEXT_BYTES)  # More than is shown, if there is.
+        async with self._previews:
+            lines = await write(
+                self._state, self._processes, request, 2 * _TEXT_BYTES
+            )  # More than is shown, if there is.
         text = "\n".join(lines).encode()
         return {"text": text[:_TEXT_BYTES].decode(errors="ignore"), "whole": len(text) <= _TEXT_BYTES}

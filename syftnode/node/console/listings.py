@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from syftnode.node.state import StateFolder, curves
+from syftnode.jobs.registry import KINDS
+from syftnode.node.state import StateFolder, curves, jobs
 
 _REASON_CHARACTERS = 200
 _POINTS = 500  # of a curve: about one for each pixel
@@ -12,7 +13,9 @@ _POINTS = 500  # of a curve: about one for each pixel
 
 def statuses(state: StateFolder) -> dict[str, int]:
     """How many requests have each."""
-    return dict(map(tuple, state.rows("SELECT status, count(*) FROM requests GROUP BY status")))
+    return dict(
+        map(tuple, state.rows(f"SELECT status, count(*) FROM requests WHERE {jobs.listed_kinds()} GROUP BY status"))
+    )
 
 
 def filed(state: StateFolder, wanted: Sequence[str], limit: int) -> list[dict[str, Any]]:
@@ -20,15 +23,13 @@ def filed(state: StateFolder, wanted: Sequence[str], limit: int) -> list[dict[st
     rows = state.rows(
         f"""SELECT id, status, user_name AS user, filed, substr(reason, 1, {_REASON_CHARACTERS}) AS reason,
             (SELECT json_group_array(key) FROM json_each(review, '$.datasets')) AS datasets,
-            json_array_length(review, '$.warnings') AS warnings,
-            CASE WHEN json_type(review, '$.job') NOTNULL
-                    THEN iif(json_extract(review, '$.job.trains'), 'training', 'evaluation')
-                WHEN json_type(review, '$.joint') NOTNULL THEN 'shared' ELSE 'result' END AS kind
-        FROM requests WHERE ?1 = '[]' OR status IN (SELECT value FROM json_each(?1)) ORDER BY rowid DESC LIMIT ?2""",
+            json_array_length(review, '$.warnings') AS warnings, kind
+        FROM requests WHERE {jobs.listed_kinds()} AND (?1 = '[]' OR status IN (SELECT value FROM json_each(?1)))
+        ORDER BY rowid DESC LIMIT ?2""",
         json.dumps(wanted),
         limit,
     )
-    return [{**row, "datasets": json.loads(row["datasets"])} for row in rows]
+    return [{**row, "datasets": json.loads(row["datasets"]), "kind": KINDS[row["kind"]].label} for row in rows]
 
 
 def jobs_with_curves(state: StateFolder, limit: int) -> list[dict[str, Any]]:

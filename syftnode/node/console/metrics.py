@@ -1,8 +1,7 @@
 """/metrics, in Prometheus's text format. It has counts and sizes, and no token, reason or value of any dataset."""
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -10,13 +9,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from syftnode.node.state import StateFolder, budgets, peers, requests, users
+from syftnode.jobs.registry import KINDS
+from syftnode.node.state import StateFolder, budgets, jobs, peers, users
 
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Each has a series even at zero, so that an alert on one has something to watch from the start.
-_STATUSES = ("pending", "approved", "running", "active", "done", "denied", "withdrawn", "failed")
 _REFUSALS = ("400", "401", "403", "429", "503")
 
 
@@ -31,8 +30,8 @@ def _family(name: str, meaning: str, values: Mapping[Any, float | None] | float 
 
 
 class _Reading(Collector):
-    def __init__(self, state: StateFolder, activity: dict[str, Any], is_job: Callable[[str], bool]) -> None:
-        self._state, self._activity, self._is_job = state, activity, is_job
+    def __init__(self, state: StateFolder, activity: dict[str, Any]) -> None:
+        self._state, self._activity = state, activity
 
     def collect(self) -> Iterator[Metric]:
         yield _family("info", "The node's release.", {version("syftnode"): 1}, "version")
@@ -55,10 +54,11 @@ class _Reading(Collector):
 
     def _stored(self) -> Iterator[Metric]:
         state = self._state
-        filed = Counter((self._is_job(row[0]), row[1]) for row in state.rows("SELECT id, status FROM requests"))
+        rows = state.rows(f"SELECT kind, status FROM requests WHERE {jobs.listed_kinds()}")
+        filed = Counter((bool(KINDS[kind].steps), status) for kind, status in rows)
         for name, is_job, meaning in (("requests", False, "Requests"), ("jobs", True, "Training and evaluation jobs")):
             counts = {status: count for (job, status), count in filed.items() if job == is_job}
-            yield _family(name, f"{meaning}, by status.", dict.fromkeys(_STATUSES, 0) | counts, "status")
+            yield _family(name, f"{meaning}, by status.", dict.fromkeys(jobs.STATUSES, 0) | counts, "status")
         yield _family("rounds_total", "Rounds that jobs have run.", state.rows("SELECT count(*) FROM rounds")[0][0])
         hosted = budgets.datasets_listed(state)
         for name, fact, meaning in (
@@ -75,12 +75,6 @@ class _Reading(Collector):
         yield _family("peers", "Nodes that this one may dial.", len(peers.listed(state)))
 
 
-class MetricsPage:
-    def __init__(self, state: StateFolder) -> None:
-        self._state = state
-        # A request never changes its kind, and its review is too long to read at every scrape.
-        self._is_job = functools.cache(lambda request_id: requests.get(state, request_id).is_job)
-
-    def text(self, activity: dict[str, Any]) -> bytes:
-        """`activity` is what `Activity.now` gave. This reads the state folder, so keep it off the event loop."""
-        return generate_latest(_Reading(self._state, activity, self._is_job))
+def text(state: StateFolder, activity: dict[str, Any]) -> bytes:
+    """`activity` is what `Activity.now` gave. This reads the state folder, so keep it off the event loop."""
+    return generate_latest(_Reading(state, activity))

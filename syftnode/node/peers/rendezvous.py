@@ -19,12 +19,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from syftnode.node.approvals import decisions
 from syftnode.node.peers.calls import Answer, IncomingCall, OutgoingCall, SignedOpening
 from syftnode.node.peers.peer_streams import PeerStream, PeerStreams
 from syftnode.node.signing import Signer
-from syftnode.node.state import StateFolder, joint
+from syftnode.node.state import StateFolder
+from syftnode.node.state.jobs import Job
 from syftnode.node.state.peers import Peer
-from syftnode.node.state.requests import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import LimitError, ProtocolError, SharingError, SyftError
 
@@ -90,7 +91,7 @@ class Rendezvous:
         while True:
             async with self._slots:  # There is no use in asking before one is free.
                 members.callers.clear()
-            others = await asyncio.to_thread(joint.others, self._state, request.review)
+            others = await asyncio.to_thread(decisions.other_members, self._state, request)
             replies = await asyncio.gather(*(_in_thread(self._ask, request, members, peer) for peer in others.values()))
             statuses = list(zip(others.values(), replies, strict=True))
             for peer, status in statuses:
@@ -119,8 +120,7 @@ class Rendezvous:
                 sockets.append(stack.enter_context(theirs))
             async with asyncio.timeout(_CONNECT_SECONDS):
                 for index, peer in others.items():
-                    dials = index < request.review["joint"]["seat"]
-                    if not await self._open_stream(request, members, peer, dials):
+                    if not await self._open_stream(request, members, peer, dials=index < request.group.seat):
                         return []
                 for each in sockets:
                     each.setblocking(False)
@@ -148,7 +148,7 @@ class Rendezvous:
 
     def _ask(self, request: Job, members: _Members, peer: Peer, stream: PeerStream | None = None) -> str | None:
         """That member's status, or None if it cannot be reached. With `stream`, ask it to connect that."""
-        opening = JointOpening(request.review["joint"]["hash"], "link" if stream else "status")
+        opening = JointOpening(request.group.hash, "link" if stream else "status")
         try:
             with contextlib.ExitStack() as stack:
                 call = stack.enter_context(contextlib.closing(OutgoingCall(peer, opening.path)))
@@ -171,8 +171,8 @@ class Rendezvous:
         if not opening.program.isascii():
             raise ProtocolError("a joint program is named by its hash, in hex")
         key, handshake = opening.signer, call.handshake
-        request = await asyncio.to_thread(joint.find, self._state, opening.program, key)
-        status = request.status if request else "unknown"
+        request = await asyncio.to_thread(decisions.job_of_group, self._state, opening.program, key)
+        status = request.status_for_peers if request else "unknown"
         if request and status in ("approved", "running") and (members := self._programs.get(request.id)):
             members.callers.add(key)
             if key not in members.ready:

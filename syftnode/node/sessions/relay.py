@@ -1,20 +1,27 @@
-"""One session, from its greeting to the end of its lease. Frames pass between client and worker unread."""
+"""One session, from its greeting to the end of its lease.
+
+Frames pass between client and worker unread, but for job frames, which `job_frames.py` answers.
+"""
 
 import asyncio
 import contextlib
 import logging
 import secrets
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any, Protocol
 
 from websockets.frames import CloseCode
 
+from syftnode.node.approvals.service import JobService
+from syftnode.node.sessions.job_frames import JobFrames
 from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.state.users import User
 from syftnode.process.children import Child
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError, StateError, SyftError, WorkerLostError
+from syftnode.protocol.job_calls import is_job_frame
 from syftnode.protocol.messages import Failure, Reset, Resume, Welcome
 from syftnode.serde.codecs import Codec
 from syftnode.transport.server import Connection
@@ -25,7 +32,7 @@ logger = logging.getLogger("syftnode.node")
 _SECRET_BYTES = 32
 
 
-class Register(Protocol):
+class OtherSessions(Protocol):
     """The other sessions, as a relay sees them."""
 
     def find(self, user: User, secret: bytes) -> "Relay | None": ...
@@ -42,17 +49,20 @@ class Relay:
         user: User,
         welcome: Welcome,
         workers: Workers,
-        share: UserQuota,
-        register: Register,
+        quota: UserQuota,
+        others: OtherSessions,
+        jobs: JobService,
     ) -> None:
         self.user = user
         self.on_lease = False
         self.secret = b""
-        self._line = ServerSession(socket, codec, share, self._client_is_slow)
+        self._session = ServerSession(socket, codec, quota, self._client_is_slow)
         self._welcome = welcome
         self._node = welcome.node
         self._workers = workers
-        self._register = register
+        self._others = others
+        self._jobs = JobFrames(jobs, user, self._session.write, partial(self._read_for, "jobs"))
+        self._full: set[str] = set()  # of "worker" and "jobs": which cannot take more from the client just now
         self._pipe: Pipe | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._greeted = self._restarted = self._over = self._handed_over = False
@@ -60,23 +70,24 @@ class Relay:
 
     async def run(self, lease: float) -> None:
         """Returns when the session has ended, or has turned out to be another's and been handed its socket."""
-        line = self._line
-        line.socket.connection_lost_waiter.add_done_callback(self._wake)
-        line.deliver_to(self._expect_hello)
+        session = self._session
+        session.socket.connection_lost_waiter.add_done_callback(self._wake)
+        session.deliver_to(self._expect_hello)
         overdue = asyncio.get_running_loop().call_later(limits.HANDSHAKE_SECONDS, self._expect_hello, b"")
         try:
             while not self._handed_over:
-                if not line.socket.connection_lost_waiter.done():
+                if not session.socket.connection_lost_waiter.done():
                     await self._change()
                     continue
-                has_lease = (self._pipe or line.is_resumable) and not (self._over or line.said_goodbye)
+                has_lease = (self._pipe or session.is_resumable) and not (self._over or session.said_goodbye)
                 if not (has_lease and await self._await_return(lease)):
                     return
         finally:
             overdue.cancel()
             self._over = True
             self._detach()
-            line.release()
+            self._jobs.close()
+            session.release()
             for task in self._tasks:
                 task.cancel()
 
@@ -89,7 +100,7 @@ class Relay:
 
     async def _await_return(self, lease: float) -> bool:
         self.on_lease = True
-        self._line.dropped()
+        self._session.dropped()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(lease):
                 while self.on_lease and not self._over:
@@ -101,24 +112,25 @@ class Relay:
         if self._handed_over:
             return
         self._stop()
-        await self._line.socket.hang_up(code, reason)
+        await self._session.socket.hang_up(code, reason)
 
     @property
     def buffered(self) -> int:
         """The bytes that the node process holds on this session's account."""
-        return self._line.buffered + (self._pipe.buffered if self._pipe else 0)
+        return self._session.buffered + self._jobs.buffered + (self._pipe.buffered if self._pipe else 0)
 
     def abort(self) -> None:
         if not self._handed_over:
             self._stop()
-            self._line.socket.transport.abort()
+            self._session.socket.transport.abort()
 
     def _stop(self) -> None:
         self._over = True
         self._wake()
         self._detach()
-        self._line.deliver_to(lambda _: None)
-        self._line.release()
+        self._jobs.drop_calls()
+        self._session.deliver_to(lambda _: None)
+        self._session.release()
 
     def _detach(self) -> None:
         pipe, self._pipe = self._pipe, None
@@ -130,73 +142,94 @@ class Relay:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def _read_for(self, taker: str, on: bool) -> None:
+        was_full = bool(self._full)
+        self._full.discard(taker) if on else self._full.add(taker)
+        if was_full != bool(self._full):
+            self._session.read(not self._full)
+
     def _client_is_slow(self, slow: bool) -> None:
+        self._jobs.client_is_slow(slow)
         if self._pipe:
             self._pipe.read(not slow)
 
     def _refuse(self, error: SyftError) -> None:
-        self._line.say(Failure(None, error.code, str(error)))
+        self._session.say(Failure(None, error.code, str(error)))
         self._stop()
         self._start(self.end(CloseCode.PROTOCOL_ERROR, ""))
 
-    # The line delivers each frame to one of the next four, according to the session's state.
+    # The session delivers each frame to one of the next four, according to the session's state.
 
     def _expect_hello(self, frame: bytes) -> None:
         try:
-            if self._line.greet(frame, self._welcome):
-                self._line.deliver_to(self._expect_work if self._greeted else self._expect_first)
+            if self._session.greet(frame, self._welcome):
+                self._session.deliver_to(self._expect_work if self._greeted else self._expect_first)
                 self._greeted = True
             elif not self._greeted:  # After a Reset, frames that were on their way are dropped in silence.
-                raise self._line.no_hello()
+                raise self._session.no_hello()
         except SyftError as error:
             self._refuse(error)
 
     def _expect_first(self, frame: bytes) -> None:
         try:
-            if resume := self._line.read_if(frame, Code.RESUME):
+            if resume := self._session.read_if(frame, Code.RESUME):
                 self._resume(resume)
                 return
         except SyftError as error:
             self._refuse(error)
             return
-        self._register.establish(self)
+        self._others.establish(self)
         self._expect_work(frame)
 
     def _expect_work(self, frame: bytes) -> None:
         """An idle connection costs no process and no thread."""
-        self._line.deliver_to(None)
-        self._start(self._work(frame))
+        if is_job_frame(frame):
+            self._session.deliver_to(self._expect_work)
+            self._take_job_frame(frame)
+        else:
+            self._session.deliver_to(None)
+            self._start(self._work(frame))
+
+    def _take_job_frame(self, frame: bytes) -> None:
+        try:
+            self._jobs.receive(frame)
+        except SyftError as error:
+            self._refuse(error)
 
     def _forward(self, frame: bytes) -> None:
         assert self._pipe is not None
+        if is_job_frame(frame):
+            self._take_job_frame(frame)
+            return
         if len(frame) <= limits.CANCEL_BYTES:
             with contextlib.suppress(SyftError):
-                if self._line.read_if(frame, Code.CANCEL) is not None:
+                if self._session.read_if(frame, Code.CANCEL) is not None:
                     self._pipe.cancel()
+                    self._jobs.cancel_work()
         self._pipe.write(frame)
 
     def _resume(self, resume: Resume) -> None:
-        earlier = self._register.find(self.user, resume.secret) if resume.secret else None
+        earlier = self._others.find(self.user, resume.secret) if resume.secret else None
         if earlier and not earlier._over:
-            if earlier._line.codec.name != self._line.codec.name:
+            if earlier._session.codec.name != self._session.codec.name:
                 raise ProtocolError("a session must be resumed in the codec that it began with")
-            earlier._line.go_on_over(self._line.socket, earlier.secret, resume.received)
+            earlier._session.go_on_over(self._session.socket, earlier.secret, resume.received)
             earlier.on_lease, self._handed_over = False, True
-            self._line.socket.connection_lost_waiter.add_done_callback(earlier._wake)
+            self._session.socket.connection_lost_waiter.add_done_callback(earlier._wake)
             earlier._wake()
             self._wake()
             return
         self.secret, self._restarted = secrets.token_bytes(_SECRET_BYTES), resume.secret is not None
-        self._register.establish(self)
-        self._line.make_resumable(self.secret)
-        self._line.deliver_to(self._expect_hello if self._restarted else self._expect_work)
+        self._others.establish(self)
+        self._session.make_resumable(self.secret)
+        self._session.deliver_to(self._expect_hello if self._restarted else self._expect_work)
 
     async def _work(self, first: bytes) -> None:
         """Carry frames for as long as one worker lives."""
-        line = self._line
-        pipe = Pipe(line.write, lambda congested: line.read(not congested))
+        session = self._session
+        pipe = Pipe(session.write, lambda congested: self._read_for("worker", not congested))
         try:
-            await self._workers.attach(self.user, pipe, line.codec.name, self._restarted)
+            await self._workers.attach(self.user, pipe, session.codec.name, self._restarted)
         except (SyftError, OSError) as error:
             logger.error("A worker for %s could not be started: %s", self.user.name, error)
             self._refuse(StateError(f"node {self._node!r} could not start a worker; its owner's log says why"))
@@ -205,9 +238,9 @@ class Relay:
         if self._over:
             self._detach()
             return
-        self._client_is_slow(line.is_congested)
+        self._client_is_slow(session.is_congested)
         self._forward(first)
-        line.deliver_to(self._forward)
+        session.deliver_to(self._forward)
         await asyncio.shield(pipe.lost)
         if self._pipe is pipe:
             await self._report_loss(pipe.worker.child)
@@ -217,14 +250,15 @@ class Relay:
         child.kill()
         ending = await asyncio.shield(child.ended)
         logger.warning("The worker of %s %s.", self.user.name, ending)
-        if self._over or (self.on_lease and not self._line.is_resumable):
+        if self._over or (self.on_lease and not self._session.is_resumable):
             self._stop()
             return
         self._restarted = True
-        self._line.deliver_to(self._expect_hello)
+        self._session.deliver_to(self._expect_hello)
         self._detach()
+        self._jobs.drop_calls()
         text = (
             f"your worker on node {self._node!r} {ending}. The objects that it held are lost, and a fresh one serves "
             "your next call; send the data again"
         )
-        self._line.say(Reset(WorkerLostError.code, text))
+        self._session.say(Reset(WorkerLostError.code, text))

@@ -1,38 +1,27 @@
 """What a worker may ask of its node. A worker runs a user's operators, so it is given nothing that the user is not."""
 
+import asyncio
 import contextlib
-import hashlib
 import logging
 import os
 import socket
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from syftnode.node.approvals.runner import Jobs
-from syftnode.node.approvals.steps import Trainers
+from syftnode.node.approvals import lifecycle, releases
+from syftnode.node.approvals.processes import readable
+from syftnode.node.approvals.service import JobService, as_failure, request_state
 from syftnode.node.peers import deliveries
 from syftnode.node.peers.deliveries import Deliveries
 from syftnode.node.peers.peer_streams import PeerStreams
 from syftnode.node.signing import Signer
-from syftnode.node.state import (
-    StateFolder,
-    budgets,
-    datasets,
-    joint,
-    peers,
-    published,
-    requests,
-    restored,
-    training,
-)
+from syftnode.node.state import StateFolder, budgets, datasets, disk, jobs, peers, published, restored
 from syftnode.node.state.users import GUEST, User
-from syftnode.privacy.accounting import Cost
 from syftnode.process import ipc
-from syftnode.protocol import dialects, limits
+from syftnode.protocol import dialects, job_calls, limits
 from syftnode.protocol.errors import (
+    GetNotPermittedError,
     LimitError,
     ObjectNotFoundError,
     ProtocolError,
@@ -40,6 +29,7 @@ from syftnode.protocol.errors import (
     SyftError,
     no_such_dataset,
 )
+from syftnode.protocol.messages import RequestState
 from syftnode.serde import fields
 
 logger = logging.getLogger("syftnode.node")
@@ -47,16 +37,14 @@ logger = logging.getLogger("syftnode.node")
 # It begins all that a worker may have signed, so that no such signature can be used for anything else.
 _SHARING_KEYS = b"syftnode sharing keys 1\0"
 
-_FREEING = ("withdraw", "unpublish", "close_job")  # the services that can leave a file unused
-
 
 class Facilities(NamedTuple):
     """The parts of a node that its services use."""
 
     node: str
     state: StateFolder
-    jobs: Jobs
-    trainers: Trainers
+    jobs: JobService
+    loop: asyncio.AbstractEventLoop
     deliveries: Deliveries
     signer: Signer
     disk: int  # for each user, in bytes
@@ -69,33 +57,27 @@ class Services:
     def __init__(self, sock: socket.socket, user: User, facilities: Facilities) -> None:
         self._socket = sock
         self._user = user
-        self._node, state, self._jobs, self._trainers, deliveries, signer, self._disk, self._links = facilities
+        self._node, state, self._jobs, self._loop, deliveries, signer, self._disk, self._links = facilities
         self._state = state
-        self._unread = 0
+        self._unread, self._has_ended = 0, False
         self._lent: list[int] = []
         self._services: dict[str, Callable[..., Any]] = {
             "dataset_tags": lambda: {name: dataset.about["tags"] for name, dataset in self._datasets().items()},
             "open_dataset": self._open_dataset,
             "describe_dataset": lambda name: self._describe(self._dataset(name), signer),
-            "file_request": lambda why: self._state_of(self._file(why)),
-            "file_joint": lambda why: self._state_of(self._file(why, member=signer.public.hex())),
-            "list_requests": lambda request: requests.as_requester_sees(state, user, request),
+            "job_call": self._job_call,
+            "list_requests": self._list_requests,
             "get_result": self._get_result,
-            "withdraw": lambda request: requests.withdraw(state, user, request),
-            "file_job": lambda why: self._job_state(self._file(why, is_job=True)),
-            "job_state": self._job_state,
-            "job_step": self._job_step,
-            "close_job": self._close_job,
+            "withdraw": lambda request: lifecycle.withdraw(state, user, request),
             "signer": lambda: signer.public,
             "sign_sharing": lambda digest: (
                 signer.public,
                 signer.sign(_SHARING_KEYS + fields.exactly(bytes, digest)[:64]),
             ),
             "secret": lambda: signer.derive(f"public data {user.number}"),
-            "query": self._query,
             "budget": self._budget,
             "publish": self._publish,
-            "unpublish": lambda tags: published.take_down(state, user, tags),
+            "unpublish": self._unpublish,
             "find_published": lambda tags: published.find(state, tags),
             "open_published": lambda number: self._lend(published.file_of(state, number)),
             "has_peer": lambda identity: peers.find(state, identity) is not None,
@@ -111,7 +93,7 @@ class Services:
         """Answer until the worker ends. It blocks on the disk and the network, so it needs a thread of its own."""
         with self._socket, contextlib.suppress(EOFError, OSError, ValueError), contextlib.ExitStack() as stack:
             stack.callback(self._links.close, self)
-            stack.callback(self._trainers.release_all, self)
+            stack.callback(self._end)
             while True:
                 question, received = ipc.receive(self._socket)
                 try:
@@ -127,10 +109,7 @@ class Services:
         try:
             service, size, *args = question
             self._unread = int(size)
-            answer = self._services[service](*args)
-            if service in _FREEING:
-                self._state.sweep()
-            return None, answer
+            return None, self._services[service](*args)
         except SyftError as error:
             failure = error
         except OSError as error:
@@ -151,23 +130,6 @@ class Services:
 
     def _lend(self, file: str) -> None:
         self._lent.append(os.open(self._state.files / file, os.O_RDONLY))
-
-    def _check_disk(self, more: int) -> None:
-        used = self._state.rows("SELECT total(size) FROM disk_use WHERE user = ?", self._user.number)[0][0]
-        if used + more > self._disk:
-            raise LimitError(
-                f"this needs {more:,} bytes of the node's disk, and you have {max(self._disk - int(used), 0):,} left; "
-                "withdraw() old requests, unpublish() objects, or ask the owner for a larger --disk"
-            )
-
-    @contextlib.contextmanager
-    def _stored_upload(self) -> Iterator[Path]:
-        """The upload as a file, which stays only if the block ends well."""
-        self._check_disk(self._unread)
-        with self._state.adding_file(".safetensors") as path:
-            with self._state.writing(path) as draft, draft.open("wb") as file:
-                file.writelines(self._upload())
-            yield path
 
     def _datasets(self) -> dict[str, datasets.Hosted]:
         hosted = restored.served(self._state)
@@ -191,69 +153,83 @@ class Services:
         """The version is keyed, so that no guess at the rows can be checked against it."""
         return dataset.about["labels"], signer.derive(f"version {dataset.digest}").hex()[:32]
 
-    def _file(self, reason: str, is_job: bool = False, member: str | None = None) -> str:
-        """`member` is this node's key, if the request is for a joint program."""
-        if self._user == GUEST or type(reason) is not str or len(reason) > limits.REASON_CHARACTERS:
-            raise ProtocolError(
-                f"a request needs an invited user, and a reason of up to {limits.REASON_CHARACTERS} characters"
-            )
-        requests.check_room(self._state, self._user)
-        with self._stored_upload() as program:
-            review = self._jobs.review(self._user, program, is_job=is_job, member=member)
-            if is_job:
-                request = training.file(self._state, self._user, reason, program, review)
-            else:
-                size = program.stat().st_size + review["bytes"]
-                self._check_disk(size)
-                request = (joint if member else requests).file(self._state, self._user, reason, program, review, size)
-        logger.info("%s filed request %s. See it with `syftnode requests show %s`.", self._user.name, request, request)
-        return request
-
-    def _state_of(self, request: str) -> Any:
-        return requests.as_requester_sees(self._state, self._user, request)[0]
-
-    def _job_state(self, job: str) -> Any:
-        request = training.take_up(self._state, self._user, job)
-        self._trainers.hold(job, self)
-        return training.as_requester_sees(request)
-
-    def _job_step(self, job: str, step: str) -> None:
-        """The answer comes later, on a socket that is lent now."""
-        training.check_active(training.get(self._state, self._user, job))
-        self._trainers.hold(job, self)
-        self._check_disk(self._unread)
+    def _job_call(self, encoded: bytes) -> None:
+        """The answer comes later, on a socket that is lent now. If the worker closes that, the call is cancelled."""
+        call, value = job_calls.decode(encoded, job_calls.Call), None
         with contextlib.ExitStack() as on_failure:
-            given, digest = on_failure.enter_context(tempfile.TemporaryFile(dir=self._state.files)), hashlib.sha256()
-            for piece in self._upload():
-                digest.update(piece)
-                given.write(piece)
-            given.flush()
-            self._lent.append(self._trainers.step(self._user, job, str(step), given, digest.hexdigest()))
-            on_failure.pop_all()
+            if self._unread:
+                value = on_failure.enter_context(self._jobs.upload(self._user, self._unread))
+                value.writelines(self._upload())
+                value.flush()
+            ours, theirs = socket.socketpair()
+            self._lent.append(theirs.detach())
+            on_failure.enter_context(ours).setblocking(False)
+            answering = self._answer_job_call(call, value, ours, on_failure.pop_all())
+            asyncio.run_coroutine_threadsafe(answering, self._loop)
 
-    def _close_job(self, job: str, final: bool) -> None:
-        training.get(self._state, self._user, job)
-        self._trainers.release(job)
-        if final:
-            training.close(self._state, self._user, job)
+    async def _answer_job_call(
+        self, call: job_calls.Call, value: IO[bytes] | None, worker: socket.socket, held: contextlib.ExitStack
+    ) -> None:
+        with held:
+            answering = asyncio.create_task(self._jobs.answer(self._user, self, call, value))
+            hung_up = asyncio.create_task(readable(worker))
+            await asyncio.wait((answering, hung_up), return_when=asyncio.FIRST_COMPLETED)
+            for task in (answering, hung_up):
+                task.cancel()
+            answer, _ = await asyncio.gather(answering, hung_up, return_exceptions=True)
+            if self._has_ended:  # The call may have taken up a job since.
+                self._jobs.let_go(self)
+            with contextlib.suppress(OSError):
+                if isinstance(answer, Exception):
+                    ipc.send(worker, ((failure := as_failure(answer)).code, str(failure)))
+                elif answer is None or isinstance(answer, tuple):
+                    ipc.send(worker, (None, answer))
+                elif not isinstance(answer, BaseException):
+                    ipc.send(worker, (None, None), [held.enter_context(answer).fileno()])
 
-    def _query(self, name: str, epsilon: float, query: Any) -> None:
-        self._lent.append(self._trainers.query(self._user, self._dataset(name), Cost(epsilon), query))
+    def _end(self) -> None:
+        self._has_ended = True
+        with contextlib.suppress(RuntimeError):  # The node is stopping.
+            self._loop.call_soon_threadsafe(self._jobs.let_go, self)
+
+    def _list_requests(self, request: str | None) -> list[RequestState]:
+        if request is not None:
+            return [request_state(jobs.get(self._state, request, self._user))]
+        return list(
+            map(request_state, jobs.select(self._state, f"user = ? AND {jobs.listed_kinds()}", self._user.number))
+        )
 
     def _budget(self, name: str) -> float | None:
         left = budgets.remaining(self._state, self._dataset(name))
         return left.epsilon if left else None
 
-    def _get_result(self, request: str, as_share: bool = False) -> Any:
-        outputs, *files = requests.collect(self._state, self._user, request, as_share)
-        for file in files:
-            self._lend(file)
-        return outputs
+    def _get_result(self, request: str, kind: str) -> Any:
+        """What the outputs are. The job's program and its result are lent."""
+        job = jobs.get(self._state, request, self._user)
+        if job.kind.steps:
+            raise GetNotPermittedError(
+                f"request {job.id} is a {job.kind.name} job, whose results go to the call that filed it"
+            )
+        if job.kind.name != kind:
+            way = f"sy.JointRequest({job.id!r}, *its nodes)" if job.terms.group else f"node.requests[{job.id!r}]"
+            raise GetNotPermittedError(f"request {job.id} is {'' if job.terms.group else 'not '}joint; use {way}")
+        with releases.release(self._state, self._user, request) as result:
+            self._lend(job.program_file or "")
+            self._lent.append(os.dup(result.fileno()))
+        return [(output.dtype, output.shape, output.id) for output in job.review.outputs]
 
     def _publish(self, tags: tuple[str, ...], description: str | None, kind: Any, layout: Any) -> int:
         facts = kind and fields.count(kind), layout and fields.layout(layout)
-        with self._stored_upload() as path:
+        disk.check(self._state, self._user, self._unread, self._disk)
+        with self._state.adding_file(".safetensors") as path:
+            with self._state.writing(path) as draft, draft.open("wb") as file:
+                file.writelines(self._upload())
             return published.add(self._state, self._user, tags, description, facts, path)
+
+    def _unpublish(self, tags: tuple[str, ...]) -> int:
+        count = published.take_down(self._state, self._user, tags)
+        self._state.sweep()
+        return count
 
     def _with_peer(self, identity: str, use: Callable[[peers.Peer], object]) -> bool:
         """False if the peer cannot be reached, and the client should carry the bytes itself."""

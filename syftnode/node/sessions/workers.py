@@ -11,7 +11,7 @@ import numpy as np
 
 from syftnode.node.state.users import User
 from syftnode.process import ipc
-from syftnode.process.children import Child, ForkServer
+from syftnode.process.children import WORKER_MAIN, Child, ForkServer
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError
 from syftnode.transport.frames import LONG
@@ -160,7 +160,7 @@ class Workers:
                 (control, their_control), (services, their_services) = socket.socketpair(), socket.socketpair()
                 with their_control, their_services:
                     child = await self._fork_server.fork(
-                        self._settings, [their_control.fileno(), their_services.fileno()]
+                        [WORKER_MAIN], self._settings, [their_control.fileno(), their_services.fileno()]
                     )
                 threading.Thread(target=self._serve, args=(user, services), daemon=True).start()
                 worker = self._workers[user] = Worker(child, control)

@@ -5,27 +5,29 @@ that a run starts only if every site can finish it, and pays for each round as i
 """
 
 import json
-from dataclasses import asdict
 from fractions import Fraction
 from typing import Any
 
 from syftnode.datasets.labels import Labels
-from syftnode.node.state import audit, requests, restored
+from syftnode.node.state import audit, jobs, restored
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import StateFolder
-from syftnode.node.state.requests import Job
-from syftnode.node.state.users import User
+from syftnode.node.state.jobs import Job
 from syftnode.privacy import privacy_filter
 from syftnode.privacy.accounting import Cost
 from syftnode.privacy.privacy_filter import Charge, Shares
-from syftnode.protocol.errors import BudgetError, ObjectNotFoundError
+from syftnode.protocol.errors import BudgetError
+
+
+def none_set(dataset: str) -> BudgetError:
+    return BudgetError(
+        f"the dataset {dataset!r} has no privacy budget; use request(), or ask its owner to give it --epsilon"
+    )
 
 
 def _total(dataset: Hosted) -> Cost:
     if dataset.policy.epsilon is None:
-        raise BudgetError(
-            f"the dataset {dataset.name!r} has no privacy budget; use request(), or ask its owner to give it --epsilon"
-        )
+        raise none_set(dataset.name)
     return Cost(dataset.policy.epsilon, dataset.policy.delta)
 
 
@@ -34,15 +36,15 @@ def sharing(state: StateFolder, dataset: Hosted) -> list[Hosted]:
     return [each for each in hosted(state).values() if each.account == dataset.account and not each.public]
 
 
-def is_payable(request: Job, dataset: Hosted) -> bool:
+def is_payable(job: Job, dataset: Hosted) -> bool:
     """A job that began before rounds had their own price has paid for all of them."""
-    is_prepaid = request.rounds_used and "renyi" not in request.review
-    return bool(request.review["job"]["dp"]) and dataset.policy.epsilon is not None and not is_prepaid
+    cost = job.terms.cost
+    return cost is not None and dataset.policy.epsilon is not None and not (job.rounds_used and not cost.renyi)
 
 
-def _job_charge(request: Job, rounds_charged: int) -> Charge:
-    job, renyi = request.review["job"], request.review.get("renyi")
-    return Charge(job["dp"]["epsilon"], job["dp"]["delta"], job["rounds"], rounds_charged, renyi and dict(renyi))
+def _cost(job: Job, rounds_charged: int = 0) -> Charge:
+    assert job.terms.cost is not None
+    return job.terms.cost._replace(rounds_charged=rounds_charged)
 
 
 def _paid(state: StateFolder, dataset: Hosted) -> dict[str | int, Charge]:
@@ -57,21 +59,20 @@ def _paid(state: StateFolder, dataset: Hosted) -> dict[str | int, Charge]:
 
 def _reserving(state: StateFolder, dataset: Hosted) -> list[Job]:
     files = {each.file: each for each in sharing(state, dataset)}
-    held = state.rows("SELECT id FROM requests WHERE status IN ('pending', 'active') AND reserved ORDER BY rowid")
     return [
-        request
-        for request in (requests.get(state, job_id) for (job_id,) in held)
-        for reading in request.review["datasets"].values()
-        if reading["version"] in files and is_payable(request, files[reading["version"]])
+        job
+        for job in jobs.select(state, f"status IN {jobs.OPEN} AND reserved")
+        for reading in job.review.datasets.values()
+        if reading.version in files and is_payable(job, files[reading.version])
     ]
 
 
 def _committed(state: StateFolder, dataset: Hosted) -> list[Charge]:
     """What is paid, and what is reserved."""
     charges = _paid(state, dataset)
-    for request in _reserving(state, dataset):
-        paid = charges[request.id].rounds_charged if request.id in charges else 0
-        charges[request.id] = _job_charge(request, paid + request.review["job"]["rounds"] - request.rounds_used)
+    for job in _reserving(state, dataset):
+        paid = charges[job.id].rounds_charged if job.id in charges else 0
+        charges[job.id] = _cost(job, paid + job.terms.rounds - job.rounds_used)
     return list(charges.values())
 
 
@@ -122,15 +123,14 @@ def datasets_listed(state: StateFolder) -> list[dict[str, Any]]:
     ]
 
 
-def _refusal(state: StateFolder, user: User, dataset: Hosted, cost: Cost) -> BudgetError:
-    left = remaining(state, dataset)
+def _refusal(state: StateFolder, dataset: Hosted, job: Job) -> BudgetError:
+    cost, left = _cost(job), remaining(state, dataset)
     assert left is not None
     why = f"the dataset has {left.epsilon:g} and {left.delta:g} left"
     if cost.epsilon <= left.epsilon and cost.delta <= left.delta:
         why += ", and a job with so little noise in each step takes more than its epsilon of that"
     reserving = _reserving(state, dataset)
-    own = [request.id for request in reserving if request.user == user.number]
-    if own:
+    if own := [each.id for each in reserving if each.user == job.user]:
         way_out = f"your open job {own[0]} has some reserved, which node.requests[{own[0]!r}].withdraw() gives back"
     elif reserving:
         way_out = "other users' jobs have some reserved, so try again when they have ended, or ask for less"
@@ -139,57 +139,49 @@ def _refusal(state: StateFolder, user: User, dataset: Hosted, cost: Cost) -> Bud
     return BudgetError(f"this needs epsilon {cost.epsilon:g} and delta {cost.delta:g}, but {why}; {way_out}")
 
 
-def charge_query(state: StateFolder, user: User, dataset: Hosted, cost: Cost) -> None:
+def _add_charge(state: StateFolder, dataset: Hosted, job: Job, charge: Charge) -> None:
+    renyi = charge.renyi and json.dumps(list(charge.renyi.items()))
+    columns = "job, account, digest, epsilon, delta, rounds, rounds_charged, renyi"
     with state.transaction() as db:
-        current = hosted(state).get(dataset.name)
-        if current is None or current.file != dataset.file:
-            raise ObjectNotFoundError(f"the dataset {dataset.name!r} has changed or gone; open it again")
-        row = current.digest, cost.epsilon, current.account or 0
-        added = db.execute("INSERT INTO charges (digest, epsilon, delta, account) VALUES (?, ?, 0, ?)", row).lastrowid
-        if _left(state, current, _committed(state, current)) < 0:
-            db.execute("DELETE FROM charges WHERE rowid = ?", (added,))
-            raise _refusal(state, user, current, cost)
-        _log(state, user, current, cost, "a query")
+        row = job.id, dataset.account or 0, dataset.digest, *charge[:4], renyi
+        db.execute(f"INSERT INTO charges ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        facts = {
+            "epsilon": charge.epsilon,
+            "delta": charge.delta,
+            "on": f"job {job.id}" if charge.rounds else "a query",
+        }
+        audit.record(state, job.user_name, "spend budget", dataset=dataset.name, **facts)
 
 
-def _log(state: StateFolder, user: User, dataset: Hosted, cost: Cost, purpose: str) -> None:
-    audit.record(state, user.name, "spend budget", dataset=dataset.name, **asdict(cost), on=purpose)
+def reserve(state: StateFolder, dataset: Hosted, job: Job) -> None:
+    """Set budget aside for the job's remaining rounds, or find that it is still there. Raises if it is not.
 
-
-def reserve(state: StateFolder, user: User, dataset: Hosted, request: Job) -> None:
-    """Set budget aside for the job's remaining rounds, or find that it is still there. Raises if it is not."""
+    A cost that is not by the round is charged at once, and once.
+    """
     with state.transaction() as db:
-        is_first = not request.reserved and not any(each.rounds for each in _committed(state, dataset))
-        db.execute("UPDATE requests SET reserved = 1 WHERE id = ? AND NOT reserved", (request.id,))
+        if not _cost(job).rounds:
+            if job.id not in _paid(state, dataset):
+                if _left(state, dataset, [*_committed(state, dataset), _cost(job)]) < 0:
+                    raise _refusal(state, dataset, job)
+                _add_charge(state, dataset, job, _cost(job))
+            return
+        is_first = not job.reserved and not any(each.rounds for each in _committed(state, dataset))
+        db.execute("UPDATE requests SET reserved = 1 WHERE id = ? AND NOT reserved", (job.id,))
         charges = _committed(state, dataset)
         if is_first or _shares(state, dataset) is None:
             shares = privacy_filter.choose_shares(_total(dataset), charges)
             stored = json.dumps([(order, str(share)) for order, share in shares.items()])
             db.execute("REPLACE INTO filters VALUES (?, ?)", (dataset.account, stored))
         if _left(state, dataset, charges) < 0:
-            db.execute("UPDATE requests SET reserved = 0 WHERE id = ?", (request.id,))
-            raise _refusal(state, user, dataset, Cost(*_job_charge(request, 0)[:2]))
+            db.execute("UPDATE requests SET reserved = 0 WHERE id = ?", (job.id,))
+            raise _refusal(state, dataset, job)
 
 
-def release(state: StateFolder, job_id: str | None = None) -> None:
-    """Give back what is reserved for the job, or for all. One that goes on reserves again."""
-    condition = "status IN ('pending', 'active') AND reserved AND ifnull(?, id) = id"
-    if state.row(f"SELECT 1 FROM requests WHERE {condition}", job_id):
-        with state.transaction() as db:
-            db.execute(f"UPDATE requests SET reserved = 0 WHERE {condition}", (job_id,))
-
-
-def charge_round(state: StateFolder, user: User, dataset: Hosted, request: Job) -> None:
+def charge_round(state: StateFolder, dataset: Hosted, job: Job) -> None:
     """Call it in the transaction that counts the round."""
     with state.transaction() as db:
-        reserve(state, user, dataset, request)
-        charge, own = _job_charge(request, 1), (request.id, dataset.account)
-        cost = Cost(*charge[:2])
+        reserve(state, dataset, job)
         latest = "SELECT max(rowid) FROM charges WHERE (job, account) = (?, ?)"
-        if not db.execute(
-            f"UPDATE charges SET rounds_charged = rounds_charged + 1 WHERE rowid = ({latest})", own
-        ).rowcount:
-            row = *own, dataset.digest, *charge[:4], charge.renyi and json.dumps(list(charge.renyi.items()))
-            columns = "job, account, digest, epsilon, delta, rounds, rounds_charged, renyi"
-            db.execute(f"INSERT INTO charges ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            _log(state, user, dataset, cost, f"job {request.id}")
+        one_more = f"UPDATE charges SET rounds_charged = rounds_charged + 1 WHERE rowid = ({latest})"
+        if _cost(job).rounds and not db.execute(one_more, (job.id, dataset.account)).rowcount:
+            _add_charge(state, dataset, job, _cost(job, 1))

@@ -12,19 +12,13 @@ from syftnode.datasets import schema
 from syftnode.datasets.fingerprints import Fingerprint
 from syftnode.datasets.labels import MIN_CELL
 from syftnode.datasets.readers import Table
-from syftnode.node.state import accounts, audit
+from syftnode.node.state import accounts, audit, jobs
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.privacy.accounting import Cost
+from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import DatasetError, StateError
 from syftnode.serde import blob_file
-
-RULES = {
-    "dp": "differential privacy",
-    "secure": "secure aggregation",
-    "two-thirds": "secure aggregation over more than two thirds of at least three sites",
-}
-"""What an owner can require of every training job."""
 
 
 class Policy(NamedTuple):
@@ -167,6 +161,7 @@ def add(
             db.execute(f"REPLACE INTO datasets VALUES ({'?, ' * len(row)}?)", (*row, json.dumps(shown.rare_labels)))
             facts = {"dataset": name, "public": public, "rows": len(table.data), **policy._asdict()}
             audit.record(state, OWNER.name, "add dataset", **facts)
+            jobs.mark_stale(state)
             if record:
                 accounts.store_rules(state, record, policy.require, policy.paused)
                 accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False)
@@ -235,5 +230,6 @@ def remove(state: StateFolder, name: str) -> None:
         if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
             raise _unknown(name)
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
+        jobs.mark_stale(state)
     state.sweep()
     accounts.forget_unneeded(state)

@@ -17,10 +17,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from syftnode.node.state import reserve
+from syftnode.node.state import changes, reserve
 from syftnode.protocol.errors import StateError, VersionError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _DATABASE = "node.db"
 _MARKER = ".adding"
 _BUSY_SECONDS = 30
@@ -96,9 +96,12 @@ class StateFolder:
                 yield self._db
                 return
             self._db.execute("BEGIN IMMEDIATE")
+            before = self._db.total_changes
             try:
                 yield self._db
                 self._db.commit()
+                if self._db.total_changes != before:
+                    changes.announce(self.path)
             finally:
                 self._db.rollback()
 

@@ -47,7 +47,7 @@ class JointRequest:
 
     @property
     def status(self) -> str:
-        """Denied, withdrawn or failed if it is so on any node, and otherwise the least advanced of theirs."""
+        """Denied, withdrawn, stale or failed if it is so on any node, and otherwise the least advanced of theirs."""
         return overall(self.statuses.values())
 
     def result(self, timeout: float | None = None) -> Any:
@@ -55,7 +55,7 @@ class JointRequest:
         with contextlib.ExitStack() as stack:
             for node in self.nodes:
                 stack.enter_context(node.channel.within(timeout))
-            wait_for(self.id, lambda: self.statuses, timeout)
+            wait_for(self.nodes, self._states(), timeout)
             self._check_done()
             answers = [node.channel.ask(GetJointShare(self.id)) for node in self.nodes]
         _, holders, form, _ = answers[0]
@@ -80,9 +80,13 @@ class JointRequest:
                 f"request {self.id} failed. The cause could reveal private values, so only the owners see it. "
                 "It may be an overflow, a value past its bound, or a node that stopped; rehearse on the mocks, or ask"
             )
-        if status in ("denied", "withdrawn"):
+        if status in ("denied", "withdrawn", "stale"):
             self._withdraw([node for node, state in states.items() if state.status in WAITING])
             node, note = next((node, state.note) for node, state in states.items() if state.status == status)
+            if status == "stale":
+                raise RequestFailedError(
+                    f"a dataset of request {self.id} on {node.id!r} has changed or gone; file it again"
+                )
             if status == "withdrawn":
                 raise RequestDeniedError(f"request {self.id} was withdrawn from {node.id!r}; file it again")
             said = f": {note!r}" if note else ""

@@ -18,6 +18,7 @@ _REF, _DELETE = int(Code.REF), int(Code.FORCE_DELETE)
 class MessageChannel(Protocol):
     """An ordered stream of messages to a node. Any call but `queue` may raise the failure of an earlier message."""
 
+    takes_job_calls: bool
     ids: Iterator[int]
     queue: Callable[[Tree], None]  # only appends, so a finalizer may call it
 

@@ -3,13 +3,14 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError, RequestTimeoutError
+from syftnode.protocol.job_calls import AwaitJob
 from syftnode.protocol.messages import FileRequest, GetResult, ListRequests, Ref, RequestState, Withdraw
 from syftnode.tensors.pointer.handle import Location, Pointer
 
@@ -18,7 +19,9 @@ WAITING = {
     "approved": "approved, and waiting its turn",
     "running": "running",
 }
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 1.0
+_ENDINGS = ("denied", "withdrawn", "stale", "failed")
+# The node answers a wait as soon as the status changes. This only says how often the status line is redrawn.
+WAIT_SECONDS = 1.0
 
 
 class Request:
@@ -33,14 +36,14 @@ class Request:
 
     @property
     def status(self) -> str:
-        """Asks the node: pending, approved, running, done, denied, withdrawn or failed."""
+        """Asks the node: pending, approved, running, done, denied, withdrawn, failed or stale."""
         (self.last_seen,) = self.location.channel.ask(ListRequests(self.id))
         return self.last_seen.status
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the values. Raises if the request is denied or fails, or after `timeout` seconds."""
         with self.location.channel.within(timeout):
-            wait_for(self.id, lambda: {self.location.id: self.status}, timeout)
+            (self.last_seen,) = wait_for([self.location], [self.last_seen], timeout)
             return self.location.channel.ask(GetResult(self.id))
 
     def withdraw(self) -> None:
@@ -53,26 +56,39 @@ class Request:
         )
 
 
-def wait_for(request: str, statuses: Callable[[], dict[str, str]], timeout: float | None) -> None:
-    """Until the request is done on all its nodes, or has ended otherwise on one. `statuses` gives them by node."""
-    start, pause = time.monotonic(), _FIRST_POLL_SECONDS
+def next_state(node: Location, request: str, status: str, seconds: float) -> RequestState:
+    """The request's state as soon as its status is another than this, or else after so many seconds."""
+    if node.channel.takes_job_calls:
+        return RequestState(*node.channel.ask(AwaitJob(request, status, seconds)))
+    time.sleep(seconds / 4)
+    return node.channel.ask(ListRequests(request))[0]
+
+
+def wait_for(nodes: Sequence[Location], seen: Sequence[RequestState], timeout: float | None) -> list[RequestState]:
+    """A request's states once it is done on all its nodes, or has ended otherwise on one. `seen` may be out of date."""
+    start, states, request = time.monotonic(), list(seen), seen[0].id
+    seconds = 0.0
     with status_line() as show:
-        while (status := overall((known := statuses()).values())) in WAITING:
+        while (status := overall([state.status for state in states])) in WAITING:
+            slowest = next(place for place, state in enumerate(states) if state.status == status)
+            for place in sorted(range(len(nodes)), key=lambda place: place != slowest):
+                states[place] = next_state(nodes[place], request, states[place].status, seconds * (place == slowest))
+            if (status := overall([state.status for state in states])) not in WAITING:
+                break
             waited = time.monotonic() - start
-            subject = f"{request} on {', '.join(repr(node) for node in known if known[node] == status)}"
+            names = (repr(node.id) for node, state in zip(nodes, states, strict=True) if state.status == status)
+            subject = f"{request} on {', '.join(names)}"
             if timeout is not None and waited >= timeout:
                 raise RequestTimeoutError(f"request {subject} is still {WAITING[status]}; call result() again later")
             if waited > 1 or status == "pending":
                 show(f"Request {subject} is {WAITING[status]} ({waited:.0f} s)")
-            time.sleep(pause if timeout is None else min(pause, timeout - waited))
-            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+            seconds = WAIT_SECONDS if timeout is None else min(WAIT_SECONDS, timeout - waited)
+    return states
 
 
 def overall(statuses: Collection[str]) -> str:
     """Of a request on several nodes: the status that ended it, or else the least advanced."""
-    return next(
-        (each for each in ("denied", "withdrawn", "failed", *WAITING) if each in statuses), next(iter(statuses))
-    )
+    return next((each for each in (*_ENDINGS, *WAITING) if each in statuses), next(iter(statuses)))
 
 
 @contextlib.contextmanager

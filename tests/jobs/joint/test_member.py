@@ -14,9 +14,9 @@ import torch
 
 import syftnode as sy
 from syftnode.crypto.sharing import steps
-from syftnode.jobs import main
 from syftnode.jobs.joint.member import Member
-from syftnode.jobs.joint.review import JointReview
+from syftnode.jobs.joint.review import JointCheck
+from syftnode.jobs.program import interpreter
 from syftnode.process.devices import Device
 from syftnode.tensors.joint.terms import Terms
 from syftnode.worker.recording.joint_program import JointProgram
@@ -28,10 +28,10 @@ SEATS = range(3)
 def member(seat, value, descriptors):
     program = JointProgram.read(os.open(STORED / f"{seat}.safetensors", os.O_RDONLY))
     about = json.loads((STORED / "datasets.json").read_text())[seat]
-    review = JointReview(program, about, Terms.read(program.terms).members[seat])
+    review = JointCheck(program, about, Terms.read(program.terms).members[seat])
     data = {"x": {"data": torch.tensor([[value or 0.0]])}}
     with contextlib.closing(Member(program, review.terms, review.seat, descriptors)) as running:
-        return running.run(main.run(program.own, data, Device("cpu"), [0]) if program.own else [])
+        return running.run(interpreter.run(program.own, data, Device("cpu"), [0]) if program.own else [])
 
 
 def run(a, b):

@@ -26,7 +26,8 @@ def test_only_the_requester_gets_the_result_and_only_after_approval(hospital, an
     with hospital.connect("ann") as later:
         assert later.requests[request.id].result().equal(hospital.data.mean(0))
     story = [each["action"] for each in hospital.run("audit", "--json") if each["details"].get("request") == request.id]
-    assert story == ["file request", "preview request", "approve request", "start job", "finish job", "collect result"]
+    assert story[:3] == ["file request", "preview request", "approve request"]
+    assert story[3:] == ["start job", "finish job", "collect result", "collect again"]
 
 
 def test_a_denial_and_a_withdrawal_are_final(hospital, ward):
@@ -105,8 +106,10 @@ def test_an_approval_does_not_cover_a_replaced_dataset(hospital, ann, tmp_path):
     request = old.data.sum().request("the old rows")
     hospital.run("data", "remove", "other")
     hospital.run("data", "add", "other", write_table(tmp_path / "new.csv", torch.ones(4, 2)))
-    with pytest.raises(sy.RequestFailedError):
+    with pytest.raises(CommandFailed, match="is stale, since its dataset was removed or replaced"):
         hospital.approve(request)
+    with pytest.raises(sy.RequestFailedError, match="is stale"):
+        request.result()
     with pytest.raises(sy.ObjectNotFoundError, match="open it again"):
         old.data.sum().request("a stale pointer")
     assert hospital.approve(ann.datasets["other"].data.sum().request("the new rows")).item() == 8

@@ -1,5 +1,6 @@
 """What a node enforces of a job on private data, whatever its coordinator does."""
 
+import asyncio
 import dataclasses
 import os
 import socket
@@ -14,8 +15,8 @@ from torch import nn
 import syftnode as sy
 from syftnode.crypto.secure_sum import SumTerms
 from syftnode.federated.site_client import NodeSiteClient
-from syftnode.node.approvals.steps import Trainers
-from syftnode.process import ipc
+from syftnode.jobs.messages import Measures, Sign, report
+from syftnode.node.approvals.processes import JobProcess
 from syftnode.protocol import messages as m
 from syftnode.training.descent import LocalSettings
 from syftnode.training.spec import TrainingSpec
@@ -318,14 +319,18 @@ def test_queries_at_the_same_time_cannot_overspend(hospital, host):
     assert (len(answers), answers.count(None)) == (5, 3)
 
 
-async def test_a_job_gets_nothing_signed_but_the_statements_of_a_secure_sum():
-    signed = []
-    trainers = Trainers(None, SimpleNamespace(seconds=30), SimpleNamespace(sign=signed.append))
+@pytest.mark.parametrize(
+    ("record", "text"),
+    [(Sign(b"I am this node"), "no part of a secure sum"), (Measures(accuracy="a row"), "the job's process lied")],
+)
+async def test_a_job_gets_nothing_signed_but_a_secure_sum_and_reports_only_numbers(record, text):
+    signed, ended = [], asyncio.Future()
+    ended.set_result("lied")
     statement = SumTerms("job", 0, ("a", "b", "c"), 2, 1).statement("keys")
     node, job = socket.socketpair()
     with node, job:
-        for each in (statement, b"I am this node"):
-            ipc.send(job, ("sign", each))
-        with pytest.raises(sy.OperationError, match="no part of a secure sum"):
-            await trainers._converse(None, node, "round", [])
+        for each in (Sign(statement), record):
+            report(job, each)
+        with pytest.raises(sy.OperationError, match=text):
+            await JobProcess(SimpleNamespace(kill=lambda: None, ended=ended), node, 30, signed.append).answer()
     assert signed == [statement]

@@ -5,10 +5,10 @@ import re
 from prometheus_client.parser import text_string_to_metric_families
 
 from syftnode.node.console import metrics
-from syftnode.node.state import StateFolder, budgets, datasets
+from syftnode.node.state import StateFolder
 from syftnode.node.state.users import OWNER
-from syftnode.privacy.accounting import Cost
 from tests.node.console.clients import MANUAL, get, token_of
+from tests.support import file_query
 
 
 def parsed(text):
@@ -36,7 +36,7 @@ def test_only_the_owners_bearer_token_reads_them_and_refusals_are_counted(clinic
 def test_they_follow_the_node_and_hold_no_secret(clinic, ada):
     clinic.run("data", "add", "paid", clinic.table, "--epsilon", "2", "--target", "c4")
     state = StateFolder(clinic.state)
-    budgets.charge_query(state, OWNER, datasets.hosted(state)["paid"], Cost(0.5))
+    file_query(state, OWNER, "paid", 0.5)
     before = parsed(scrape(clinic.link)[2])
     ada.datasets["ward"].data.mean().request("a confidential reason")
 
@@ -62,7 +62,7 @@ def test_labels_are_escaped_and_unknown_memory_is_left_out(tmp_path):
     name = 'a"} 1\nsyftnode_users 9\\'
     activity = {"started": 1, "memory": None, "quota": 5, "refusals": {}, "workers": [{"user": "b", "memory": None}]}
     activity["connections"] = [{"user": name, "on_lease": away} for away in (False, False, True)]
-    now = parsed(metrics.MetricsPage(StateFolder(tmp_path / "state", create=True)).text(activity).decode())
+    now = parsed(metrics.text(StateFolder(tmp_path / "state", create=True), activity).decode())
     assert (now["connections", name], now["leases", name], now["users",]) == (2, 1, 0)
     assert not [key for key in now if "memory" in key[0]]
 

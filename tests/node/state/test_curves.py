@@ -1,20 +1,25 @@
 import math
 
+import numpy as np
 import pytest
 
-from syftnode.node.state import StateFolder, curves, requests
+from syftnode.datasets.readers import Table
+from syftnode.jobs.messages import Measures
+from syftnode.node.state import StateFolder, curves, datasets, jobs
 from syftnode.node.state.users import User
+from tests.support import file_query
 
 
 @pytest.fixture
 def job(tmp_path):
     state = StateFolder(tmp_path / "state", create=True)
-    (program := tmp_path / "program").touch()
-    job_id = requests.file(state, User(1, "ada"), "why", program, {"datasets": {}, "bytes": 0}, 0)
+    table = Table(np.zeros((1, 1), np.float32), None, ("x",), ())
+    datasets.add(state, "d", table, public=False, policy=datasets.Policy(epsilon=1))
+    job_id = file_query(state, User(1, "ada"), "d", 0.5)
 
     def run(number, measures):
-        requests.change(state, job_id, "ada", "begin round", rounds_used=number)
-        curves.record(state, job_id, 0.5, measures)
+        jobs.change(state, job_id, "ada", "begin round", rounds_used=number)
+        curves.record(state, job_id, 0.5, Measures(**measures))
 
     return state, job_id, run
 
@@ -22,7 +27,7 @@ def job(tmp_path):
 def test_only_finite_numbers_are_kept_and_a_repeated_round_counts_once(job):
     state, job_id, run = job
     run(1, {"loss": 9.0})
-    run(1, {"loss": 0.25, "change": math.inf, "accuracy": "a row", "more": 1.0})
+    run(1, {"loss": 0.25, "change": math.inf})
     run(2, {"loss": math.nan, "change": 2.0})
     assert [tuple(point.values()) for point in curves.of_job(state, job_id, 10)] == [
         (1, 0.5, 0.25, None, None),

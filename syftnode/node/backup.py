@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from syftnode.node.state import StateFolder, audit, budgets, datasets, requests, restored, users
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder, audit, budgets, datasets, jobs, restored, users
 from syftnode.node.state.folder import sync
 from syftnode.protocol.errors import StateError, VersionError
 
@@ -123,7 +124,7 @@ def _take_budgets(state: StateFolder) -> dict[str, tuple[float, float]]:
 
 
 def _deny_approved(state: StateFolder) -> list[str]:
-    approved = [each.id for each in requests.everything(state) if each.status in ("approved", "running", "active")]
+    approved = list(jobs.with_status(state, *(status for status in jobs.OPEN if status != "pending")))
     for request in approved:
-        requests.deny(state, request, "the node was restored from a back-up; ask again")
+        decisions.deny(state, request, "the node was restored from a back-up; ask again")
     return approved

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.node.state import StateFolder, backup, datasets, requests
+from syftnode.node import backup
+from syftnode.node.state import StateFolder, datasets, jobs
 from syftnode.protocol.url import Link
 from tests.hub.hubs import running_hub
 from tests.stored.test_formats import ROWS, STORED
@@ -64,7 +65,7 @@ def test_a_dataset_that_is_replaced_during_a_back_up(state, tmp_path, monkeypatc
     restored = StateFolder(tmp_path / "new")
     assert datasets.hosted(restored).keys() == {"ward", "new"}
     assert {path.name for path in restored.files.iterdir()} == {path.name for path in (state / "files").iterdir()}
-    assert [each.status for each in requests.everything(restored)] == ["done", "pending", "denied"]
+    assert [each.status for each in jobs.listed(restored)] == ["done", "pending", "stopped"]
     assert datasets.hosted(restored)["ward"].policy.epsilon is None
 
 

@@ -1,0 +1,64 @@
+"""What a kind's tasks are given in a job process. `Context.rows` is the one place where private rows are opened.
+
+A kind's `tasks` module has these functions, each of which takes a Context:
+
+    review    -> its Review. It has the job's file and the datasets' shapes, and no rows.
+    listing   -> the whole program as lines of text, if a review may abridge it. It has no rows either.
+    run       -> for a kind with no steps, the bytes of each of the review's outputs
+    preview   -> the result as text for the owner, unless the kind has `no_preview`
+    serve     -> for a kind with steps, a function from a step's name and input to its answer
+"""
+
+import socket
+from collections.abc import Sequence
+from typing import IO, Any, TypeVar
+
+import msgspec
+import torch
+
+from syftnode.datasets.mapped import map_dataset
+from syftnode.jobs.kind import Review
+from syftnode.jobs.messages import Measures, Sign, Task, report
+from syftnode.privacy.secure_sum import Keys
+from syftnode.process import ipc
+from syftnode.process.devices import Device
+from syftnode.protocol.errors import ObjectNotFoundError
+
+_Review = TypeVar("_Review", bound=Review)
+
+
+class Context:
+    def __init__(self, task: Task, node: socket.socket, files: Sequence[int], device: Device, running: Any) -> None:
+        self.kind = task.kind
+        self.datasets = task.datasets
+        self.rare_labels = task.rare_labels
+        self.keys = Keys(task.signer, self._sign, task.sealing)
+        self.device = device
+        self.running = running  # where to note the operator under way, so that a crash can name it
+        self.program, output, *others = files
+        """A descriptor of the file that the requester filed."""
+        self.output: IO[bytes] = open(output, "wb")  # noqa: SIM115
+        self.peers = others[len(task.rows) :]
+        """A connected socket's descriptor for each other member of the job's group."""
+        self._rows = dict(zip(task.rows, others, strict=False))
+        self._review = task.review
+        self._node = node
+
+    def about(self, dataset: str) -> dict[str, Any]:
+        if dataset not in self.datasets:
+            raise ObjectNotFoundError(f"the dataset {dataset[:80]!r} has changed or gone; open it again")
+        return self.datasets[dataset]
+
+    def rows(self) -> dict[str, dict[str, torch.Tensor]]:
+        """The "data" and "targets" of each dataset that the approved review names, on the device. Call it once."""
+        return {name: self.device.place(map_dataset(file)) for name, file in self._rows.items()}
+
+    def approved(self, kind: type[_Review]) -> _Review:
+        return msgspec.convert(self._review, kind)
+
+    def measure(self, measures: Measures) -> None:
+        report(self._node, measures)
+
+    def _sign(self, statement: bytes) -> bytes:
+        report(self._node, Sign(statement))
+        return ipc.receive(self._node)[0]

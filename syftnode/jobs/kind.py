@@ -1,0 +1,136 @@
+"""What a kind of job tells the node: how its review reads, what the node must enforce, and which steps it has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from syftnode.jobs.wording import counted
+from syftnode.privacy.privacy_filter import Charge
+
+_OUTPUTS_SHOWN = 20
+
+Sections = dict[str, list[str]]
+"""Lines for the owner to read, under their titles."""
+
+
+class Reading(msgspec.Struct):
+    """What a job reads of one dataset."""
+
+    version: str
+    rows: int
+    rows_read: int
+    columns: list[str]
+    targets: bool
+
+
+class Output(msgspec.Struct, omit_defaults=True):
+    """One thing that would leave the node. A result that the node keeps has an id and an exact size."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    id: int | None = None
+    bytes: int | None = None
+
+
+class Group(msgspec.Struct):
+    """Nodes that run a job together, each only if all their owners approve. They connect to each other to do so."""
+
+    hash: str  # of what they compute, which is the same at each
+    members: list[str]  # their keys, in hex
+    holders: int  # The members before this one hold shares, and any after them deals.
+    seat: int  # this node's position among the members
+
+
+class Terms(NamedTuple):
+    """What the node enforces of a job."""
+
+    rounds: int = 1
+    """How many times its approval lets it compute a result."""
+    repeatable: bool = False
+    """Whether a round gives the same answer each time, so that asking for the last one again is not counted."""
+    cost: Charge | None = None
+    """What it costs a privacy budget. Without one, only the owner can allow it."""
+    needs_owner: bool = False
+    """Whether something in it calls for the owner's judgement, even if the budget pays."""
+    unmet: Mapping[str, str] | None = None
+    """The owner's rules that it would break, each with the way out. None if the rules do not bind it."""
+    other_sites: frozenset[str] = frozenset()
+    """The keys of the sites whose sums would hide this one's."""
+    group: Group | None = None
+
+
+class Review(msgspec.Struct, kw_only=True):
+    """What a job process found in a job, before anything ran. It is stored with the job and shown to the owner."""
+
+    datasets: dict[str, Reading]
+    outputs: list[Output]
+    bytes: int
+    warnings: list[str]
+    operators: dict[str, int]
+    program: list[str]
+    abridged: bool
+
+    def terms(self) -> Terms:
+        return Terms()
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        """What is particular to the kind, in words. `peers` has each peer's name, by its key."""
+        return {}
+
+    def releases(self) -> list[str]:
+        return describe_outputs(self.outputs, self.bytes, "in all")
+
+    def all_warnings(self) -> list[str]:
+        return self.warnings
+
+
+def describe_outputs(outputs: list[Output], size: int, how: str) -> list[str]:
+    lines = [f"{each.name}: {each.dtype}, shape {list(each.shape)}" for each in outputs[:_OUTPUTS_SHOWN]]
+    if len(outputs) > _OUTPUTS_SHOWN:
+        lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists")
+    return [*lines, f"{counted(size, 'byte')} {how}"]
+
+
+class Step(NamedTuple):
+    """One thing that a requester may ask of an active job. A round is a run of steps."""
+
+    begins_round: bool = False
+    """The node counts the round, and charges for it, before the step runs."""
+    ends_round: bool = False
+    releases: str | None = None
+    """What its answer holds of the rows, for the record of releases. None if it holds only keys and signatures."""
+
+
+def secure_sum_steps(first: str, what: str) -> dict[str, Step]:
+    """The steps of a round whose result, `what`, is opened only as part of a sum. See `privacy/secure_sum.py`."""
+    return {
+        first: Step(begins_round=True),
+        "share": Step(),
+        "mask": Step(releases=f"{what}, masked for a secure sum"),
+        "confirm": Step(),
+        "reveal": Step(ends_round=True),
+    }
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    """It is stored with each job."""
+    review: type[Review]
+    tasks: str
+    """The module that a job process loads. `context.py` lists the functions that it has."""
+    label: str
+    """What the console's list calls it."""
+    steps: Mapping[str, Step] = field(default_factory=dict)
+    """With none, the node runs the job once it is approved, and keeps the result until its requester withdraws it."""
+    result: str = "the result"
+    """What such a result is, for the record of releases."""
+    immediate: bool = False
+    """The budget pays for it or it is refused. Its one step runs as it is filed, and no list of requests has it."""
+    no_preview: str | None = "its results depend on what its requester sends in each round"
+    """Why the owner cannot see its result beforehand. None if its tasks have `preview`."""
+    preload: tuple[str, ...] = ()
+    """Slow imports that its tasks need, which the fork server then makes once for all its children."""

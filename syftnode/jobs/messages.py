@@ -1,0 +1,59 @@
+"""What a node and a job process say to each other. It does not import torch."""
+
+import socket
+from typing import Any, Literal
+
+import msgspec
+
+from syftnode.process import ipc
+
+TaskName = Literal["review", "listing", "preview", "run", "serve"]
+
+
+class Task(msgspec.Struct):
+    """What a job process is started for. Its descriptors are the node's socket, the job's file, a file to write to,
+    the files of `rows`, and then its sockets to the other members of its group."""
+
+    name: TaskName
+    kind: str
+    module: str
+    datasets: dict[str, Any]  # what the node publishes of each private dataset, and its version
+    signer: bytes  # the node's public key
+    rows: tuple[str, ...] = ()  # the datasets whose files it is given. A review or a listing is given none.
+    rare_labels: dict[str, dict[str, str]] = {}  # of those: the true name behind each placeholder
+    sealing: bytes = b""  # a key for what the requester keeps on the job's behalf
+    review: Any = None  # for a job with steps, the one that was approved
+
+
+class Done(msgspec.Struct, tag=True):
+    value: Any = None
+
+
+class Failed(msgspec.Struct, tag=True):
+    code: str
+    text: str
+
+
+class Sign(msgspec.Struct, tag=True):
+    """The node answers with its signature. Its key never leaves it."""
+
+    statement: bytes
+
+
+class Measures(msgspec.Struct, tag=True):
+    """Of one round, for the owner's curves. None of it reaches the requester."""
+
+    loss: float | None = None
+    accuracy: float | None = None
+    change: float | None = None
+
+
+Report = Done | Failed | Sign | Measures
+
+
+def plain(record: msgspec.Struct) -> Any:
+    return msgspec.to_builtins(record, builtin_types=(bytes,))
+
+
+def report(sock: socket.socket, record: Report) -> None:
+    ipc.send(sock, plain(record))

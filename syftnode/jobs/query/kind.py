@@ -1,0 +1,27 @@
+"""A noised query, as the node sees it."""
+
+from collections.abc import Mapping
+
+from syftnode.jobs.kind import Kind, Review, Sections, Step, Terms
+from syftnode.privacy.privacy_filter import Charge
+
+
+class QueryReview(Review, kw_only=True):
+    epsilon: float
+
+    def terms(self) -> Terms:
+        return Terms(cost=Charge(self.epsilon), unmet={})
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        return {"Privacy": [f"epsilon {self.epsilon:g}"]}
+
+
+QUERY = Kind(
+    "query",
+    QueryReview,
+    "syftnode.jobs.query.tasks",
+    label="query",
+    steps={"answer": Step(begins_round=True, ends_round=True, releases="a noised answer")},
+    immediate=True,
+    no_preview="a query is answered as it is filed",
+)

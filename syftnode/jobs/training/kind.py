@@ -1,0 +1,141 @@
+"""Training and evaluation, as the node sees them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from syftnode.jobs.kind import Kind, Review, Sections, Step, Terms, describe_outputs, secure_sum_steps
+from syftnode.jobs.wording import counted
+from syftnode.privacy.privacy_filter import Charge
+
+
+class Privacy(msgspec.Struct):
+    epsilon: float  # of all the rounds, like delta
+    delta: float
+    clip: float
+    noise: float
+
+
+class TrainingFacts(msgspec.Struct):
+    trains: bool
+    rounds: int
+    loss: str
+    settings: dict[str, Any]
+    site: str
+    participants: dict[str, str]  # each site's key, in hex
+    threshold: int | None  # for secure aggregation, the fewest sites whose sum may be opened
+    dp: Privacy | None
+    unvetted: list[str]
+    classes: list[str]
+
+
+class EvaluationReview(Review, kw_only=True):
+    job: TrainingFacts
+
+    def terms(self) -> Terms:
+        return Terms(repeatable=True)
+
+    def releases(self) -> list[str]:
+        return describe_outputs(self.outputs, self.bytes, "at most, in each round")
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        return {"Job": [f"one evaluation, with the loss {self.job.loss}"]}
+
+
+class TrainingReview(EvaluationReview, kw_only=True):
+    renyi: list[tuple[float, float]] | None = None  # under DP, what one round costs at each order
+
+    def terms(self) -> Terms:
+        job, renyi = self.job, dict(self.renyi or ()) or None
+        return Terms(
+            rounds=job.rounds,
+            # With noise, or with a choice of the sites in a sum, a second answer would tell more than the first.
+            repeatable=not job.dp and job.threshold in (None, len(job.participants)),
+            cost=Charge(job.dp.epsilon, job.dp.delta, job.rounds, 0, renyi) if job.dp else None,
+            needs_owner=bool(job.unvetted),
+            unmet=self._unmet(),
+            other_sites=frozenset(key for name, key in job.participants.items() if name != job.site),
+        )
+
+    def _unmet(self) -> dict[str, str]:
+        job, sites = self.job, len(self.job.participants)
+        least = 2 * sites // 3 + 1
+        unmet = {} if job.dp else {"dp": "pass dp=sy.DP(...)"}
+        if not job.threshold:
+            unmet["secure"] = "pass secure=True"
+        if sites < 3:
+            unmet["two-thirds"] = "train on more sites"
+        elif (job.threshold or 0) < least:
+            unmet["two-thirds"] = f"pass secure=True, with no sample or min_nodes below {least}"
+        return unmet
+
+    def all_warnings(self) -> list[str]:
+        """A coordinator can tell some sites that this one dropped out, and the others that it did not."""
+        threshold, sites = self.job.threshold, len(self.job.participants)
+        if not threshold or threshold == sites:
+            return self.warnings
+        enough = min(2 * threshold - min(sites, 2 * threshold - 1), threshold - 1)
+        rule = "" if 3 * threshold > 2 * sites else " `syftnode data set --require two-thirds` refuses such jobs."
+        collusion = (
+            f"A sum needs only {threshold} of the {sites} sites, so if {counted(enough, 'other site')} "
+            f"{'colludes' if enough == 1 else 'collude'} with the requester, they can open this site's own update."
+        )
+        return [collusion + rule, *self.warnings]
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        job = self.job
+
+        def who(name: str, key: str) -> str:
+            return (
+                "this node"
+                if name == job.site
+                else f"your peer {peers[key]}"
+                if key in peers
+                else f"UNVERIFIED key {key}"
+            )
+
+        sites = [f"{name}: {who(name, key)}" for name, key in job.participants.items()]
+        if job.threshold and not self.terms().other_sites <= peers.keys():
+            sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
+            sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
+        privacy = ["no noise"]
+        if dp := job.dp:
+            privacy = [
+                f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g} in all (clip {dp.clip:g}, noise {dp.noise:.3g})"
+            ]
+            if job.unvetted:
+                privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job.unvetted)}")
+        return {
+            "Job": [
+                f"{counted(job.rounds, 'round')} of training, of which {rounds_used} "
+                f"{'has' if rounds_used == 1 else 'have'} run, with the loss {job.loss}",
+                ", ".join(f"{name}={value}" for name, value in job.settings.items() if value not in (None, {})),
+            ],
+            "Classes": [", ".join(job.classes)] if job.classes else [],
+            "Sites": sites,
+            "Secure": [f"only sums over at least {job.threshold} sites are opened" if job.threshold else "no"],
+            "Privacy": privacy,
+        }
+
+
+_TASKS = "syftnode.jobs.training.tasks"
+_PRELOAD = ("torch._dynamo",)  # An optimizer imports it, which takes a second or two.
+_UPDATE = "an update of the model"
+
+TRAINING = Kind(
+    "training",
+    TrainingReview,
+    _TASKS,
+    label="training",
+    steps={**secure_sum_steps("round", _UPDATE), "collect": Step(ends_round=True, releases=_UPDATE)},
+    preload=_PRELOAD,
+)
+EVALUATION = Kind(
+    "evaluation",
+    EvaluationReview,
+    _TASKS,
+    label="evaluation",
+    steps={"evaluate": Step(begins_round=True, ends_round=True, releases="a model's metrics")},
+    preload=_PRELOAD,
+)

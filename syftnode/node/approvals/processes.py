@@ -1,0 +1,158 @@
+"""The node's side of job processes: starting one with the files that its task needs, and hearing its reports."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from syftnode.jobs.kind import Kind, Review
+from syftnode.jobs.messages import Done, Failed, Measures, Report, Sign, Task, TaskName, plain
+from syftnode.node.approvals import decisions
+from syftnode.node.signing import Signer
+from syftnode.node.state import StateFolder, restored
+from syftnode.node.state.datasets import Hosted
+from syftnode.node.state.jobs import Job
+from syftnode.process import ipc
+from syftnode.process.children import JOB_MAIN, Child, ForkServer
+from syftnode.protocol import errors
+from syftnode.protocol.errors import LimitError, OperationError, StateError
+
+# The node's key also proves it to its peers, so a job may have only the statements of a secure sum signed.
+_SIGNABLE = b"syftnode secure sum 1\0"
+
+
+class JobProcess:
+    def __init__(self, child: Child, sock: socket.socket, seconds: float, sign: Callable[[bytes], bytes]) -> None:
+        self._child, self._socket, self._seconds, self._sign = child, sock, seconds, sign
+        self.measures: Measures | None = None  # of the last step
+
+    async def step(self, name: str, descriptors: Sequence[int]) -> None:
+        with contextlib.suppress(OSError):  # If it has ended, the wait for its answer says how.
+            ipc.send(self._socket, name, descriptors)
+        await self.answer()
+
+    async def answer(self) -> Any:
+        """What the task or step gave. A failure is raised."""
+        self.measures = None
+        while True:
+            match await self._report():
+                case Done(value):
+                    return value
+                case Failed(code, text):
+                    raise errors.from_code(code, text)
+                case Measures() as measures:
+                    self.measures = measures
+                case Sign(statement) if statement.startswith(_SIGNABLE):
+                    with contextlib.suppress(OSError):
+                        ipc.send(self._socket, self._sign(statement))
+                case _:
+                    raise OperationError("the job's process asked the node to sign what is no part of a secure sum")
+
+    async def _report(self) -> Report:
+        try:
+            async with asyncio.timeout(self._seconds):
+                await readable(self._socket)
+            self._socket.settimeout(5)
+            record, received = await asyncio.to_thread(ipc.receive, self._socket)
+            ipc.close_all(received)
+            return msgspec.convert(record, Report, builtin_types=(bytes,))
+        except TimeoutError:
+            raise LimitError(f"the job ran past its limit of {self._seconds:g} seconds (--job-seconds)") from None
+        except (EOFError, ValueError):
+            self.kill()
+            raise OperationError(f"the job's process {await asyncio.shield(self._child.ended)}") from None
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    def close(self) -> None:
+        """Nobody may be waiting for its answer."""
+        self.kill()
+        self._socket.close()
+
+
+class JobProcesses:
+    def __init__(self, state: StateFolder, fork_server: ForkServer, settings: dict[str, Any], seconds: float) -> None:
+        """`settings` has the node's name, its device, and the memory for a job."""
+        self._state = state
+        self._fork_server = fork_server
+        self._settings = settings
+        self._seconds = seconds
+        self._signer = Signer(state)
+
+    def _private(self) -> dict[str, Hosted]:
+        return {name: each for name, each in restored.served(self._state).items() if not each.public}
+
+    def _task(self, name: TaskName, kind: Kind, datasets: dict[str, Hosted]) -> Task:
+        about = {each.name: {**each.about, "version": each.file} for each in datasets.values()}
+        return Task(name, kind.name, kind.tasks, about, self._signer.public)
+
+    async def _start(self, task: Task, kind: Kind, descriptors: Sequence[int]) -> JobProcess:
+        settings = {**self._settings, "task": plain(task)}
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            modules = JOB_MAIN, kind.tasks, *kind.preload
+            child = await self._fork_server.fork(modules, settings, [theirs.fileno(), *descriptors])
+            on_failure.pop_all()
+        return JobProcess(child, ours, self._seconds, self._signer.sign)
+
+    async def review(self, kind: Kind, program: Path) -> Review:
+        """A fresh process reads the program, since whoever wrote it is not believed. It is given no rows."""
+        task = self._task("review", kind, await asyncio.to_thread(self._private))
+        with program.open("rb") as file, open(os.devnull, "wb") as nothing:
+            process = await self._start(task, kind, [file.fileno(), nothing.fileno()])
+        with contextlib.closing(process):
+            found = await process.answer()
+        try:
+            return msgspec.convert(found, kind.review)
+        except msgspec.ValidationError:
+            raise OperationError("the node could not review this request; tell its owner") from None
+
+    def _prepare(self, name: TaskName, job: Job) -> tuple[Task, list[IO[bytes]]]:
+        """The task, and its open files: the job's program, and then the private rows that the task may read."""
+        if job.program_file is None:
+            raise StateError(f"request {job.id} is {job.status_for_requester}, and its program is gone")
+        restored.refuse_waiting(self._state, job.review.datasets)
+        private, readings = self._private(), job.review.datasets
+        read = {n: private[n] for n, was in readings.items() if n in private and private[n].file == was.version}
+        task = self._task(name, job.kind, read)
+        if name != "listing":
+            task.rows, task.rare_labels = tuple(read), {n: each.rare_labels for n, each in read.items()}
+        if name == "serve":
+            task.sealing = self._signer.derive(f"sealing {job.user} {' '.join(each.file for each in read.values())}")
+            task.review = plain(job.review)
+        with contextlib.ExitStack() as on_failure:
+            names = job.program_file, *(read[each].file for each in task.rows)
+            files = [on_failure.enter_context((self._state.files / each).open("rb")) for each in names]
+            if decisions.digest_of(files[0]) != job.digest:
+                raise StateError(f"the program of request {job.id} was changed after it was filed, so it is not run")
+            on_failure.pop_all()
+        return task, list(files)
+
+    async def start(self, name: TaskName, job: Job, output: IO[bytes], peers: Sequence[int] = ()) -> JobProcess:
+        task, (program, *rows) = await asyncio.to_thread(self._prepare, name, job)
+        try:
+            return await self._start(task, job.kind, [*(each.fileno() for each in (program, output, *rows)), *peers])
+        finally:
+            for file in (program, *rows):
+                file.close()
+
+    async def perform(self, name: TaskName, job: Job, output: IO[bytes], peers: Sequence[int] = ()) -> None:
+        """Have a job process do a task that writes to `output`, and wait until it has."""
+        with contextlib.closing(await self.start(name, job, output, peers)) as process:
+            await process.answer()
+
+
+async def readable(sock: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor := sock.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

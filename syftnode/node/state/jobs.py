@@ -1,0 +1,169 @@
+"""The stored jobs, of every kind. A job's program never changes, so an approval covers exactly what was shown.
+
+A job's status says what happened to it. What its requester did afterwards is stored apart, and so is what left.
+
+    pending --> approved --> running --> done | failed           a kind with no steps
+            '-> active <--> abandoned --> done | ended | failed   a kind with steps
+
+The owner can end an open job (denied, or stopped once it was allowed), and so can its requester (withdrawn), and the
+removal of its dataset (stale).
+"""
+
+import functools
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from syftnode.jobs.kind import Group, Kind, Review, Terms
+from syftnode.jobs.registry import KINDS
+from syftnode.node.state import audit
+from syftnode.node.state.folder import StateFolder
+from syftnode.node.state.users import User
+from syftnode.protocol.errors import ObjectNotFoundError, VersionError
+
+NODE, BUDGET = "node", "budget"  # who acts, when it is no person
+
+
+class Status(NamedTuple):
+    is_open: bool
+    for_requester: str
+
+
+STATUSES = {
+    "pending": Status(True, "pending"),
+    "approved": Status(True, "approved"),  # and waiting its turn
+    "running": Status(True, "running"),
+    "active": Status(True, "active"),  # Its requester may ask for its steps.
+    "abandoned": Status(True, "abandoned"),  # It was active, and its requester has gone. They can take it up again.
+    "done": Status(False, "done"),
+    "ended": Status(False, "done"),  # Its requester closed it before it had released all its rounds.
+    "failed": Status(False, "failed"),
+    "denied": Status(False, "denied"),
+    "stopped": Status(False, "denied"),  # The owner took back its approval.
+    "withdrawn": Status(False, "withdrawn"),
+    "stale": Status(False, "stale"),  # A dataset that it reads was removed or replaced.
+}
+OPEN = tuple(name for name, status in STATUSES.items() if status.is_open)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A row of the table `requests`. The owner may see all of it."""
+
+    id: str
+    kind_name: str
+    user: int
+    user_name: str
+    reason: str
+    filed: str
+    status: str
+    decided_by: str | None
+    decided: str | None
+    ended_by: str | None
+    ended: str | None
+    withdrawn: str | None
+    note: str | None
+    error: str | None
+    stored_review: str
+    digest: str
+    program_file: str | None
+    result_file: str | None
+    size: int
+    rounds_used: int
+    last_round: str | None
+    reserved: bool
+
+    @property
+    def kind(self) -> Kind:
+        if self.kind_name not in KINDS:
+            raise VersionError(f"request {self.id} was filed under a later release of syftnode; upgrade the node")
+        return KINDS[self.kind_name]
+
+    @functools.cached_property
+    def review(self) -> Review:
+        return msgspec.convert(json.loads(self.stored_review), self.kind.review)
+
+    @functools.cached_property
+    def terms(self) -> Terms:
+        return self.review.terms()
+
+    @property
+    def group(self) -> Group:
+        assert self.terms.group is not None
+        return self.terms.group
+
+    @property
+    def requester(self) -> User:
+        return User(self.user, self.user_name)
+
+    @property
+    def status_for_requester(self) -> str:
+        return "withdrawn" if self.withdrawn else STATUSES[self.status].for_requester
+
+    @property
+    def status_for_peers(self) -> str:
+        """The other members of its group are not told what has become of this node's datasets."""
+        return "failed" if self.status == "stale" else self.status_for_requester
+
+    @property
+    def is_open(self) -> bool:
+        return STATUSES[self.status].is_open
+
+
+def listed_kinds() -> str:
+    """A condition in SQL, for the jobs that lists of requests show."""
+    return f"kind IN ({', '.join(repr(name) for name, kind in KINDS.items() if not kind.immediate)})"
+
+
+def select(state: StateFolder, condition: str, *parameters: Any) -> list[Job]:
+    """Oldest first."""
+    renamed = {"kind": "kind_name", "review": "stored_review"}
+    rows = state.rows(f"SELECT * FROM requests WHERE {condition} ORDER BY rowid", *parameters)
+    return [Job(**{renamed.get(column, column): value for column, value in dict(row).items()}) for row in rows]
+
+
+def listed(state: StateFolder) -> list[Job]:
+    return select(state, listed_kinds())
+
+
+def with_status(state: StateFolder, *statuses: str) -> dict[str, str]:
+    """Each such job's status, by its id, oldest first. It reads no review, which can be megabytes long."""
+    query = f"SELECT id, status FROM requests WHERE status IN ({', '.join('?' * len(statuses))}) ORDER BY rowid"
+    return dict(map(tuple, state.rows(query, *statuses)))
+
+
+def get(state: StateFolder, job_id: str, user: User | None = None) -> Job:
+    """Given a user, another user's job is reported as missing."""
+    for job in select(state, "id = ?", job_id):
+        if user is None or job.user == user.number:
+            return job
+    where = "`syftnode requests list` shows them" if user is None else "node.requests has yours"
+    raise ObjectNotFoundError(f"there is no request {job_id[:40]!r}; {where}")
+
+
+def insert(state: StateFolder, review: Review, **columns: Any) -> None:
+    columns |= {"review": json.dumps(msgspec.to_builtins(review)), "filed": audit.now(), "status": "pending"}
+    with state.transaction() as db:
+        db.execute(
+            f"INSERT INTO requests ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", [*columns.values()]
+        )
+
+
+def change(state: StateFolder, job_id: str, actor: str, action: str, **columns: Any) -> None:
+    """It is logged as the actor's action. A status that is not open is stored with who ended the job, and when."""
+    if "status" in columns and columns["status"] not in OPEN:
+        columns |= {"ended": audit.now(), "ended_by": actor}
+    with state.transaction() as db:
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        db.execute(f"UPDATE requests SET {assignments} WHERE id = ?", (*columns.values(), job_id))
+        audit.record(state, actor, action, request=job_id)
+
+
+def mark_stale(state: StateFolder) -> None:
+    """Call it in the transaction that removes or replaces a dataset."""
+    gone = """EXISTS (SELECT 1 FROM json_each(review, '$.datasets')
+        WHERE json_extract(value, '$.version') NOT IN (SELECT file FROM datasets))"""
+    for (job_id,) in state.rows(f"SELECT id FROM requests WHERE status IN {OPEN} AND {gone}"):
+        change(state, job_id, NODE, "mark stale", status="stale")
