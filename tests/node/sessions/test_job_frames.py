@@ -128,6 +128,8 @@ def test_values_and_calls_that_wait_are_bounded(hospital):
         assert "more than you have left" in answer(first).error[1]
         for client in others:  # None of these values ever comes.
             call(client, 1, StepJob("a", "round"), 1)
+            client.send(m.Ping())
+            assert client.receive() == m.Ping()
 
         def refusal():
             call(first, 2, StepJob("a", "round"), 1)
