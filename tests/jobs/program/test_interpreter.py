@@ -10,10 +10,10 @@ from syftnode.jobs.program.interpreter import run
 from syftnode.ops import allowlist
 from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
+from syftnode.process.ipc import IDLE
 from syftnode.protocol.errors import ReadOnlyError
 from syftnode.protocol.messages import Operation, Ref
 from syftnode.serde import simplify
-from syftnode.worker.kernels import IDLE
 from syftnode.worker.recording.program import RecordedProgram
 from syftnode.worker.recording.recorded import Source
 
