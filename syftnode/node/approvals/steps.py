@@ -80,16 +80,12 @@ class Steps:
                 slot.used, slot.mid_round = time.monotonic(), not step.ends_round
                 return await to_the_end(asyncio.to_thread(self._release, job, step, output, process, slot.used - began))
 
-    def _active(self, job_id: str) -> Job:
-        job = jobs.get(self._state, job_id)
-        if job.status != "active":
-            raise releases.refusal(job)
-        return job
-
     def _begin_round(self, job_id: str, given: IO[bytes]) -> None:
         digest = decisions.digest_of(given)
         with self._state.transaction():
-            decisions.begin_round(self._state, self._active(job_id), digest)
+            if (job := jobs.get(self._state, job_id)).status != "active":
+                raise releases.refusal(job)
+            decisions.begin_round(self._state, job, digest)
 
     async def _run(self, slot: _Slot, process: JobProcess, job: Job, name: str, files: list[int]) -> None:
         try:
@@ -98,7 +94,9 @@ class Steps:
             slot.close()
             if not isinstance(error, SyftError):
                 raise
-            await asyncio.to_thread(self._active, job.id)
+            now = await asyncio.to_thread(jobs.get, self._state, job.id)
+            if not now.is_open:
+                raise releases.refusal(now) from None
             if self._slots.get(job.id) is not slot:  # The node ended it, so no row is to blame.
                 raise TrainingError(f"job {job.id} was closed during this step, by another call") from None
             may_depend_on_a_row = not isinstance(error, TrainingError)

@@ -169,7 +169,7 @@ def test_six_runs_of_one_user_take_turns(hospitals, host):
 
 
 def test_a_mistake_is_refused_by_the_node_too_and_costs_nothing(hospitals, nodes, host, monkeypatch, tmp_path):
-    monkeypatch.setattr("syftnode.federated.fitting.Rehearsal.check", lambda _: None)  # as a client that does not look
+    monkeypatch.setattr("syftnode.training.rehearsal.Rehearsal.check", lambda _: None)  # as a client that does not look
     name = host("--epsilon", 3, labels=lambda _, data: [str(1 + int(row[0] > 0)) for row in data])
     assert nodes[0].datasets[name].labels == [1, 2]
     with pytest.raises(sy.DatasetError, match=r"the labels \[1, 2\]"):

@@ -20,9 +20,10 @@ def scrape(link):
     return get(link, "/metrics", Authorization=f"Bearer {token_of(link)}")
 
 
-def test_only_the_owners_bearer_token_reads_them_and_refusals_are_counted(clinic, ada):
+def test_only_the_owners_bearer_token_reads_them_and_refusals_are_counted(clinic):
     before = parsed(scrape(clinic.link)[2])
-    assert scrape(clinic.run("invite", ada.name))[0] == 403
+    assert scrape(clinic.run("invite", "scraper"))[0] == 403
+    clinic.run("revoke", "scraper")
     assert get(clinic.link, f"/metrics?token={token_of(clinic.link)}")[0] == 400
     status = get(clinic.link, "/metrics")[0]
     assert status in (401, 429)  # Other tests' failures count toward the second.
