@@ -1,6 +1,7 @@
 """A tensor without its values: dtype, shape, strides and offset, and the lazy conjugate and negative bits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,11 @@ from syftnode.serde.tensors import DENSE_DTYPES, DTYPE_NAMES
 
 # The last two only tell a client what the node will enforce in any case.
 CONJUGATE, NEGATIVE, READ_ONLY, PRIVATE = 1, 2, 4, 8
+
+
+def storage_length(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> int:
+    """How many elements a storage needs for a tensor with this layout."""
+    return 0 if 0 in shape else offset + 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
 class Layout:
@@ -47,8 +53,7 @@ class Layout:
 
     def empty(self, device: torch.device | str) -> torch.Tensor:
         """A new tensor that is laid out this way."""
-        last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        memory = torch.empty(last + 1 if self.numel else 0, dtype=self.dtype, device=device)
+        memory = torch.empty(storage_length(self.shape, self.strides, self.offset), dtype=self.dtype, device=device)
         return self.mark(memory.as_strided(self.shape, self.strides, self.offset).detach())
 
     def wrapper(self, kind: type) -> Any:

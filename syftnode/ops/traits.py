@@ -5,7 +5,27 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Their results share memory with their first argument.
+# The views that suit any encoding by element. Here and in the next table, a name stands for one overload.
+VIEWS = _names(
+    """
+    alias detach view _unsafe_view expand permute t transpose.int select.int slice.Tensor diagonal unfold as_strided
+    squeeze squeeze.dim squeeze.dims unsqueeze split.Tensor split_with_sizes unbind.int unsafe_split.Tensor
+    unsafe_split_with_sizes
+    """
+)
+
+# The operators that change a tensor's shape or strides in place, each with the view that it becomes.
+RELAYOUTS = {
+    "t_": "t",
+    "transpose_": "transpose.int",
+    "squeeze_": "squeeze",
+    "squeeze_.dim": "squeeze.dim",
+    "squeeze_.dims": "squeeze.dims",
+    "unsqueeze_": "unsqueeze",
+    "as_strided_": "as_strided",
+}
+
+# Their results share memory with their first argument, although their schemas do not say so.
 UNDECLARED_VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
 
 # The arguments that they write to, unless the flag named after those is false.

@@ -9,7 +9,7 @@ from torch import nn
 from syftnode.crypto import paillier
 from syftnode.crypto.paillier import PrivateKey, PublicKey
 from syftnode.protocol.errors import EncodingError, PlacementError
-from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.kind import TensorKind, is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.paillier.packing import SLOT_BITS
@@ -53,7 +53,7 @@ def encrypt(
 
 def decrypt(tensor: torch.Tensor, private_key: PrivateKey | None = None) -> Any:
     """The values: with the key from under Paillier, and with none from shares. Kinds override this."""
-    if isinstance(tensor, TensorKind) and tensor.transparent:
+    if is_transparent(tensor):
         return tensor.with_child(tensor.child.decrypt(private_key))
     if isinstance(tensor, TensorKind) and private_key is None:
         return tensor.get()

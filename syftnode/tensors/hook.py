@@ -14,6 +14,7 @@ from syftnode.protocol.errors import PlacementError
 from syftnode.tensors import encryption, modules
 from syftnode.tensors.fixed import verbs as fixed
 from syftnode.tensors.joint import request
+from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, check_location
 from syftnode.tensors.pointer.multi import MultiPointerTensor
@@ -34,7 +35,7 @@ def send_module(module: nn.Module, location: Location) -> nn.Module:
 
 
 def _is_remote_kind(tensor: torch.Tensor) -> bool:
-    return bool(getattr(tensor, "is_remote", False))
+    return isinstance(tensor, TensorKind) and tensor.is_remote
 
 
 def _opened(tensor: Any) -> Any:

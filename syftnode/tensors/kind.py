@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
 import torch
 
-from syftnode.ops import allowlist, internals
+from syftnode.ops import allowlist, internals, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.codes import Code
@@ -21,18 +21,6 @@ from syftnode.tensors.pointer.transfer import transfer
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-# They choose and arrange the elements of one tensor, and compute nothing, so they suit any encoding by element.
-REARRANGING: tuple[OpOverload, ...] = tuple(
-    map(
-        internals.overload_named,
-        """
-        alias detach clone view _unsafe_view expand permute t transpose.int select.int slice.Tensor diagonal unfold
-        squeeze squeeze.dim squeeze.dims unsqueeze split.Tensor split_with_sizes unbind.int unsafe_split.Tensor
-        as_strided flip roll repeat t_ transpose_ squeeze_ squeeze_.dim squeeze_.dims unsqueeze_
-        """.split(),  # noqa: SIM905
-    )
-)
-
 _BY_NAME: dict[str, type["TensorKind"]] = {}
 _TEXTS = many(TEXT)
 
@@ -43,7 +31,10 @@ class TensorKind(TensorLayer):
     # Whether the child holds the values themselves and not an encoding, so that every operator can be handed to it.
     transparent: ClassVar[bool] = False
     operators: ClassVar[dict[OpOverload, Callable[..., Any]]] = {}
-    REARRANGING: ClassVar = REARRANGING
+    # These choose and arrange the elements of one tensor, and compute nothing, so they suit any encoding by element.
+    REARRANGING: ClassVar[tuple[OpOverload, ...]] = tuple(
+        map(internals.overload_named, (*sorted(traits.VIEWS), *traits.RELAYOUTS, "clone", "flip", "roll", "repeat"))
+    )
 
     def __init_subclass__(cls) -> None:
         cls.operators = dict(cls.operators)
@@ -105,7 +96,7 @@ class TensorKind(TensorLayer):
         rule = cls.operators.get(op.overload)
         if cls.transparent:
             return rule(*args, **kwargs) if rule else cls.forward(op, args, kwargs)
-        if any(getattr(tensor, "transparent", False) for tensor in _tensors(args, kwargs)):
+        if any(map(is_transparent, _tensors(args, kwargs))):
             return NotImplemented  # That layer comes off first.
         if rule:
             return rule(*args, **kwargs)
@@ -154,11 +145,6 @@ class TensorKind(TensorLayer):
         if isinstance(self.child, TensorKind):
             return self.child.memory
         return torch.Tensor.untyped_storage(self.child if isinstance(self.child, torch.Tensor) else self)
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether the values are on nodes, so that this holds only their addresses."""
-        return self.child.is_remote if isinstance(self.child, TensorKind) else isinstance(self.child, TensorLayer)
 
     def send(self, location: Location, *more: Location) -> Any:
         """A pointer to a copy on the node. A node runs no user's code, so a custom kind stays here, around one."""
@@ -221,6 +207,10 @@ class TensorKind(TensorLayer):
     def describe_layer(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.contents if name != "child")
         return type(self).__name__ + (f"({settings})" if settings else "")
+
+
+def is_transparent(value: Any) -> TypeGuard[TensorKind]:
+    return isinstance(value, TensorKind) and value.transparent
 
 
 def _tensors(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:

@@ -18,6 +18,10 @@ def views_a_normal_tensor(args: Sequence[Any]) -> bool:
     return torch.is_inference_mode_enabled() and not args[0].is_inference()
 
 
+def is_remote(value: Any) -> bool:
+    return isinstance(value, TensorLayer) and value.is_remote
+
+
 class TensorLayer(torch.Tensor):
     """What pointers and all kinds derive from. A new kind subclasses `TensorKind`."""
 
@@ -103,6 +107,11 @@ class TensorLayer(torch.Tensor):
         if type(other) is not type(self):
             raise PlacementError(f"the .data of a {type(self).__name__} must be another, not a {type(other).__name__}")
         return other
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the values are on nodes, so that this holds only their addresses."""
+        return is_remote(self.child)
 
     def describe_layer(self) -> str:
         return type(self).__name__

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError, SharingError
+from syftnode.tensors.decompositions import meta_like
 from syftnode.tensors.joint.group import share_private
-from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.kind import is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
-from syftnode.tensors.shared.movement import layout
 from syftnode.tensors.shared.nodes import NodeGroup, check_parties
-from syftnode.tensors.shared.secret import Secret, meta_view
+from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
 from syftnode.tensors.shared.values import DTYPES, bound_of, default_bound, public
 
@@ -69,13 +69,13 @@ def share(
             limit = 2**63
         token = group.put(values)
     dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
-    like = torch.empty_like(meta_view(*layout(tensor)))
+    like = meta_like(tensor, None)
     return AdditiveSharingTensor.laid_out(Secret.new(group, token, tensor.shape, limit), like, dtype)
 
 
 def share_in_place(tensor: torch.Tensor, *holders: Location, **options: Any) -> torch.Tensor:
     """The verb `share`. On a pointer it gives a pointer, whose `get()` is the shared tensor and opens nothing."""
-    if isinstance(tensor, TensorKind) and tensor.transparent:
+    if is_transparent(tensor):
         return tensor.with_child(tensor.child.share(*holders, **options))
     shared = share(tensor, *holders, **options)
     return send_tensor(shared, tensor.location) if type(tensor) is PointerTensor else shared

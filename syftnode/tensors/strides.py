@@ -12,7 +12,7 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.ops.allowlist import Operator
-from syftnode.ops.layout import Layout
+from syftnode.ops.layout import Layout, storage_length
 from syftnode.tensors.layer import TensorLayer
 
 _ALWAYS_CONTIGUOUS = frozenset({"mm", "bmm", "addmm", "baddbmm"})
@@ -67,5 +67,5 @@ def laid_out_as_by_torch(op: Operator, args: Sequence[Any], kwargs: dict[str, An
 def _stand_in(value: int, tensor: torch.Tensor) -> torch.Tensor:
     if not isinstance(tensor, TensorLayer):
         return tensor.clone() if tensor.dim() == 1 else tensor  # Batch norm writes to its statistics.
-    length = 1 + sum(max(size - 1, 0) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    length = storage_length(tensor.shape, tensor.stride())
     return torch.full((length,), value, dtype=tensor.dtype).as_strided(tensor.shape, tensor.stride())

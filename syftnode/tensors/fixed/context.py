@@ -3,26 +3,22 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 
-from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError, RangeError
+from syftnode.tensors.decompositions import rule_for
 from syftnode.tensors.fixed import encoding, products, scales
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.integers import Integers
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor, mismatch
-from syftnode.tensors.kind import Rule
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.tensor import PointerTensor
 
-
-def rule(names: str) -> Callable[[Rule], Rule]:
-    """Decorates the rule for the operators with these names."""
-    return FixedPrecisionTensor.implements(*map(internals.overload_named, names.split()))
+rule = partial(rule_for, FixedPrecisionTensor)
 
 
 def refuse(what: str) -> OperatorNotAllowedError:
@@ -154,12 +150,3 @@ class Context:
 
     def truth(self, bits: Integers) -> FixedPrecisionTensor:
         return self.wrap(Real(z.assume(bits, 1), 1), torch.bool)
-
-
-def dims_of(x: torch.Tensor, dim: Any) -> list[int]:
-    """The dimensions that a reduction names, in order; all of them if it names none."""
-    named = [dim] if isinstance(dim, int) else list(dim or range(x.dim()))
-    rank = max(x.dim(), 1)
-    if any(not -rank <= each < rank for each in named) or len({each % rank for each in named}) < len(named):
-        raise IndexError(f"dim={dim} does not name distinct dimensions of a tensor that has {x.dim()}")
-    return sorted(each % rank for each in named) if x.dim() else []

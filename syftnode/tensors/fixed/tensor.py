@@ -17,7 +17,7 @@ from syftnode.tensors.fixed.integers import Integers
 from syftnode.tensors.fixed.residues import ResidueTensor, exact
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.storage import ScaledStorage
-from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.kind import TensorKind, is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier import PaillierTensor
 from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor, read_only_array, send_tensor
@@ -269,7 +269,7 @@ CRTPrecisionTensor.operators = FixedPrecisionTensor.operators
 
 def fixed_within(tensor: Any) -> FixedPrecisionTensor | None:
     """The tensor, or the one to which its layers pass every operator in this process, if that has fixed precision."""
-    while isinstance(tensor, ChainedPointer) or getattr(tensor, "transparent", False):
+    while isinstance(tensor, ChainedPointer) or is_transparent(tensor):
         tensor = tensor.child
     return tensor if isinstance(tensor, FixedPrecisionTensor) else None
 
@@ -307,10 +307,8 @@ def fix_precision(
     if type(tensor) in (PointerTensor, PrivateTensor):
         if storage == "crt":
             raise EncodingError("storage='crt' encodes local tensors; get() this one, encode it and send() the result")
-    elif getattr(tensor, "transparent", False):
-        return tensor._around(  # type: ignore[attr-defined]
-            lambda child: fix_precision(child, *precision), lambda child: child.float_precision()
-        )
+    elif is_transparent(tensor):
+        return tensor._around(lambda child: fix_precision(child, *precision), lambda child: child.float_precision())
     elif isinstance(tensor, TensorLayer):
         raise EncodingError(f"a {type(tensor).__name__} cannot be given fixed precision; do that first, to its values")
     elif tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:

@@ -10,14 +10,14 @@ from syftnode.protocol.errors import EncodingError
 from syftnode.tensors.fixed import integers
 from syftnode.tensors.fixed.encoding import BASE, DIGITS
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor, fix_precision, fixed_within
-from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.kind import is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.modules import convert_module, convert_optimizer_state
 
 
 def float_precision(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
     """For a tensor that is not itself a FixedPrecisionTensor. Plain floats are floats already."""
-    if isinstance(tensor, TensorKind) and tensor.transparent:
+    if is_transparent(tensor):
         return tensor.with_child(tensor.child.float_precision(dtype))
     if isinstance(tensor, TensorLayer) or not tensor.is_floating_point():
         raise EncodingError(

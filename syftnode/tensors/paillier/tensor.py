@@ -7,10 +7,11 @@ from typing import Any, Self
 import torch
 
 from syftnode.crypto.paillier import PrivateKey, PublicKey
-from syftnode.ops import internals
+from syftnode.ops import internals, traits
 from syftnode.ops.allowlist import Operator
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError
-from syftnode.tensors.kind import TensorKind
+from syftnode.tensors.decompositions import as_rows, dims_of, reduced_shape
+from syftnode.tensors.kind import TensorKind, is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.paillier.packing import SLOT_BITS, Element, Number, Packing
 from syftnode.tensors.strides import laid_out_as_by_torch
@@ -100,7 +101,7 @@ class PaillierTensor(TensorKind):
 
 
 def _plain(value: Any) -> torch.Tensor:
-    while isinstance(value, TensorKind) and value.transparent:
+    while is_transparent(value):
         value = value.child
     if isinstance(value, PaillierTensor):
         raise EncodingError("Paillier cannot multiply two encrypted values; keep one of them plain")
@@ -217,11 +218,10 @@ def _addmm(bias: Any, left: Any, right: Any, beta: int = 1, alpha: int = 1) -> P
 def _sum(tensor: PaillierTensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> PaillierTensor:
     if dtype not in (None, torch.int64):
         raise EncodingError(f"a PaillierTensor stays int64, and cannot be summed as {dtype}; decrypt() it first")
-    positions = tensor.child.positions
-    shape = aten.sum.dim_IntList(positions.to("meta"), dim, keepdim).shape
-    summed = sorted(each % positions.dim() for each in dim or range(positions.dim())) if positions.dim() else []
-    length = torch.Size(positions.shape[each] for each in summed).numel()
-    rows = positions.movedim(summed, list(range(-len(summed), 0))).reshape(*shape, length)
+    dims = dims_of(tensor, dim)
+    shape = reduced_shape(tensor, dims, keepdim)
+    rows = as_rows(tensor.child.positions, dims)
+    rows = rows.reshape(*shape, rows.shape[-1])
     return _contract(PaillierTensor(Ciphertexts(tensor.memory, rows)), 1, shape)
 
 
@@ -283,13 +283,9 @@ def _positions(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.child.positions if isinstance(tensor, PaillierTensor) else tensor
 
 
-_VIEWS = """
-    alias detach view _unsafe_view expand permute t transpose.int select.int slice.Tensor diagonal unfold squeeze
-    squeeze.dim squeeze.dims unsqueeze split.Tensor split_with_sizes unbind.int unsafe_split.Tensor as_strided
-"""
 for _names, _make in (
     ("mm bmm mv dot", _product),
-    (_VIEWS, _view),
+    (" ".join(traits.VIEWS), _view),
     ("clone cat stack flip roll repeat index.Tensor index_select gather", _gather),
 ):
     for _operator in map(internals.overload_named, _names.split()):

@@ -12,7 +12,7 @@ import torch
 from syftnode.ops import allowlist, internals
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.errors import OperationError, PlacementError
-from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.layer import TensorLayer, is_remote
 from syftnode.tensors.pointer import implicit_sends
 
 Tensor = torch.Tensor
@@ -138,8 +138,7 @@ def _vander(_: OpOverload, points: Tensor, columns: int | None = None, increasin
 def _with_helpers(overload: OpOverload, *args: Any) -> Any:
     """What these make locally comes from their other arguments alone, so it may travel if those may."""
     op = allowlist.describe(overload)
-    remote = any(getattr(value, "is_remote", isinstance(value, TensorLayer)) for value in args)
-    for name, value in zip(op.places, args, strict=False) if remote else ():
+    for name, value in zip(op.places, args, strict=False) if any(map(is_remote, args)) else ():
         if (
             isinstance(value, Tensor)
             and not isinstance(value, TensorLayer)

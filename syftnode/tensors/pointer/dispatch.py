@@ -52,6 +52,7 @@ class RemoteTensor(Pointer, TensorLayer):
     """The operators of a PointerTensor."""
 
     contents = ("_handle",)
+    is_remote = True
 
     def __init_subclass__(cls, flags: int | None = None) -> None:
         if flags is not None:

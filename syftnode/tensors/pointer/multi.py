@@ -17,6 +17,7 @@ class MultiPointerTensor(TensorLayer):
     """`.child` maps each node's id to a pointer there. A leaf's `.grad` has each node's own gradient."""
 
     child: dict[str, PointerTensor]
+    is_remote = True
 
     def __new__(cls, children: Sequence[PointerTensor]) -> Self:
         first = children[0]

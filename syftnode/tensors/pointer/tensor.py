@@ -10,7 +10,7 @@ from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationIndexError, PlacementError, ProtocolError, SerializationError
 from syftnode.protocol.messages import ObjectRequest
 from syftnode.serde.tensors import DTYPE_NAMES
-from syftnode.tensors.layer import TensorLayer
+from syftnode.tensors.layer import TensorLayer, is_remote
 from syftnode.tensors.pointer.dispatch import RemoteTensor
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
 from syftnode.tensors.pointer.implicit_sends import to_local
@@ -182,7 +182,7 @@ def fetch(pointers: Sequence[PointerTensor]) -> list[torch.Tensor]:
 def send_tensor(tensor: torch.Tensor, location: Location) -> PointerTensor:
     """A pointer to a copy of the tensor on the node. Sending a pointer gives a pointer to that pointer."""
     check_location(location)
-    chained = isinstance(tensor, PointerTensor) or getattr(tensor, "is_remote", False)
+    chained = is_remote(tensor)
     put, kind = (ChainedPointer.around, ChainedPointer) if chained else (PointerTensor.from_local, PointerTensor)
     return transfer(tensor, lambda sent: put(sent, location), lambda g: g.get() if isinstance(g, kind) else g)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -50,17 +50,10 @@ def put(x: Secret, dim: int, index: torch.Tensor, size: int, proven: int | None 
     return step("put", (index, size), [x.view(lambda t: t.movedim(dim, -1))], proven).view(lambda t: t.movedim(-1, dim))
 
 
-def numbered(shape: Sequence[int], start: int = 0) -> torch.Tensor:
-    return torch.arange(start, start + math.prod(shape), device="cpu").view(tuple(shape))
-
-
-def rearrange(values: Sequence[Value], move: Callable[..., torch.Tensor]) -> Secret:
-    """Any operator that only copies elements and makes zeros. It is run on their numbers, to see where they go."""
-    starts = [1]
-    for value in values:
-        starts.append(starts[-1] + math.prod(value.shape))
-    index = move(*[numbered(value.shape, start) for value, start in zip(values, starts, strict=False)])
+def pick(values: Sequence[Value], origins: torch.Tensor) -> Secret:
+    """The values' elements, which are numbered from 1 in order, as `origins` names them. The number 0 gives a zero."""
+    starts = list(itertools.accumulate((math.prod(value.shape) for value in values), initial=1))
     pool = blank(starts[-1:])
     places = [pool[start:end] for start, end in itertools.pairwise(starts)]
     parts = [(place.view(tuple(value.shape)), value) for place, value in zip(places, values, strict=True)]
-    return take(assemble(starts[-1:], parts), 0, index)
+    return take(assemble(starts[-1:], parts), 0, origins)

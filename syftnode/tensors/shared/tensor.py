@@ -36,6 +36,7 @@ class AdditiveSharingTensor(TensorKind):
     """Made by `tensor.share(...)`. Its dtype is int64, or bool for truth values. Every result is exact or an error."""
 
     child: SharedStorage
+    is_remote = True
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
         raise EncodingError("an AdditiveSharingTensor is made by tensor.share(alice, bob, crypto_provider=carol)")
@@ -115,10 +116,6 @@ class AdditiveSharingTensor(TensorKind):
     @property
     def memory(self) -> SharedStorage:
         return self.child
-
-    @property
-    def is_remote(self) -> bool:
-        return True
 
     @property
     def location(self) -> NoReturn:

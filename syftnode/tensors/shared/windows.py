@@ -8,14 +8,11 @@ import torch
 
 from syftnode.crypto.sharing.ring import Shape, Unfolding
 from syftnode.serde.memory import row_major
+from syftnode.tensors.decompositions import per_dimension
 from syftnode.tensors.shared.arithmetic import matmul, summable
 from syftnode.tensors.shared.movement import assemble, blank
 from syftnode.tensors.shared.secret import Secret, step
 from syftnode.tensors.shared.values import Value
-
-
-def each_of(given: Sequence[int], rank: int) -> Shape:
-    return tuple(given) * rank if len(given) == 1 else tuple(given)
 
 
 class Geometry(NamedTuple):
@@ -29,7 +26,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Sequence[int], *settings: Sequence[int], groups: int = 1) -> "Geometry":
-        stride, padding, dilation = (each_of(each, len(kernel)) for each in settings)
+        stride, padding, dilation = (per_dimension(each, len(kernel)) for each in settings)
         return cls(tuple(kernel), stride, padding, dilation, groups)
 
     def padded(self, image: Sequence[int]) -> Shape:

@@ -9,9 +9,13 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError, RangeError
+from syftnode.tensors.decompositions import (
+    add_derived,
+    dims_of,
+)
 from syftnode.tensors.fixed import approximations, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, dims_of, floating, number, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -19,6 +23,8 @@ from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
 aten = z.aten
 
 _BY_ZERO = "division by zero, or by a value too small for this precision"
+
+add_derived(FixedPrecisionTensor)
 
 
 def _numeric(*operands: Any) -> torch.dtype:
@@ -47,11 +53,6 @@ def add(left: Any, right: Any, alpha: Any = 1) -> Any:
 @rule("sub.Tensor sub.Scalar")
 def subtract(left: Any, right: Any, alpha: Any = 1) -> Any:
     return _sum(left, right, alpha, z.subtract)
-
-
-@rule("rsub.Tensor rsub.Scalar")
-def subtract_from(right: Any, left: Any, alpha: Any = 1) -> Any:
-    return subtract(left, right, alpha)
 
 
 @rule("neg")
@@ -138,11 +139,6 @@ def reciprocal(x: Any) -> Any:
     return divide(1, x)
 
 
-@rule("floor_divide floor_divide.Scalar")
-def floor_divide(left: Any, right: Any) -> Any:
-    return divide(left, right, "floor")
-
-
 def _rest(left: Any, right: Any, rounding_mode: str) -> Any:
     return left - divide(left, right, rounding_mode) * right
 
@@ -189,24 +185,9 @@ def _matrix_product(op: Any, left: Any, right: Any) -> Any:
     return ctx.wrap(ctx.product(op, left, right), _numeric(left, right))
 
 
-@rule("mm")
-def mm(left: Any, right: Any) -> Any:
-    return _matrix_product(aten.mm.default, left, right)
-
-
-@rule("bmm")
-def bmm(left: Any, right: Any) -> Any:
-    return _matrix_product(aten.bmm.default, left, right)
-
-
-@rule("mv")
-def mv(matrix: Any, vector: Any) -> Any:
-    return mm(matrix, vector.unsqueeze(1)).squeeze(1)
-
-
-@rule("dot vdot")
-def dot(left: Any, right: Any) -> Any:
-    return mv(left.unsqueeze(0), right).squeeze(0)
+rule("mm")(partial(_matrix_product, aten.mm.default))
+rule("bmm")(partial(_matrix_product, aten.bmm.default))
+rule("vdot")(torch.dot)
 
 
 def _affine(op: Any, bias: Any, left: Any, right: Any, beta: Any = 1, alpha: Any = 1) -> Any:

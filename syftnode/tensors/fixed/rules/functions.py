@@ -8,8 +8,12 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import OperationError
+from syftnode.tensors.decompositions import (
+    dims_of,
+    whole_power,
+)
 from syftnode.tensors.fixed import approximations, encoding
-from syftnode.tensors.fixed.context import Context, dims_of, floating, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, floating, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import evaluate, power
 from syftnode.tensors.fixed.scales import Real
 
@@ -45,10 +49,7 @@ def raised(x: Any, exponent: Any) -> Any:
     if value == 0:
         return torch.ones_like(x, dtype=dtype)
     base = x.reciprocal() if value < 0 else x.to(dtype, copy=True)
-    result = base
-    for bit in f"{abs(int(value)):b}"[1:]:
-        result = result * result * base if bit == "1" else result * result
-    return result
+    return whole_power(base, abs(int(value)), torch.mul)
 
 
 @rule("pow_.Scalar")

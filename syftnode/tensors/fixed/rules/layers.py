@@ -8,6 +8,7 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
+from syftnode.tensors.decompositions import per_dimension
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.context import Context, promoted, rule
 from syftnode.tensors.fixed.rules.movement import accumulated, is_secret, scatter_add
@@ -18,10 +19,6 @@ aten = z.aten
 
 Sizes = Sequence[int]
 Windows = tuple[list[range], list[int]]  # along one dimension: what each output covers, and what it is divided by
-
-
-def _each(sizes: Sizes, rank: int) -> list[int]:
-    return list(sizes) * rank if len(sizes) == 1 else list(sizes)
 
 
 def by_channel(values: Any, x: Any) -> Any:
@@ -44,7 +41,7 @@ def convolution_backward(grad: Any, x: Any, weight: Any, _: Any, *settings: Any)
     """Both derivatives are convolutions themselves."""
     *spacing, transposed, _, groups, wanted = settings
     rank = x.dim() - 2
-    stride, padding, dilation = (_each(each, rank) for each in spacing)
+    stride, padding, dilation = (per_dimension(each, rank) for each in spacing)
     none = [0] * rank
     of_input = of_weight = None
     if wanted[0]:
@@ -93,7 +90,7 @@ def _sliding(
 ) -> list[Windows]:
     pool = getattr(aten, f"avg_pool{rank}d")
     counts = pool(torch.empty(x.shape, device="meta"), kernel, stride, padding, ceil_mode).shape[-rank:]
-    settings = (_each(each, rank) for each in (kernel, stride or kernel, padding))
+    settings = (per_dimension(each, rank) for each in (kernel, stride or kernel, padding))
     result: list[Windows] = []
     for size, number, width, step, margin in zip(x.shape[-rank:], counts, *settings, strict=True):
         padded = [range(at * step - margin, min(at * step - margin + width, size + margin)) for at in range(number)]

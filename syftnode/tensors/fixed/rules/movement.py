@@ -12,8 +12,15 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
+from syftnode.tensors.decompositions import (
+    add_copying,
+    cropped_to,
+    dims_of,
+    numbered,
+    origins,
+)
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, dims_of, promoted, refuse, rule
+from syftnode.tensors.fixed.context import Context, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import converted
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -21,22 +28,10 @@ from syftnode.tensors.layer import TensorLayer
 
 aten = z.aten
 
-# Operators that only copy, by the positions of the arguments that they copy from. Anything else in a result is 0.
-_COPYING = {
-    (0,): """
-        flip roll repeat tril triu diag_embed take masked_select im2col pixel_shuffle pixel_unshuffle channel_shuffle
-        reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-        upsample_nearest1d upsample_nearest2d upsample_nearest3d slice_backward select_backward diagonal_backward
-        """,
-    (0, 1): "slice_scatter select_scatter diagonal_scatter",
-    (0, 2): "masked_scatter",
-    (0, 3): "index_copy index_fill.int_Scalar index_fill.int_Tensor",
-}
-
 
 def is_secret(index: Any) -> bool:
     inner = index.child if isinstance(index, FixedPrecisionTensor) else index
-    return isinstance(inner, TensorLayer) and (not z.backend(inner).readable or getattr(index, "is_remote", True))
+    return isinstance(inner, TensorLayer) and (not z.backend(inner).readable or inner.is_remote)
 
 
 def public(argument: Any) -> Any:
@@ -50,30 +45,25 @@ def public(argument: Any) -> Any:
     return torch.tensor(argument.tolist(), dtype=argument.dtype).view(argument.shape)
 
 
-def numbers(shape: Sequence[int], first: int = 0) -> torch.Tensor:
-    return torch.arange(first, first + torch.Size(shape).numel(), dtype=torch.float64).view(shape)
-
-
 def copied(op: Any, sources: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
     ctx, dtype = Context(*internals.tree_leaves(args)), promoted(args[0])
     parts, scale = ctx.aligned(0, *(converted(ctx, args[place], dtype) for place in sources))
-    stand_ins = [each if place in sources else public(each) for place, each in enumerate(args)]
-    first = 1
-    for place in sources:
-        is_tensor = isinstance(args[place], torch.Tensor)
-        stand_ins[place] = numbers(args[place].shape, first) if is_tensor else first
-        first += args[place].numel() if is_tensor else 1
+    places = origins(op, sources, args, kwargs, public)
     pool = torch.cat([ctx.held(part).reshape(-1) for part in parts])
-    return ctx.wrap(Real(_picked(pool, op(*stand_ins, **kwargs).long()), scale), dtype)
+    return ctx.wrap(Real(aten.index.Tensor(pool, [places.reshape(-1)]).view(places.shape), scale), dtype)
 
 
-def _picked(pool: z.Integers, places: torch.Tensor) -> z.Integers:
-    return aten.index.Tensor(pool, [places.reshape(-1)]).view(places.shape)
-
-
-for _sources, _names in _COPYING.items():
-    for _name in _names.split():
-        rule(_name)(partial(copied, internals.overload_named(_name), _sources))
+add_copying(
+    FixedPrecisionTensor,
+    copied,
+    {
+        (0,): """
+            im2col upsample_nearest1d upsample_nearest2d upsample_nearest3d slice_backward select_backward
+            diagonal_backward
+            """,
+        (0, 3): "index_fill.int_Scalar index_fill.int_Tensor",
+    },
+)
 
 
 @rule("constant_pad_nd")
@@ -101,7 +91,7 @@ def accumulated(x: Any, dim: int, places: torch.Tensor, size: int) -> Any:
 def _adjoint(forward: Any, grad: Any, x: Any, *rest: Any) -> Any:
     """The derivative of an operator that only copies. `x` is its input, or that input's shape."""
     shape = x.shape if isinstance(x, torch.Tensor) else x
-    return summed_into(shape, forward(numbers(shape, 1), *rest) - 1, grad)
+    return summed_into(shape, forward(numbered(shape, 1, torch.float64), *rest) - 1, grad)
 
 
 def _upsample_backward(forward: Any, grad: Any, output_size: Any, shape: Any, *scales: Any) -> Any:
@@ -173,16 +163,11 @@ def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
         hot = one_hot(Context(x, index, source), index.reshape(-1), x.shape[dim])
         sums = (source.movedim(dim, -1) @ hot.to(promoted(source))).movedim(-1, dim)
     else:
-        places = numbers(x.shape).index_select(dim, public(index))
+        places = numbered(x.shape).index_select(dim, public(index))
         if places.shape != source.shape and source.dim():
             raise OperationError(f"index_add needs a source of shape {tuple(places.shape)}")
         sums = summed_into(x.shape, places, source)
     return torch.add(x, sums, alpha=alpha)
-
-
-def _within(x: Any, index: Any, but: int | None = None) -> Any:
-    """As gather and scatter do, leave out what lies beyond the index's shape."""
-    return x[tuple(slice(None if dim == but else size) for dim, size in enumerate(index.shape))]
 
 
 @rule("gather")
@@ -195,7 +180,7 @@ def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
         return gather(torch.atleast_1d(x), 0, torch.atleast_1d(index)).view(index.shape)
     (dim,) = dims_of(x, dim)
     hot = one_hot(Context(x, index), index, x.shape[dim])
-    return _chosen(_within(x, index, dim).unsqueeze(-1).transpose(dim, -1), hot, -1)
+    return _chosen(cropped_to(x, index, dim).unsqueeze(-1).transpose(dim, -1), hot, -1)
 
 
 def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
@@ -203,12 +188,12 @@ def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
     if not index.numel():
         return 0
     if not is_secret(index):
-        return summed_into(x.shape, numbers(x.shape).gather(dim, public(index)), _within(source, index))
+        return summed_into(x.shape, numbered(x.shape).gather(dim, public(index)), cropped_to(source, index))
     if not x.dim():
         return _spread(x.view(1), 0, index.reshape(-1), source.reshape(-1)).view(())
     (dim,) = dims_of(x, dim)
     hot = one_hot(Context(x, index, source), index, x.shape[dim])
-    sums = (_within(source, index).unsqueeze(-1) * hot).sum(dim).movedim(-1, dim)
+    sums = (cropped_to(source, index).unsqueeze(-1) * hot).sum(dim).movedim(-1, dim)
     widths = [width for full, size in zip(x.shape, sums.shape, strict=True) for width in (full - size, 0)]
     return pad(sums, widths[::-1]) if any(widths) else sums
 
@@ -239,10 +224,5 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = Fa
         return x.masked_fill(mask.reshape(*mask.shape, *[1] * (x.dim() - mask.dim())), values.reshape(()))
     if not accumulate:
         return copied(aten.index_put, (0, 2), x, indices, values)
-    places = aten.index.Tensor(numbers(x.shape), public(indices))
+    places = aten.index.Tensor(numbered(x.shape), public(indices))
     return Context(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)
-
-
-@rule("index_put_ _index_put_impl_")
-def index_put_in_place(x: Any, *args: Any) -> Any:
-    return aten.copy_(x, index_put(x, *args))

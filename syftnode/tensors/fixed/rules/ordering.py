@@ -7,10 +7,15 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import OperationError
+from syftnode.tensors.decompositions import (
+    as_rows,
+    dims_of,
+    reduced_shape,
+)
 from syftnode.tensors.fixed import encoding, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, dims_of, promoted, refuse, rule
-from syftnode.tensors.fixed.rules.arithmetic import count, total
+from syftnode.tensors.fixed.context import Context, promoted, refuse, rule
+from syftnode.tensors.fixed.rules.arithmetic import total
 from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
 from syftnode.tensors.fixed.scales import Real
 
@@ -173,10 +178,7 @@ def _along(op: Any, x: Any, dim: int, keepdim: bool = False) -> Any:
 
 def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     dims = dims_of(x, dim)
-    kept = [each for each in range(x.dim()) if each not in dims]
-    rows = x.permute(*kept, *dims).reshape(*(x.shape[each] for each in kept), count(x, dim)) if x.dim() else x.view(1)
-    result = ordered(op, rows, -1, False)[part]
-    return result.reshape([1 if each in dims else size for each, size in enumerate(x.shape)]) if keepdim else result
+    return ordered(op, as_rows(x, dims), -1, False)[part].reshape(reduced_shape(x, dims, keepdim))
 
 
 for _name in ("max", "min"):

@@ -1,13 +1,13 @@
 """Views, copies, conversions and new tensors."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 
-from syftnode.ops import internals
+from syftnode.ops.layout import storage_length
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
+from syftnode.tensors.decompositions import add_constructors, add_views, meta_like
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.context import Context, checked_dtype, promoted, rule
 from syftnode.tensors.fixed.scales import Real
@@ -15,28 +15,13 @@ from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 
 aten = z.aten
 
-_VIEWS = """
-    view _unsafe_view expand permute t transpose.int select.int slice.Tensor diagonal unfold squeeze squeeze.dim
-    squeeze.dims unsqueeze split.Tensor split_with_sizes unbind.int unsafe_split.Tensor unsafe_split_with_sizes
-    as_strided
-"""
-_RELAYOUTS = "t_ transpose_ squeeze_ squeeze_.dim squeeze_.dims unsqueeze_ as_strided_"
-
 
 def _on_child(op: Any, x: FixedPrecisionTensor, /, *args: Any, **kwargs: Any) -> Any:
     result = op(x.child, *args, **kwargs)
     return [x._with_view(each) for each in result] if isinstance(result, list) else x._with_view(result)
 
 
-def _relayout(op: Any, x: FixedPrecisionTensor, /, *args: Any) -> Any:
-    x.adopt(x._with_view(op(x.child, *args)))
-    return x
-
-
-for _name in _VIEWS.split():
-    rule(_name)(partial(_on_child, internals.overload_named(_name)))
-for _name in _RELAYOUTS.split():
-    rule(_name)(partial(_relayout, getattr(aten, _name.partition(".")[0].removesuffix("_"))))
+add_views(FixedPrecisionTensor, _on_child)
 
 
 @rule("detach alias lift_fresh")
@@ -47,11 +32,6 @@ def alias(x: FixedPrecisionTensor) -> Any:
 @rule("clone")
 def clone(x: FixedPrecisionTensor, **options: Any) -> Any:
     return x.with_child(x.child.clone(**options))
-
-
-@rule("is_same_size")
-def is_same_size(left: torch.Tensor, right: torch.Tensor) -> bool:
-    return left.shape == right.shape
 
 
 @rule("_local_scalar_dense")
@@ -102,45 +82,20 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
     return target
 
 
-@rule("zero_")
-def zero(target: FixedPrecisionTensor) -> Any:
-    return copy(target, 0)
-
-
-def filled(x: FixedPrecisionTensor, blank: torch.Tensor, value: Any, dtype: Any = None, **options: Any) -> Any:
-    """A tensor that is held as `x` is, and laid out as `blank`."""
+def filled(x: FixedPrecisionTensor, meta: torch.Tensor, value: Any, dtype: Any = None, **options: Any) -> Any:
+    """A tensor that is held as `x` is, and laid out as `meta`."""
     _check_options(**options)
-    if not blank.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
-        return torch.empty_like(blank, dtype=dtype, device="cpu")
+    if not meta.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
+        return torch.empty_like(meta, dtype=dtype, device="cpu")
     ctx, dtype = Context(x), checked_dtype(dtype or x.dtype)
     single = ctx.wrap(converted(ctx, value, dtype), dtype)
-    steps = zip(blank.shape, blank.stride(), strict=True)
-    length = 1 + sum((size - 1) * stride for size, stride in steps) if blank.numel() else 0
-    return single.with_child(single.child.expand(length).clone().as_strided(blank.shape, blank.stride()))
+    length = storage_length(meta.shape, meta.stride())
+    return single.with_child(single.child.expand(length).clone().as_strided(meta.shape, meta.stride()))
 
 
-@rule("full_like")
-def full_like(x: FixedPrecisionTensor, value: Any, memory_format: Any = None, **options: Any) -> Any:
-    blank = torch.empty_strided(x.shape, x.stride(), device="meta")
-    return filled(x, torch.empty_like(blank, memory_format=memory_format or torch.preserve_format), value, **options)
-
-
-@rule("new_full")
-def new_full(x: FixedPrecisionTensor, size: Sequence[int], value: Any, **options: Any) -> Any:
-    return filled(x, torch.empty(size, device="meta"), value, **options)
-
-
-@rule("new_empty_strided")
-def new_empty_strided(x: FixedPrecisionTensor, size: Sequence[int], stride: Sequence[int], **options: Any) -> Any:
-    return filled(x, torch.empty_strided(size, stride, device="meta"), 0, **options)
-
-
-rule("zeros_like empty_like")(partial(full_like, value=0))
-rule("ones_like")(partial(full_like, value=1))
-rule("new_zeros new_empty")(partial(new_full, value=0))
-rule("new_ones")(partial(new_full, value=1))
-rule("isnan isinf isneginf isposinf")(partial(full_like, value=0, dtype=torch.bool))
-rule("fill.Scalar fill.Tensor")(full_like)
+add_constructors(FixedPrecisionTensor, filled)
+rule("isnan isinf isneginf isposinf")(lambda x: filled(x, meta_like(x, None), 0, torch.bool))
+rule("fill.Scalar fill.Tensor")(lambda x, value: filled(x, meta_like(x, None), value))
 
 
 @rule("bernoulli_.float")
@@ -155,8 +110,3 @@ def cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> Any:
     parts, scale = ctx.aligned(*tensors)
     joined = torch.cat([ctx.held(part) for part in parts], dim)
     return ctx.wrap(Real(joined, scale), promoted(*tensors, None, None))
-
-
-@rule("stack")
-def stack(tensors: Sequence[torch.Tensor], dim: int = 0) -> Any:
-    return cat([tensor.unsqueeze(dim) for tensor in tensors], dim)

@@ -1,13 +1,12 @@
 """What all the operators' rules share."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from syftnode.ops import internals
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError
-from syftnode.tensors.kind import Rule
+from syftnode.tensors.decompositions import rule_for
 from syftnode.tensors.shared.arithmetic import ZERO
 from syftnode.tensors.shared.comparison import equal, negated
 from syftnode.tensors.shared.secret import Secret
@@ -17,9 +16,7 @@ from syftnode.tensors.shared.values import Value
 
 aten = torch.ops.aten
 
-
-def implements(names: str) -> Callable[[Rule], Rule]:
-    return Shared.implements(*map(internals.overload_named, names.split()))
+rule = partial(rule_for, Shared)
 
 
 def dtype_of(*operands: Any) -> torch.dtype:

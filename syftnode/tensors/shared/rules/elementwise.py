@@ -6,59 +6,56 @@ from typing import Any
 import torch
 
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError
+from syftnode.tensors.decompositions import add_derived, whole_power
 from syftnode.tensors.shared.arithmetic import ONE, ZERO, add, combine, multiply, subtract
 from syftnode.tensors.shared.comparison import differ, equal, extreme, less, negated, select, signed_as
 from syftnode.tensors.shared.division import divide
-from syftnode.tensors.shared.rules.common import aten, cast, dtype_of, exact, implements, numbers_only, truth
+from syftnode.tensors.shared.rules.common import aten, cast, dtype_of, exact, numbers_only, rule, truth
 from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
 from syftnode.tensors.shared.values import Value, bound_of, group_of, lift, public
+
+add_derived(Shared)
 
 
 def _either(first: Value, second: Value) -> Secret:
     return combine((1, first), (1, second), (-1, multiply(first, second)), proven=1)
 
 
-@implements("add.Tensor add.Scalar")
+@rule("add.Tensor add.Scalar")
 def _add(x: Any, y: Any, alpha: Any = 1) -> Shared:
     if dtype_of(x, y) is torch.bool:
         return Shared.of(_either(value(x), value(y)) if alpha else combine((1, value(x)), (0, value(y))), torch.bool)
     return Shared.of(combine((1, value(x)), (int(public(alpha)), value(y))))
 
 
-@implements("sub.Tensor sub.Scalar")
+@rule("sub.Tensor sub.Scalar")
 def _subtract(x: Any, y: Any, alpha: Any = 1) -> Shared:
     numbers_only("subtraction", x, y)
     return Shared.of(combine((1, value(x)), (-int(public(alpha)), value(y))))
 
 
-implements("rsub.Tensor rsub.Scalar")(lambda x, y, alpha=1: _subtract(y, x, alpha))
-
-
-@implements("neg")
+@rule("neg")
 def _negate(x: Shared) -> Shared:
     numbers_only("negation", x)
     return Shared.of(combine((-1, x.secret())))
 
 
-@implements("mul.Tensor mul.Scalar")
+@rule("mul.Tensor mul.Scalar")
 def _multiply(x: Any, y: Any) -> Shared:
     return Shared.of(multiply(value(x), value(y)), dtype_of(x, y))
 
 
-@implements("pow.Tensor_Scalar")
+@rule("pow.Tensor_Scalar")
 def _power(x: Shared, exponent: Any) -> Shared:
     if int(public(exponent)) < 0:
         raise OperationError("integers have no negative powers; call fix_precision() before share()")
-    base = result = x.secret()
-    for digit in f"{exponent:b}"[1:]:
-        result = multiply(result, result)
-        result = multiply(result, base) if digit == "1" else result
-    return Shared.of(result if exponent else lift(ONE, x.group).expand(x.shape), dtype_of(x, exponent))
+    result = whole_power(x.secret(), exponent, multiply) if exponent else lift(ONE, x.group).expand(x.shape)
+    return Shared.of(result, dtype_of(x, exponent))
 
 
-implements("pow_.Scalar")(lambda x, exponent: aten.copy_(x, _power(x, exponent)))
+rule("pow_.Scalar")(lambda x, exponent: aten.copy_(x, _power(x, exponent)))
 
 
 def _divide(x: Any, y: Any, floor: bool) -> tuple[Secret, Secret]:
@@ -66,7 +63,7 @@ def _divide(x: Any, y: Any, floor: bool) -> tuple[Secret, Secret]:
     return divide(value(x), value(y), floor)
 
 
-@implements("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _quotient(x: Any, y: Any, *, rounding_mode: str | None = None) -> Shared:
     if rounding_mode not in ("floor", "trunc"):
         raise EncodingError(
@@ -75,15 +72,14 @@ def _quotient(x: Any, y: Any, *, rounding_mode: str | None = None) -> Shared:
     return Shared.of(_divide(x, y, rounding_mode == "floor")[0])
 
 
-implements("floor_divide floor_divide.Scalar")(lambda x, y: _quotient(x, y, rounding_mode="floor"))
-implements("floor_divide_.Tensor floor_divide_.Scalar")(lambda x, y: aten.copy_(x, torch.floor_divide(x, y)))
-implements("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(lambda x, y: Shared.of(_divide(x, y, True)[1]))
-implements("fmod.Tensor fmod.Scalar")(lambda x, y: Shared.of(_divide(x, y, False)[1]))
-implements("floor ceil round trunc")(lambda x: Shared.of(x.secret(), x.dtype))
+rule("floor_divide_.Tensor floor_divide_.Scalar")(lambda x, y: aten.copy_(x, torch.floor_divide(x, y)))
+rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(lambda x, y: Shared.of(_divide(x, y, True)[1]))
+rule("fmod.Tensor fmod.Scalar")(lambda x, y: Shared.of(_divide(x, y, False)[1]))
+rule("floor ceil round trunc")(lambda x: Shared.of(x.secret(), x.dtype))
 
 
 def _comparing(name: str, test: Callable[[Value, Value], Secret]) -> None:
-    implements(f"{name}.Tensor {name}.Scalar")(lambda x, y: Shared.of(test(exact(x), exact(y)), torch.bool))
+    rule(f"{name}.Tensor {name}.Scalar")(lambda x, y: Shared.of(test(exact(x), exact(y)), torch.bool))
 
 
 _comparing("lt", less)
@@ -95,11 +91,11 @@ _comparing("ne", lambda x, y: negated(equal(x, y)))
 
 
 def _connective(name: str, join: Callable[[Value, Value], Secret]) -> None:
-    @implements(f"logical_{name}")
+    @rule(f"logical_{name}")
     def logical(x: Any, y: Any) -> Shared:
         return Shared.of(join(truth(x), truth(y)), torch.bool)
 
-    @implements(f"bitwise_{name}.Tensor bitwise_{name}.Scalar")
+    @rule(f"bitwise_{name}.Tensor bitwise_{name}.Scalar")
     def bitwise(x: Any, y: Any) -> Shared:
         if dtype_of(x, y) is not torch.bool:
             raise OperatorNotAllowedError(f"bitwise_{name} takes shared truth values, not integers; compare them first")
@@ -111,36 +107,36 @@ _connective("or", _either)
 _connective("xor", differ)
 
 
-@implements("logical_not")
+@rule("logical_not")
 def _not(x: Shared) -> Shared:
     return Shared.of(negated(x.secret()) if x.dtype is torch.bool else equal(x.secret(), ZERO), torch.bool)
 
 
-@implements("bitwise_not")
+@rule("bitwise_not")
 def _invert(x: Shared) -> Shared:
     return _not(x) if x.dtype is torch.bool else Shared.of(subtract(-ONE, x.secret()))
 
 
-@implements("relu")
+@rule("relu")
 def _relu(x: Shared) -> Shared:
     return Shared.of(multiply(less(ZERO, x.secret()), x.secret(), proven=x.bound), x.dtype)
 
 
-@implements("abs")
+@rule("abs")
 def _magnitude(x: Shared) -> Shared:
     return Shared.of(signed_as(x.secret(), less(x.secret(), ZERO)), x.dtype)
 
 
-@implements("sign sgn")
+@rule("sign sgn")
 def _sign(x: Shared) -> Shared:
     return Shared.of(subtract(less(ZERO, x.secret()), less(x.secret(), ZERO), proven=1), x.dtype)
 
 
-implements("maximum fmax")(lambda x, y: Shared.of(extreme(value(x), value(y), largest=True), dtype_of(x, y)))
-implements("minimum fmin")(lambda x, y: Shared.of(extreme(value(x), value(y), largest=False), dtype_of(x, y)))
+rule("maximum fmax")(lambda x, y: Shared.of(extreme(value(x), value(y), largest=True), dtype_of(x, y)))
+rule("minimum fmin")(lambda x, y: Shared.of(extreme(value(x), value(y), largest=False), dtype_of(x, y)))
 
 
-@implements("clamp clamp.Tensor clamp_min clamp_min.Tensor")
+@rule("clamp clamp.Tensor clamp_min clamp_min.Tensor")
 def _clamp(x: Any, low: Any = None, high: Any = None) -> Shared:
     limits = [(value(limit), largest) for limit, largest in ((low, True), (high, False)) if limit is not None]
     if not limits:
@@ -153,8 +149,8 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Shared:
     return Shared.of(result, dtype_of(*(each for each in (x, low, high) if each is not None)))
 
 
-implements("clamp_max clamp_max.Tensor")(lambda x, high: _clamp(x, None, high))
-implements("hardtanh")(lambda x, low=-1, high=1: _clamp(x, exact(low), exact(high)))
+rule("clamp_max clamp_max.Tensor")(lambda x, high: _clamp(x, None, high))
+rule("hardtanh")(lambda x, low=-1, high=1: _clamp(x, exact(low), exact(high)))
 
 
 def _choose(condition: torch.Tensor, chosen: Value, otherwise: Value, dtype: torch.dtype) -> Shared:
@@ -163,26 +159,26 @@ def _choose(condition: torch.Tensor, chosen: Value, otherwise: Value, dtype: tor
     return Shared.of(select(value(condition), chosen, otherwise), dtype)
 
 
-implements("where.self")(lambda condition, x, y: _choose(condition, value(x), value(y), dtype_of(x, y)))
+rule("where.self")(lambda condition, x, y: _choose(condition, value(x), value(y), dtype_of(x, y)))
 
 
-@implements("masked_fill.Scalar masked_fill.Tensor")
+@rule("masked_fill.Scalar masked_fill.Tensor")
 def _masked_fill(x: torch.Tensor, mask: torch.Tensor, number: Any) -> Shared:
     return _choose(mask, cast(number, x.dtype), value(x), dtype_of(x))
 
 
-@implements("threshold_backward")
+@rule("threshold_backward")
 def _threshold_backward(grad: torch.Tensor, x: torch.Tensor, threshold: Any) -> Shared:
     kept = lift(value(x), group_of([value(x), value(grad)]))
     return Shared.of(multiply(less(exact(threshold), kept), value(grad)))
 
 
-@implements("threshold")
+@rule("threshold")
 def _threshold(x: Shared, threshold: Any, number: Any) -> Shared:
     return Shared.of(select(less(exact(threshold), x.secret()), x.secret(), exact(number)))
 
 
-@implements("addcmul")
+@rule("addcmul")
 def _add_product(x: Any, left: Any, right: Any, **options: Any) -> Shared:
     group = group_of([value(each) for each in (x, left, right)])
     first = value(left) if isinstance(right, Shared) else lift(value(left), group)

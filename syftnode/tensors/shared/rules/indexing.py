@@ -7,72 +7,38 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError, OperationIndexError
+from syftnode.tensors.decompositions import add_copying, cropped_to, numbered, origins
 from syftnode.tensors.shared.arithmetic import add, combine
-from syftnode.tensors.shared.movement import assemble, blank, concatenate, numbered, put, rearrange, take
-from syftnode.tensors.shared.rules.common import aten, cast, dimension, dtype_of, implements, plain_index
+from syftnode.tensors.shared.movement import assemble, blank, concatenate, pick, put, take
+from syftnode.tensors.shared.rules.common import aten, cast, dimension, dtype_of, plain_index, rule
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
 from syftnode.tensors.shared.values import Value, group_of, lift, public
-
-# Operators that only copy elements, by the positions of the arguments that the elements come from.
-_COPYING = {
-    (0,): """
-        flip roll rot90 repeat tril triu gather take masked_select diag_embed pixel_shuffle pixel_unshuffle
-        channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
-        replication_pad2d replication_pad3d
-    """,
-    (0, 1): "slice_scatter select_scatter diagonal_scatter",
-    (0, 2): "masked_scatter",
-    (0, 3): "scatter.src index_copy",
-}
 
 
 def _plain(args: Any) -> Any:
     return internals.tree_map(plain_index, args)
 
 
-def _copying(op: Any, sources: tuple[int, ...]) -> Callable[..., Shared]:
-    def rule(*args: Any, **kwargs: Any) -> Shared:
-        _plain([arg for position, arg in enumerate(args) if position not in sources])
-
-        def move(*numbers: torch.Tensor) -> torch.Tensor:
-            given = dict(zip(sources, numbers, strict=True))
-            return op(*[given.get(position, arg) for position, arg in enumerate(args)], **kwargs)
-
-        return Shared.of(rearrange([cast(args[each], args[0].dtype) for each in sources], move), dtype_of(args[0]))
-
-    return rule
+def _copied(op: Any, sources: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Shared:
+    places = origins(op, sources, args, kwargs, _plain)
+    return Shared.of(pick([cast(args[each], args[0].dtype) for each in sources], places), dtype_of(args[0]))
 
 
-for _sources, _names in _COPYING.items():
-    for _name in _names.split():
-        implements(_name)(_copying(internals.overload_named(_name), _sources))
+add_copying(Shared, _copied, {(0,): "rot90 gather", (0, 3): "scatter.src"})
 
 
-def _join(tensors: Sequence[torch.Tensor], values: Sequence[Value], dim: int) -> Shared:
-    dim = dimension(dim, len(values[0].shape))
-    if (
-        not values[0].shape
-        or len({(len(each.shape), *each.shape[:dim], *each.shape[dim + 1 :]) for each in values}) > 1
-    ):
+@rule("cat")
+def _cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> Shared:
+    parts = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors  # torch skips those too.
+    dim = dimension(dim, parts[0].dim())
+    if not parts[0].dim() or len({(each.dim(), *each.shape[:dim], *each.shape[dim + 1 :]) for each in parts}) > 1:
         raise OperationError(f"tensors of shapes {[tuple(each.shape) for each in tensors]} cannot be joined")
     group = group_of([value(tensor) for tensor in tensors])
-    return Shared.of(concatenate([lift(each, group) for each in values], dim), dtype_of(*tensors))
+    return Shared.of(concatenate([lift(value(each), group) for each in parts], dim), dtype_of(*tensors))
 
 
-@implements("cat")
-def _cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> Shared:
-    counted = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors  # as torch skips those
-    return _join(tensors, [value(tensor) for tensor in counted], dim)
-
-
-@implements("stack")
-def _stack(tensors: Sequence[torch.Tensor], dim: int = 0) -> Shared:
-    dim = dimension(dim, tensors[0].dim() + 1)
-    return _join(tensors, [value(each).reshape((*each.shape[:dim], 1, *each.shape[dim:])) for each in tensors], dim)
-
-
-@implements("constant_pad_nd")
+@rule("constant_pad_nd")
 def _pad(x: Shared, pad: Sequence[int], number: Any = 0) -> Shared:
     if len(pad) % 2 or len(pad) > 2 * x.dim():
         raise OperationError("padding needs two numbers for each of some of the last dimensions")
@@ -95,9 +61,9 @@ def _among_zeros(view: Any) -> Callable[..., Shared]:
     return lambda grad, shape, *args: Shared.of(assemble(shape, [(view(blank(shape), *args), value(grad))]), grad.dtype)
 
 
-implements("select_backward")(_among_zeros(aten.select.int))
-implements("slice_backward")(_among_zeros(aten.slice.Tensor))
-implements("diagonal_backward")(_among_zeros(aten.diagonal.default))
+rule("select_backward")(_among_zeros(aten.select.int))
+rule("slice_backward")(_among_zeros(aten.slice.Tensor))
+rule("diagonal_backward")(_among_zeros(aten.diagonal.default))
 
 
 def _positions(index: torch.Tensor, size: int, from_end: bool = False) -> torch.Tensor:
@@ -108,7 +74,7 @@ def _positions(index: torch.Tensor, size: int, from_end: bool = False) -> torch.
     return public(index) % max(size, 1)
 
 
-@implements("index_select")
+@rule("index_select")
 def _index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> Shared:
     dim, shape = dimension(dim, x.dim()), tuple(x.shape) or (1,)
     if plain_index(index).dim() > 1:
@@ -118,19 +84,19 @@ def _index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> Shared:
     return Shared.of(taken if x.dim() else taken.reshape(()), x.dtype)
 
 
-@implements("embedding")
+@rule("embedding")
 def _embedding(weight: Shared, index: torch.Tensor, *_: Any) -> Shared:
     positions = _positions(index, len(weight))
     return Shared.of(take(weight.secret(), 0, positions), weight.dtype)
 
 
-@implements("index.Tensor")
+@rule("index.Tensor")
 def _index(x: Shared, indices: Sequence[torch.Tensor | None]) -> Shared:
     given = [(dim, index) for dim, index in enumerate(_plain(indices)) if index is not None]
     if len(given) == 1 and given[0][1].dtype is torch.int64 and len(indices) <= x.dim():
         dim, index = given[0]  # This way costs the client no more than the index, however large the tensor is.
         return Shared.of(take(x.secret(), dim, _positions(index, x.shape[dim], from_end=True)), x.dtype)
-    return Shared.of(rearrange([x.secret()], lambda numbers: aten.index.Tensor(numbers, indices)), x.dtype)
+    return _copied(aten.index.Tensor, (0,), x, indices)
 
 
 def _added(x: torch.Tensor, places: torch.Tensor, source: Value) -> Shared:
@@ -141,7 +107,7 @@ def _added(x: torch.Tensor, places: torch.Tensor, source: Value) -> Shared:
     return Shared.of(add(value(x), put(flat, 0, places.reshape(-1), x.numel()).reshape(x.shape)))
 
 
-@implements("index_put")
+@rule("index_put")
 def _index_put(x: torch.Tensor, indices: Any, source: torch.Tensor, accumulate: bool = False) -> Shared:
     mask = indices[0] if len(indices) == 1 and isinstance(indices[0], Shared) else None
     if mask is not None and mask.shape == x.shape[: mask.dim()] and not (source.dim() or accumulate):
@@ -149,22 +115,16 @@ def _index_put(x: torch.Tensor, indices: Any, source: torch.Tensor, accumulate: 
     _plain(indices)
     if accumulate:
         return _added(x, aten.index.Tensor(numbered(x.shape), indices), value(source))
-    written = rearrange([value(x), cast(source, x.dtype)], lambda old, new: aten.index_put(old, indices, new))
-    return Shared.of(written, dtype_of(x))
+    return _copied(aten.index_put, (0, 2), x, indices, source)
 
 
-@implements("_index_put_impl_")
-def _index_put_in_place(x: torch.Tensor, indices: Any, source: torch.Tensor, accumulate: bool = False, *_: Any) -> Any:
-    return aten.copy_(x, _index_put(x, indices, source, accumulate))
-
-
-@implements("scatter_add")
+@rule("scatter_add")
 def _scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> Shared:
     places = numbered(x.shape).gather(dim, plain_index(index))
-    return _added(x, places, value(source[tuple(map(slice, index.shape))]))
+    return _added(x, places, value(cropped_to(source, index)))
 
 
-@implements("index_add")
+@rule("index_add")
 def _index_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, *, alpha: Any = 1) -> Shared:
     dim, shape = dimension(dim, x.dim()), tuple(x.shape) or (1,)
     places = _positions(plain_index(index).reshape(-1), shape[dim])

@@ -9,16 +9,17 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
+from syftnode.tensors.decompositions import per_dimension
 from syftnode.tensors.shared.arithmetic import multiply, total
 from syftnode.tensors.shared.comparison import best, equal
 from syftnode.tensors.shared.division import divide
 from syftnode.tensors.shared.movement import put, take
-from syftnode.tensors.shared.rules.common import implements, shaped_like
+from syftnode.tensors.shared.rules.common import rule, shaped_like
 from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
 from syftnode.tensors.shared.values import group_of, lift
-from syftnode.tensors.shared.windows import Geometry, each_of, pooling_windows
+from syftnode.tensors.shared.windows import Geometry, pooling_windows
 
 Sizes = Sequence[int]
 
@@ -31,7 +32,7 @@ class _Pool:
         op = internals.overload_named(f"max_pool{rank}d_with_indices")
         self.shape = tuple(op(shaped_like(x), kernel, stride, padding, dilation, ceil_mode)[0].shape)
         self.planes, self.area = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
-        geometry = Geometry.of(each_of(kernel, rank), stride or kernel, padding, dilation)
+        geometry = Geometry.of(per_dimension(kernel, rank), stride or kernel, padding, dilation)
         positions, self.inside, self.within_padding = pooling_windows(geometry, x.shape[-rank:], self.shape[-rank:])
         if not self.inside.any(1).all():
             raise OperationError("a pooling window lies wholly in the padding; use less padding or dilation")
@@ -106,7 +107,7 @@ def _average_pool_backward(rank: int, grad: torch.Tensor, x: torch.Tensor, *sett
 
 
 for _rank in (2, 3):
-    implements(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    implements(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
-    implements(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-    implements(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
+    rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
+    rule(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
+    rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
+    rule(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))

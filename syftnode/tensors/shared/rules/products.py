@@ -1,6 +1,7 @@
 """Products of matrices, and convolutions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.shared import windows
 from syftnode.tensors.shared.arithmetic import add, combine, matmul, multiply, total
-from syftnode.tensors.shared.rules.common import aten, implements, numbers_only, shaped_like
+from syftnode.tensors.shared.rules.common import aten, numbers_only, rule, shaped_like
 from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
 from syftnode.tensors.shared.tensor import value
@@ -18,18 +19,12 @@ from syftnode.tensors.shared.windows import Geometry
 Product = Callable[..., Secret]
 
 
-def _matrices(left_rank: int, right_rank: int) -> Product:
-    def product(x: torch.Tensor, y: torch.Tensor, proven: int | None = None) -> Secret:
-        numbers_only("a product of matrices", x, y)
-        if (x.dim(), y.dim()) != (left_rank, right_rank):
-            raise OperationError(
-                f"this product needs {left_rank} and {right_rank} dimensions, not {x.dim()} and {y.dim()}"
-            )
-        left = value(x).reshape((1,) * (3 - left_rank) + tuple(x.shape))
-        right = value(y).reshape((1, *y.shape, 1)[:3] if right_rank < 3 else tuple(y.shape))
-        return matmul(left, right, proven).reshape(x.shape[:-1] + (y.shape[-1:] if right_rank > 1 else ()))
-
-    return product
+def _matrices(rank: int, x: torch.Tensor, y: torch.Tensor, proven: int | None = None) -> Secret:
+    numbers_only("a product of matrices", x, y)
+    if (x.dim(), y.dim()) != (rank, rank):
+        raise OperationError(f"tensors of shapes {tuple(x.shape)} and {tuple(y.shape)} do not fit this product")
+    left, right = (value(each).reshape((1, *each.shape)[-3:]) for each in (x, y))
+    return matmul(left, right, proven).reshape((*x.shape[:-1], y.shape[-1]))
 
 
 def _one_shared(left: Any, right: Any, other: Any) -> Any:
@@ -39,8 +34,8 @@ def _one_shared(left: Any, right: Any, other: Any) -> Any:
     return Shared.of(lift(value(left), other.group))
 
 
-def _accumulating(product: Product) -> Callable[..., Shared]:
-    def rule(start: torch.Tensor, x: torch.Tensor, y: torch.Tensor, *, beta: Any = 1, alpha: Any = 1) -> Shared:
+def _accumulating(product: Callable[..., Value]) -> Callable[..., Shared]:
+    def run(start: torch.Tensor, x: torch.Tensor, y: torch.Tensor, *, beta: Any = 1, alpha: Any = 1) -> Shared:
         result = product(_one_shared(x, y, start), y)
         if broadcast(value(start), result) != result.shape:
             raise OperationError(
@@ -48,7 +43,7 @@ def _accumulating(product: Product) -> Callable[..., Shared]:
             )
         return Shared.of(combine((int(public(beta)), value(start)), (int(public(alpha)), result)))
 
-    return rule
+    return run
 
 
 def _convolution(
@@ -67,7 +62,7 @@ def _convolution(
     )
 
 
-@implements("convolution_backward")
+@rule("convolution_backward")
 def _convolution_backward(
     grad: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, _: Any, *settings: Any
 ) -> tuple[Shared | None, ...]:
@@ -88,16 +83,14 @@ def _convolution_backward(
 
 
 PRODUCTS: dict[Any, Product] = {
-    aten.mm.default: _matrices(2, 2),
-    aten.bmm.default: _matrices(3, 3),
-    aten.mv.default: _matrices(2, 1),
-    aten.dot.default: _matrices(1, 1),
+    aten.mm.default: partial(_matrices, 2),
+    aten.bmm.default: partial(_matrices, 3),
     aten.convolution.default: _convolution,
 }
 for _op, _product in PRODUCTS.items():
     Shared.implements(_op)(lambda *args, product=_product: Shared.of(product(*args)))
 PRODUCTS[aten.mul.Tensor] = lambda x, y, proven: multiply(value(x), value(y), proven)
 
-implements("addmm")(_accumulating(PRODUCTS[aten.mm.default]))
-implements("baddbmm")(_accumulating(PRODUCTS[aten.bmm.default]))
-implements("addmv")(_accumulating(PRODUCTS[aten.mv.default]))
+rule("addmm")(_accumulating(PRODUCTS[aten.mm.default]))
+rule("baddbmm")(_accumulating(PRODUCTS[aten.bmm.default]))
+rule("addmv")(_accumulating(lambda x, y: value(torch.mv(x, y))))
