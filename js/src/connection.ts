@@ -1,4 +1,4 @@
-/** One conversation with a node: the greeting, calls and their answers, and noticing when it is over. */
+/** One connection to a node: the handshake, calls and their answers, and the detection of its end. */
 
 import { dial, parseLink, printable, type Socket } from "./dial.ts";
 import { AuthenticationError, errorFor, LimitError, NodeConnectionError, ProtocolError, SyftError } from "./errors.ts";
@@ -14,15 +14,15 @@ import { Reader, type Simplifiable, Writer } from "./wire/values.ts";
 export interface ConnectionOptions {
   /** "msgpack", the default, or "json". */
   codec?: CodecName;
-  /** The seconds of silence, though it was pinged, after which the node counts as gone. 30 by default. */
+  /** After this many seconds without an answer to a ping, the connection ends. 30 by default. */
   timeout?: number;
-  /** Is told of a failure that nobody waits for. By default it goes to `console.error`. */
+  /** Called with each failure that no call waits for. By default it goes to `console.error`. */
   onError?: (error: SyftError) => void;
   /** In place of the link's own path. */
   path?: string;
   /** Whether several messages may share a frame, as they do by default. */
   batches?: boolean;
-  /** Is given each message of the node's that is no part of the conversation; `reader.value(message)` reads it. */
+  /** Called with each message that the node pushes. `reader.value(message)` decodes it. */
   onPush?: (message: Tree, reader: Reader) => void;
 }
 
@@ -31,8 +31,8 @@ interface Waiter {
   fail(error: unknown): void;
 }
 
-const CLOSINGS = { 1008: AuthenticationError, 1009: LimitError, 1013: LimitError };
-/** The timeout is counted in steps, so that a page that slept does not take its own silence for the node's. */
+const CLOSE_CODES = { 1008: AuthenticationError, 1009: LimitError, 1013: LimitError };
+/** The timeout is counted in timer ticks, so that the time for which a page slept does not count. */
 const STEPS = 6;
 const STEPS_BEFORE_PING = 2;
 
@@ -50,14 +50,14 @@ export class Connection {
   readonly #waiters = new Map<Id, Waiter>();
   readonly #watchdog: ReturnType<typeof setInterval>;
   #socket?: Socket;
-  #greeting: Waiter | null = null;
+  #handshake: Waiter | null = null;
   #onClosed: (reason: SyftError | null) => void = () => {};
   #ended: SyftError | null = null;
   #requests = 0;
   #silentSteps = 0;
   #unsent = 0;
   /** Failures that nobody waited for, and that the next answer may yet deliver. */
-  #strays: SyftError[] = [];
+  #unclaimed: SyftError[] = [];
   /** The first since the last `sync()` that no call delivered. */
   #missed: SyftError | null = null;
 
@@ -78,7 +78,7 @@ export class Connection {
     return new Promise((resolve, reject) => {
       const url = parseLink(link, options.path);
       const connection = new Connection(url.host, options);
-      connection.#greeting = { answer: () => resolve(connection), fail: reject };
+      connection.#handshake = { answer: () => resolve(connection), fail: reject };
       connection.#dial(url).catch((error) => connection.#end(error));
     });
   }
@@ -87,7 +87,7 @@ export class Connection {
     return this.#ended === null;
   }
 
-  /** Queue a command. Throws if the connection is over, or the message cannot travel. */
+  /** Queue a command. Throws if the connection is over, or the message cannot be serialized. */
   send(message: Simplifiable): void {
     if (this.#ended) throw this.#ended;
     const writer = new Writer(this);
@@ -127,13 +127,13 @@ export class Connection {
 
   async #dial(url: URL): Promise<void> {
     const socket = await dial(url, `syftnode.v${VERSION}.${this.#codec.name}`, (error) => {
-      if (this.#greeting) this.#end(error as SyftError);
+      if (this.#handshake) this.#end(error as SyftError);
     });
     this.#socket = socket;
     socket.binaryType = "arraybuffer";
-    socket.onopen = () => this.#greet();
+    socket.onopen = () => this.#sayHello();
     socket.onclose = ({ code, reason }) => {
-      const kind = CLOSINGS[code as keyof typeof CLOSINGS] ?? NodeConnectionError;
+      const kind = CLOSE_CODES[code as keyof typeof CLOSE_CODES] ?? NodeConnectionError;
       this.#end(new kind(`the connection to ${this.address} ended (${printable(reason) || code}); connect again`));
     };
     socket.onmessage = ({ data }) => {
@@ -142,7 +142,7 @@ export class Connection {
         if (this.isOpen) this.#receive(this.#codec.decode(typeof data === "string" ? data : new Uint8Array(data)));
       } catch (error) {
         if (!(error instanceof SyftError)) throw error;
-        this.#end(error); // The frame may have been an answer, for which somebody would wait for ever.
+        this.#end(error); // The frame may have been an answer, for which a call would wait for ever.
       }
     };
   }
@@ -155,7 +155,7 @@ export class Connection {
     this.#socket?.send(this.#codec.text ? utf8(frame) : frame);
   }
 
-  #greet(): void {
+  #sayHello(): void {
     this.#transmit(this.#encode(Hello({ versions: [VERSION] })));
   }
 
@@ -167,7 +167,7 @@ export class Connection {
     const blobs = this.#chunks.take();
     const reader = new Reader(Array.isArray(blobs) ? blobs : []);
     if (code === Reply.code) {
-      this.#reportStrays(null);
+      this.#reportUnclaimed(null);
       const waiter = this.#takeWaiter(ID.read(reader, fields[0] ?? null));
       try {
         if (!Array.isArray(blobs)) throw blobs;
@@ -180,8 +180,8 @@ export class Connection {
     } else if (code === Welcome.code) {
       this.welcome = Welcome.expect(reader.value([code, fields.slice(0, 5)]));
       this.#outbox.open(this.welcome.window);
-      this.#greeting?.answer(reader, null);
-      this.#greeting = null;
+      this.#handshake?.answer(reader, null);
+      this.#handshake = null;
     } else if (code === Reset.code) {
       const reset = Reset.expect(reader.value(tree));
       this.#reset(errorFor(reset.code, printable(reset.text)));
@@ -198,13 +198,13 @@ export class Connection {
 
   #failed({ request, code, text }: ReturnType<typeof Failure>): void {
     const error = errorFor(code, printable(text));
-    if (this.#greeting) return this.#end(error);
+    if (this.#handshake) return this.#end(error);
     if (request !== null) {
-      this.#reportStrays(error);
+      this.#reportUnclaimed(error);
       return this.#takeWaiter(request).fail(error);
     }
-    this.#strays.push(error);
-    if (this.#waiters.size === 0) return this.#reportStrays(null);
+    this.#unclaimed.push(error);
+    if (this.#waiters.size === 0) return this.#reportUnclaimed(null);
     if ([ProtocolError.code, LimitError.code].includes(error.code)) this.#failLostCalls(error);
   }
 
@@ -216,9 +216,9 @@ export class Connection {
     this.call(null).then(failThem, () => {});
   }
 
-  #reportStrays(delivered: SyftError | null): void {
+  #reportUnclaimed(delivered: SyftError | null): void {
     if (this.#missed?.message === delivered?.message) this.#missed = null;
-    for (const error of this.#strays.splice(0)) {
+    for (const error of this.#unclaimed.splice(0)) {
       if (error.message === delivered?.message) continue;
       this.#missed ??= error;
       queueMicrotask(() => (this.options.onError ?? console.error)(error));
@@ -227,20 +227,20 @@ export class Connection {
 
   #reset(error: SyftError): void {
     this.epoch++;
-    if (this.#waiters.size === 0) this.#strays.push(error);
+    if (this.#waiters.size === 0) this.#unclaimed.push(error);
     this.#abandon(error);
-    this.#greet();
+    this.#sayHello();
   }
 
   #abandon(error: SyftError): void {
     this.#outbox.clear();
-    this.#reportStrays(null);
+    this.#reportUnclaimed(null);
     for (const waiter of this.#waiters.values()) waiter.fail(error);
     this.#waiters.clear();
   }
 
   #watch(timeout: number): void {
-    // On a slow link a ping waits behind an upload. While that drains, somebody is reading it.
+    // On a slow link a ping waits behind an upload. While that drains, the node is still reading.
     const unsent = this.#socket?.bufferedAmount ?? 0;
     this.#silentSteps = unsent < this.#unsent ? 0 : this.#silentSteps + 1;
     this.#unsent = unsent;
@@ -248,7 +248,7 @@ export class Connection {
       this.#end(
         new NodeConnectionError(`the node at ${this.address} has not answered for ${timeout} s; connect again`),
       );
-    } else if (this.#silentSteps === STEPS_BEFORE_PING && !this.#greeting) {
+    } else if (this.#silentSteps === STEPS_BEFORE_PING && !this.#handshake) {
       this.#transmit(this.#encode(Ping()));
     }
   }
@@ -258,7 +258,7 @@ export class Connection {
     this.#ended = error;
     clearInterval(this.#watchdog);
     this.#abandon(error);
-    this.#greeting?.fail(error);
+    this.#handshake?.fail(error);
     if (!asked && this.#socket?.terminate) this.#socket.terminate();
     else this.#socket?.close(1000);
     this.#onClosed(asked ? null : error);

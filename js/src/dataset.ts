@@ -1,9 +1,8 @@
 /** A node's dataset, as its users see it. */
 
 import { ObjectNotFoundError, TrainingError } from "./errors.ts";
-import type { RemoteWorker } from "./node.ts";
 import type { Plan } from "./plans/plan.ts";
-import { factsOf, Pointer } from "./pointer.ts";
+import { factsOf, type Location, Pointer } from "./pointer.ts";
 import { Job, type TrainOptions } from "./training.ts";
 import { DatasetRecord, GetBudget, Held, Query } from "./wire/messages.ts";
 import { float } from "./wire/tree.ts";
@@ -14,7 +13,7 @@ export class Dataset {
   /** Read-only pointers. */
   readonly data: Pointer;
   readonly targets: Pointer | null;
-  /** Of `data`. */
+  /** The shape and dtype of `data`. */
   readonly shape: readonly number[];
   readonly dtype: string;
   /** Whether its values leave only through approved requests. */
@@ -27,7 +26,7 @@ export class Dataset {
   readonly mock: Dataset | null;
   readonly #isMock: boolean;
 
-  constructor(node: RemoteWorker, value: unknown, isMock = false) {
+  constructor(node: Location, value: unknown, isMock = false) {
     const record = DatasetRecord.expect(value);
     const data = Held.expect(record.data);
     ({ shape: this.shape, dtype: this.dtype, private: this.private } = factsOf(data));
@@ -39,7 +38,7 @@ export class Dataset {
     this.#isMock = isMock;
   }
 
-  get location(): RemoteWorker {
+  get location(): Location {
     return this.data.location;
   }
 
@@ -78,8 +77,8 @@ export class Dataset {
     for (const part of [this.data, this.targets, this.mock]) part?.dispose();
   }
 
-  async #query<T>(kind: string, epsilon: number, terms: object): Promise<T> {
-    const query = { kind, epsilon: float(epsilon), ...terms };
+  async #query<T>(kind: string, epsilon: number, settings: object): Promise<T> {
+    const query = { kind, epsilon: float(epsilon), ...settings };
     return plain(await this.location.connection.call(Query({ dataset: this.name, query, onMock: this.#isMock }))) as T;
   }
 

@@ -3,10 +3,10 @@
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { Dataset } from "./dataset.ts";
 import { OperationError, type SyftError } from "./errors.ts";
-import { type Context, parseArguments } from "./operators.ts";
+import { parseArguments } from "./operators.ts";
 import { PLAN, Plan } from "./plans/plan.ts";
 import { PlanPointer } from "./plans/pointer.ts";
-import { type HeldRecord, ObjectPointer, Pointer } from "./pointer.ts";
+import { type HeldRecord, type Location, ObjectPointer, Pointer } from "./pointer.ts";
 import { listRequests, Request } from "./requests.ts";
 import * as m from "./wire/messages.ts";
 import { Tensor } from "./wire/tensors.ts";
@@ -20,7 +20,7 @@ export async function connect(link: string, options: ConnectOptions = {}): Promi
   return new RemoteWorker(await Connection.open(link, options));
 }
 
-export class RemoteWorker implements Context<Pointer> {
+export class RemoteWorker implements Location {
   #ids = 0;
   #scope: Set<ObjectPointer> | null = null;
 
@@ -102,7 +102,7 @@ export class RemoteWorker implements Context<Pointer> {
     return (await listRequests(this.connection, null)).map((state) => new Request(this.connection, state));
   }
 
-  /** Take back what you published with these tags, and say how many that was. */
+  /** Remove the objects that you published with these tags. Gives their number. */
   async unpublish(...tags: string[]): Promise<number> {
     return (await this.connection.call(m.Unpublish({ tags }))) as number;
   }
@@ -112,7 +112,7 @@ export class RemoteWorker implements Context<Pointer> {
     return (await this.connection.call(m.CountObjects())) as number;
   }
 
-  /** Run code that does not await, and dispose of the pointers that it makes, but for those that it returns. */
+  /** Run code that does not await, and dispose of the pointers that it makes, except those that it returns. */
   scope<T>(body: () => T): T {
     const [outer, made] = [this.#scope, new Set<ObjectPointer>()];
     this.#scope = made;

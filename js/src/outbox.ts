@@ -1,4 +1,4 @@
-/** The way out of a connection: messages gather into batches, and frames leave as the node's credit allows. */
+/** A connection's outgoing queue. It batches messages, and sends frames as the node's credit allows. */
 
 import { LimitError } from "./errors.ts";
 import { chunkFrames } from "./wire/chunks.ts";
@@ -52,7 +52,7 @@ export class Outbox {
     if (2 * this.#next >= this.#frames.length) [this.#frames, this.#next] = [this.#frames.slice(this.#next), 0];
   }
 
-  /** Ahead of all that waits, whatever the credit. */
+  /** Send a frame ahead of the queue, whatever the credit. */
   sendNow(frame: Uint8Array): void {
     this.#sent += frame.length;
     this.transmit(frame);

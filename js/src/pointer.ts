@@ -1,11 +1,10 @@
-/** Objects that stay on a node. Each is dropped there by `dispose()`, or some time after its pointer is garbage. */
+/** Objects that stay on a node. The node frees each on `dispose()`, or after its pointer is garbage collected. */
 
 /// <reference lib="esnext.disposable" preserve="true" />
 
 import type { Connection } from "./connection.ts";
 import { ObjectNotFoundError, PlacementError, WorkerLostError } from "./errors.ts";
-import type { RemoteWorker } from "./node.ts";
-import { Operators } from "./operators.ts";
+import { type Context, Operators } from "./operators.ts";
 import type { Request } from "./requests.ts";
 import type { Id } from "./wire/fields.ts";
 import { ForceDelete, Held, Label, ObjectRequest, Publish } from "./wire/messages.ts";
@@ -25,7 +24,22 @@ export interface TensorFacts {
   private: boolean;
 }
 
-interface Lease {
+/** What a pointer needs of its node. `RemoteWorker` implements it. */
+export interface Location extends Context<Pointer> {
+  readonly id: string;
+  readonly connection: Connection;
+  request<T = unknown>(value: unknown, reason: string): Promise<Request<T>>;
+  /** @internal */
+  newId(): number;
+  /** @internal */
+  track(pointer: ObjectPointer): void;
+  /** @internal */
+  withPointers<T>(use: (place: (value: unknown) => unknown) => T): T;
+  /** @internal */
+  outcome(name: string, args: unknown[]): Promise<readonly unknown[]>;
+}
+
+interface Handle {
   connection: Connection;
   id: Id;
   epoch: number;
@@ -34,7 +48,7 @@ interface Lease {
 const [READ_ONLY, PRIVATE] = [4, 8];
 const DISPOSE: typeof Symbol.dispose = Symbol.dispose ?? Symbol.for("Symbol.dispose");
 
-function release({ connection, id, epoch }: Lease): void {
+function release({ connection, id, epoch }: Handle): void {
   if (connection.isOpen && connection.epoch === epoch) connection.send(ForceDelete({ ids: [id] }));
 }
 
@@ -49,71 +63,71 @@ export function factsOf({ layout }: HeldRecord): TensorFacts {
 export class ObjectPointer<T = unknown> {
   tags: readonly string[];
   description: string | null;
-  /** The user who published it, if a search found it so. */
+  /** The user who published it, if a search found it among the published objects. */
   readonly publisher: string | null;
-  readonly #node: RemoteWorker;
-  readonly #lease: Lease;
+  readonly #node: Location;
+  readonly #handle: Handle;
   #disposed = false;
 
-  constructor(node: RemoteWorker, { id, tags, description, publisher }: Pick<HeldRecord, "id"> & Partial<HeldRecord>) {
+  constructor(node: Location, { id, tags, description, publisher }: Pick<HeldRecord, "id"> & Partial<HeldRecord>) {
     this.tags = tags ?? [];
     this.description = description ?? null;
     this.publisher = publisher ?? null;
     this.#node = node;
-    this.#lease = { connection: node.connection, id, epoch: node.connection.epoch };
-    finalizers.register(this, this.#lease, this.#lease);
+    this.#handle = { connection: node.connection, id, epoch: node.connection.epoch };
+    finalizers.register(this, this.#handle, this.#handle);
     node.track(this);
   }
 
-  get location(): RemoteWorker {
+  get location(): Location {
     return this.#node;
   }
 
   /** Its id, for a message to that connection. Throws if it has none there. */
   idOn(connection: unknown): Id {
-    const lease = this.#lease;
+    const handle = this.#handle;
     if (this.#disposed) throw new ObjectNotFoundError("this pointer was disposed of, and its object is gone");
-    if (connection !== lease.connection) {
+    if (connection !== handle.connection) {
       throw new PlacementError(`this pointer belongs to a connection to ${this.#node.id}; get() it, and send that`);
     }
-    if (lease.epoch !== lease.connection.epoch) {
+    if (handle.epoch !== handle.connection.epoch) {
       throw new WorkerLostError(`this object was lost when your worker on ${this.#node.id} ended; send it again`);
     }
-    return lease.id;
+    return handle.id;
   }
 
   get id(): Id {
-    return this.idOn(this.#lease.connection);
+    return this.idOn(this.#handle.connection);
   }
 
   /** A copy. The object stays on the node. */
   async get(): Promise<T> {
-    return plain(await this.#lease.connection.call(ObjectRequest({ id: this.id }))) as T;
+    return plain(await this.#handle.connection.call(ObjectRequest({ id: this.id }))) as T;
   }
 
   tag(...tags: string[]): this {
-    this.#lease.connection.send(Label({ id: this.id, tags }));
+    this.#handle.connection.send(Label({ id: this.id, tags }));
     this.tags = [...new Set([...this.tags, ...tags])];
     return this;
   }
 
   describe(description: string): this {
-    this.#lease.connection.send(Label({ id: this.id, description }));
+    this.#handle.connection.send(Label({ id: this.id, description }));
     this.description = description;
     return this;
   }
 
   /** Let every user's search find a copy, under its tags. */
   async publish(): Promise<void> {
-    await this.#lease.connection.call(Publish({ id: this.id }));
+    await this.#handle.connection.call(Publish({ id: this.id }));
   }
 
-  /** Work that is already queued still has the object. */
+  /** Free the object on the node, after any work that is already queued. */
   dispose(): void {
     if (this.#disposed) return;
     this.#disposed = true;
-    finalizers.unregister(this.#lease);
-    release(this.#lease);
+    finalizers.unregister(this.#handle);
+    release(this.#handle);
   }
 
   [DISPOSE](): void {
@@ -131,7 +145,7 @@ export interface Pointer extends Operators {}
 
 /** A pointer to a tensor. Its operators are queued, and give pointers at once. */
 export class Pointer extends ObjectPointer<Tensor> {
-  get context(): RemoteWorker {
+  get context(): Location {
     return this.location;
   }
 
@@ -139,7 +153,7 @@ export class Pointer extends ObjectPointer<Tensor> {
     return (await this.get()).item();
   }
 
-  /** What the node says of it, with none of its values. */
+  /** Ask the node for its dtype, shape and flags. */
   async inspect(): Promise<TensorFacts> {
     const [alias] = await this.location.outcome("detach", [this]);
     const held = Held.expect(alias);

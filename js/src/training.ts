@@ -1,9 +1,9 @@
 /** Training on one node's dataset. The loop runs there; each round, this side sends the state and adds the changes. */
 
 import type { Connection } from "./connection.ts";
-import type { Dataset } from "./dataset.ts";
 import { RequestDeniedError, TrainingError, UpdateError } from "./errors.ts";
 import { BUFFER, PARAMETER, Plan } from "./plans/plan.ts";
+import type { Location } from "./pointer.ts";
 import { type Status, waitFor, type WaitOptions } from "./requests.ts";
 import { CloseJob, GetSigner, JobState, JobStep, OpenJob } from "./wire/messages.ts";
 import { isInexact, Tensor, tensor } from "./wire/tensors.ts";
@@ -46,6 +46,8 @@ export interface Trained {
   /** What the run cost, under differential privacy. */
   epsilon: number | null;
 }
+
+type Dataset = { name: string; columns: readonly string[]; classes: readonly string[]; location: Location };
 
 const FORMAT_VERSION = 1;
 const randomWord = () => crypto.getRandomValues(new Uint32Array(1))[0];

@@ -6,7 +6,8 @@ import { ObjectPointer } from "../pointer.ts";
 import { Ref } from "../wire/python.ts";
 import { checkDType, type DType, isInexact, Tensor } from "../wire/tensors.ts";
 import { isPlainObject, mapLeaves } from "../wire/values.ts";
-import { BUFFER, PARAMETER, Plan, type Program } from "./plan.ts";
+import { BUFFER, PARAMETER, Plan } from "./plan.ts";
+import type { Program } from "./program.ts";
 
 /** A shape, for float32, or a dtype and a shape. -1 is a free size, and -2 a second one. */
 export type InputSpec = readonly number[] | { dtype: DType; shape: readonly number[] };
@@ -89,7 +90,7 @@ function bare({ dtype, shape, data }: Tensor): Tensor {
   return new Tensor(dtype, shape, data.slice());
 }
 
-/** As it will be once it has travelled. */
+/** The value as a node would decode it. */
 function asDicts(value: unknown): unknown {
   if (Array.isArray(value)) return Object.isFrozen(value) ? Object.freeze(value.map(asDicts)) : value.map(asDicts);
   const items = isPlainObject(value) ? Object.entries(value) : value instanceof Map ? [...value] : null;

@@ -3,7 +3,7 @@
 import { printable } from "../dial.ts";
 import { Complex, Device, DTypeName, MemoryFormat, NamedResult, Ref, TorchLayout } from "../wire/python.ts";
 import type { Tensor } from "../wire/tensors.ts";
-import type { Program } from "./plan.ts";
+import type { Program } from "./program.ts";
 
 type Namer = (id: unknown) => string;
 

@@ -1,47 +1,14 @@
-/** A plan: a list of operations with its state, in the layout of docs/plans.md. */
+/** A plan: a list of operations with its state. */
 
 import { PlanError } from "../errors.ts";
-import { BOOLEAN, COUNT, INTEGER, many, optional, pair, row, TEXT, VALUE } from "../wire/fields.ts";
-import type { Field } from "../wire/fields.ts";
-import { KEYWORDS, RESULT_IDS } from "../wire/messages.ts";
-import { TAGS } from "../wire/python.ts";
 import { Tensor } from "../wire/tensors.ts";
 import { malformed, type Tree } from "../wire/tree.ts";
-import { type Reader, register, SIMPLIFY, type Writer } from "../wire/values.ts";
+import { register, SIMPLIFY, type Writer } from "../wire/values.ts";
 import { listing } from "./listing.ts";
+import { LAYOUT, type Program, readProgram } from "./program.ts";
 
 export const [PLAN, OPENED_PLAN] = [21, 124];
 export const [PARAMETER, FROZEN_PARAMETER, BUFFER] = [0, 1, 2];
-
-const LAYOUT = row({
-  name: TEXT,
-  inputs: many(pair(TEXT, many(INTEGER, [])), []),
-  operations: many(row({ name: TEXT, args: many(VALUE), results: RESULT_IDS, kwargs: KEYWORDS }), []),
-  routes: many(
-    row({
-      length: COUNT,
-      output: VALUE,
-      training: optional(BOOLEAN),
-      guardLength: optional(COUNT),
-      inference: optional(BOOLEAN),
-    }),
-  ),
-  arguments: VALUE,
-  state: many(row({ names: many(TEXT), kind: COUNT, value: VALUE })),
-  constants: many(VALUE),
-  training: optional(BOOLEAN),
-  tags: TAGS,
-  description: optional(TEXT),
-});
-
-/** A plan's fields, as they travel. */
-export type Program = typeof LAYOUT extends Field<infer Fields> ? Fields : never;
-
-export function readProgram(reader: Reader, fields: readonly Tree[]): Program {
-  const program = LAYOUT.read(reader, fields);
-  const claimed = program.routes.reduce((sum, route) => sum + route.length + (route.guardLength ?? 0), 0);
-  return claimed === program.operations.length ? program : malformed("a plan's routes must share out its operations");
-}
 
 /** It runs on a node: `node.send(plan).run(x)`. It never changes; `withState` gives another. */
 export class Plan {

@@ -1,15 +1,15 @@
 /** A plan on a node. A run is one message, and does not wait. */
 
 import { PlanError } from "../errors.ts";
-import type { RemoteWorker } from "../node.ts";
-import { type HeldRecord, ObjectPointer, Pointer } from "../pointer.ts";
+import { type HeldRecord, type Location, ObjectPointer, Pointer } from "../pointer.ts";
 import { serialize } from "../wire/index.ts";
 import { ForceDelete, Held, OpenPlan, RunPlan } from "../wire/messages.ts";
 import { NamedResult, Ref } from "../wire/python.ts";
 import type { Tensor } from "../wire/tensors.ts";
 import { malformed, split } from "../wire/tree.ts";
 import { mapLeaves, plain } from "../wire/values.ts";
-import { OPENED_PLAN, type Plan, type Program, readProgram } from "./plan.ts";
+import { OPENED_PLAN, type Plan } from "./plan.ts";
+import { type Program, readProgram } from "./program.ts";
 
 /** The output, with `fill()` in place of each Ref, depth first. */
 function filled(output: unknown, fill: () => unknown): unknown {
@@ -27,7 +27,7 @@ export class PlanPointer extends ObjectPointer<Plan> {
   /** For each mode, the different forms that its routes' outputs have. */
   readonly #outputs = new Map<boolean, unknown[]>();
 
-  constructor(node: RemoteWorker, held: Pick<HeldRecord, "id"> & Partial<HeldRecord>, program: Program) {
+  constructor(node: Location, held: Pick<HeldRecord, "id"> & Partial<HeldRecord>, program: Program) {
     super(node, held);
     this.name = program.name;
     this.inputs = program.inputs.map(([dtype, shape]) => ({ dtype, shape }));
@@ -41,7 +41,7 @@ export class PlanPointer extends ObjectPointer<Plan> {
   }
 
   /** For a plan that a search found. */
-  static async open(node: RemoteWorker, held: HeldRecord): Promise<PlanPointer> {
+  static async open(node: Location, held: HeldRecord): Promise<PlanPointer> {
     const program = await node.connection.call(OpenPlan({ id: held.id }), (reader, tree) => {
       const [code, fields] = split(tree);
       return code === OPENED_PLAN ? readProgram(reader, fields) : malformed("expected a plan");

@@ -1,4 +1,4 @@
-/** Large data travels ahead of its message, in chunks. */
+/** Large data is sent in chunks, ahead of its message. */
 
 import { LimitError } from "../errors.ts";
 import { CHUNK_BYTES } from "./limits.ts";

@@ -55,7 +55,7 @@ export function optional<T>(item: Field<T>): Field<T | null> {
   };
 }
 
-/** An array. An empty one travels as nil, unless `empty` says otherwise. */
+/** An array. An empty one is written as nil, unless `empty` says otherwise. */
 export function many<T>(item: Field<T>, empty: Tree = null): Field<readonly T[]> {
   return {
     write: (writer, values) => (values?.length ? values.map((value) => item.write(writer, value)) : empty),

@@ -1,4 +1,4 @@
-/** The value rule: a value is a primitive, or `[code, [field, ...]]`. Each type registers how its fields travel. */
+/** The value rule: a value is a primitive, or `[code, [field, ...]]`. Each type registers how its fields are written. */
 
 import { SerializationError } from "../errors.ts";
 import { INLINE_BYTES, NESTING } from "./limits.ts";
@@ -55,7 +55,7 @@ export class Writer {
 
   text(text: string): string {
     if (typeof text === "string" && text.isWellFormed()) return text;
-    throw new SerializationError("expected a string of whole Unicode characters; toWellFormed() mends a broken one");
+    throw new SerializationError("expected a string of whole Unicode characters; toWellFormed() repairs a broken one");
   }
 
   data(bytes: Uint8Array): Tree {
