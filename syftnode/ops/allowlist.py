@@ -4,10 +4,10 @@ On the wire an operator is `add.Tensor`, or `abs` for a default overload. A name
 torch ever sees it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -29,6 +29,8 @@ def _read_allowlist() -> tuple[str, ...]:
 NAMES = _read_allowlist()
 _NUMBERS = {name: number for number, name in enumerate(NAMES)}
 
+T = TypeVar("T")
+_SEQUENCES = (list, tuple)
 Place = tuple[int, str]  # an argument's position and name
 
 
@@ -92,14 +94,7 @@ class Operator:
 
     def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         """The tensors among the arguments that the operator writes to."""
-        tensors = []
-        for place in self.written_places(args, kwargs):
-            value = at(place, args, kwargs)
-            if isinstance(value, torch.Tensor):
-                tensors.append(value)
-            elif isinstance(value, list | tuple):
-                tensors.extend(item for item in value if isinstance(item, torch.Tensor))
-        return tensors
+        return instances(torch.Tensor, [at(place, args, kwargs) for place in self.written_places(args, kwargs)])
 
     def flatten(self, result: Any) -> Sequence[Any]:
         """The results in order, with a list's items in the list's place. Result ids go with these, one each."""
@@ -123,6 +118,17 @@ class Operator:
 def at(place: Place, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     position, name = place
     return args[position] if position < len(args) else kwargs.get(name)
+
+
+def instances(kind: type[T], args: Iterable[Any], kwargs: Mapping[str, Any] | None = None) -> list[T]:
+    """The arguments of that class, in order, including those inside lists and tuples."""
+    found = []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, kind):
+            found.append(value)
+        elif isinstance(value, _SEQUENCES):
+            found += instances(kind, value)
+    return found
 
 
 def not_allowed(name: str) -> OperatorNotAllowedError:

@@ -1,6 +1,6 @@
-"""What an operator's results will look like, worked out on meta tensors and remembered.
+"""Predicts the layouts of an operator's results on meta tensors, and caches them.
 
-An answer here is an assumption. It travels with the Operation, and the node holds the real result to it, so a wrong
+A prediction is sent with the Operation, and the node checks the real result against it, so a wrong
 meta kernel can cause an error but never a wrong number.
 """
 
@@ -21,7 +21,7 @@ _META = torch.device("meta")
 
 
 class Ask(enum.Enum):
-    """Why only the node can tell."""
+    """Why the client has to ask the node for a result's layout."""
 
     EVERY_TIME = enum.auto()  # the shape depends on values, or the call looks wrong and the real error is the best one
     ONCE = enum.auto()  # the meta kernel is known to differ from the real one

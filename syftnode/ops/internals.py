@@ -35,7 +35,7 @@ def overload_named(name: str) -> OpOverload:
 
 
 def kernel(overload: OpOverload) -> Any:
-    """The overload, less its Python wrapper."""
+    """The overload, without its Python wrapper."""
     return overload._op
 
 
@@ -117,7 +117,7 @@ def with_lazy_bits() -> Any:
 
 @contextlib.contextmanager
 def _without_function_modes() -> Iterator[None]:
-    """The caller's are set aside, and not switched off, so that modes entered inside still act."""
+    """Pop the caller's modes in place of disabling all modes, so that those entered in the block still apply."""
     modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     try:
         yield
@@ -128,8 +128,8 @@ def _without_function_modes() -> Iterator[None]:
 
 @contextlib.contextmanager
 def pristine() -> Iterator[None]:
-    """torch as a new thread finds it: none of the caller's autocast, inference mode, default device or modes, and
-    none of the dispatch keys switched off that `__torch_dispatch__` runs without."""
+    """Run torch with a new thread's settings: none of the caller's autocast, inference mode, default device or modes,
+    and with the dispatch keys that `__torch_dispatch__` switches off switched on again."""
     with (
         torch._C.DisableTorchFunctionSubclass(),
         _without_function_modes() if torch._C._len_torch_function_stack() else contextlib.nullcontext(),

@@ -9,10 +9,9 @@ import torch
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperatorNotAllowedError, ProtocolError
 from syftnode.protocol.messages import WireLayout
-from syftnode.serde.memory import row_major
 from syftnode.serde.tensors import DENSE_DTYPES, DTYPE_NAMES
 
-# The last two only tell a client what the node will enforce in any case.
+# READ_ONLY and PRIVATE only inform the client. The node enforces both by itself.
 CONJUGATE, NEGATIVE, READ_ONLY, PRIVATE = 1, 2, 4, 8
 
 
@@ -40,10 +39,6 @@ class Layout:
         return cls(
             (DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), flags)
         )
-
-    @property
-    def is_row_major(self) -> bool:
-        return self.strides == row_major(self.shape)
 
     @property
     def is_permuted(self) -> bool:

@@ -1,4 +1,4 @@
-"""Runs an operator on a borrowed generator state, so that a node draws what its client would have drawn."""
+"""Runs an operator from a given generator state, so that a node draws what its client would have drawn."""
 
 import hashlib
 import threading

@@ -14,16 +14,8 @@ VIEWS = _names(
     """
 )
 
-# The operators that change a tensor's shape or strides in place, each with the view that it becomes.
-RELAYOUTS = {
-    "t_": "t",
-    "transpose_": "transpose.int",
-    "squeeze_": "squeeze",
-    "squeeze_.dim": "squeeze.dim",
-    "squeeze_.dims": "squeeze.dims",
-    "unsqueeze_": "unsqueeze",
-    "as_strided_": "as_strided",
-}
+# They change a tensor's shape or strides in place, as the view whose name lacks the `_` would.
+RELAYOUTS = _names("t_ transpose_ squeeze_ squeeze_.dim squeeze_.dims unsqueeze_ as_strided_")
 
 # Their results share memory with their first argument, although their schemas do not say so.
 UNDECLARED_VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
@@ -49,7 +41,7 @@ WITH_STATUS = _names(
     "_linalg_solve_ex linalg_solve_ex linalg_cholesky_ex linalg_inv_ex linalg_ldl_factor_ex linalg_lu_factor_ex"
 )
 
-# These two kinds have no result, and are there to raise: on such a status, and on any condition that is false.
+# These have no result. The first raises if such a status is not zero, and the second if a condition is false.
 CHECKS_OF_STATUS = _names("_linalg_check_errors")
 ASSERTIONS = _names("_assert_async")
 
@@ -105,5 +97,5 @@ DRAW_BY_SHAPE = _names(
 # Arguments that every device's kernel wants on the CPU.
 CPU_ARGUMENTS = _names("batch_sizes tensor_indices_or_sections scalars")
 
-# torch reads these results directly from memory, so they come home as plain tensors: the position among the results.
+# torch reads these results directly from memory, so they are fetched as plain tensors. Each maps to its position.
 FETCHED_RESULTS = {"_pack_padded_sequence": 1}

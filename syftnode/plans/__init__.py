@@ -1,4 +1,4 @@
-"""Programs as data: a checked list of Operations, with its interpreter, its wire layout and its printed form.
+"""Programs as data: a checked list of Operations, with its interpreter, its wire format and its printed form.
 
 `tracing` makes one from Python code. It is imported only when a plan is built, so a node never loads torch's compiler.
 """

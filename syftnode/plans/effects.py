@@ -19,7 +19,7 @@ _MAY_ALIAS = frozenset(
 
 
 def _ids(value: Any) -> list[Id]:
-    return [item.id for item in (value if type(value) is list else (value,)) if type(item) is Ref]
+    return [ref.id for ref in allowlist.instances(Ref, [value])]
 
 
 def written_by(operation: Operation) -> list[Id]:

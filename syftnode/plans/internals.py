@@ -21,12 +21,12 @@ class _Watcher(TorchDispatchMode):
 
 
 def watching(observer: Observer | None) -> contextlib.AbstractContextManager[Any]:
-    """Shows the observer the operators that torch really runs for composite ones."""
+    """Calls the observer with each operator that torch runs, after expanding composite ones."""
     return _Watcher(observer) if observer else contextlib.nullcontext()
 
 
 def differentiate(outputs: Sequence[Any], gradients: Sequence[Any], leaves: Sequence[Any]) -> Sequence[Any]:
-    """`torch.autograd.grad`, keeping the graph, less its check of the gradients' shapes, which imports sympy."""
+    """`torch.autograd.grad` with `retain_graph`, without its check of gradients' shapes, which imports sympy."""
     return torch.autograd.graph._engine_run_backward(
         tuple(outputs), tuple(gradients), True, False, tuple(leaves), True, accumulate_grad=False
     )

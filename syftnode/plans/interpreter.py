@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from syftnode.ops import allowlist
-from syftnode.ops.allowlist import Operator
+from syftnode.ops.allowlist import Operator, instances
 from syftnode.plans import effects, numbers, structure
 from syftnode.plans.parts import Route, references
 from syftnode.protocol.errors import PlanError
@@ -31,10 +31,6 @@ class Instruction(NamedTuple):
     result: Id | None  # set in the usual case, where there is one result and it has an id
     results: tuple[Id | None, ...]
     dead: Sequence[Id]  # the values that nothing later reads
-
-
-def _has_refs(value: Any) -> bool:
-    return type(value) is list and any(type(item) is Ref for item in value)
 
 
 def _function_of(operation: Operation) -> Callable[..., Any]:
@@ -64,7 +60,7 @@ def prepare(
     for operation, freed in zip(operations, dead, strict=True):
         name, args, results, kwargs = operation[:4]
         refs = [(at, value.id) for at, value in enumerate(args) if type(value) is Ref]
-        lists = [at for at, value in enumerate(args) if type(value) is list and _has_refs(value)]
+        lists = [at for at, value in enumerate(args) if type(value) is list and instances(Ref, value)]
         op = None if name in numbers.FUNCTIONS else allowlist.find(name)
         yield Instruction(
             op,
@@ -73,7 +69,7 @@ def prepare(
             refs,
             lists,
             dict(kwargs),
-            bool(kwargs) and any(type(value) is Ref or _has_refs(value) for _, value in kwargs),
+            bool(kwargs and instances(Ref, kwargs)),
             results[0] if len(results) == 1 and (op is None or op.single) else None,
             results,
             freed,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from syftnode.ops.allowlist import instances
 from syftnode.protocol.messages import Id, Operation, Ref
 
 
@@ -44,10 +45,4 @@ class Route(NamedTuple):
 
 def references(operation: Operation) -> list[Id]:
     """The ids that an operation reads."""
-    ids = []
-    for value in (*operation.args, *dict(operation.kwargs).values()) if operation.kwargs else operation.args:
-        if type(value) is Ref:
-            ids.append(value.id)
-        elif type(value) is list:
-            ids += [item.id for item in value if type(item) is Ref]
-    return ids
+    return [ref.id for ref in instances(Ref, operation.args, dict(operation.kwargs))]

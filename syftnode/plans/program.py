@@ -49,7 +49,7 @@ class Program:
         return found
 
     def choose(self, inputs: Sequence[Any], state: Sequence[Any], training: bool) -> PreparedRoute:
-        """The route for these tensors. Raises unless they are all that the trace assumed."""
+        """The route for these tensors. Raises if they break an assumption of the trace."""
         sizes = self._sizes(inputs)
         self.check_state(state)
         for route in self.routes_for(training):

@@ -71,7 +71,7 @@ def read_plan(reader: Reader, fields: Sequence[Tree], as_tensor: Callable[[Any],
         tensors.append(tensor)
         trained.append(kind == TRAINED)
     if any(split(constant)[0] != Code.TENSOR for constant in constants):
-        raise PlanError("a plan's constants must be tensors that travel inside it")
+        raise PlanError("a plan's constants must be tensors that are stored inside it")
     return PlanRecord(
         validation.check_name(name),
         Program(signature, paths, slots, [reader.value(each).detach() for each in constants], template),

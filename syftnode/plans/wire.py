@@ -1,4 +1,4 @@
-"""The wire layout of a program's code. All operations share one flat array, which keeps a plan shallow."""
+"""The wire format of a program's code. All operations share one flat array, which keeps the nesting shallow."""
 
 from collections.abc import Sequence
 from itertools import islice

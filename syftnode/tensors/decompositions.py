@@ -49,8 +49,8 @@ def add_views(kind: type[TensorKind], view: Callable[..., Any]) -> None:
 
     for name in traits.VIEWS:
         rule_for(kind, name)(partial(view, internals.overload_named(name)))
-    for name, plain_form in traits.RELAYOUTS.items():
-        rule_for(kind, name)(partial(relayout, internals.overload_named(plain_form)))
+    for name in traits.RELAYOUTS:
+        rule_for(kind, name)(partial(relayout, getattr(aten, name.partition(".")[0].removesuffix("_"))))
 
 
 def meta_like(x: torch.Tensor, memory_format: torch.memory_format | None) -> torch.Tensor:
@@ -162,7 +162,11 @@ def add_derived(kind: type[TensorKind]) -> None:
     def mv(matrix: Any, vector: Any) -> Any:
         return run(aten.mm.default, matrix, vector.unsqueeze(1)).squeeze(1)
 
+    def embedding(weight: Any, indices: Any, *_: Any) -> Any:
+        return run(aten.index_select.default, weight, 0, indices.reshape(-1)).view(*indices.shape, *weight.shape[1:])
+
     rule = partial(rule_for, kind)
+    rule("embedding")(embedding)
     rule("rsub.Tensor rsub.Scalar")(lambda x, y, alpha=1: run(aten.sub.Tensor, y, x, alpha))
     rule("floor_divide floor_divide.Scalar")(partial(run, aten.div.Tensor_mode, rounding_mode="floor"))
     rule("mv")(mv)

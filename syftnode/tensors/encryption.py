@@ -34,7 +34,7 @@ def encrypt(
     workers: Sequence[Any] = (),
     **options: Any,
 ) -> Any:
-    """With a key, under Paillier. With `workers`, as `fix_precision().share(*workers)`. Floats take a precision."""
+    """Encrypt with a Paillier key, or share among `workers` as `fix_precision().share(*workers)` does."""
     if (public_key is None) != bool(workers) or (protocol and (protocol == "paillier") == bool(workers)):
         raise EncodingError("encrypt() takes a public key for Paillier, or workers=[...] for secret sharing")
     precision = {name: options.pop(name) for name in _PRECISION if name in options}
@@ -43,7 +43,7 @@ def encrypt(
     if options or isinstance(tensor, nn.Module):
         raise EncodingError("Paillier encrypts tensors, and takes only slot_bits, base and precision_fractional")
     if isinstance(tensor, TensorLayer) and (not isinstance(tensor, TensorKind) or tensor.is_remote):
-        raise PlacementError("only values that are here can be encrypted; get() them first")
+        raise PlacementError("only local values can be encrypted; get() them first")
     if isinstance(tensor, PaillierTensor):
         raise EncodingError("this is encrypted already")
     if tensor.is_floating_point():
@@ -52,13 +52,13 @@ def encrypt(
 
 
 def decrypt(tensor: torch.Tensor, private_key: PrivateKey | None = None) -> Any:
-    """The values: with the key from under Paillier, and with none from shares. Kinds override this."""
+    """The plain values. Paillier needs the private key, and shares need none."""
     if is_transparent(tensor):
         return tensor.with_child(tensor.child.decrypt(private_key))
     if isinstance(tensor, TensorKind) and private_key is None:
         return tensor.get()
     if isinstance(tensor, TensorLayer):
-        raise PlacementError("a private key never travels; get() the ciphertexts, and decrypt them here")
+        raise PlacementError("a private key is never sent to a node; get() the ciphertexts, and decrypt them here")
     raise EncodingError("this tensor is not encrypted")
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 import torch
 
 from syftnode.ops import allowlist, internals, traits
-from syftnode.ops.allowlist import Operator
+from syftnode.ops.allowlist import Operator, instances
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError, SyftError
@@ -33,7 +33,7 @@ class TensorKind(TensorLayer):
     operators: ClassVar[dict[OpOverload, Callable[..., Any]]] = {}
     # These choose and arrange the elements of one tensor, and compute nothing, so they suit any encoding by element.
     REARRANGING: ClassVar[tuple[OpOverload, ...]] = tuple(
-        map(internals.overload_named, (*sorted(traits.VIEWS), *traits.RELAYOUTS, "clone", "flip", "roll", "repeat"))
+        map(internals.overload_named, (*sorted(traits.VIEWS | traits.RELAYOUTS), "clone", "flip", "roll", "repeat"))
     )
 
     def __init_subclass__(cls) -> None:
@@ -96,8 +96,8 @@ class TensorKind(TensorLayer):
         rule = cls.operators.get(op.overload)
         if cls.transparent:
             return rule(*args, **kwargs) if rule else cls.forward(op, args, kwargs)
-        if any(map(is_transparent, _tensors(args, kwargs))):
-            return NotImplemented  # That layer comes off first.
+        if any(map(is_transparent, instances(torch.Tensor, args, kwargs))):
+            return NotImplemented  # The transparent layer unwraps itself first.
         if rule:
             return rule(*args, **kwargs)
         if _functional(op) in cls.operators and torch.ops.aten.copy_.default in cls.operators:
@@ -111,7 +111,7 @@ class TensorKind(TensorLayer):
 
     @classmethod
     def unsupported(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        for other in _tensors(args, kwargs):
+        for other in instances(torch.Tensor, args, kwargs):
             if isinstance(other, TensorKind) and type(other) is not cls and op.overload in other.operators:
                 return NotImplemented
         raise OperatorNotAllowedError(f"{cls.__name__} does not support {op}; compute it another way, or decode first")
@@ -134,20 +134,20 @@ class TensorKind(TensorLayer):
 
     @property
     def innermost(self) -> Any:
-        """What lies beneath all the kinds: a plain tensor, a pointer, or a kind whose child is not a tensor."""
+        """The value below all the kinds: a plain tensor, a pointer, or a kind whose child is not a tensor."""
         if isinstance(self.child, TensorKind):
             return self.child.innermost
         return self.child if isinstance(self.child, torch.Tensor) else self
 
     @property
     def memory(self) -> Any:
-        """What the tensor shares with all its views. A kind whose child is not a tensor says what that is."""
+        """The storage that the tensor shares with its views. A kind whose child is not a tensor overrides this."""
         if isinstance(self.child, TensorKind):
             return self.child.memory
         return torch.Tensor.untyped_storage(self.child if isinstance(self.child, torch.Tensor) else self)
 
     def send(self, location: Location, *more: Location) -> Any:
-        """A pointer to a copy on the node. A node runs no user's code, so a custom kind stays here, around one."""
+        """A pointer to a copy on the node. A node runs no user's code, so a custom kind stays here, around it."""
         if more:
             raise PlacementError(f"a {type(self).__name__} goes to one node at a time; send() it to each")
         layer: Any = self
@@ -160,7 +160,7 @@ class TensorKind(TensorLayer):
     def get(self) -> Any:
         """The same kind around the values of its child, which is a pointer or is shared."""
         if not self.is_remote:
-            raise PlacementError(f"this {type(self).__name__} is here already, so there is nothing to get()")
+            raise PlacementError(f"this {type(self).__name__} is local already, so there is nothing to get()")
         pointer = self.innermost
         return self._around(
             lambda child: child.get(),
@@ -213,16 +213,9 @@ def is_transparent(value: Any) -> TypeGuard[TensorKind]:
     return isinstance(value, TensorKind) and value.transparent
 
 
-def _tensors(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """An operator's arguments nest only one list deep."""
-    values = (*args, *kwargs.values())
-    flat = [item for value in values for item in (value if isinstance(value, list | tuple) else (value,))]
-    return [item for item in flat if isinstance(item, torch.Tensor)]
-
-
 def _passing(kind: type[TensorKind], op: Operator) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        first, *others = _tensors(args, kwargs)
+        first, *others = instances(torch.Tensor, args, kwargs)
         for other in others:
             if type(other) is not type(first) or any(
                 getattr(other, name) != getattr(first, name) for name in kind.contents if name != "child"

@@ -23,7 +23,7 @@ def is_remote(value: Any) -> bool:
 
 
 class TensorLayer(torch.Tensor):
-    """What pointers and all kinds derive from. A new kind subclasses `TensorKind`."""
+    """The base of pointers and kinds. `.is_remote` says if the values are on nodes. Subclass `TensorKind`."""
 
     child: Any = None
 
@@ -54,7 +54,7 @@ class TensorLayer(torch.Tensor):
 
     @classmethod
     def among(cls, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Self]:
-        return [leaf for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, cls)]
+        return allowlist.instances(cls, args, kwargs)
 
     @classmethod
     def unwrap(cls, args: Sequence[Any], kwargs: dict[str, Any], inner: Callable[[Self], Any]) -> Any:
@@ -137,7 +137,7 @@ class TensorLayer(torch.Tensor):
     def _no_memory(self, *_: Any, **__: Any) -> NoReturn:
         raise SerializationError(f"a {type(self).__name__} has no memory here to use; get() its values first")
 
-    # torch would follow the layer's null address, and crash.
+    # A layer's data pointer is null, so these would crash torch.
     __dlpack__ = untyped_storage = share_memory_ = apply_ = map_ = map2_ = _no_memory
 
     def is_shared(self) -> bool:

@@ -73,7 +73,7 @@ def _replace(parameter: nn.Parameter, values: torch.Tensor) -> None:
 
 
 def convert_optimizer_state(module: nn.Module, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
-    """Momentum and its kin take the form that the module's parameters have just been given."""
+    """Convert optimizers' state, such as momentum, as the module's parameters have just been converted."""
     parameters = set(module.parameters())
     for optimizer in list(_OPTIMIZERS):
         for state in (state for parameter, state in optimizer.state.items() if parameter in parameters):

@@ -17,14 +17,14 @@ from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
 from syftnode.tensors.shared.values import DTYPES, bound_of, default_bound, public
 
-# What gives the worker inside this client, which deals when no other node is named.
+# The client registers here how to get its in-process worker, which is the dealer when no other node is named.
 OWN_DEALER: list[Callable[[], Location]] = []
 
 
 def _check_pysyft_options(
     protocol: Any = "snn", field: Any = None, dtype: Any = None, requires_grad: Any = False
 ) -> None:
-    """PySyft 0.2's choices, of which only those are taken that mean what happens anyway."""
+    """Accept PySyft 0.2's options only with the values that describe what syftnode does anyway."""
     if protocol not in ("snn", "fss"):
         raise SharingError("there is one set of protocols, so leave protocol= out")
     if field not in (None, 2**64) or dtype not in (None, "long", torch.int64):
@@ -40,7 +40,7 @@ def share(
     bound: int | None = None,
     **pysyft_options: Any,
 ) -> AdditiveSharingTensor:
-    """Split a tensor of integers into one random share for each holder. A pointer's values do not pass this client.
+    """Split a tensor of integers into one random share for each holder. A pointer's node does the splitting.
 
     `crypto_provider` is the dealer; without one, this client deals. `bound` is a public number that no value exceeds
     in magnitude; a small one saves range checks, and leaves more room for the other factor of a product.

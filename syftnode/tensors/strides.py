@@ -48,12 +48,12 @@ def like_in_memory(tensor: Any, model: torch.Tensor) -> Any:
 
 
 def laid_out_as_by_torch(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:
-    """torch shows its order on stand-ins. They are real, since its meta kernels often choose other strides."""
+    """The result with torch's strides, found by running the operator on dummy CPU tensors (meta kernels differ)."""
     if op.views or any(op.returned) or not op.returned or op.packet in _CHOOSE_THEIR_OWN or result is NotImplemented:
         return result
     if not (_is_permuted(result) or (op.packet not in _ALWAYS_CONTIGUOUS and _is_permuted(args))):
         return result
-    for value in (1, 0):  # The one is a safe divisor, and the other a safe index.
+    for value in (1, 0):  # 1 is a safe divisor, and 0 a safe index.
         with contextlib.suppress(RuntimeError, IndexError), internals.pristine(), torch.no_grad():
             inner, keywords = internals.tree_map_only(torch.Tensor, partial(_stand_in, value), (args, kwargs))
             models = op.flatten(op.overload(*inner, **keywords))

@@ -1,8 +1,8 @@
-"""A worker's direct links to its user's workers on its node's peers. The worker has no network, so its node pumps.
+"""Links from a worker to the same user's workers on peer nodes. A worker has no network, so its node forwards.
 
-A link is a blocking stream socket with bounded buffers. Closing it gives the other end EOF after all that was sent. So
-does the end of either worker, the removal of the peer or the revocation of its invitation, but those drop what is on
-its way. One node's being the other's peer is enough: that other one dials.
+A link is a blocking stream socket with bounded buffers. After one end closes it, the other reads all that was sent, and
+then EOF. A link also ends when either worker does, or when the peer is removed or its invitation revoked, and data in
+transit is then lost. Only the node that dials needs to have the other as its peer.
 """
 
 import socket
@@ -17,6 +17,6 @@ def expect(host: Host) -> tuple[str, socket.socket]:
 
 
 def dial(host: Host, identity: str, ticket: str) -> socket.socket | None:
-    """The link to whoever holds the ticket on that node. None if it is not a peer, or cannot be reached."""
+    """The link to the worker that issued the ticket, or None if its node is not a peer or cannot be reached."""
     _, descriptors = host.call("dial_link", identity, ticket)
     return socket.socket(fileno=descriptors[0]) if descriptors else None

@@ -1,4 +1,4 @@
-"""The messages that run plans on a node.
+"""The handlers of the messages that run plans on a node.
 
 A run works on aliases of the stored tensors, so that none of those ever requires grad or changes its layout. What it
 stores in turn is row-major and shares no memory with anything, since the client's autograd assumes so.
@@ -37,7 +37,7 @@ Refusal = Callable[[], SyftError | None]
 # A message's fields as they arrived; whether it came in a Call; and a function that gives the reason to stop, if any.
 Handler = Callable[[Sequence[Tree], bool, Refusal], Any]
 
-# A tape's size is unknown, and a charge this large makes the store look at what is left.
+# A tape's size is unknown, and a charge this large makes the store check its reserve.
 _TAPE_BYTES = 4 * MIB
 
 
@@ -102,20 +102,14 @@ class _PlanHandlers:
         try:
             yield
         except Exception as cause:
-            inherited = isinstance(cause, Inherited)
-            error = (
-                cause.error if isinstance(cause, Inherited) else explain(cause, " of ".join(where[::-1]), self._node)
-            )
+            what = " of ".join(where[::-1])
+            error = cause.error if isinstance(cause, Inherited) else explain(cause, what, self._store.node)
             if undo:
                 undo(error)
             self._namespace.objects.update((each, Failed(error)) for each in results if each is not None)
-            raise (Inherited(error) if inherited else type(error)(*error.args)) from None
+            raise (Inherited(error) if isinstance(cause, Inherited) else type(error)(*error.args)) from None
         finally:
             self._running[0] = IDLE
-
-    @property
-    def _node(self) -> str:
-        return self._store.node
 
     def _plan(self, object_id: Id) -> Plan:
         plan = self._namespace.resolve(object_id)
@@ -191,10 +185,10 @@ class _PlanHandlers:
                 self._namespace.put(object_id, conform(result, layout, shares_memory=False) if layout else result)
 
     def _spoil(self, message: RunPlan, error: SyftError) -> None:
-        """Mark what the run may have been about to write to. The client has gone on as if it had."""
+        """Mark as spoiled all that the failed run might have written to. The client assumes that it did."""
         objects = self._namespace.objects
         if type(plan := objects.get(message.plan)) is not Plan:
-            # Nothing says what it would have written to, and most plans that write at all write to their state.
+            # Without the plan its writes are unknown, but most plans that write at all write to their state.
             targets = [objects.get(each) for each in message.state]
         else:
             state = [objects.get(each) for each in message.state] or plan.state_tensors()
@@ -215,7 +209,9 @@ class _PlanHandlers:
         self._store.check_readable(list(tape.leaves.values()))
         pairs = [pair for pair in zip(tape.outputs, message.gradients, strict=True) if pair[1] is not None]
         given = self._tensors([object_id for _, object_id in pairs if object_id is not None])
-        leaves = [tape.leaves[position] for position, _ in message.wanted]
+        outputs, leaves = [output for output, _ in pairs], [tape.leaves[position] for position, _ in message.wanted]
+        if any(type(each) is not Tensor or each.shape != grad.shape for each, grad in zip(outputs, given, strict=True)):
+            raise PlanError("each gradient must have the shape of the result that it belongs to")
 
         def before(number: int, _: Any) -> None:
             _stop_if(refusal)
@@ -224,20 +220,13 @@ class _PlanHandlers:
         with contextlib.ExitStack() as stack:
             for node, number in tape.steps:
                 stack.enter_context(node.register_prehook(functools.partial(before, number)))
-            found = _differentiate([output for output, _ in pairs], given, leaves)
+            found = differentiate(outputs, given, leaves)
         results = _in_own_memory(
             [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)], given
         )
         self._store.charge(sum(result.nbytes for result in results))
         for (_, object_id), result in zip(message.wanted, results, strict=True):
             self._namespace.put(object_id, result)
-
-
-def _differentiate(outputs: Sequence[Tensor], given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Sequence[Any]:
-    for output, gradient in zip(outputs, given, strict=True):
-        if type(output) is not Tensor or gradient.shape != output.shape:
-            raise PlanError("each gradient must have the shape of the result that it belongs to")
-    return differentiate(outputs, given, leaves)
 
 
 def _stop_if(refusal: Refusal) -> None:

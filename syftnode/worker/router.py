@@ -21,7 +21,7 @@ from syftnode.worker import plan_handlers
 from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import Executor
 from syftnode.worker.requests import RequestHandlers
-from syftnode.worker.shares import PartySessions
+from syftnode.worker.shares.party_sessions import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
 from syftnode.worker.training import Training
 

@@ -41,7 +41,7 @@ class Host(Protocol):
 
 
 class Failed:
-    """Takes the place of a result that was never computed. Whatever uses it fails for the same reason."""
+    """A placeholder for a result that was never computed. Any operator that uses it fails with the same error."""
 
     __slots__ = ("error",)
 
@@ -50,13 +50,13 @@ class Failed:
 
 
 class Unloaded(NamedTuple):
-    """Takes the place of an object until it is first used."""
+    """A placeholder for an object that is loaded on first use."""
 
     load: Callable[[], Any]
 
 
 class Inherited(Exception):
-    """An input is the outcome of a failure that has been reported already."""
+    """An input is `Failed` or spoiled. The error that caused this has been reported already."""
 
     def __init__(self, error: SyftError) -> None:
         self.error = error
@@ -94,10 +94,10 @@ class Store:
     def __init__(self, node: str, host: Host) -> None:
         self.node = node
         self.host = host
-        self.pinned: list[Any] = []  # what is kept with no id
+        self.pinned: list[Any] = []  # objects that stay alive without an id
         self.namespaces: set[Namespace] = set()
         self.records = False  # whether this user has opened a private dataset
-        # All of these go by storage, so that they hold for every view.
+        # All of these are keyed by storage, so that they apply to every view.
         self.read_only: weakref.WeakSet[Any] = weakref.WeakSet()
         self.spoiled: weakref.WeakKeyDictionary[Any, SyftError] = weakref.WeakKeyDictionary()
         # Storages that were public until private values were written to them. What they still hold is out of date.
@@ -117,7 +117,7 @@ class Store:
         return type(tensor) is Recorded or (bool(self.overwritten) and memory_of(tensor) in self.overwritten)
 
     def check_readable(self, value: Any) -> None:
-        """Raise unless every tensor in the value has values, and they are what its program assumes."""
+        """Raise if a tensor in the value is private, or is spoiled by a write that failed."""
         self.check_unspoiled(value)
         if self.records and any(
             isinstance(x, torch.Tensor) and self.is_private(x) for x in internals.tree_leaves(value)
@@ -138,7 +138,7 @@ class Store:
                 self.copies.pop(memory, None)
 
     def spoil(self, tensors: Iterable[torch.Tensor], error: SyftError) -> None:
-        """Note that these were to be updated in place, and were not, while the client went on as if they had been."""
+        """Mark these tensors as spoiled: an update in place failed, and the client assumes that it happened."""
         for tensor in tensors:
             if (memory := self._memory(tensor)) not in self.read_only:
                 self.spoiled.setdefault(memory, error)
@@ -150,7 +150,7 @@ class Store:
     def admit(self, value: Any, device: Device) -> Any:
         """A value that has just arrived, as it is to be stored: a tensor is on the device, and outside autograd."""
         if not isinstance(value, torch.Tensor) or type(value) is Recorded:
-            self.charge(_PROBE_BYTES)  # Its size is unknown, so look.
+            self.charge(_PROBE_BYTES)  # Its size is unknown, so check the reserve now.
             return value
         stored = value
         if value.requires_grad or type(value) is not torch.Tensor or not device.is_cpu:
@@ -160,7 +160,7 @@ class Store:
         return stored
 
     def charge(self, size: int) -> None:
-        """Fail as an allocation does if something of this size, just made, has eaten into the reserve."""
+        """Count a new object of this size. Every few MiB, check that the reserve can still be allocated."""
         self._unprobed += size + _OBJECT_BYTES
         if self._unprobed > _PROBE_BYTES:
             if sum(len(namespace.objects) for namespace in list(self.namespaces)) >= limits.OBJECTS:

@@ -92,7 +92,7 @@ ONE = sy.serde.simplify(torch.ones(1))
         (written_by_hand([["number.add", [1], [1]]]), sy.PlanError, "takes 2 numbers"),
         (written_by_hand([["unsqueeze_", [ref(0), 0]]], 0), sy.PlanError, "in place"),
         (written_by_hand([["t", [ref(1)], [2]], ["zero_", [ref(2)]]], 0, None, None, [ONE]), sy.PlanError, "constants"),
-        (written_by_hand([], 0, None, None, [ref(7)]), sy.PlanError, "travel inside"),
+        (written_by_hand([], 0, None, None, [ref(7)]), sy.PlanError, "stored inside"),
         (written_by_hand([], 0, None, [[["w"], 0, 3]]), sy.PlanError, "plain tensors"),
         (written_by_hand([], 0, None, [[["w\x1b[2J"], 0, ONE]]), sy.PlanError, "printable"),
         (written_by_hand([["neg", [ref(0)], [1]]], routes=[[0, ref(0), None, 1]]), sy.PlanError, "only do arithmetic"),

@@ -1,7 +1,7 @@
 """Turns Python code into a Program, on the client.
 
-`capture` runs the code once on tensors without values, and `lowering` turns torch's graph into Operations. One run
-holds only for one mode and the sizes that its guards admit, so `builder` runs the code for the other cases too.
+`capture` runs the code once on tensors without values, and `lowering` turns torch's graph into Operations. One run is
+valid only for one mode and the sizes that its guards admit, so `builder` runs the code for the other cases too.
 """
 
 from syftnode.plans.tracing.builder import build

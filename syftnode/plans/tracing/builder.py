@@ -114,7 +114,7 @@ class _Builder:
         raise errors[0]
 
     def with_guessed_batch(self, example: Sequence[Input]) -> tuple[Lowered, list[Input]]:
-        """Take the first guess at the batch's dimensions that the code leaves free, or else fix every size."""
+        """Use the first guess at the batch dimensions that the code leaves free. If none works, fix every size."""
         root = self._subject.root
         second = root is not None and any(getattr(each, "batch_first", None) is False for each in root.modules())
         guesses, partly_free = _guesses(example, second), None
@@ -142,7 +142,7 @@ class _Builder:
             return routes.as_case(self._trace(routes.concrete(inputs, sizes), free), inputs)
 
         def for_inference(root: nn.Module) -> list[Branch]:
-            """Eval mode again, if torch has a quicker way there when autograd is off."""
+            """A second trace of eval mode, if torch has a fast path for it when autograd is off."""
             if root.training or not any(map(stock.is_fusable, root.modules())):
                 return []
             self._subject.inference = True

@@ -155,7 +155,7 @@ def _refuse_custom_backward(outputs: Sequence[Any]) -> None:
         if (node := waiting.pop()) is not None and node not in seen:
             if name := internals.custom_backward(node):
                 raise PlanError(
-                    f"it uses {name}, whose backward is Python code and cannot travel; write it with ordinary "
+                    f"it uses {name}, whose backward is Python code, which a plan cannot hold; write it with ordinary "
                     "operators, such as `x + (y - x).detach()` for the value of y with the gradient of x"
                 )
             seen.add(node)

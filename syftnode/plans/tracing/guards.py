@@ -32,7 +32,7 @@ def size(number: int) -> Any:
 
 
 def simplified(clauses: Iterable[Clause], sizes: int) -> list[Clause]:
-    """Fewer alternatives that admit the same: two that differ only in one size are joined if they cover all of it."""
+    """Merge two alternatives that differ in only one size, if together they admit every value of that size."""
     result = list(clauses)
     for symbol in map(size, range(sizes)):
         groups: dict[Clause, list[Clause]] = {}

@@ -28,7 +28,7 @@ def expression(value: Any) -> Any:
 
 
 def assumptions(size: torch.SymInt) -> list[Any]:
-    """All that the trace which made this size assumed of any size, but for each being at least 2."""
+    """Every assumption about sizes in the trace that made this size, except that each is at least 2."""
     environment = size.node.shape_env
     return [environment.replace(guard.expr) for guard in environment.guards]
 

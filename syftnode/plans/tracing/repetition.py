@@ -21,7 +21,7 @@ from syftnode.protocol.messages import Id, Operation, Ref
 
 _LIKE_THE_SECOND = frozenset({"type_as", "to.other", "expand_as", "view_as", "reshape_as"})
 _DIFFERS = (
-    "a second call of its code does something else than the first, as with a counter, the clock or a tensor kept from "
+    "a second call of its code differs from the first, as with a counter, the clock or a tensor kept from "
     "the call before, and a plan would repeat the first; make that value an input, or keep it in a buffer"
 )
 
@@ -121,7 +121,7 @@ def check(subject: Subject, inputs: Sequence[Input]) -> None:
         _bypass_identities(module.graph)
     lowered = lowering.lower(captured, 2 * count, [])
     (first, marker), (second, _) = lowered.output
-    validation.holes(first)  # What no plan can return is refused as that, and not because two of them differ.
+    validation.holes(first)  # An output that no plan can return gets its own error, before the two calls are compared.
     split = next(at for at, each in enumerate(lowered.operations) if marker.id in each.results)
     before, after = lowered.operations[:split], lowered.operations[split:]
     names, state = _Names(), len(subject.tensors)

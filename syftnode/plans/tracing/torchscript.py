@@ -36,7 +36,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-# Whatever their arguments are. A traced module wraps each size in a tensor, and here it stays a number.
+# These apply to any arguments. A traced module wraps each size in a tensor, and here it stays a number.
 _ALWAYS: dict[str, Callable[..., Any]] = {
     "size": lambda tensor, *dimension: tensor.size(*dimension) if dimension else list(tensor.shape),
     "dim": lambda tensor: tensor.dim(),
@@ -77,7 +77,7 @@ _ALWAYS: dict[str, Callable[..., Any]] = {
     "list": list,
 }
 
-# When no argument is a tensor.
+# These apply when no argument is a tensor.
 _PLAIN: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "mul", "floordiv", "pow")},
     "add": lambda left, right, scale=1: left + (right if scale == 1 else right * scale),
@@ -159,7 +159,7 @@ def _constants(block: Any, found: dict[int, Any]) -> dict[int, Any]:
 
 
 def as_python(function: Any) -> Callable[..., Any]:
-    """Anything but a TorchScript module or function comes back as it is."""
+    """A Python function for a TorchScript module or function. Any other code is returned unchanged."""
     if not isinstance(function, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return function
     is_module = isinstance(function, torch.jit.ScriptModule)

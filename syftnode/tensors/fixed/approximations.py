@@ -1,4 +1,4 @@
-"""Division, exp, log and their kin for values that nobody can read, from sums, products and comparisons alone.
+"""Division, exp, log and related functions of secret values, computed from sums, products and comparisons alone.
 
 Each function brings its argument into a short interval by comparisons, and there uses a polynomial or Newton's method
 with 30 fractional bits, whatever the tensor's own precision. Results are at that working scale, `ONE`. The bounds
@@ -19,7 +19,7 @@ from syftnode.tensors.fixed.integers import Integers
 
 ONE = 2**30
 LARGEST = 2**61
-EXP_FLOOR, EXP_CEILING = -22, 20  # Below the one, exp is under 1 / ONE; above the other, it nears 2**60 / ONE.
+EXP_FLOOR, EXP_CEILING = -22, 20  # Below the floor, exp is under 1 / ONE. Above the ceiling, it nears 2**60 / ONE.
 _SQUARINGS = 5
 _NORMAL_EDGE = 6
 
@@ -31,7 +31,7 @@ def _times(left: Integers, right: Integers) -> Integers:
 
 @cache
 def _coefficients(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[int]:
-    """Of the polynomial that meets the function at the Chebyshev points of the interval, highest power first."""
+    """The polynomial that interpolates the function at the interval's Chebyshev points, highest power first."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
     return [round(float(each) * ONE) for each in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
 
@@ -65,7 +65,7 @@ def _normalise(x: Integers, row: Callable[[int], Sequence[int]]) -> tuple[Intege
 
 
 def _reciprocal(x: Integers) -> Integers:
-    """For `x` from 1 to 2. The first guess is off by at most 1/17, and each of Newton's steps squares that."""
+    """`1 / x`, for `x` from 1 to 2. The first guess is off by at most 1/17, and each Newton step squares that."""
     guess = z.add(_times(x, round(-8 / 17 * ONE)), round(24 / 17 * ONE))
     for _ in range(3):
         guess = _times(guess, z.subtract(2 * ONE, _times(x, guess)))
@@ -95,7 +95,7 @@ def positive_quotient(dividend: Integers, divisor: Integers) -> Integers:
 
 
 def _square(x: Integers) -> Integers:
-    """Of a working number up to exp(10), which is below 2**44.5, in two halves that each fit."""
+    """The square of a working number up to exp(10), which is below 2**44.5, in two halves that each fit."""
     high, low = z.split(x, 2**15)
     rest = z.multiply(low, z.subtract(z.multiply(x, 2), low), ONE, LARGEST)
     return z.add(z.multiply(high, high, bound=min(z.bound(high) ** 2, 2**59)), rest)
@@ -192,7 +192,7 @@ def normal_cdf(x: Integers, scale: int) -> Integers:
 
 
 def softmax(shifted: Integers, scale: int, dim: int) -> Integers:
-    """Of values from which their maximum along `dim` has been taken."""
+    """The caller has subtracted the maximum along `dim` from the values."""
     powers = decay(shifted, scale)
     total = z.total(powers, [dim], keepdim=True)
     inverse = positive_quotient(z.constant(total, torch.tensor(ONE)), total)
@@ -200,5 +200,5 @@ def softmax(shifted: Integers, scale: int, dim: int) -> Integers:
 
 
 def log_sum_exp(shifted: Integers, scale: int, dim: int) -> Integers:
-    """Likewise. The dimension is kept."""
+    """The caller has subtracted the maximum along `dim` from the values. That dimension is kept."""
     return positive_log(z.total(decay(shifted, scale), [dim], keepdim=True), ONE)

@@ -1,4 +1,4 @@
-"""What every rule does first and last: read its operands as integers over a scale, and wrap its result."""
+"""The context of one rule: it reads the operands as integers over a scale, and wraps the result."""
 
 import math
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def checked_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 class Context:
-    """The precision that an operator's arguments have in common, and how they are held."""
+    """The precision that an operator's arguments share, and the kind of tensor that holds their integers."""
 
     def __init__(self, *operands: Any) -> None:
         first, *others = fixed = [each for each in operands if isinstance(each, FixedPrecisionTensor)]
@@ -65,7 +65,7 @@ class Context:
         self._borrowed: list[Integers] = []
 
     def read(self, operand: Any) -> Real:
-        """A plain float keeps its digits."""
+        """The operand as integers over a scale. Plain floats get guard digits."""
         if isinstance(operand, FixedPrecisionTensor):
             real = Real(operand.child, operand.scale)
         elif not isinstance(operand, torch.Tensor):
@@ -82,7 +82,7 @@ class Context:
         return real
 
     def unrounded(self, operand: Any) -> Real:
-        """As `read`, but a number keeps its digits."""
+        """Like `read`, but a Python number is not rounded."""
         if (value := number(operand)) is None:
             return self.read(operand)
         return Real(*encoding.simplest(value, self.precision).as_integer_ratio())
@@ -126,7 +126,7 @@ class Context:
         return scales.for_secret_operand(real, self.precision) if is_public else real
 
     def stored(self, real: Real, dtype: torch.dtype) -> Real:
-        """As a tensor of that dtype holds it."""
+        """The value at the scale, and in the kind of integers, of a result with this dtype."""
         real = self._beside(real)
         x, scale = real.at(math.lcm(self.unit, real.scale) if dtype.is_floating_point else 1)
         return Real(self.held(x), scale)
@@ -139,7 +139,7 @@ class Context:
         return FixedPrecisionTensor.holding(x, self.precision, scale, dtype)
 
     def held(self, x: Integers) -> Integers:
-        """The integers, held as the operands' are."""
+        """The integers, in the same kind of tensor as the operands' integers."""
         if isinstance(x, int):
             return z.add(z.constant(self.like, torch.zeros((), dtype=torch.int64)), self._checked(x))
         return z.constant(self.like, x)

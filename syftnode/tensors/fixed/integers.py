@@ -19,7 +19,7 @@ Integers = Any  # an int64 tensor of any kind, or a Python int
 
 
 class IntegerBackend:
-    """A kind of integer tensor whose own operators are exact. Unless a subclass says more, that is all it can do."""
+    """Integer arithmetic for one kind of tensor. This base has only exact sums and products, as Paillier does."""
 
     divides = False  # Without division, a product keeps both of its operands' scales.
     readable = False  # whether the values are in the clear, wherever they are
@@ -181,17 +181,17 @@ def floor(x: Integers, divisor: Integers) -> Integers:
 
 
 def require(x: Integers, bits: Integers, message: str) -> Integers:
-    """`x`, which is of no use unless every bit is 1: a RangeError comes now, or before anything made of it is read."""
+    """`x`, if every bit is 1. Otherwise a RangeError is raised now, or when a result that depends on `x` is read."""
     return backend(bits).require(x, bits, message)
 
 
 def constant(like: Integers, values: Integers) -> Integers:
-    """Public values, held as `like` is. Those that are held so already come back as they are."""
+    """Public values in the same kind of tensor as `like`. Values that are not plain are returned unchanged."""
     return backend(like).constant(like, values) if is_plain(values) and not is_plain(like) else values
 
 
 def bound(x: Integers) -> int:
-    """A number that no element exceeds in magnitude, and that is no secret."""
+    """A public bound on the magnitude of every element."""
     return abs(x) if isinstance(x, int) else backend(x).bound(x)
 
 
@@ -200,7 +200,7 @@ def is_visible(x: Integers) -> bool:
 
 
 def magnitude(x: Integers) -> float:
-    """About the largest magnitude and no less, of floats too. If the values are not visible, it is their bound."""
+    """A close upper bound on the magnitudes of integers or floats. For secret values, it is their public bound."""
     return abs(x) if isinstance(x, int) else backend(x).magnitude(x)
 
 

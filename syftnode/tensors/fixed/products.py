@@ -1,4 +1,4 @@
-"""Products of integers that have scales: each keeps the guard digits that it can."""
+"""Products of scaled integers. Each keeps as many guard digits as fit."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -12,7 +12,7 @@ from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.encoding import Precision
 from syftnode.tensors.fixed.scales import Real
 
-_SMALL_FACTOR = Fraction(1, 10)  # Below this, a factor adds guard digits to values that nobody can read.
+_SMALL_FACTOR = Fraction(1, 10)  # Below this, a factor adds guard digits to secret values.
 
 
 def rounded(values: torch.Tensor, sizes: torch.Tensor, precision: Precision, private_scale: int) -> Real | None:

@@ -109,7 +109,7 @@ def needs_guard(real: Real, precision: Precision) -> bool:
 
 
 def for_secret_operand(real: Real, precision: Precision) -> Real:
-    """Public values, with guard digits only if they need them, since those make products of shares slower."""
+    """Public values to combine with secret ones. Guard digits slow products of shares, so few values keep them."""
     return real if needs_guard(real, precision) else real.at(min(real.scale, precision.unit))
 
 
@@ -139,7 +139,7 @@ def common(reals: Sequence[Real], precision: Precision) -> list[Real]:
     scale = math.lcm(*(real.scale for real in reals))
     if backend.divides and scale > precision.unit:
         scale = min(scale, *(_room(real, precision) for real in reals))
-        for real in reals:  # An eps must not vanish beside a secret, whose size is unknown.
+        for real in reals:  # An eps must not round to 0 when it is added to a secret of unknown size.
             if real.scale > scale and z.is_plain(real.integers) and _is_an_eps(real, reals, precision):
                 scale = max(scale, min(real.scale, precision.guarded))
     return [real.at(scale) for real in reals]
@@ -155,7 +155,9 @@ def _room(real: Real, precision: Precision) -> int:
     size = real.size
     if z.is_visible(real.integers):
         return precision.finest(size, ROOM)
-    if z.backend(real.integers).readable and internals.in_backward():  # Private zeros have no bound to show for it.
+    if (
+        z.backend(real.integers).readable and internals.in_backward()
+    ):  # A private gradient may be zeros, but has no bound that says so.
         return max(real.scale, precision.guarded)
     return max(min(real.scale, precision.finest(size, ADDABLE)), precision.finest(size, ROOM))
 
@@ -178,7 +180,7 @@ def leading_scale(real: Real, precision: Precision) -> int:
 def limbs(real: Real, precision: Precision) -> list[Real]:
     """Parts that add up to it, each of which takes no more of a product's range than ordinary values do at a unit.
 
-    A secret has two at most, and a public factor as many as its smallest element needs.
+    A secret value has at most two parts. A public one has as many as its smallest element needs.
     """
     if real.scale <= precision.unit:
         return [real]

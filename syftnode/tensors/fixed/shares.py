@@ -1,4 +1,4 @@
-"""Integers that are secret-shared. Their own operators are exact, so this only names the protocols for the rest."""
+"""The backend for secret-shared integers. Their operators are exact, so this only adds the other protocols."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction

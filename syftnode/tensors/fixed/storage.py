@@ -1,4 +1,4 @@
-"""What a fixed-precision tensor shares with its views: the integers, and their scale, which a write can change."""
+"""The storage that a fixed-precision tensor shares with its views: the integers and their current scale."""
 
 from dataclasses import dataclass
 

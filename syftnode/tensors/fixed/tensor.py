@@ -77,7 +77,7 @@ class FixedPrecisionTensor(TensorKind):
         vars(self)["scale"] = vars(other)["scale"]
 
     def _write(self, values: Real) -> None:
-        """Take on values that are held as this tensor's are."""
+        """Write values whose integers are of the same kind as this tensor's child."""
         if self.is_floating_point() and integers.backend(self.child).divides:
             vars(self)["scale"].write(self.child, values, self.precision)
         elif self.scale % values.scale:
@@ -213,7 +213,7 @@ class FixedPrecisionTensor(TensorKind):
         if private_key is None and self.is_remote:
             return self.get().float_precision()
         if not isinstance(self.child, PaillierTensor):
-            return self.child.decrypt(private_key)  # which says what is wrong
+            return self.child.decrypt(private_key)  # This raises the right error.
         if not self.is_floating_point():
             return self.child.decrypt(private_key).to(self.dtype)
         floats = [each / self.scale for each in self.child.integers(private_key)]

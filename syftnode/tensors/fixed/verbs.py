@@ -66,7 +66,7 @@ def fix_optimizer(optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> torch
 
 
 def check_optimizer(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Runs before each step. Adam and its kin divide by roots of squared gradients, which need many more digits."""
+    """Runs before each step. Optimizers like Adam divide by roots of squared gradients, which need many more digits."""
     for group in optimizer.param_groups:
         first = fixed_within(next(iter(group["params"]), None))
         if first is not None and "eps" in group:

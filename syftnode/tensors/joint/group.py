@@ -1,4 +1,4 @@
-"""A group that only records its steps. A user can take over their workers, so those are never given a share of this."""
+"""A group that only records its steps. A user may control their own workers, so no worker gets a private share."""
 
 import threading
 import weakref

@@ -1,4 +1,4 @@
-"""The questions with which a client files a joint program at each member, and collects their shares of its result."""
+"""The messages with which a client files a joint program at each member, and collects their shares of its result."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ class FileJoint(NamedTuple):
     reason: str
     terms: torch.Tensor  # bytes, which are the same at every member
     form: torch.Tensor  # bytes that no node reads, from which the client rebuilds the result
-    own: tuple[Any, ...] = ()  # the private tensors that this node puts in, in the order of their steps
+    own: tuple[Any, ...] = ()  # this node's private inputs, in the order of their steps
     shares: tuple[torch.Tensor, ...] = ()  # this node's shares of the requester's hidden inputs, likewise
 
 

@@ -33,7 +33,7 @@ class RecordedStep:
 
 
 class MemberInputs(NamedTuple):
-    """What only one member is given."""
+    """The inputs that only one member receives."""
 
     own: list[PointerTensor]
     shares: list[torch.Tensor]

@@ -30,7 +30,7 @@ class _Detached(Reader):
 
 
 def as_bytes(value: Any) -> torch.Tensor:
-    """A value in msgpack, as a tensor, so that it travels in chunks however large it is."""
+    """A value in msgpack, as a tensor, so that it is sent in chunks however large it is."""
     return torch.frombuffer(bytearray(serialize(value)), dtype=torch.uint8)
 
 

@@ -23,7 +23,7 @@ NARROWEST_SLOT = 80
 # A mask is this many bits longer than what it hides.
 MASK_BITS = 40
 
-# A bound is public, so that of fresh values says little: it is 2**32, 2**48 or 2**64.
+# A bound is public, so fresh values get one of three that reveal little: 2**32, 2**48 or 2**64.
 _LEAST_BOUND_BITS, _BOUND_STEP = 32, 16
 
 # Bits that must be known to be zero in a plaintext for `decrypt_short` to be safe.
@@ -163,7 +163,7 @@ class Packing:
         return [(cells[group], slot) for group, slot in places]
 
     def seal(self, cell: Cell, slots: frozenset[int]) -> Cell:
-        """A cell from which the key's holder can read these slots and no more."""
+        """A cell from which the key's owner can read these slots and no more."""
         if cell.shown == slots:
             return cell
         reach = cell.bound << MASK_BITS

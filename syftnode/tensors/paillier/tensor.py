@@ -1,7 +1,8 @@
 """PaillierTensor: encrypted integers, on which anybody can compute sums and multiples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -21,7 +22,7 @@ aten = torch.ops.aten
 
 @dataclass(eq=False)
 class CiphertextStorage:
-    """What a tensor shares with its views."""
+    """The storage that a tensor shares with its views."""
 
     packing: Packing
     elements: list[Element]
@@ -177,9 +178,7 @@ def _mul(left: Any, right: Any) -> PaillierTensor:
     return PaillierTensor.of(secret.packing, secret.packing.combine((term,) for term in terms), blank)
 
 
-@PaillierTensor.implements(aten.neg.default)
-def _neg(tensor: PaillierTensor) -> PaillierTensor:
-    return _mul(tensor, -1)
+PaillierTensor.implements(aten.neg.default)(lambda tensor: _mul(tensor, -1))
 
 
 def _contract(secret: PaillierTensor, plain: Any, shape: Sequence[int]) -> PaillierTensor:
@@ -196,14 +195,11 @@ def _contract(secret: PaillierTensor, plain: Any, shape: Sequence[int]) -> Paill
     return PaillierTensor.of(secret.packing, secret.packing.combine(sums), blank)
 
 
-def _product(operator: Any) -> Callable[[Any, Any], PaillierTensor]:
-    def rule(left: Any, right: Any) -> PaillierTensor:
-        shape = operator(*(torch.empty(each.shape, device="meta") for each in (left, right))).shape
-        if right.dim() > 1:
-            left, right = left.unsqueeze(-2), right.transpose(-1, -2).unsqueeze(-3)
-        return _contract(left, right, shape) if isinstance(left, PaillierTensor) else _contract(right, left, shape)
-
-    return rule
+def _product(op: Any, left: Any, right: Any) -> PaillierTensor:
+    shape = op(*(torch.empty(each.shape, device="meta") for each in (left, right))).shape
+    if right.dim() > 1:
+        left, right = left.unsqueeze(-2), right.transpose(-1, -2).unsqueeze(-3)
+    return _contract(left, right, shape) if isinstance(left, PaillierTensor) else _contract(right, left, shape)
 
 
 @PaillierTensor.implements(aten.addmm.default)
@@ -251,42 +247,32 @@ def _encrypted(tensor: torch.Tensor, packing: Packing) -> PaillierTensor:
     return PaillierTensor.from_integers(tensor, packing.key, packing.slot_bits)
 
 
-def _view(operator: Any) -> Callable[..., Any]:
-    def rule(tensor: PaillierTensor, *args: Any, **kwargs: Any) -> Any:
-        result = operator(tensor.child.positions, *args, **kwargs)
-        return internals.tree_map(lambda positions: PaillierTensor(Ciphertexts(tensor.memory, positions)), result)
-
-    return rule
+def _view(op: Any, tensor: PaillierTensor, /, *args: Any, **kwargs: Any) -> Any:
+    result = op(tensor.child.positions, *args, **kwargs)
+    return internals.tree_map(lambda positions: PaillierTensor(Ciphertexts(tensor.memory, positions)), result)
 
 
-def _gather(operator: Any) -> Callable[..., Any]:
+def _gather(op: Any, source: Any, /, *args: Any, **kwargs: Any) -> PaillierTensor:
     """An operator that copies elements from its first argument, a tensor or a list, by plain indices if any."""
+    if PaillierTensor.among(args, kwargs):
+        raise EncodingError("an encrypted value cannot be an index; decrypt() it first")
+    packing = _shared_packing(*internals.tree_leaves(source))
+    held: list[Element] = []
 
-    def rule(source: Any, *args: Any, **kwargs: Any) -> PaillierTensor:
-        if PaillierTensor.among(args, kwargs):
-            raise EncodingError("an encrypted value cannot be an index; decrypt() it first")
-        packing = _shared_packing(*internals.tree_leaves(source))
-        held: list[Element] = []
+    def number(tensor: torch.Tensor) -> torch.Tensor:
+        like = tensor.child.positions if isinstance(tensor, PaillierTensor) else tensor
+        copy = PaillierTensor.of(packing, _encrypted(tensor, packing).elements(), like)
+        held.extend(copy.memory.elements)
+        return copy.child.positions + (len(held) - tensor.numel())
 
-        def number(tensor: torch.Tensor) -> torch.Tensor:
-            copy = PaillierTensor.of(packing, _encrypted(tensor, packing).elements(), _positions(tensor))
-            held.extend(copy.memory.elements)
-            return copy.child.positions + (len(held) - tensor.numel())
-
-        positions = operator(internals.tree_map(number, source), *args, **kwargs)
-        return PaillierTensor.of(packing, [held[at] for at in positions.flatten().tolist()], positions)
-
-    return rule
+    positions = op(internals.tree_map(number, source), *args, **kwargs)
+    return PaillierTensor.of(packing, [held[at] for at in positions.flatten().tolist()], positions)
 
 
-def _positions(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.child.positions if isinstance(tensor, PaillierTensor) else tensor
-
-
-for _names, _make in (
+for _names, _rule in (
     ("mm bmm mv dot", _product),
     (" ".join(traits.VIEWS), _view),
     ("clone cat stack flip roll repeat index.Tensor index_select gather", _gather),
 ):
     for _operator in map(internals.overload_named, _names.split()):
-        PaillierTensor.implements(_operator)(_make(_operator))
+        PaillierTensor.implements(_operator)(partial(_rule, _operator))

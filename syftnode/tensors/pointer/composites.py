@@ -28,7 +28,7 @@ def _replaces(*overloads: OpOverload) -> Callable[[Callable[..., Any]], None]:
         for overload in overloads:
 
             def kernel(*args: Any, overload: OpOverload = overload, **kwargs: Any) -> Any:
-                if any(isinstance(leaf, TensorLayer) for leaf in internals.tree_leaves((args, kwargs))):
+                if TensorLayer.among(args, kwargs):
                     return function(overload, *args, **kwargs)
                 return internals.expand_composite(overload, args, kwargs)
 
@@ -47,7 +47,7 @@ def _one_hot(_: OpOverload, labels: Tensor, num_classes: int = -1) -> Tensor:
 
 
 def _asserted(condition: Tensor, message: str, tensor: Tensor) -> Tensor:
-    """The same values, as a result that fails unless the condition holds throughout."""
+    """The same values, as a result that fails unless the condition holds for every element."""
     return tensor + aten._functional_assert_async.msg(condition.all(), message, tensor.new_zeros(()))
 
 
@@ -136,7 +136,7 @@ def _vander(_: OpOverload, points: Tensor, columns: int | None = None, increasin
 
 @_replaces(aten.istft.default, aten.ctc_loss.IntList, aten.ctc_loss.Tensor)
 def _with_helpers(overload: OpOverload, *args: Any) -> Any:
-    """What these make locally comes from their other arguments alone, so it may travel if those may."""
+    """These make local helper tensors from their other arguments, so the helpers may be sent if those may."""
     op = allowlist.describe(overload)
     for name, value in zip(op.places, args, strict=False) if any(map(is_remote, args)) else ():
         if (

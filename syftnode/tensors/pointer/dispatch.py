@@ -1,7 +1,8 @@
 """Turns each operator on pointers into an Operation, and its results into pointers, without waiting for the node.
 
 `__torch_dispatch__` runs once for every operator of every step, so it reads the arguments in a single pass that gives
-both the key for the prediction and the tree for the wire. All that is unusual leaves through `_MixedArguments`.
+both the key for the prediction and the tree for the wire. Arguments that this pass cannot handle raise
+`_MixedArguments`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -30,7 +31,7 @@ _OPERATION, _LIST = int(Code.OPERATION), int(Code.LIST)
 _PREDICTIONS = inference.Cache()
 _SMALL_INTS = range(-(2**63), 2**63)
 _LONG_LIST = 4096  # A longer one is measured before it is sent, and not kept in a key.
-_SMALL_CONSTANT = 1024  # elements; a larger constant travels as one element and a shape
+_SMALL_CONSTANT = 1024  # elements; a larger constant is sent as one element and a shape
 
 # Drawing this many numbers here, to keep the generator in step, takes about as long as waiting for a distant node.
 _LARGEST_REPLAY = 2**22
@@ -45,7 +46,7 @@ _describe = allowlist.describe
 
 
 class _MixedArguments(Exception):
-    """The arguments are more than pointers on one node and plain values."""
+    """Some argument is neither a plain value nor a pointer on the same node as the others."""
 
 
 class RemoteTensor(Pointer, TensorLayer):
@@ -139,7 +140,7 @@ def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) 
             raise _MixedArguments
         elif cls is torch.Generator:
             key.append(cls)
-            trees.append(None)  # Its state travels instead.
+            trees.append(None)  # Its state is sent instead.
         else:
             key.append(cls if cls is complex else value)
             trees.append(simplify(value))

@@ -1,4 +1,4 @@
-"""What a pointer knows of its node, and its claim on one object there."""
+"""The interface that a pointer needs of its node, and the handle that keeps an object alive there."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future

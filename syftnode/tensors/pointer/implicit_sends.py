@@ -1,4 +1,4 @@
-"""Which local tensors may go to a node because an operator mixed them with a pointer. Data never does by accident."""
+"""Decides which local tensors are sent when an operator mixes them with a pointer. Data is never sent by accident."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from syftnode.serde.memory import bytes_of
 
 _AUTO_SEND = ContextVar("auto_send", default=False)
 
-# `pointer += tensor` and its kin, item assignment and `load_state_dict`: the user wrote to the node on purpose.
+# In-place arithmetic such as `pointer += tensor`, item assignment and `load_state_dict`: the user wrote to the node on
+# purpose.
 _ASSIGNMENTS = frozenset(
     """
     add_ sub_ mul_ div_ floor_divide_ remainder_ pow_ bitwise_and_ bitwise_or_ bitwise_xor_ __ilshift__ __irshift__
@@ -76,13 +77,13 @@ def may_send(op: Operator, argument: str, tensor: torch.Tensor) -> bool:
 def not_sent_error(op: Operator, tensor: torch.Tensor, where: str) -> PlacementError:
     return PlacementError(
         f"{op} mixes a pointer on {where} with a local tensor of shape {tuple(tensor.shape)}, which is never sent by "
-        "accident; call .send(node) on it, or let a library's helper tensors travel inside `with sy.auto_send():`"
+        "accident; call .send(node) on it, or let a library's helper tensors be sent inside `with sy.auto_send():`"
     )
 
 
 def fetch_its_gradient(tensor: torch.Tensor) -> None:
-    """The tensor is about to travel, so its gradient will be a pointer. Left as one, that would go on through the local
-    part of the graph, and draw to the node all the data that the tensor was computed from."""
+    """Fetch the gradient of a tensor that is about to be sent. If it stayed a pointer, the local part of the backward
+    pass would send the node all the data that the tensor was computed from."""
     node, position = torch.autograd.graph.get_gradient_edge(tensor)[:2]
     marked = node.metadata.setdefault(_FETCH_GRADIENT, set())  # type: ignore[attr-defined]
 
@@ -99,5 +100,5 @@ def to_local(gradient: Any) -> Any:
 
 
 def sums_a_local_gradient(op: Operator) -> bool:
-    """Whether autograd may be adding up the local and the remote gradients of a tensor that travelled."""
+    """Whether autograd may be adding up the local and the remote gradients of a tensor that was sent."""
     return op.name == "add.Tensor" and any(_FETCH_GRADIENT in node.metadata for node in internals.next_in_backward())

@@ -1,4 +1,4 @@
-"""MultiPointerTensor: one tensor's worth of code, run on several nodes."""
+"""MultiPointerTensor: runs each operator on a tensor's copies on several nodes."""
 
 from collections.abc import Sequence
 from typing import Any, Self

@@ -20,7 +20,7 @@ def are_peers(origin: Location, destination: Location) -> bool:
 
 
 def copy_directly(handle: Handle, destination: Location) -> Handle | None:
-    """A copy on the other node, or None if the client has to carry it."""
+    """A copy on the other node, or None if the values have to go through the client."""
     origin = handle.location
     if destination.identity is None or not are_peers(origin, destination):
         return None

@@ -1,4 +1,4 @@
-"""PointerTensor: a tensor whose values are on a node, and the ways in which values come and go."""
+"""PointerTensor: a tensor whose values are on a node, and the functions that send and fetch values."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -20,7 +20,7 @@ from syftnode.tensors.pointer.transfer import keeps_grad, transfer
 
 
 class PointerTensor(RemoteTensor, flags=0):
-    """Ordinary torch code runs on it. The object on the node goes when its last pointer does."""
+    """Ordinary torch code runs on it. The node frees the object when its last pointer is deleted."""
 
     def get(self) -> Any:
         """A local copy, with a leaf's `.grad`. Gradients flow back through it, and this pointer stays valid."""
@@ -113,7 +113,7 @@ class PointerTensor(RemoteTensor, flags=0):
 
 
 class PrivateTensor(PointerTensor, flags=PRIVATE):
-    """A pointer to values that nobody has computed: the node records what is done to it, for `request` to file."""
+    """A pointer to private values. The node only records operators on it, and `request` asks the owner to run them."""
 
 
 class ChainedPointer(PointerTensor):
@@ -163,7 +163,7 @@ def _requests(pointers: Sequence[PointerTensor]) -> list[ObjectRequest]:
 
 def _checked(pointer: PointerTensor, value: Any) -> torch.Tensor:
     if type(pointer) is ChainedPointer and not isinstance(pointer.child, PointerTensor):
-        return pointer.child.detach()  # Its node knew it only by name.
+        return pointer.child.detach()  # Its node stored only a description.
     if not isinstance(value, torch.Tensor) or value.shape != pointer.shape or value.dtype != pointer.dtype:
         raise ProtocolError(f"node {pointer.location.id!r} answered with something other than the tensor asked for")
     return value

@@ -1,4 +1,4 @@
-"""Makes a change of place part of the autograd graph, as `Tensor.to` is for a change of device."""
+"""Makes sending, fetching and encoding part of the autograd graph, as `Tensor.to` is for a change of device."""
 
 from collections.abc import Callable
 from typing import Any

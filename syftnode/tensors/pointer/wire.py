@@ -1,4 +1,4 @@
-"""Pointers as values: an address, which grants nothing.
+"""Serializes a pointer as an address. Knowing the address gives no access to the object.
 
 It becomes a pointer again only in the process that made it, while that still holds the object. Anywhere else it is a
 `PointerRecord`, which a node stores and hands back without ever following it.
@@ -40,12 +40,9 @@ def _simplify_pointer(writer: Writer, pointer: Pointer | PointerRecord) -> Any:
         _EXPORTED[handle.location.session, handle.id] = handle
         writer.keep.append(handle)
         layout = handle.layout and handle.layout.wire
-        pointer = PointerRecord(pointer.location.id, pointer.location.session, handle.id, layout, _child(pointer))
+        child = pointer.child if isinstance(pointer, ChainedPointer) else None
+        pointer = PointerRecord(pointer.location.id, pointer.location.session, handle.id, layout, child)
     return trimmed((*pointer[:4], writer.value(pointer.child)))
-
-
-def _child(pointer: Pointer) -> Any:
-    return pointer.child if isinstance(pointer, ChainedPointer) else None
 
 
 def _detail_pointer(

@@ -1,4 +1,4 @@
-"""Programs that travel as data, and the ways to run them: plans, protocols and promises."""
+"""Programs that are sent as data, and the ways to run them: plans, protocols and promises."""
 
 from syftnode.tensors.programs.plan import Plan, PointerPlan, func2plan
 from syftnode.tensors.programs.promise import Promise

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from syftnode.ops import internals
-from syftnode.ops.allowlist import Operator
+from syftnode.ops.allowlist import Operator, instances
 from syftnode.ops.layout import READ_ONLY, Layout
 from syftnode.ops.randomness import as_state, state_of
 from syftnode.plans import Program
@@ -20,11 +20,11 @@ from syftnode.tensors.programs.messages import PlanBackward, RunPlan
 from syftnode.tensors.programs.prediction import predict_run, row_major_layout
 
 _DIRECT = (PointerTensor, PrivateTensor)
-_WORK = 2**18  # A plan is worth a frame of its own, so that the node starts on it at once.
+_WORK = 2**18  # Enough to flush the outbox, so that the node starts the plan at once.
 
 
 def run_stepwise(program: Program, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any]) -> list[Any]:
-    """Run here, on any kind of tensor. With pointers, the plan's constants and the tensors it makes join them."""
+    """Run in the client, on any kind of tensor. With pointers, constants and new tensors are sent to their node."""
     location = next((each.location for each in (*inputs, *state) if type(each) in _DIRECT), None)
     if location is None:
         return program.run(route, inputs, state)
@@ -40,9 +40,7 @@ def run_stepwise(program: Program, route: PreparedRoute, inputs: Sequence[Any], 
         if constants:
             args, kwargs = internals.tree_map(bring, (args, kwargs))
         result = op.call(*args, **kwargs)
-        is_made_here = type(result) is torch.Tensor and not any(
-            isinstance(leaf, torch.Tensor) for leaf in internals.tree_leaves((args, kwargs))
-        )
+        is_made_here = type(result) is torch.Tensor and not instances(torch.Tensor, args, kwargs)
         return PointerTensor.from_local(result, location) if is_made_here else result
 
     return program.run(route, inputs, state, call)
@@ -72,7 +70,7 @@ def run_remotely(
     tracked = (
         tuple([at for at, tensor in enumerate(tensors) if tensor.requires_grad]) if torch.is_grad_enabled() else ()
     )
-    # A node records single operators on private tensors. And only this end can apply autocast, or tell autograd of a
+    # A node records single operators on private tensors. And only the client can apply autocast, or tell autograd of a
     # write to a tensor that it tracks.
     if not is_plain or torch.is_autocast_enabled("cpu") or (tracked and not set(tracked).isdisjoint(route.written)):
         return run_stepwise(program, route, inputs, state)

@@ -15,7 +15,7 @@ from syftnode.tensors.programs import calls, promise
 
 
 def _place(root: nn.Module, name: str) -> tuple[Any, str]:
-    """The module that holds this name, made if need be. Its tables are used directly, since a name may be a peer's."""
+    """The module that holds this name, made if need be. A name may come from a peer, so no setattr is used."""
     *path, last = name.split(".")
     owner: Any = root
     for step in path:
@@ -33,7 +33,7 @@ def register_tensor(root: nn.Module, name: str, tensor: torch.Tensor, parameter:
 
 
 class PlanModule(nn.Module):
-    """What a Plan and a PointerPlan share."""
+    """The base of Plan and PointerPlan."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -90,7 +90,7 @@ class PlanModule(nn.Module):
         return calls.run_stepwise(self.program, route, inputs, state)
 
     def _where(self) -> Any:
-        """The node on which it runs, whatever its inputs."""
+        """The plan's node, or None for a local plan."""
         return None
 
     def _install(self, program: Program, state: Sequence[torch.Tensor]) -> None:

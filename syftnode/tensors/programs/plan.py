@@ -46,7 +46,7 @@ class Plan(Labelled, PlanModule):
         set_labels(self, tuple(tags), description)
 
     def __init_subclass__(cls) -> None:
-        SIMPLIFIERS[cls] = SIMPLIFIERS[Plan]  # It travels as a plain Plan, since its code stays here.
+        SIMPLIFIERS[cls] = SIMPLIFIERS[Plan]  # It is sent as a plain Plan, since its code stays here.
 
     @staticmethod
     def from_module(module: Any, *example: Any, args_shape: Shapes | None = None, **keywords: Any) -> "Plan":
@@ -227,7 +227,7 @@ class PointerPlan(Pointer, PlanModule):
 
 
 class _Sent(PlanRecord):
-    """A plan on its way to a node, which has its state already."""
+    """A plan to be sent to a node that already has its state."""
 
 
 def _with_local_state(record: PlanRecord) -> PlanRecord:

@@ -1,4 +1,4 @@
-"""What a run of a plan will give, worked out on meta tensors, so that a call need not wait for its node."""
+"""Predicts the results of a plan's run on meta tensors, so that a call need not wait for its node."""
 
 import weakref
 from collections.abc import Hashable, Sequence

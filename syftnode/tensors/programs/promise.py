@@ -1,10 +1,10 @@
 """Promise: a tensor that arrives later, any number of times.
 
 Work on promises makes a graph of tasks. A task has a queue for each input, and runs whenever none of them is empty. On
-a node the values are pointers, so they and the work stay there, and this end only says when a task runs.
+a node the values are pointers, so they and the work stay there, and the client only says when a task runs.
 
-A promise holds the task that makes it, and that task holds its inputs. Links the other way are weak, so work stops when
-nothing can see its result.
+A promise refers to the task that makes it, and that task to its inputs. References the other way are weak, so a task
+stops running once nothing refers to its results.
 """
 
 import threading
@@ -195,7 +195,7 @@ def _location(name: str, tensors: Sequence[Any]) -> Any:
 
 
 def _once_kept(tensors: Sequence[Any], work: Callable[[list[Any]], Sequence[Any]]) -> tuple[Any, list[Promise]]:
-    """The promises among the tensors, and `work` as a function of their values."""
+    """`work` as a function of the promises' values alone, and those promises."""
     others = [None if type(tensor) is Promise else tensor for tensor in tensors]
 
     def run(values: list[Any]) -> Sequence[Any]:
@@ -205,12 +205,8 @@ def _once_kept(tensors: Sequence[Any], work: Callable[[list[Any]], Sequence[Any]
     return run, [tensor for tensor in tensors if type(tensor) is Promise]
 
 
-def _is_tensor(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor)
-
-
 def _defer(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    template, tensors = structure.take_apart((args, kwargs), _is_tensor)
+    template, tensors = structure.take_apart((args, kwargs), torch.is_tensor)
 
     def call(values: list[Any]) -> Any:
         args, kwargs = structure.put_together(template, values)
@@ -228,10 +224,10 @@ def _defer(func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
             ) from error
     if any(meta._version for meta in metas):
         raise PlanError(f"{name} would write in place before a promise is kept; use its out-of-place form, or a plan")
-    result, like = structure.take_apart(answer, _is_tensor)
+    result, like = structure.take_apart(answer, torch.is_tensor)
     if not like:
         return answer
-    work = _once_kept(tensors, lambda values: structure.take_apart(call(values), _is_tensor)[1])
+    work = _once_kept(tensors, lambda values: structure.take_apart(call(values), torch.is_tensor)[1])
     return structure.put_together(result, _derive(*work, like, _location(name, tensors)))
 
 
@@ -255,7 +251,7 @@ def of_plan(
 
     def work(values: list[Any]) -> list[Any]:
         given = [value.clone() if position in own else value for position, value in enumerate(values)]
-        return list(filter(_is_tensor, run(route, given, state)))
+        return list(filter(torch.is_tensor, run(route, given, state)))
 
     promises = iter(_derive(*_once_kept(inputs, work), like, _location("a plan", [*inputs, *state])))
     return [next(promises) if type(output) is Layout else output for output in expected.outputs]

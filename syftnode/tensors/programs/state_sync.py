@@ -1,7 +1,7 @@
-"""Keeps a node's copy of a plan in step with its pointer.
+"""Keeps a node's copy of a plan consistent with the client's PointerPlan.
 
-The copy refers to the tensors of the state, so it has their updates in place. It does not hear of a tensor that takes
-another's place, as with `weight.data = ...`, or of a change of mode. So it is told of those before others look at it.
+The node's copy refers to the state's tensors, so it sees updates in place. It does not see a change of mode, or a
+tensor that replaces another, as with `weight.data = ...`. The client sends those changes before a search or a publish.
 """
 
 import threading
@@ -12,7 +12,7 @@ from syftnode.protocol.errors import PlanError
 from syftnode.tensors.pointer.handle import Location, Pointer
 from syftnode.tensors.programs.messages import SetPlanState
 
-# For each pointer to a plan, its state as the node last heard of it.
+# For each PointerPlan, the state that was last sent to its node.
 _LAST_SENT: weakref.WeakKeyDictionary[Any, SetPlanState] = weakref.WeakKeyDictionary()
 _LOCK = threading.Lock()
 
@@ -29,7 +29,7 @@ def _current_state(plan: Any) -> SetPlanState:
 
 
 def mark_sent(plan: Any) -> SetPlanState:
-    """Take it that the node knows the plan's present state. Returns the message that would tell it."""
+    """Record that the node has the plan's current state, and return the message that sets that state."""
     message = _current_state(plan)
     with _LOCK:
         _LAST_SENT[plan] = message
@@ -37,7 +37,7 @@ def mark_sent(plan: Any) -> SetPlanState:
 
 
 def refresh(location: Location) -> None:
-    """Tell the node of changes to this connection's plans. A state that is not valid is for its own plan to report."""
+    """Send the node any changes to this connection's plans. Invalid states are skipped: calling the plan raises."""
     with _LOCK:
         plans = [(plan, sent) for plan, sent in _LAST_SENT.items() if plan.location is location]
     for plan, sent in plans:

@@ -83,7 +83,7 @@ def matmul(
     proven: int | None = None,
     unfoldings: tuple[Unfolding | None, Unfolding | None] = (None, None),
 ) -> Secret:
-    """Of two stacks of matrices, or of what unfolds to them."""
+    """The product of two batches of matrices. An operand with an unfolding is first unfolded into one."""
     first, second = (how[2] if how else tuple(x.shape) for x, how in zip((left, right), unfoldings, strict=True))
     if len(first) != 3 or len(second) != 3 or (first[0], first[2]) != second[:2]:
         raise OperationError(f"stacks of matrices of shapes {first} and {second} cannot be multiplied")
@@ -100,7 +100,7 @@ def summable(x: Secret, terms: int) -> Secret:
 
 
 def total(x: Secret, dims: Sequence[int], proven: int | None = None) -> Secret:
-    """The dimensions are kept, with length 1."""
+    """The sum along these dimensions, which are kept with length 1."""
     terms = math.prod(x.shape[dim] for dim in dims)
     if proven is None:
         x = summable(x, terms)

@@ -15,7 +15,7 @@ def _test(name: str, x: Secret) -> Secret:
 
 
 def _difference(left: Value, right: Value) -> Secret:
-    """With the sign of left - right. A public value far outside the other's range need not be subtracted in full."""
+    """A value with the sign of left - right. A public operand is first clamped to the other's range."""
     reach = min(max(value.bound for value in (left, right) if isinstance(value, Secret)) + 1, LARGEST)
     near = [value if isinstance(value, Secret) else value.clamp(-reach, reach) for value in (left, right)]
     return subtract(near[0], near[1])
@@ -59,7 +59,7 @@ def extreme(left: Value, right: Value, largest: bool) -> Secret:
 
 
 def best(values: Secret, labels: torch.Tensor | None, largest: bool) -> tuple[Secret, Secret | None]:
-    """The largest or smallest along the last dimension, and the public label of its first occurrence, by a knockout."""
+    """The largest or smallest along the last dimension, and the label of its first occurrence, by a tournament."""
     if not values.shape[-1]:
         raise OperationError("an empty dimension has no largest or smallest value")
     rows: list[Value] = [values] if labels is None else [values, labels.expand(values.shape)]
@@ -79,5 +79,5 @@ def best(values: Secret, labels: torch.Tensor | None, largest: bool) -> tuple[Se
 
 
 def require_none(bits: Secret, message: str) -> Secret:
-    """A shared zero, which is a RangeError if any of the truth values holds."""
+    """A shared zero. Anything computed from it raises a RangeError if any of the bits is 1."""
     return total(bits, range(len(bits.shape))).reshape(()).checked(None, message)

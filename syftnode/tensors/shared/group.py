@@ -15,24 +15,24 @@ class StoredShares:
 
     def __init__(self, group: "Group", token: Any, size: int) -> None:
         self.group, self.token, self.size = group, token, size
-        self.checked: dict[Any, StoredShares] = {}  # other names for it, each of which has passed a range check
+        self.checked: dict[Any, StoredShares] = {}  # aliases of it, by the range check that each has passed
 
 
 class Group(ABC):
-    """A token is whatever a group uses to stand for one stored array of shares, which it may free with the token.
+    """Runs steps on shares. Each stored array of shares has a token, and is freed when its token is deleted.
 
-    The operands that it is given have tokens for their ids.
+    An operand's `id` is such a token.
     """
 
-    records = False  # whether it only notes steps, for others to take later; mixed operands come to such a group
-    failures = 0  # how often a step has broken off; what was computed before may have been lost with it
+    records = False  # whether it only records steps for later; a step on operands of two groups uses this one
+    failures = 0  # how many steps have been interrupted; earlier results may have been lost with each
 
     def __init__(self, holders: Sequence[str], dealer: str | None) -> None:
         self.holders, self.dealer = tuple(holders), dealer
 
     @abstractmethod
     def run(self, name: str, args: tuple[Any, ...], inputs: Sequence[Operand]) -> Any:
-        """Have the parties take a step, and return the token of its result."""
+        """Have the parties run a step, and return the token of its result."""
 
     @abstractmethod
     def put(self, values: torch.Tensor) -> Any:
@@ -47,7 +47,7 @@ class Group(ABC):
         raise GetNotPermittedError("these shares may not leave their nodes; request() the result")
 
     def adopt(self, stored: StoredShares) -> StoredShares:
-        """Another group's values, as this one's."""
+        """The same values, shared in this group."""
         raise SharingError(
             f"one tensor is shared among {self}, and the other among {stored.group}; share both among the same "
             "connections, with the same crypto_provider"

@@ -1,4 +1,4 @@
-"""The parties' seats on their nodes: agreeing on keys, linking peers, and carrying the messages of the rest."""
+"""The client's side of a group's session: it sets up keys and links, and relays messages if there are no links."""
 
 import itertools
 import secrets
@@ -26,19 +26,19 @@ _IDLE_SECONDS = 1.0
 def ask_each(nodes: Sequence[Location], questions: Mapping[int, Any]) -> dict[int, Any]:
     """Ask several nodes at once, by their positions. The first failure ends the wait.
 
-    So does Ctrl-C, which cancels nothing: the steps that are still queued may be the only way to a model's weights.
+    Ctrl-C ends the wait too, but cancels no queued step, since a model's weights may depend on those.
     """
     futures = {index: nodes[index].channel.submit([question])[0] for index, question in questions.items()}
     wait(futures.values(), return_when=FIRST_EXCEPTION)
     for index, future in futures.items():
         if future.done() and (error := future.exception()):
-            nodes[index].channel.raise_trouble()  # It has the first cause, if there was one before.
+            nodes[index].channel.raise_trouble()  # An earlier failure is the root cause, so raise that.
             raise type(error)(*error.args)
     return {index: future.result() for index, future in futures.items()}
 
 
 class GroupSession:
-    """The holders come first in `nodes`, and then any dealer. The seats are given up with this object."""
+    """`nodes` has the share holders, and then any dealer. They leave the group when this object is deleted."""
 
     def __init__(self, nodes: Sequence[Location], holders: int, may_link: bool = True) -> None:
         self._nodes, self._holders = nodes, holders
@@ -62,7 +62,7 @@ class GroupSession:
             node.channel.queue((int(Code.LEAVE_SEAT), (self._id,)))
 
     def leave(self) -> None:
-        """Give up the seats now. That closes their links, so no party goes on waiting for one that was left out."""
+        """Have every party leave now. That closes their links, so none keeps waiting for a party that failed."""
         self.__del__()
         for node in self._nodes:
             node.channel.flush_if_free()
@@ -74,7 +74,7 @@ class GroupSession:
         return all(ask_each(self._nodes, dict.fromkeys(range(len(self._nodes)), m.CheckLinks(self._id))).values())
 
     def _who_dials(self) -> list[tuple[int, int]]:
-        """For each two parties, which can dial the other; nothing unless all can be linked."""
+        """For each pair of parties, the caller and the callee. It is empty unless every pair can be linked."""
         calls = []
         for pair in itertools.combinations(range(len(self._nodes)), 2):
             call = next(((a, b) for a, b in (pair, pair[::-1]) if are_peers(self._nodes[a], self._nodes[b])), None)
@@ -93,7 +93,7 @@ class GroupSession:
         )
 
     def run(self, step: Step, own: Mapping[int, Id]) -> None:
-        """Have the parties take a step. `own` has, by seat, the id of any plain tensor that the step shares."""
+        """Have the parties run a step. `own` has, by party, the id of any plain tensor that the step shares."""
         rule, number = RULES[step.name], next(self._numbers)
         nodes = self._nodes if rule.dealt else self._nodes[: self._holders]
         if rule.talks and not self.is_linked:
@@ -115,7 +115,7 @@ class GroupSession:
         while questions:
             for party, progress in ask_each(self._nodes, questions).items():
                 if type(progress) is not m.StepProgress or any(to not in inboxes for to, _ in progress.mail):
-                    raise ProtocolError(f"node {self._nodes[party].id!r} did not answer as a party to a step does")
+                    raise ProtocolError(f"node {self._nodes[party].id!r} sent a malformed answer to a step on shares")
                 busy[party] = progress.awaited
                 if progress.done:
                     del busy[party]
@@ -123,10 +123,10 @@ class GroupSession:
                     inboxes[recipient].append((party, sealed))
             due = [party for party, awaited in busy.items() if any(sender == awaited for sender, _ in inboxes[party])]
             paused = [party for party, awaited in busy.items() if awaited is None]
-            # The dealer's next mail is fetched only when it is needed, since it could all come at once.
+            # The dealer never waits, so its messages could fill memory. Fetch them only when a holder needs them.
             due = [*due, *(party for party in paused if party < self._holders)] or paused
             if all(node.identity is None for node in self._nodes[: self._holders]):
-                del due[1:]  # Workers in this process cannot overlap, and by turns each gets two rounds' mail at once.
+                del due[1:]  # In-process workers cannot run in parallel, and taking turns halves the calls.
             questions = {party: m.RelayStep(self._id, number, mail=tuple(inboxes[party])) for party in due}
             inboxes.update((party, []) for party in due)
         if busy:

@@ -1,4 +1,4 @@
-"""The messages that seat a node in a group and have it take steps. `docs/protocol.md` gives each one's meaning."""
+"""The messages with which a node joins a group and runs steps. `docs/protocol.md` gives each one's meaning."""
 
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from syftnode.serde.fields import BYTES, COUNT, ID, TEXT, VALUE, Field, many, op
 from syftnode.serde.messages import FLAG
 from syftnode.serde.registry import Tree, array
 
-Mail = tuple[tuple[int, Any], ...]  # sealed messages, each after the number of the party at its other end
+Mail = tuple[tuple[int, Any], ...]  # encrypted messages, each with the index of its sender or recipient
 
 
 class TakeSeat(NamedTuple):
-    """Become a party of a group, and answer with a fresh key."""
+    """Join a group as the party with the index `seat`, and answer with a fresh public key."""
 
     group: Id
     seat: int
@@ -44,7 +44,7 @@ class DialParty(NamedTuple):
 
 
 class RunStep(NamedTuple):
-    """Take a step alone, or over direct links. A failure takes the result's place, and is not reported."""
+    """Run a step alone, or over direct links. A failure is stored as the result, and is not reported."""
 
     group: Id
     number: int
@@ -53,7 +53,7 @@ class RunStep(NamedTuple):
 
 
 class RelayStep(NamedTuple):
-    """Begin a step whose messages the client carries or, with no step, go on with it."""
+    """Start a step whose messages the client relays. With no step, continue the current one."""
 
     group: Id
     number: int
@@ -69,7 +69,7 @@ class StepProgress(NamedTuple):
 
 
 class CheckLinks(NamedTuple):
-    """Ask whether the seat is still there, with all its links."""
+    """Ask whether the node is still in the group, with all its links open."""
 
     group: Id
 

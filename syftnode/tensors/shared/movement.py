@@ -1,4 +1,4 @@
-"""Moving shared values about, by public indices. None of it takes a round."""
+"""Moves shared values by public indices. None of this needs a round of messages."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from syftnode.tensors.shared.values import Value, group_of, lift
 
 
 def blank(shape: Sequence[int]) -> torch.Tensor:
-    """The outline of a new tensor, from which to pick the places for `assemble`."""
+    """A meta tensor of a new shape, from which to pick the places for `assemble`."""
     return meta_view(shape, row_major(tuple(shape)), 0)
 
 

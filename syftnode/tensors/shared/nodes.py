@@ -1,4 +1,4 @@
-"""A group of connected nodes, which take each step when they are given it."""
+"""A group of connected nodes, which run each step as the client sends it."""
 
 import contextlib
 import itertools
@@ -67,7 +67,7 @@ class NodeGroup(Group):
 
     @contextlib.contextmanager
     def _in_session(self, with_dealer: bool) -> Iterator[GroupSession]:
-        """Shares outlast seats: after a failure the parties meet afresh, and without the dealer until it is needed."""
+        """Shares outlive a session. After a failure a new one starts, and the dealer joins only when it is needed."""
         with self._lock:
             try:
                 if self._session is None or (with_dealer and not self._session.can_deal()):
@@ -101,7 +101,7 @@ class NodeGroup(Group):
         return token
 
     def take_from(self, pointer: PointerTensor, bound: int) -> Token:
-        """Share a tensor that is on a node. One that holds no share hands them out from the dealer's seat."""
+        """Share a tensor that is on a node. A node that is not a holder sends the shares as a dealer would."""
         source, token = pointer.location, self._token()
         nodes = self.nodes if source in self.nodes else (*self.nodes, source)
         owner = nodes.index(source)

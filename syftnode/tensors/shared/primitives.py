@@ -34,13 +34,13 @@ def assume(x: Shared, bound: int) -> Shared:
 
 
 def narrow(x: Shared, bound: int) -> Shared:
-    """The same values with a bound below 6 * bound, or a RangeError, which values within `bound` never are."""
+    """The same values with a checked bound below 6 * bound. Values within `bound` always pass the check."""
     bits = max(bound - 1, 0).bit_length()
     return Shared.of(narrowed(x.secret(), bits) if bits <= MAX_UNIT_BITS else x.secret(), x.dtype)
 
 
 def require(condition: Shared, message: str) -> Shared:
-    """A zero to add to a result, which makes that a RangeError unless the shared 0s and 1s are all 1."""
+    """A shared zero to add to a result, which then raises a RangeError unless all the condition's bits are 1."""
     return Shared.of(comparison.require_none(comparison.negated(condition.secret()), message))
 
 

@@ -1,4 +1,4 @@
-"""The client's picture of shared values: where they are stored, how they are laid out, and how large they can be."""
+"""What the client knows of shared values: where they are stored, their layout, and a bound on their size."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,7 +53,7 @@ class Secret(NamedTuple):
         return math.prod(self.shape)
 
     def within(self, bound: int) -> "Secret":
-        """For a caller that has proved this bound."""
+        """The same values with a smaller bound, which the caller must have proved."""
         return self._replace(bound=min(self.bound, bound))
 
     def view(self, arrange: Callable[[torch.Tensor], torch.Tensor]) -> "Secret":
@@ -82,7 +82,7 @@ class Secret(NamedTuple):
             return self.copy().reshape(shape)
 
     def copy(self) -> "Secret":
-        """In row-major order, and stored apart."""
+        """A row-major copy, in a new array of shares."""
         return step("combine", ((1,), _NOTHING), [self], self.bound)
 
     def compact(self) -> "Secret":
@@ -93,7 +93,7 @@ class Secret(NamedTuple):
         return self._replace(shape=tuple([size if stride else min(size, 1) for size, stride in sizes]))
 
     def checked(self, bits: int | None, message: str) -> "Secret":
-        """The same values, which are a RangeError unless they pass `checks.check`. A check is not made twice."""
+        """The same values, whose use raises a RangeError unless they pass `checks.check`. Checks are cached."""
         stored, part = self.stored, self.compact()
         if part.numel() == stored.size and is_dense(part.shape, part.strides):
             part = Secret(stored, (stored.size,), (1,), 0, self.bound)
@@ -111,7 +111,7 @@ def together(secrets: Sequence[Secret]) -> list[Secret]:
 
 
 def step(name: str, args: tuple[Any, ...], inputs: Sequence[Secret], bound: int, group: Group | None = None) -> Secret:
-    """Take a step, whose result the caller has shown to be within `bound`. Public arguments may be int64 tensors."""
+    """Run a step, whose result the caller has shown to be within `bound`. Public arguments may be int64 tensors."""
     if group is None:
         inputs = together(inputs)
         group = inputs[0].group

@@ -23,7 +23,7 @@ from syftnode.tensors.strides import laid_out_as_by_torch
 
 
 class SharedStorage:
-    """Stands where a tensor's storage would. Its `flat` has one dimension, and may repeat one value."""
+    """The storage of a shared tensor and its views. `flat` has one dimension, and may repeat one value."""
 
     def __init__(self, flat: Secret) -> None:
         self.flat = flat
@@ -96,10 +96,9 @@ class AdditiveSharingTensor(TensorKind):
 
     @classmethod
     def apply(cls, op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        for arg in (*args, *kwargs.values()):
-            for other in arg if isinstance(arg, list | tuple) else (arg,):
-                if isinstance(other, TensorLayer) and not isinstance(other, cls):
-                    return _leave_to(other, op)
+        for other in TensorLayer.among(args, kwargs):
+            if not isinstance(other, cls):
+                return _leave_to(other, op)
         return laid_out_as_by_torch(op, args, kwargs, super().apply(op, args, kwargs))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What operators work on: shared values and public ones, and the keeping of bounds.
+"""The operands of the rules, which are shared or public, and the tracking of their bounds.
 
 Every result has a public bound, worked out from its operands' bounds and never from their values. Before a step whose
 result might not fit in 64 bits, the operands with the largest bounds are checked in secret against a smaller one.
@@ -20,7 +20,7 @@ LARGEST = 2**63 - 1
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32, torch.int64)
 
 DEFAULT_BOUND = 2**48
-"""The same for all values, so that it tells nothing of them. It leaves room to add 32,767 without a range check."""
+"""It is the same for all values, so it reveals nothing. It leaves room to add 32,767 without a range check."""
 
 
 def default_bound(dtype: torch.dtype) -> int:
@@ -70,7 +70,7 @@ def broadcast(*values: Value) -> tuple[int, ...]:
 
 
 def narrowed(secret: Secret, bits: int) -> Secret:
-    """With a bound of at most 3 * 2**bits, which values up to 2**bits are sure to get."""
+    """The same values with a checked bound of at most 3 * 2**bits. Values up to 2**bits always pass the check."""
     if secret.bound <= 3 << bits:
         return secret
     message = (

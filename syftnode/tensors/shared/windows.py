@@ -16,7 +16,7 @@ from syftnode.tensors.shared.values import Value
 
 
 class Geometry(NamedTuple):
-    """A kernel's way over an image."""
+    """How a kernel moves over an image."""
 
     kernel: Shape
     stride: Shape

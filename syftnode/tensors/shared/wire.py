@@ -1,4 +1,4 @@
-"""A shared tensor as a value: like a pointer, an address that grants nothing and holds no share.
+"""Serializes a shared tensor as an address, like a pointer. It holds no share and gives no access to one.
 
 It becomes a tensor again only in the process that made it, while that still has the values it had then.
 """

@@ -40,7 +40,7 @@ def _is_condition(step: RecordedOp) -> bool:
 
 
 def about(assertions: Sequence[RecordedOp], steps: Set[RecordedOp], outputs: Sequence[Recorded]) -> list[RecordedOp]:
-    """Those that compare a tensor which the request uses, and those computed only from inputs that it has too."""
+    """The assertions that compare a tensor which the request uses, or that use only the request's inputs."""
     if not assertions:
         return []
     request = _RequestScope(steps, outputs)

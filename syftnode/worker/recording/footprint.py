@@ -1,4 +1,4 @@
-"""Which rows and columns of a dataset's tensor a program reads. Where it cannot tell, it says more, never less."""
+"""Which rows and columns of a dataset's tensor a program reads. When unsure, it overstates what is read."""
 
 import math
 from collections.abc import Sequence

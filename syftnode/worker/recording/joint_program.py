@@ -21,9 +21,7 @@ class JointProgram(NamedTuple):
     terms: torch.Tensor  # the bytes of `Terms`
     form: torch.Tensor
     shares: tuple[torch.Tensor, ...]  # of the requester's hidden inputs
-    own: (
-        RecordedProgram | None
-    )  # It computes what this node puts in. Its structure is the list of those, in their steps' order.
+    own: RecordedProgram | None  # It computes this node's private inputs, in the order of their steps.
 
     @property
     def hash(self) -> str:
@@ -45,7 +43,7 @@ class JointProgram(NamedTuple):
 
 
 def pack(message: FileJoint, own: Tree, writer: Writer) -> Sequence[Any]:
-    """The pieces of the parcel. `own` was simplified by the same writer."""
+    """The pieces of the blob file. `own` was simplified by the same writer."""
     shares = [writer.value(share) for share in message.shares]
     return blob_file.pack((FORMAT, writer.value(message.terms), writer.value(message.form), shares, own), writer.blobs)
 

@@ -1,4 +1,4 @@
-"""What a user's worker has in place of private values: how they would be computed."""
+"""The record that a user's worker keeps in place of private values: the operators that would compute them."""
 
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from syftnode.ops import internals
+from syftnode.ops.allowlist import instances
 from syftnode.ops.layout import PRIVATE, Layout
 from syftnode.protocol.errors import GetNotPermittedError
 from syftnode.protocol.messages import WireLayout
@@ -29,7 +30,7 @@ class Read(NamedTuple):
 
 
 class RecordedOp:
-    """One recorded operator. `after` has the writes that its inputs' memory had had, and `number` gives the order."""
+    """One recorded operator. `after` has the latest write to each of its inputs, and `number` gives the order."""
 
     __slots__ = ("after", "args", "checks", "kwargs", "layouts", "name", "number", "reads", "rng")
 
@@ -47,7 +48,7 @@ class RecordedOp:
         self.checks: tuple[RecordedOp, ...] = ()  # later steps that raise if this one's results are not valid
 
     def inputs(self) -> list["Value"]:
-        return _values((*self.args, *self.kwargs.values()))
+        return instances(Value, self.args, self.kwargs)
 
     def parents(self) -> list["RecordedOp"]:
         """The steps that made its inputs, or wrote to them."""
@@ -62,16 +63,6 @@ class Value:
     def __init__(self, origin: Source | torch.Tensor | RecordedOp, position: int = 0) -> None:
         self.origin = origin
         self.position = position
-
-
-def _values(items: Any) -> list[Value]:
-    found = []
-    for item in items:
-        if type(item) is Value:
-            found.append(item)
-        elif type(item) is list:
-            found += _values(item)
-    return found
 
 
 def ancestry(steps: Iterable[RecordedOp], known: Container[RecordedOp] = ()) -> Iterator[RecordedOp]:
@@ -99,7 +90,7 @@ class RecordedStorage:
 def not_permitted() -> GetNotPermittedError:
     return GetNotPermittedError(
         "this tensor derives from private data, so its values have not been computed and cannot leave the node; "
-        'ask the owner for them with .request("your reason").result(), or rehearse on the dataset\'s .mock. '
+        'ask the owner for them with .request("your reason").result(), or try your code on the dataset\'s .mock. '
         "A model that has met private data stays private, so load its requested state into a local copy"
     )
 
@@ -137,10 +128,10 @@ class Recorded(torch.Tensor):
 
 
 def read_by(tensors: Iterable[Recorded]) -> tuple[Read, ...]:
-    """What reading these tensors reads of datasets."""
+    """The views of datasets among these tensors."""
     return tuple(Read(*tensor.memory.dataset, tensor.assumed) for tensor in tensors if tensor.memory.dataset)
 
 
 def memory_of(tensor: torch.Tensor) -> Any:
-    """What the tensor shares with all its views."""
+    """The storage that the tensor shares with all its views."""
     return tensor.memory if isinstance(tensor, Recorded | TensorKind) else tensor.untyped_storage()

@@ -3,13 +3,13 @@
 import itertools
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from syftnode.ops import allowlist, internals, traits
-from syftnode.ops.allowlist import Operator
+from syftnode.ops.allowlist import Operator, instances
 from syftnode.ops.layout import CONJUGATE, NEGATIVE, Layout
 from syftnode.ops.randomness import drawing
 from syftnode.process.devices import Device
@@ -19,7 +19,7 @@ from syftnode.serde.memory import is_dense
 from syftnode.serde.registry import Tree
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.worker.recording.recorded import Recorded, RecordedOp, Value, memory_of, not_permitted, read_by
-from syftnode.worker.store import OVERWRITES, Namespace
+from syftnode.worker.store import OVERWRITES, Namespace, fills_storage
 
 Tensor = torch.Tensor
 
@@ -42,23 +42,15 @@ _LOCK = threading.Lock()
 _NUMBERS = itertools.count()
 
 
-def _tensors(values: Any) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif type(value) in (list, tuple):
-            yield from _tensors(value)
+def _replaced(args: Any, kwargs: dict[str, Any], replace: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments with each tensor replaced, and with lists in place of tuples."""
 
+    def each(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return [each(item) for item in value]
+        return replace(value) if isinstance(value, Tensor) else value
 
-def _replaced(values: Any, replace: Callable[[Any], Any]) -> list[Any]:
-    return [
-        replace(value)
-        if isinstance(value, Tensor)
-        else _replaced(value, replace)
-        if type(value) in (list, tuple)
-        else value
-        for value in values
-    ]
+    return each(args), {name: each(value) for name, value in kwargs.items()}
 
 
 def _plain(layout: Layout) -> Any:
@@ -73,14 +65,14 @@ class Recorder:
         self._device = device
 
     def is_needed(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
-        return any(map(self._store.is_private, _tensors((*args, *kwargs.values()))))
+        return any(map(self._store.is_private, instances(Tensor, args, kwargs)))
 
     def record(
         self, op: Operator, args: list[Any], kwargs: dict[str, Any], assumed: Sequence[Tree] | None, rng: Any
     ) -> tuple[list[Any], Any]:
         """The flat results, and the generator's state after them. `assumed` has the client's layouts, if it knows them.
 
-        They are taken on trust here. The job holds the real results to them, so they are what the owner is shown.
+        The layouts are not checked here. The owner is shown them, and the job checks the real results against them.
         """
         self._check_recordable(op, args, kwargs)
         self._store.check_unspoiled((args[1:] if op.packet in OVERWRITES else args, kwargs))
@@ -98,8 +90,7 @@ class Recorder:
         with _LOCK:
             for tensor in () if op.relayouts else written:
                 self._make_private(tensor)
-            args = _replaced(args, self.recorded)
-            kwargs = dict(zip(kwargs, _replaced(kwargs.values(), self.recorded), strict=True))
+            args, kwargs = _replaced(args, kwargs, self.recorded)
             step = self._step(op, args, kwargs, rng)
             results = [self._result(op, args, kwargs, step, layout) for layout in layouts]
         for result, original in zip(results, handed_back, strict=False):
@@ -113,9 +104,7 @@ class Recorder:
         if op.needs_values and any("Tensor" not in str(each.type) for each in internals.schema(op.overload).returns):
             raise not_permitted()
         if op.packet in traits.SHAPED_BY_MASKS_ONLY or op.packet == "masked_select":
-            masks = [
-                mask for mask in _tensors((*args[1:], *kwargs.values())) if mask.dtype in (torch.bool, torch.uint8)
-            ]
+            masks = [mask for mask in instances(Tensor, args[1:], kwargs) if mask.dtype in (torch.bool, torch.uint8)]
             depends = any(map(self._store.is_private, masks))
         else:
             depends = op.needs_values and op.packet != "_ctc_loss"
@@ -139,7 +128,7 @@ class Recorder:
                     made_up.diagonal(0, -2, -1).fill_(1)
                 return made_up
 
-            trial = _replaced(args, stand_in), dict(zip(kwargs, _replaced(kwargs.values(), stand_in), strict=True))
+            trial = _replaced(args, kwargs, stand_in)
             result, after = drawing(rng, self._device.device, lambda: self._device.call(op, *trial))
             return [each if each is None else Layout.of(each) for each in op.flatten(result)], after
 
@@ -151,13 +140,12 @@ class Recorder:
             return attempt(1)  # a valid divisor
 
     def _step(self, op: Operator, args: list[Any], kwargs: dict[str, Any], rng: Any) -> RecordedOp:
-        inputs: list[Any] = list(_tensors((*args, *kwargs.values())))
+        inputs: list[Any] = instances(Tensor, args, kwargs)
         if op.packet in OVERWRITES and _fills_memory(inputs[0]):
             self._store.spoiled.pop(inputs.pop(0).memory, None)  # What was there before is not needed.
         reads_values = op.composite or not (op.views or op.relayouts)
         after = tuple({each.memory.last_write for each in inputs} - {None}) if reads_values else ()
-        values = _replaced(args, _value), dict(zip(kwargs, _replaced(kwargs.values(), _value), strict=True))
-        step = RecordedOp(next(_NUMBERS), op.name, *values, rng, after)
+        step = RecordedOp(next(_NUMBERS), op.name, *_replaced(args, kwargs, lambda each: each.value), rng, after)
         step.reads = read_by(inputs) if reads_values else ()
         for tensor in () if op.relayouts else op.written(args, kwargs):
             memory_of(tensor).last_write = step
@@ -209,12 +197,7 @@ class Recorder:
         if not self._store.is_private(tensor):
             storage = tensor.untyped_storage()
             whole = tensor
-            if (
-                tensor.nbytes != storage.nbytes()
-                or tensor.is_conj()
-                or tensor.is_neg()
-                or not is_dense(tensor.shape, tensor.stride())
-            ):
+            if not fills_storage(tensor) or tensor.is_conj() or tensor.is_neg():
                 whole = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
             copy = torch.empty_strided(whole.shape, whole.stride(), dtype=whole.dtype, device="cpu").copy_(whole)
             self._store.charge(copy.nbytes)
@@ -242,10 +225,6 @@ class Recorder:
         if flags & CONJUGATE:
             view = viewed(view, "_conj", (dtype, shape, strides, offset, CONJUGATE))
         return viewed(view, "_neg_view", (dtype, shape, strides, offset, flags)) if flags & NEGATIVE else view
-
-
-def _value(recorded: Recorded) -> Value:
-    return recorded.value
 
 
 def _fills_memory(recorded: Recorded) -> bool:

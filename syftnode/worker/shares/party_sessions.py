@@ -1,4 +1,4 @@
-"""One connection's seats in groups, and the messages that act on them. A share is stored as an array of words."""
+"""The groups that one connection has joined, and the handlers of their messages. A share is an array of words."""
 
 import select
 import socket
@@ -23,7 +23,7 @@ from syftnode.worker.shares.party_transport import PartyTransport, failure_of, t
 from syftnode.worker.shares.relay_transport import RelayTransport
 from syftnode.worker.store import Failed, Namespace
 
-# A client takes one seat for each set of parties that it has live tensors among.
+# A client joins one group for each set of parties that it has live tensors among.
 GROUPS_PER_CONNECTION = 1024
 
 
@@ -34,7 +34,7 @@ class _PartySession:
     def __init__(self, joined: m.TakeSeat) -> None:
         self.joined = joined
         self.context = repr((joined.group, joined.holders, joined.names)).encode()
-        self.pair: keys.KeyPair | None = keys.KeyPair()  # until the parties have met
+        self.pair: keys.KeyPair | None = keys.KeyPair()  # until the keys are exchanged
         self.sockets: dict[int, socket.socket] = {}
         self.links: PartyTransport | None = None
         self.relayed: tuple[int, Step, ProtocolRun] | None = None
@@ -63,9 +63,7 @@ class PartySessions:
             Code.TAKE_SEAT: self._join,
             Code.MEET_PARTIES: self._exchange_keys,
             Code.DIAL_PARTY: self._dial,
-            Code.CHECK_LINKS: lambda message: (
-                message.group in self._sessions and self._sessions[message.group].is_linked()
-            ),
+            Code.CHECK_LINKS: self._is_linked,
             Code.RELAY_STEP: self._relay,
         }
 
@@ -78,30 +76,27 @@ class PartySessions:
     def _join(self, joined: m.TakeSeat) -> m.PartyKey:
         count = len(joined.names)
         if not (2 <= joined.holders <= MAX_HOLDERS and count - joined.holders in (0, 1) and joined.seat < count):
-            raise SharingError(f"a group has from 2 to {MAX_HOLDERS} holders and at most one dealer, each in one seat")
+            raise SharingError(f"a group has 2 to {MAX_HOLDERS} holders and at most one dealer, numbered from 0")
         if joined.group in self._sessions:
-            raise SharingError(f"node {self._store.node!r} has a seat in this group already; each party takes one")
+            raise SharingError(f"node {self._store.node!r} has joined this group already; name each party once")
         if len(self._sessions) >= GROUPS_PER_CONNECTION:
             raise LimitError(f"a connection may be in {GROUPS_PER_CONNECTION} groups at once; delete shared tensors")
         session = self._sessions[joined.group] = _PartySession(joined)
         assert session.pair is not None
-        signed, _ = self._store.host.call(
-            "sign_sharing", keys.statement(session.context, joined.seat, session.pair.public)
-        )
+        statement = keys.statement(session.context, joined.seat, session.pair.public)
+        signed, _ = self._store.host.call("sign_sharing", statement)
         return m.PartyKey(session.pair.public, *signed or ())
 
     def _exchange_keys(self, message: m.MeetParties) -> tuple[str, ...]:
-        session = self._session(message.group, met=False)
+        session = self._session(message.group, has_keys=False)
         pair, session.pair, joined = session.pair, None, session.joined
         assert pair is not None
         try:
             with translating_errors():
                 _check_keys(session, message.keys)
                 secrets = pair.agree(joined.seat, [key.public for key in message.keys], session.context)
-            session.party, session.relay = (
-                Party(joined.seat, joined.holders, secrets),
-                RelayTransport(joined.seat, secrets),
-            )
+            session.party = Party(joined.seat, joined.holders, secrets)
+            session.relay = RelayTransport(joined.seat, secrets)
             tickets = []
             for caller in message.callers:
                 self._check_unlinked(session, caller)
@@ -124,15 +119,18 @@ class PartySessions:
         if other == session.joined.seat or other >= len(session.joined.names) or other in session.sockets:
             raise SharingError("there can be one link to each other party of the group")
 
+    def _is_linked(self, message: m.CheckLinks) -> bool:
+        return message.group in self._sessions and self._sessions[message.group].is_linked()
+
     def _leave(self, message: m.LeaveSeat) -> None:
         if session := self._sessions.pop(message.group, None):
             session.close()
 
-    def _session(self, group: Id, met: bool = True) -> _PartySession:
+    def _session(self, group: Id, has_keys: bool = True) -> _PartySession:
         session = self._sessions.get(group)
-        if session is None or (session.pair is None) != met:
+        if session is None or (session.pair is None) != has_keys:
             raise SharingError(
-                f"node {self._store.node!r} has no seat in this group that is ready for that; if its worker was "
+                f"node {self._store.node!r} has not joined this group, or is not ready for that; if its worker was "
                 "restarted, its shares are lost, so share the data again"
             )
         return session
@@ -171,11 +169,8 @@ class PartySessions:
         session = self._session(message.group)
         if message.step is not None:
             step = _step(message.step)
-            session.relayed = (
-                message.number,
-                step,
-                ProtocolRun(self._protocol(session, message.number, step, message.own)),
-            )
+            protocol = self._protocol(session, message.number, step, message.own)
+            session.relayed = message.number, step, ProtocolRun(protocol)
         relayed, session.relayed = session.relayed, None
         if relayed is None or relayed[0] != message.number:
             raise SharingError(f"node {self._store.node!r} is not in the middle of that step")
@@ -189,7 +184,7 @@ class PartySessions:
         return progress
 
     def _protocol(self, session: _PartySession, number: int, step: Step, own: Id | None) -> Protocol[Words]:
-        """Even the inputs are looked up as part of it, so that its carrier can tell the others of any failure."""
+        """The inputs are looked up inside the protocol, so that the transport tells the others if one is missing."""
         if refusal := self._refusal():
             raise refusal
         arrays = None if session.party.is_dealer else [self._share(operand.id) for operand in step.inputs]
@@ -211,7 +206,7 @@ class PartySessions:
     def _keep(self, session: _PartySession, step: Step, result: Words) -> None:
         if session.party.is_dealer:
             return
-        if step.name == "check":  # another name for the same object
+        if step.name == "check":  # Its result is an alias of its input.
             self._namespace.objects[step.result] = self._namespace.entry(step.inputs[0].id)
         else:
             self._store.charge(result.nbytes)
@@ -226,10 +221,10 @@ def _step(step: Any) -> Step:
 
 def _check_keys(session: _PartySession, public_keys: tuple[m.PartyKey, ...]) -> None:
     if len(public_keys) != len(session.joined.names) or any(type(key) is not m.PartyKey for key in public_keys):
-        raise SharingError("the parties must be shown one key for each seat")
+        raise SharingError("the message needs one PartyKey for each party of the group")
     signers = [key.signer for key in public_keys if key.signer is not None]
     if len(set(signers)) != len(signers):
-        raise SharingError("one node has two seats in this group; each holder and the dealer must be another node")
+        raise SharingError("one node is in this group twice; the holders and the dealer must all be different nodes")
     for index, key in enumerate(public_keys):
         if key.signer is not None:
             keys.verify(key.signer, key.signature or b"", keys.statement(session.context, index, key.public))

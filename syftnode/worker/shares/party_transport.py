@@ -1,8 +1,8 @@
-"""Carries a party's messages over a stream socket to each other party.
+"""Sends a party's messages over a stream socket to each other party.
 
 A frame is a step's number, a kind and a length, and then its words. A party whose step fails tells the others why, and
-all go on to the next step, dropping what is left of the old one. The dealer hears nothing else, so it runs ahead of the
-holders until its socket is full.
+all go on to the next step, dropping what is left of the old one. The dealer receives only such failures, so it runs
+ahead of the holders until its socket is full.
 """
 
 import contextlib
@@ -124,7 +124,7 @@ class _Link:
 
 
 class PartyTransport:
-    """`names` are all the parties', the dealer's last. `stop` gives the reason, if there is one, to stop waiting."""
+    """`names` are all the parties', the dealer's last. `stop` returns an error to end a wait, or None."""
 
     def __init__(
         self,

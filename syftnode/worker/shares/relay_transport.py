@@ -1,4 +1,4 @@
-"""Carries a party's messages by way of the client, which can read none of them."""
+"""Sends a party's messages through the client. They are encrypted, so the client can read none of them."""
 
 from collections.abc import Mapping
 

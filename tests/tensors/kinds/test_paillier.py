@@ -159,7 +159,7 @@ def test_the_private_key_never_travels(keys, alice):
     assert str(private.p) not in repr(private)
     with pytest.raises(sy.SerializationError):
         alice.send([private])
-    with pytest.raises(sy.PlacementError, match="never travels"):
+    with pytest.raises(sy.PlacementError, match="never sent"):
         X.encrypt(public).send(alice).decrypt(private)
 
 

@@ -97,7 +97,9 @@ def test_one_node_under_two_connections_is_refused(sites, nodes):
             among([*nodes[:2], again], VALUES)
         with pytest.raises(sy.SharingError, match="twice"):
             among([nodes[0], again, nodes[2]], VALUES)
-        with pytest.raises(sy.SharingError, match="two seats"):  # The nodes see it too, by their signing keys.
+        with pytest.raises(
+            sy.SharingError, match="in this group twice"
+        ):  # The nodes see it too, by their signing keys.
             GroupSession([*nodes[:2], again], 2, may_link=False)
 
 

@@ -253,5 +253,5 @@ def test_a_node_refuses_messages_that_do_not_fit(trio):
         with pytest.raises(sy.SharingError):
             ask(message)
     trio[0].channel.send(m.RunStep("g", 1, step))
-    with pytest.raises(sy.SharingError, match="no seat"):
+    with pytest.raises(sy.SharingError, match="has not joined this group"):
         ask(ObjectRequest("y"))

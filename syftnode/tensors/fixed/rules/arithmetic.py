@@ -95,7 +95,7 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
 
 
 def _term(ctx: Context, real: Real) -> Real:
-    """Of a quotient of integers, for which both go to the finer scale: so with ten digits, or five significant ones."""
+    """A dividend or divisor, cut to ten digits or five significant ones, since both go to the finer scale."""
     precision = ctx.precision
     if isinstance(real.integers, int) or real.scale <= precision.guarded:
         return real
@@ -134,23 +134,13 @@ def _quotient(ctx: Context, left: Any, right: Any) -> Real:
     return Real(x, ctx.unit)
 
 
-@rule("reciprocal")
-def reciprocal(x: Any) -> Any:
-    return divide(1, x)
-
-
 def _rest(left: Any, right: Any, rounding_mode: str) -> Any:
     return left - divide(left, right, rounding_mode) * right
 
 
-@rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
-def remainder(left: Any, right: Any) -> Any:
-    return _rest(left, right, "floor")
-
-
-@rule("fmod.Tensor fmod.Scalar")
-def fmod(left: Any, right: Any) -> Any:
-    return _rest(left, right, "trunc")
+rule("reciprocal")(partial(divide, 1))
+rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_rest, rounding_mode="floor"))
+rule("fmod.Tensor fmod.Scalar")(partial(_rest, rounding_mode="trunc"))
 
 
 def _magnified(op: Any, left: Any, right: Any, factor: Any) -> Any:
@@ -165,19 +155,9 @@ def _magnified(op: Any, left: Any, right: Any, factor: Any) -> Any:
     return result if value == whole else times(result, value / whole)
 
 
-@rule("addcmul")
-def addcmul(x: Any, first: Any, second: Any, value: Any = 1) -> Any:
-    return x + _magnified(torch.mul, first, second, value)
-
-
-@rule("addcdiv")
-def addcdiv(x: Any, first: Any, second: Any, value: Any = 1) -> Any:
-    return x + _magnified(torch.div, first, second, value)
-
-
-@rule("lerp.Scalar lerp.Tensor")
-def lerp(start: Any, end: Any, weight: Any) -> Any:
-    return start + (end - start) * weight
+rule("addcmul")(lambda x, first, second, value=1: x + _magnified(torch.mul, first, second, value))
+rule("addcdiv")(lambda x, first, second, value=1: x + _magnified(torch.div, first, second, value))
+rule("lerp.Scalar lerp.Tensor")(lambda start, end, weight: start + (end - start) * weight)
 
 
 def _matrix_product(op: Any, left: Any, right: Any) -> Any:
@@ -234,7 +214,7 @@ def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | No
 
 
 def _deviations(x: Any, dim: Any, correction: Any) -> tuple[Any, Any, Any]:
-    """From the mean, which comes next, and then the degrees of freedom."""
+    """The deviations from the mean, the mean, and the degrees of freedom."""
     middle = mean(x, dim, keepdim=True)
     return x - middle, middle, max(0, count(x, dim) - (1 if correction is None else correction))
 

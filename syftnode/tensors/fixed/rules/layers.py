@@ -109,7 +109,7 @@ def _adaptive(rank: int, x: Any, counts: Sizes) -> list[Windows]:
 
 
 def _adaptive_max_pool(rank: int, x: Any, counts: Sizes) -> Any:
-    """Windows are made equally long by repeating their last element, which cannot change who wins."""
+    """Windows are made equally long by repeating their last element, which changes no maximum."""
     places = torch.arange(x.shape[-rank:].numel()).view(x.shape[-rank:])
     for dim, (spans, lengths) in enumerate(_adaptive(rank, x, counts)):
         rows = [[span[min(at, len(span) - 1)] for at in range(max(lengths))] for span in spans]

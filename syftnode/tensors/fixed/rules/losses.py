@@ -70,7 +70,7 @@ def binary(x: Any, target: Any, weight: Any = None, reduction: int = MEAN) -> An
 
 @rule("binary_cross_entropy_backward")
 def binary_backward(grad: Any, x: Any, target: Any, weight: Any = None, reduction: int = MEAN) -> Any:
-    """A probability of 0 for what did happen has no finite slope, and raises."""
+    """A probability of 0 for the true class has no finite gradient, and raises."""
     shares = torch.stack([target, 1 - target])
     ratios = shares / (torch.stack([x, 1 - x]) + (shares == 0))
     return _weighted(ratios[1] - ratios[0], grad if weight is None else grad * weight, reduction)

@@ -1,7 +1,7 @@
 """Operators that put elements in other places.
 
-torch itself works out where each goes, by running the operator on the elements' numbers. Whatever holds the integers
-then needs only to index and to add. An index that is secret becomes a row of 0s with one 1, and is multiplied.
+With public indices, the integers need only be indexed and added. A secret index becomes a one-hot row, and the operator
+becomes a product with it.
 """
 
 from collections.abc import Sequence
@@ -139,11 +139,6 @@ def index_select(x: Any, dim: int, index: Any) -> Any:
         return index_select(x.view(1), dim, index).view(())
     hot = one_hot(Context(x, index), index.reshape(-1), x.shape[dim])
     return (x.movedim(dim, -1) @ hot.t().to(promoted(x))).movedim(-1, dim).contiguous()
-
-
-@rule("embedding")
-def embedding(weight: Any, indices: Any, *_: Any) -> Any:
-    return index_select(weight, 0, indices.reshape(-1)).view(*indices.shape, *weight.shape[1:])
 
 
 @rule("embedding_dense_backward")

@@ -16,7 +16,7 @@ _INVERSE_ROOT = Fraction(-1, 2)
 
 
 def _centred(x: Any, dims: Sizes, eps: float) -> tuple[Any, Any, Any]:
-    """`x` less its mean, that mean, and the inverse of its deviation."""
+    """`x` minus its mean, that mean, and the inverse of its deviation."""
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
     inverse = root_of_squares(Context(x), centred, dims, True, count(x, dims), eps, _INVERSE_ROOT)
@@ -43,9 +43,10 @@ def _scaled_and_shifted(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def _standard_backward(grad: Any, standard: Any, dims: Sizes) -> Any:
-    """Through `standard = (x - mean) * inverse`, but for a factor of `inverse / count`.
+    """The gradient through `standard = (x - mean) * inverse`, without its factor `inverse / count`.
 
-    That comes last: a rounded mean would shift all the elements alike, and later sums would multiply that error.
+    The caller applies that factor last: a rounded mean would shift all the elements alike, and later sums would
+    multiply that error.
     """
     along = (grad * standard).sum(dims, keepdim=True)
     return grad * count(grad, dims) - grad.sum(dims, keepdim=True) - standard * along

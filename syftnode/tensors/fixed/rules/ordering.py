@@ -172,10 +172,6 @@ def ordered(op: Any, x: Any, *rest: Any) -> tuple[Any, Any]:
     return x.with_child(values), Context(x).wrap(Real(places, 1), torch.int64)
 
 
-def _along(op: Any, x: Any, dim: int, keepdim: bool = False) -> Any:
-    return ordered(op, x, dim, keepdim)
-
-
 def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     dims = dims_of(x, dim)
     return ordered(op, as_rows(x, dims), -1, False)[part].reshape(reduced_shape(x, dims, keepdim))
@@ -183,6 +179,6 @@ def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False)
 
 for _name in ("max", "min"):
     _op = getattr(aten, _name).dim
-    rule(f"{_name}.dim")(partial(_along, _op))
+    rule(f"{_name}.dim")(partial(ordered, _op))
     rule(f"{_name} a{_name}")(partial(_extreme, _op, 0))
     rule(f"arg{_name}")(partial(_extreme, _op, 1))

@@ -83,7 +83,7 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
 
 
 def filled(x: FixedPrecisionTensor, meta: torch.Tensor, value: Any, dtype: Any = None, **options: Any) -> Any:
-    """A tensor that is held as `x` is, and laid out as `meta`."""
+    """A tensor of one value, encoded like `x` and laid out like `meta`."""
     _check_options(**options)
     if not meta.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
         return torch.empty_like(meta, dtype=dtype, device="cpu")
@@ -100,7 +100,7 @@ rule("fill.Scalar fill.Tensor")(lambda x, value: filled(x, meta_like(x, None), v
 
 @rule("bernoulli_.float")
 def bernoulli(target: FixedPrecisionTensor, p: float = 0.5, generator: Any = None) -> Any:
-    """Dropout's mask, which is drawn here and is no secret."""
+    """Dropout's mask, which the client draws, so it is public."""
     return copy(target, torch.empty(target.shape, dtype=target.dtype).bernoulli_(p, generator=generator))
 
 

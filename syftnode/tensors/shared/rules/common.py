@@ -1,4 +1,4 @@
-"""What all the operators' rules share."""
+"""Helpers for all the operators' rules."""
 
 from functools import partial
 from typing import Any

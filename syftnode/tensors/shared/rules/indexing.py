@@ -84,12 +84,6 @@ def _index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> Shared:
     return Shared.of(taken if x.dim() else taken.reshape(()), x.dtype)
 
 
-@rule("embedding")
-def _embedding(weight: Shared, index: torch.Tensor, *_: Any) -> Shared:
-    positions = _positions(index, len(weight))
-    return Shared.of(take(weight.secret(), 0, positions), weight.dtype)
-
-
 @rule("index.Tensor")
 def _index(x: Shared, indices: Sequence[torch.Tensor | None]) -> Shared:
     given = [(dim, index) for dim, index in enumerate(_plain(indices)) if index is not None]

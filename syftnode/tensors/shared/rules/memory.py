@@ -50,7 +50,7 @@ def _copy(x: Shared, *, dtype: Any = None, memory_format: Any = None, **options:
     _check_place(options)
     dtype, view = asked_dtype(dtype, x.dtype), meta_like(x, memory_format)
     secret = lift(cast(x, dtype), x.group)
-    is_part = secret.numel() < secret.stored.size  # It would keep all the rest alive.
+    is_part = secret.numel() < secret.stored.size  # A view would keep the whole array of shares alive.
     return Shared.laid_out(secret.copy() if is_part else secret, view, dtype)
 
 
