@@ -94,7 +94,10 @@ class Operator:
 
     def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         """The tensors among the arguments that the operator writes to."""
-        return instances(torch.Tensor, [at(place, args, kwargs) for place in self.written_places(args, kwargs)])
+        places = self.written_places(args, kwargs)
+        if len(places) == 1 and type(only := at(places[0], args, kwargs)) is torch.Tensor:  # every step of an optimizer
+            return [only]
+        return instances(torch.Tensor, [at(place, args, kwargs) for place in places])
 
     def flatten(self, result: Any) -> Sequence[Any]:
         """The results in order, with a list's items in the list's place. Result ids go with these, one each."""
