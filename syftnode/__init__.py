@@ -17,11 +17,11 @@ else:
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")
         if name == "serde":  # Our own modules import it this way, and some of them are what the API is made of.
             return importlib.import_module("syftnode.serde")
-        api = importlib.import_module("syftnode.api")
-        if name not in (*api.__all__, "__all__"):
+        if name not in (*__dir__(), "__all__"):
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")
-        globals()[name] = getattr(api, name)
+        globals()[name] = __dir__() if name == "__all__" else getattr(importlib.import_module("syftnode.api"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return list(importlib.import_module("syftnode.api").__all__)
+        names = vars(importlib.import_module("syftnode.api"))
+        return ["local_worker", *(name for name in names if not name.startswith("_"))]
