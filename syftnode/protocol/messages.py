@@ -1,6 +1,7 @@
 """The messages, and the records that they carry. `docs/protocol.md` gives each one's meaning on the wire.
 
-They are named tuples: immutable, and several times quicker to build than frozen dataclasses.
+They are named tuples: immutable, and several times quicker to build than frozen dataclasses. A class is its own layout
+on the wire: `serde/fields.py` reads its annotations, and gives it the `Code` of the same name.
 """
 
 from typing import Any, NamedTuple
@@ -282,7 +283,7 @@ class Chunk(NamedTuple):
     blob: int
     size: int
     offset: int
-    data: bytes
+    data: bytes | memoryview
 
 
 class Credit(NamedTuple):

@@ -1,12 +1,18 @@
 """Fields whose type is fixed by their message. They travel without a type code, and are checked when read."""
 
+import operator
+import re
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import reduce
+from types import NoneType
+from typing import Any, NamedTuple, get_args, get_origin
 
 from syftnode.protocol import limits
+from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.messages import Id, WireLayout
-from syftnode.serde.registry import LARGEST_INT, SMALLEST_INT, Reader, Tree, Writer, array, register
+from syftnode.serde.registry import LARGEST_INT, SIMPLIFIERS, SMALLEST_INT, Reader, Tree, Writer, array, register
 
 
 def exactly(kind: type, field: Tree) -> Any:
@@ -86,15 +92,40 @@ def pair(first: Field, second: Field) -> Field:
 
 
 ID = bare(identifier)
-COUNT = bare(count)
-BYTES = bare(lambda field: exactly(bytes, field))
 LAYOUT = bare(layout)
 TEXT = Field(Writer.text, lambda _, field: exactly(str, field))
 VALUE = Field(lambda writer, value: writer.value(value), lambda reader, field: reader.value(field))
 
+_BY_ANNOTATION: dict[Any, Field] = {
+    Id: ID,
+    WireLayout: LAYOUT,
+    str: TEXT,
+    int: bare(count),
+    bool: bare(lambda field: exactly(bool, field)),
+    bytes: bare(lambda field: exactly(bytes, field)),
+    bytes | int: bare(lambda field: field if type(field) is bytes else count(field)),
+    bytes | memoryview: bare(lambda field: bytes(field) if type(field) is memoryview else exactly(bytes, field)),
+}
 
-def register_record(code: int, kind: Any, *fields: Field, finish: Callable[[Reader, Any], Any] | None = None) -> None:
-    """Register a named tuple. `finish` turns the record that was read into the reader's own object."""
+
+def field_for(annotation: Any) -> Field:
+    """How a field of this type travels. An int is a count, and a type that is not known here is any value."""
+    parts = get_args(annotation)
+    if annotation in _BY_ANNOTATION:
+        return _BY_ANNOTATION[annotation]
+    if get_origin(annotation) is tuple:
+        return many(field_for(parts[0])) if parts[-1] is ... else pair(*map(field_for, parts))
+    if NoneType in parts:
+        return optional(field_for(reduce(operator.or_, [part for part in parts if part is not NoneType])))
+    return VALUE
+
+
+def register_record(code: int, kind: Any, finish: Callable[[Reader, Any], Any] | None = None, **special: Field) -> None:
+    """Register a named tuple. Its fields travel as their annotations say, except for those named in `special`.
+
+    `finish` turns the record that was read into the reader's own object.
+    """
+    fields = [special.get(name) or field_for(annotation) for name, annotation in kind.__annotations__.items()]
 
     def simplify(writer: Writer, record: Any) -> Sequence[Tree]:
         return trimmed([field.write(writer, value) for field, value in zip(fields, record, strict=True)])
@@ -105,3 +136,15 @@ def register_record(code: int, kind: Any, *fields: Field, finish: Callable[[Read
         return finish(reader, record) if finish else record
 
     register(code, kind, simplify, detail)
+
+
+def register_messages(module: str) -> frozenset[Code]:
+    """Register the module's named tuples that have no code yet. Each gets the code of its name: `GET_SHAPE`, say."""
+    kinds = {
+        Code[re.sub(r"\B(?=[A-Z])", "_", name).upper()]: kind
+        for name, kind in vars(sys.modules[module]).items()
+        if hasattr(kind, "_fields") and kind.__module__ == module and kind not in SIMPLIFIERS
+    }
+    for code, kind in kinds.items():
+        register_record(code, kind)
+    return frozenset(kinds)

@@ -5,8 +5,7 @@ Every field is bare, so reading one never needs torch.
 
 from typing import NamedTuple
 
-from syftnode.protocol.codes import Code
-from syftnode.serde.fields import COUNT, TEXT, Field, many, optional, register_record
+from syftnode.serde.fields import register_messages
 
 
 class GetSummary(NamedTuple):
@@ -84,26 +83,4 @@ class CheckAudit(NamedTuple):
     pass
 
 
-_LAYOUTS: dict[Code, tuple[type, tuple[Field, ...]]] = {
-    Code.GET_SUMMARY: (GetSummary, ()),
-    Code.AWAIT_CHANGE: (AwaitChange, (optional(COUNT),)),
-    Code.LIST_FILED: (ListFiled, (many(TEXT), COUNT)),
-    Code.SHOW_REQUEST: (ShowRequest, (TEXT,)),
-    Code.PREVIEW_REQUEST: (PreviewRequest, (TEXT,)),
-    Code.PRINT_PROGRAM: (PrintProgram, (TEXT,)),
-    Code.APPROVE: (Approve, (TEXT, TEXT)),
-    Code.DENY: (Deny, (TEXT, optional(TEXT))),
-    Code.LIST_HOSTED: (ListHosted, ()),
-    Code.LIST_USERS: (ListUsers, ()),
-    Code.INVITE: (Invite, (TEXT,)),
-    Code.REVOKE: (Revoke, (TEXT,)),
-    Code.LIST_PEERS: (ListPeers, ()),
-    Code.GET_ACTIVITY: (GetActivity, ()),
-    Code.LIST_CURVES: (ListCurves, (COUNT,)),
-    Code.SEARCH_AUDIT: (SearchAudit, (TEXT, optional(COUNT), COUNT)),
-    Code.CHECK_AUDIT: (CheckAudit, ()),
-}
-CODES = frozenset(_LAYOUTS)
-
-for _code, (_kind, _fields) in _LAYOUTS.items():
-    register_record(_code, _kind, *_fields)
+CODES = register_messages(__name__)

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from syftnode.protocol.codes import Code
-from syftnode.serde.fields import TEXT, VALUE, many, register_record
+from syftnode.serde.fields import register_messages
 
 
 class FileJoint(NamedTuple):
@@ -24,6 +23,4 @@ class GetNodeKey(NamedTuple):
     pass
 
 
-register_record(Code.FILE_JOINT, FileJoint, TEXT, VALUE, VALUE, many(VALUE), many(VALUE))
-register_record(Code.GET_JOINT_SHARE, GetJointShare, TEXT)
-register_record(Code.GET_NODE_KEY, GetNodeKey)
+register_messages(__name__)

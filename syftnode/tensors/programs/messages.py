@@ -11,8 +11,7 @@ from syftnode.plans.record import PlanRecord, read_plan, write_plan
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.messages import Id, WireLayout
-from syftnode.serde.fields import COUNT, ID, VALUE, bare, exactly, many, optional, pair, register_record
-from syftnode.serde.messages import LAYOUTS, RESULTS, RNG
+from syftnode.serde.fields import register_messages
 from syftnode.serde.registry import Reader, Tree, register
 from syftnode.tensors.pointer.handle import Handle
 from syftnode.tensors.pointer.tensor import PointerTensor
@@ -70,11 +69,5 @@ def _detail_opened(reader: Reader, *fields: Tree) -> OpenedPlan:
     return OpenedPlan(*read_plan(reader, fields, _as_pointer))
 
 
-_FLAG = optional(bare(lambda field: exactly(bool, field)))
-
-register_record(Code.RUN_PLAN, RunPlan, ID, many(ID), RESULTS, _FLAG, many(ID), LAYOUTS, RNG, optional(ID), many(COUNT))
-register_record(Code.PLAN_OUTCOME, PlanOutcome, many(VALUE), many(many(COUNT)), RNG)
-register_record(Code.PLAN_BACKWARD, PlanBackward, ID, RESULTS, many(pair(COUNT, ID)))
-register_record(Code.OPEN_PLAN, OpenPlan, ID)
-register_record(Code.SET_PLAN_STATE, SetPlanState, ID, many(ID), _FLAG)
 register(Code.OPENED_PLAN, OpenedPlan, write_plan, _detail_opened)
+register_messages(__name__)

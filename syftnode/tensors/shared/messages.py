@@ -6,8 +6,7 @@ from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.codes import Code
 from syftnode.protocol.messages import Id
 from syftnode.serde import fields
-from syftnode.serde.fields import BYTES, COUNT, ID, TEXT, VALUE, Field, many, optional, pair, register_record
-from syftnode.serde.messages import FLAG
+from syftnode.serde.fields import Field, many, register_messages, register_record
 from syftnode.serde.registry import Tree, array
 
 Mail = tuple[tuple[int, Any], ...]  # encrypted messages, each with the index of its sender or recipient
@@ -84,15 +83,6 @@ def _read_operand(_: Any, field: Tree) -> Operand:
 
 
 _OPERAND = Field(lambda _, operand: tuple(operand), _read_operand)
-_MAIL = many(pair(COUNT, VALUE))
 
-register_record(Code.STEP, Step, TEXT, many(VALUE), many(_OPERAND), ID)
-register_record(Code.TAKE_SEAT, TakeSeat, ID, COUNT, COUNT, many(TEXT))
-register_record(Code.PARTY_KEY, PartyKey, BYTES, optional(BYTES), optional(BYTES))
-register_record(Code.MEET_PARTIES, MeetParties, ID, many(VALUE), many(COUNT))
-register_record(Code.DIAL_PARTY, DialParty, ID, COUNT, TEXT, TEXT)
-register_record(Code.RUN_STEP, RunStep, ID, COUNT, VALUE, optional(ID))
-register_record(Code.RELAY_STEP, RelayStep, ID, COUNT, VALUE, optional(ID), _MAIL)
-register_record(Code.STEP_PROGRESS, StepProgress, FLAG, optional(COUNT), _MAIL)
-register_record(Code.LEAVE_SEAT, LeaveSeat, ID)
-register_record(Code.CHECK_LINKS, CheckLinks, ID)
+register_record(Code.STEP, Step, inputs=many(_OPERAND))
+register_messages(__name__)

@@ -11,7 +11,7 @@ import torch
 
 from syftnode.protocol.codes import Code
 from syftnode.serde import fields
-from syftnode.serde.fields import TEXT, many, optional, register_record
+from syftnode.serde.fields import register_record
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Writer
 from syftnode.tensors.shared.group import StoredShares
 from syftnode.tensors.shared.secret import Secret
@@ -40,7 +40,7 @@ def _revive(reader: Reader, record: SharedRecord) -> Any:
     return AdditiveSharingTensor.of(Secret(stored, *view), dtype)
 
 
-register_record(Code.SHARED, SharedRecord, TEXT, fields.bare(fields.shape), many(TEXT), optional(TEXT), finish=_revive)
+register_record(Code.SHARED, SharedRecord, finish=_revive, shape=fields.bare(fields.shape))
 _CODE, _simplify_record = SIMPLIFIERS[SharedRecord]
 
 
