@@ -6,7 +6,6 @@ its socket with no close frame and expects its objects on the next one, so all i
 
 import asyncio
 import contextlib
-import logging
 import socket
 import time
 from collections import defaultdict, deque
@@ -21,11 +20,9 @@ from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.state import StateFolder
 from syftnode.node.state.users import User
 from syftnode.protocol import dialects
-from syftnode.protocol.errors import PlacementError, StateError, SyftError
+from syftnode.protocol.errors import PlacementError, StateError
 from syftnode.transport.async_websocket import discard
 from syftnode.transport.server import Connection
-
-logger = logging.getLogger("syftnode.node")
 
 _MOVE_SECONDS = 50  # A client gives up after 60.
 
@@ -145,8 +142,7 @@ class PySyftRelay:
             pipe = Pipe(self._answer, lambda congested: connection.read(not congested))
             try:
                 await self._clients.workers.attach(self.user, pipe, dialects.DEFAULT, restarted)
-            except (SyftError, OSError) as error:
-                logger.error("A worker for %s could not be started: %s", self.user.name, error)
+            except StateError:
                 await self.end(CloseCode.INTERNAL_ERROR, "no worker could be started")
                 return
             self._pipe = pipe
@@ -162,27 +158,15 @@ class PySyftRelay:
             await asyncio.shield(pipe.lost)
             if self._pipe is not pipe:
                 return
-            ending = await self._learn_loss(pipe)
+            self._detach()
+            text = await self._clients.workers.explain_loss(self.user, pipe)
             if self.on_lease or self._replying or self._held or (notices and not self._has_answered):
                 self.abort()
                 return
-            text = (
-                f"your worker on node {self._clients.node!r} {ending}. The objects that it held are lost, and a fresh "
-                "one serves your next call; send the data again"
-            )
             notice = pieces.NOTICE + self._first_bytes + text.encode()
             restarted, notices = True, [notice] * (len(self._request_times) - len(self._queued))
             if not self._request_times:
                 self._needs_worker.clear()
-
-    async def _learn_loss(self, pipe: Pipe) -> str:
-        child = pipe.worker.child
-        self._detach()
-        await asyncio.wait([child.ended], timeout=1)
-        child.kill()
-        ending = await asyncio.shield(child.ended)
-        logger.warning("The worker of %s %s.", self.user.name, ending)
-        return str(ending)
 
     def _request(self, message: bytes) -> None:
         self._request_times.append(time.monotonic())

@@ -18,14 +18,13 @@ from syftnode.hub import folder
 from syftnode.node import certificates, health, listener, routing_ids
 from syftnode.node.auth import Authenticator
 from syftnode.node.settings import Settings
-from syftnode.node.state import StateFolder, reserve, users
+from syftnode.node.state import StateFolder, users
 from syftnode.protocol import limits
-from syftnode.protocol.errors import SyftError
 from syftnode.protocol.url import Link
 from syftnode.transport import hub_protocol
 from syftnode.transport.async_websocket import discard
 from syftnode.transport.hub_protocol import SUBPROTOCOL, forward, until_first
-from syftnode.transport.server import Connection, Refusal, Upgrade, offered_subprotocols, serving
+from syftnode.transport.server import Connection, Refusal, Upgrade, offered_subprotocols, refuse_at_limit, serving
 
 logger = logging.getLogger("syftnode.hub")
 
@@ -84,7 +83,7 @@ class Hub:
         sock = listener.bind(self._settings.host, self._settings.port)
         # The hub sends no pings on a stream, since its two ends ping each other.
         async with serving(sock, tls, self._route, hub_protocol.BUFFERS, heartbeat=None):
-            watching = asyncio.create_task(self._watch())
+            watching = asyncio.create_task(listener.watch(self._state, _WATCH_SECONDS, self._cut_revoked, logger))
             try:
                 yield listener.announce(self._settings, self._state, sock, certificate)._replace(token=self._token)
             finally:
@@ -121,8 +120,8 @@ class Hub:
             raise Refusal(
                 HTTPStatus.CONFLICT, "another node has used this invitation; ask the hub's owner for a new one"
             )
-        if routing_id not in self._members and len(self._members) >= self._most_nodes:
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"this hub has {self._most_nodes} nodes, which is its limit")
+        if routing_id not in self._members:
+            refuse_at_limit(len(self._members), self._most_nodes, "this hub has", "nodes")
         return Upgrade(partial(self._serve_node, user, token, routing_id), SUBPROTOCOL)
 
     async def _find(self, routing_id: str) -> _JoinedNode:
@@ -136,14 +135,9 @@ class Hub:
         return self._members[routing_id]
 
     def _check_room(self, member: _JoinedNode) -> None:
-        for count, most, what in (
-            (self._streams, self._most_streams, "streams"),
-            (len(member.streams), self._most_streams // 4, "streams to that node"),
-            (member.unanswered, UNANSWERED_PER_NODE, "clients waiting for that node"),
-        ):
-            if count >= most:
-                text = f"the hub has {most} {what}, which is its limit; try again later"
-                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
+        refuse_at_limit(self._streams, self._most_streams, "the hub has", "streams")
+        refuse_at_limit(len(member.streams), self._most_streams // 4, "the hub has", "streams to that node")
+        refuse_at_limit(member.unanswered, UNANSWERED_PER_NODE, "the hub has", "clients waiting for that node")
 
     async def _serve_node(self, user: users.User, token: str, routing_id: str, control: Connection) -> None:
         if earlier := self._members.get(routing_id):  # The same node, which has given up on that connection.
@@ -212,17 +206,10 @@ class Hub:
         stream.answered.set()
         await stream.over.wait()
 
-    async def _watch(self) -> None:
+    async def _cut_revoked(self) -> None:
         """Cut off the nodes whose invitations are revoked or replaced."""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            await asyncio.to_thread(reserve.fill, self._state.path)
-            members = list(self._members.values())
-            try:
-                keyring = await asyncio.to_thread(users.Keyring, self._state)
-            except SyftError as error:
-                logger.error("%s", error)
-                continue
-            for member in members:
-                if keyring.user(member.token) != member.user:
-                    member.control.transport.abort()
+        members = list(self._members.values())
+        keyring = await asyncio.to_thread(users.Keyring, self._state)
+        for member in members:
+            if keyring.user(member.token) != member.user:
+                member.control.transport.abort()

@@ -1,14 +1,17 @@
-"""Where a node or a hub listens, and the links that lead there."""
+"""What a node and a hub do alike while they run: listen, store their links, and watch their state folder."""
 
+import asyncio
 import contextlib
+import logging
 import resource
 import socket
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from syftnode.node import certificates, routing_ids
 from syftnode.node.settings import Settings
-from syftnode.node.state import StateFolder
-from syftnode.protocol.errors import StateError
+from syftnode.node.state import StateFolder, reserve
+from syftnode.protocol.errors import StateError, SyftError
 from syftnode.protocol.url import Link
 from syftnode.transport.server import BACKLOG
 
@@ -36,6 +39,21 @@ def _public_name(settings: Settings) -> str:
     if settings.names:
         return settings.names[0]
     return socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
+
+
+async def watch(
+    state: StateFolder, seconds: float, check: Callable[[], Awaitable[None]], logger: logging.Logger
+) -> None:
+    """Call `check` every so often, to act on what the owner's commands have written."""
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await check()
+            await asyncio.to_thread(reserve.fill, state.path)
+        except SyftError as error:
+            logger.error("%s", error)
+        except Exception:  # Revocations must go on being noticed.
+            logger.exception("The state folder could not be checked.")
 
 
 def raise_file_limit(wanted: int) -> int:

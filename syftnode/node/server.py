@@ -33,13 +33,13 @@ from syftnode.node.sessions.services import Facilities, Services
 from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
-from syftnode.node.state import StateFolder, datasets, reserve, restored, users
+from syftnode.node.state import StateFolder, datasets, restored, users
 from syftnode.node.state.changes import Changes
 from syftnode.node.uplink import dialling_out
 from syftnode.process import sandbox
 from syftnode.process.children import ForkServer
 from syftnode.protocol import dialects, job_calls, limits
-from syftnode.protocol.errors import StateError, SyftError
+from syftnode.protocol.errors import StateError
 from syftnode.protocol.messages import Welcome
 from syftnode.protocol.url import Link, is_loopback
 from syftnode.transport.async_websocket import BufferLimits
@@ -121,7 +121,7 @@ class Node:
         await self._fork_server.ready()
         sock = listener.bind(settings.host, settings.port)
         async with self._serving(sock, tls) as server, contextlib.AsyncExitStack() as uplink:
-            watching = asyncio.create_task(self._watch())
+            watching = asyncio.create_task(listener.watch(self._state, _WATCH_SECONDS, self._check_connections, logger))
             try:
                 link = listener.announce(settings, self._state, sock, certificate)
                 await uplink.enter_async_context(
@@ -155,9 +155,8 @@ class Node:
         except Refusal as refusal:
             self._activity.refusals[refusal.status] += 1
             raise
-        return Upgrade(
-            partial(self._registry.serve, admission), admission.codec.subprotocol if admission.codec else None
-        )
+        subprotocol = admission.codec.subprotocol if admission.codec else None
+        return Upgrade(partial(self._registry.serve, admission), subprotocol)
 
     def _open_session(self, connection: Connection, admission: Admission, quota: UserQuota) -> Handler:
         user = admission.user
@@ -173,16 +172,7 @@ class Node:
     def _serve_worker(self, user: users.User, sock: socket.socket) -> None:
         Services(sock, user, self._facilities).serve()
 
-    async def _watch(self) -> None:
-        """Act on what the owner's commands have written."""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            try:
-                self._registry.enforce_buffer_limit()
-                await self._registry.end_revoked()
-                await asyncio.to_thread(self._tickets.drop_stale, self._state)
-                await asyncio.to_thread(reserve.fill, self._state.path)
-            except SyftError as error:
-                logger.error("%s", error)
-            except Exception:  # Revocations must go on being noticed.
-                logger.exception("The node could not act on its state folder.")
+    async def _check_connections(self) -> None:
+        self._registry.enforce_buffer_limit()
+        await self._registry.end_revoked()
+        await asyncio.to_thread(self._tickets.drop_stale, self._state)

@@ -20,6 +20,7 @@ from syftnode.protocol.errors import AuthenticationError, CertificateError, Prot
 from syftnode.protocol.url import Link
 from syftnode.transport import dial, hub_protocol
 from syftnode.transport.async_websocket import AsyncWebSocket
+from syftnode.transport.tasks import BackgroundTasks
 
 logger = logging.getLogger("syftnode.node")
 
@@ -40,7 +41,7 @@ class _Uplink:
         self._key = key
         self._heartbeat = heartbeat
         self._local_address = local_address
-        self._streams: set[asyncio.Task[None]] = set()
+        self._streams = BackgroundTasks()
         self._last_warning = ""
 
     async def join(self) -> AsyncWebSocket | SyftError:
@@ -78,16 +79,13 @@ class _Uplink:
                 if not _TICKET.fullmatch(ticket := await control.receive()):
                     raise ProtocolError("the hub sent something that is not a ticket")
                 if len(self._streams) < STREAMS:
-                    task = asyncio.create_task(self._open_stream(ticket.decode()))
-                    self._streams.add(task)
-                    task.add_done_callback(self._streams.discard)
+                    self._streams.start(self._open_stream(ticket.decode()))
                 await asyncio.sleep(0)
         except (ConnectionError, ProtocolError) as error:
             self._warn(str(error))
         finally:
             control.transport.abort()
-            for task in self._streams:  # The hub has cut them, or will when it notices.
-                task.cancel()
+            self._streams.cancel()  # The hub has cut them, or will when it notices.
 
     async def _open_stream(self, ticket: str) -> None:
         with contextlib.suppress(SyftError, OSError), contextlib.ExitStack() as stack:

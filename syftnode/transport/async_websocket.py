@@ -96,7 +96,6 @@ class AsyncWebSocket(Connection):
         self._splitter = frames.Splitter(masked=self._is_server)
         self._waiting: deque[bytes] = deque()
         self._changed = asyncio.Event()  # A message is waiting, or the connection is lost.
-        self._fragments = bytearray()
         self._wanted, self._awaits_turn = True, False
 
     def deliver_to(self, on_message: Callable[[bytes], None] | None) -> None:
@@ -147,7 +146,7 @@ class AsyncWebSocket(Connection):
         """The bytes that this process holds for the connection: unfinished messages, and what it has not yet read."""
         if self.transport.is_closing():
             return 0
-        return self.transport.get_write_buffer_size() + len(self._splitter.buffer) + len(self._fragments)
+        return self.transport.get_write_buffer_size() + len(self._splitter.buffer) + len(self._splitter.fragments)
 
     def data_received(self, data: bytes) -> None:
         self._splitter.buffer += data
@@ -162,7 +161,7 @@ class AsyncWebSocket(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._splitter.buffer.clear()
-        self._fragments.clear()
+        self._splitter.fragments.clear()
         self._changed.set()
         if self.protocol.parser_exc:
             self.protocol.parser_exc.__traceback__ = None  # It holds the last frame, in a cycle.
@@ -204,10 +203,7 @@ class AsyncWebSocket(Connection):
     def process_event(self, event: Any) -> None:
         if type(event) is not Frame or event.opcode not in _DATA:
             super().process_event(event)
-            return
-        self._fragments += event.data
-        if event.fin:
-            message, self._fragments = bytes(self._fragments), bytearray()
+        elif (message := self._splitter.assemble(event)) is not None:
             self._deliver(message)
 
     def _deliver(self, message: bytes) -> None:

@@ -6,7 +6,7 @@ It would copy each frame twice more, and it parses all that it is given at once,
 import secrets
 import struct
 
-from websockets.frames import apply_mask  # type: ignore[attr-defined]
+from websockets.frames import Frame, Opcode, apply_mask  # type: ignore[attr-defined]
 
 from syftnode.protocol.job_calls import is_job_frame
 
@@ -40,6 +40,7 @@ class Splitter:
         self.buffer = bytearray()
         self._flag = _MASKED * masked
         self._in_fragments = False
+        self.fragments = bytearray()
 
     def line(self) -> bytes:
         return self._take(self.buffer.find(b"\n") + 1 or len(self.buffer))
@@ -62,6 +63,15 @@ class Splitter:
             message = apply_mask(view, bytes(buffer[start - 4 : start])) if self._flag else bytes(view)
         del buffer[:end]
         return True, message
+
+    def assemble(self, event: object) -> bytes | None:
+        """Given what the library has parsed: the message, if this is its last fragment."""
+        if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.TEXT, Opcode.CONT):
+            self.fragments += event.data
+            if event.fin:
+                message, self.fragments = bytes(self.fragments), bytearray()
+                return message
+        return None
 
     def hand_over(self) -> tuple[int, bytes] | None:
         """After `frame` gave None: the size and the start of a long message, for the caller to finish by itself."""

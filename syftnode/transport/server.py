@@ -27,6 +27,11 @@ class Refusal(Exception):
         self.status, self.text = status, text
 
 
+def refuse_at_limit(count: int, most: int, who_has: str, what: str, advice: str = "try again later") -> None:
+    if count >= most:
+        raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"{who_has} {most} {what}, which is the limit; {advice}")
+
+
 class Upgrade(NamedTuple):
     """The decision to open the WebSocket that a request asks for."""
 

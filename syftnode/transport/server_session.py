@@ -108,7 +108,7 @@ class ServerSession:
         self._send_uncounted(Resumed(secret, 0, 0))
         self._replay = ReplayBuffer()
 
-    def go_on_over(self, socket: Connection, secret: bytes, received: int) -> None:
+    def resume_on(self, socket: Connection, secret: bytes, received: int) -> None:
         """Resume on a new socket. Raises, and changes nothing, if the client's count of frames is impossible."""
         replay, earlier = self._replay, self.socket
         assert replay is not None

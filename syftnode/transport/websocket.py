@@ -88,7 +88,6 @@ class WebSocket:
         self._splitter = frames.Splitter(masked=False)
         self._long: bytearray | None = None  # a long message, read straight into its own memory
         self._filled = 0
-        self._fragments = bytearray()
         self._unread_pongs = 0
         self.address = ""  # tells this node from others that have the same certificate
         self.silent_ticks = 0  # Counted, not timed, so that a laptop's sleep is not taken for the node's silence.
@@ -251,16 +250,11 @@ class WebSocket:
     def _assemble(self, event: object) -> bytes | None:
         if isinstance(event, Response):
             self.response = event
-        elif isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.TEXT, Opcode.CONT):
-            self._fragments += event.data
-            if event.fin:
-                message, self._fragments = bytes(self._fragments), bytearray()
-                return message
         elif isinstance(event, Frame) and event.opcode is Opcode.PING:
             self._unread_pongs = self._unread_pongs + 1 if self._is_stalled else 0
             if self._unread_pongs > _UNREAD_PONGS:
                 raise Closed("the other end sends pings, and reads nothing")
-        return None
+        return self._splitter.assemble(event)
 
     def _keep_alive(self) -> None:
         self.silent_ticks += 1

@@ -7,10 +7,10 @@ import msgpack
 import pytest
 import torch
 
-from syftnode.compat.codec.objects import leaves
 from syftnode.compat.codec.reading import PySyftReader
 from syftnode.compat.worker import chains, names
 from syftnode.compat.worker.guard import Guard
+from syftnode.plans.structure import leaves
 from syftnode.process.devices import Device
 from tests.compat.client import NodeSaid
 

@@ -129,7 +129,7 @@ async def test_each_limit_refuses_at_once_and_frees_its_room(start_hub, monkeypa
         monkeypatch.setattr(server, name, value)
     hub = await start_hub()
     controls = {key: await hub.join(key) for key in "abcde"}
-    assert await refusal(hub.join("f")) == (503, "this hub has 5 nodes, which is its limit\n")
+    assert await refusal(hub.join("f")) == (503, "this hub has 5 nodes, which is the limit; try again later\n")
     await hub.call("a")
     assert "1 clients waiting" in (await refusal(hub.call("a")))[1]
     streams = [await hub.stream(key, controls[key]) for key in "bbccdde"]

@@ -1,7 +1,7 @@
 """What a PySyft client can keep on a node, beside plain tensors."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,14 +100,6 @@ def innermost(value: Any) -> Any:
     while isinstance(value, Chain):
         value = value.child
     return value
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:

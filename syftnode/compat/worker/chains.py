@@ -14,11 +14,11 @@ from syftnode.compat.codec.objects import (
     PySyftDataset,
     PySyftLabels,
     PySyftPlan,
-    leaves,
     mapped,
     type_name,
 )
 from syftnode.compat.worker import fixed, names
+from syftnode.plans.structure import leaves
 from syftnode.protocol.errors import GetNotPermittedError, OperationError, PlacementError
 
 Tensor = torch.Tensor

@@ -6,20 +6,12 @@ from typing import Any
 import torch
 
 from syftnode.compat.codec import codes, writing
-from syftnode.compat.codec.objects import (
-    Chain,
-    PySyftDataset,
-    PySyftPlan,
-    StoredObject,
-    innermost,
-    leaves,
-    mapped,
-    new_id,
-)
+from syftnode.compat.codec.objects import Chain, PySyftDataset, PySyftPlan, StoredObject, innermost, mapped, new_id
 from syftnode.compat.codec.reading import PySyftReader, body_of, placeholder_id
 from syftnode.compat.worker import chains, moves, names, triples
 from syftnode.compat.worker.guard import Guard
 from syftnode.compat.worker.user_objects import UserObjects
+from syftnode.plans.structure import leaves
 from syftnode.process.devices import Device
 from syftnode.protocol.errors import OperationError, OperatorNotAllowedError, PlanError
 from syftnode.protocol.messages import Id

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from syftnode.compat.codec.objects import Chain, Fixed, Foreign, PySyftLabels, leaves, mapped
+from syftnode.compat.codec.objects import Chain, Fixed, Foreign, PySyftLabels, mapped
+from syftnode.plans.structure import leaves
 from syftnode.protocol.errors import EncodingError, RangeError
 
 Tensor = torch.Tensor

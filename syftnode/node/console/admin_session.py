@@ -18,6 +18,7 @@ from syftnode.serde.registry import Tree, split
 from syftnode.transport.async_websocket import discard
 from syftnode.transport.server import Connection
 from syftnode.transport.server_session import ServerSession, UserQuota
+from syftnode.transport.tasks import BackgroundTasks
 
 logger = logging.getLogger("syftnode.node")
 
@@ -32,7 +33,7 @@ class AdminSession:
         self._reader = find_codec(codec.name, _FRAME_BYTES)
         self._welcome = welcome
         self._handlers = handlers
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._received = self._credited = 0
 
     async def run(self) -> None:
@@ -43,12 +44,7 @@ class AdminSession:
         finally:
             self._overdue.cancel()
             self._session.release()
-            for task in self._tasks:
-                task.cancel()
-
-    def _start(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+            self._tasks.cancel()
 
     def _encode(self, message: Any) -> bytes:
         return self._session.codec.encode(simplify(message))
@@ -62,7 +58,7 @@ class AdminSession:
         except SyftError as error:
             self._session.deliver_to(discard)
             self._session.say(Failure(None, error.code, str(error)))
-            self._start(asyncio.create_task(self._socket.hang_up(CloseCode.PROTOCOL_ERROR)))
+            self._tasks.start(self._socket.hang_up(CloseCode.PROTOCOL_ERROR))
 
     def _receive(self, frame: bytes) -> None:
         self._received += len(frame)
@@ -81,7 +77,7 @@ class AdminSession:
         except SyftError as error:
             self._session.say(Failure(request, error.code, str(error)))
         else:
-            self._start(asyncio.create_task(self._answer(request, question)))
+            self._tasks.start(self._answer(request, question))
 
     async def _answer(self, request: Id, question: Any) -> None:
         try:

@@ -11,7 +11,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from http import HTTPStatus
 from typing import NamedTuple, Protocol
 
 from websockets.frames import CloseCode
@@ -22,8 +21,9 @@ from syftnode.node.state import StateFolder, users
 from syftnode.node.state.users import User
 from syftnode.protocol import dialects, limits
 from syftnode.transport.replay_buffer import STOPPING
-from syftnode.transport.server import Connection, Refusal
+from syftnode.transport.server import Connection, Refusal, refuse_at_limit
 from syftnode.transport.server_session import UserQuota
+from syftnode.transport.tasks import BackgroundTasks
 
 logger = logging.getLogger("syftnode.node")
 
@@ -117,7 +117,7 @@ class Registry:
         self._open_session = open_session
         self._sessions: dict[User, _UserConnections] = {}
         self._others: dict[User, _UserConnections] = {}
-        self._running: set[asyncio.Task[None]] = set()
+        self._running = BackgroundTasks()
 
     def _table_for(self, admission: Admission) -> dict[User, _UserConnections]:
         return self._others if admission.path in self._endpoints else self._sessions
@@ -135,13 +135,9 @@ class Registry:
     def check_room(self, admission: Admission) -> None:
         table, user = self._table_for(admission), admission.user
         what = "connections" if table is self._sessions else "calls between nodes"
-        for count, most, who in (
-            (table[user].connected if user in table else 0, limits.CONNECTIONS_PER_USER, "you have"),
-            (sum(group.connected for group in table.values()), limits.CONNECTIONS, "this node has"),
-        ):
-            if count >= most:
-                text = f"{who} {most} {what} open, which is the limit; close some, or try again later"
-                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, text)
+        theirs = table[user].connected if user in table else 0
+        refuse_at_limit(theirs, limits.CONNECTIONS_PER_USER, "you have", what, "close some")
+        refuse_at_limit(sum(group.connected for group in table.values()), limits.CONNECTIONS, "this node has", what)
 
     async def serve(self, admission: Admission, connection: Connection) -> None:
         try:
@@ -160,9 +156,7 @@ class Registry:
         if not (endpoint or admission.codec):  # A dialect's client cannot resume.
             self.establish(handler)
         # A session may outlive this socket, and the socket may turn out to be an earlier session's.
-        running = asyncio.create_task(self._run(handler, group, table))
-        self._running.add(running)
-        running.add_done_callback(self._running.discard)
+        self._running.start(self._run(handler, group, table))
         await connection.wait_closed()
 
     async def _run(self, handler: Handler, group: _UserConnections, table: dict[User, _UserConnections]) -> None:

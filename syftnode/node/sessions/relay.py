@@ -5,11 +5,9 @@ Frames pass between client and worker unread, but for job frames, which `job_fra
 
 import asyncio
 import contextlib
-import logging
 import secrets
-from collections.abc import Coroutine
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from websockets.frames import CloseCode
 
@@ -17,17 +15,16 @@ from syftnode.node.approvals.service import JobService
 from syftnode.node.sessions.job_frames import JobFrames
 from syftnode.node.sessions.workers import Pipe, Workers
 from syftnode.node.state.users import User
-from syftnode.process.children import Child
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import ProtocolError, StateError, SyftError, WorkerLostError
 from syftnode.protocol.job_calls import is_job_frame
 from syftnode.protocol.messages import Failure, Reset, Resume, Welcome
 from syftnode.serde.codecs import Codec
+from syftnode.transport.async_websocket import discard
 from syftnode.transport.server import Connection
 from syftnode.transport.server_session import ServerSession, UserQuota
-
-logger = logging.getLogger("syftnode.node")
+from syftnode.transport.tasks import BackgroundTasks
 
 _SECRET_BYTES = 32
 
@@ -58,13 +55,12 @@ class Relay:
         self.secret = b""
         self._session = ServerSession(socket, codec, quota, self._client_is_slow)
         self._welcome = welcome
-        self._node = welcome.node
         self._workers = workers
         self._others = others
         self._jobs = JobFrames(jobs, user, self._session.write, partial(self._read_for, "jobs"))
         self._full: set[str] = set()  # of "worker" and "jobs": which cannot take more from the client just now
         self._pipe: Pipe | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._greeted = self._restarted = self._over = self._handed_over = False
         self._changed = asyncio.Event()
 
@@ -88,8 +84,7 @@ class Relay:
             self._detach()
             self._jobs.close()
             session.release()
-            for task in self._tasks:
-                task.cancel()
+            self._tasks.cancel()
 
     def _wake(self, _: object = None) -> None:
         self._changed.set()
@@ -129,18 +124,13 @@ class Relay:
         self._wake()
         self._detach()
         self._jobs.drop_calls()
-        self._session.deliver_to(lambda _: None)
+        self._session.deliver_to(discard)
         self._session.release()
 
     def _detach(self) -> None:
         pipe, self._pipe = self._pipe, None
         if pipe:
             self._workers.detach(self.user, pipe)
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _read_for(self, taker: str, on: bool) -> None:
         was_full = bool(self._full)
@@ -156,7 +146,7 @@ class Relay:
     def _refuse(self, error: SyftError) -> None:
         self._session.say(Failure(None, error.code, str(error)))
         self._stop()
-        self._start(self.end(CloseCode.PROTOCOL_ERROR, ""))
+        self._tasks.start(self.end(CloseCode.PROTOCOL_ERROR, ""))
 
     # The session delivers each frame to one of the next four, according to the session's state.
 
@@ -188,7 +178,7 @@ class Relay:
             self._take_job_frame(frame)
         else:
             self._session.deliver_to(None)
-            self._start(self._work(frame))
+            self._tasks.start(self._work(frame))
 
     def _take_job_frame(self, frame: bytes) -> None:
         try:
@@ -213,7 +203,7 @@ class Relay:
         if earlier and not earlier._over:
             if earlier._session.codec.name != self._session.codec.name:
                 raise ProtocolError("a session must be resumed in the codec that it began with")
-            earlier._session.go_on_over(self._session.socket, earlier.secret, resume.received)
+            earlier._session.resume_on(self._session.socket, earlier.secret, resume.received)
             earlier.on_lease, self._handed_over = False, True
             self._session.socket.connection_lost_waiter.add_done_callback(earlier._wake)
             earlier._wake()
@@ -230,9 +220,8 @@ class Relay:
         pipe = Pipe(session.write, lambda congested: self._read_for("worker", not congested))
         try:
             await self._workers.attach(self.user, pipe, session.codec.name, self._restarted)
-        except (SyftError, OSError) as error:
-            logger.error("A worker for %s could not be started: %s", self.user.name, error)
-            self._refuse(StateError(f"node {self._node!r} could not start a worker; its owner's log says why"))
+        except StateError as error:
+            self._refuse(error)
             return
         self._pipe = pipe
         if self._over:
@@ -243,13 +232,9 @@ class Relay:
         session.deliver_to(self._forward)
         await asyncio.shield(pipe.lost)
         if self._pipe is pipe:
-            await self._report_loss(pipe.worker.child)
+            self._report_loss(await self._workers.explain_loss(self.user, pipe))
 
-    async def _report_loss(self, child: Child) -> None:
-        await asyncio.wait([child.ended], timeout=1)
-        child.kill()
-        ending = await asyncio.shield(child.ended)
-        logger.warning("The worker of %s %s.", self.user.name, ending)
+    def _report_loss(self, text: str) -> None:
         if self._over or (self.on_lease and not self._session.is_resumable):
             self._stop()
             return
@@ -257,8 +242,4 @@ class Relay:
         self._session.deliver_to(self._expect_hello)
         self._detach()
         self._jobs.drop_calls()
-        text = (
-            f"your worker on node {self._node!r} {ending}. The objects that it held are lost, and a fresh one serves "
-            "your next call; send the data again"
-        )
         self._session.say(Reset(WorkerLostError.code, text))

@@ -48,7 +48,7 @@ class Facilities(NamedTuple):
     deliveries: Deliveries
     signer: Signer
     disk: int  # for each user, in bytes
-    links: PeerStreams
+    streams: PeerStreams
 
 
 class Services:
@@ -57,7 +57,7 @@ class Services:
     def __init__(self, sock: socket.socket, user: User, facilities: Facilities) -> None:
         self._socket = sock
         self._user = user
-        self._node, state, self._jobs, self._loop, deliveries, signer, self._disk, self._links = facilities
+        self._node, state, self._jobs, self._loop, deliveries, signer, self._disk, self._streams = facilities
         self._state = state
         self._unread, self._has_ended = 0, False
         self._lent: list[int] = []
@@ -92,7 +92,7 @@ class Services:
     def serve(self) -> None:
         """Answer until the worker ends. It blocks on the disk and the network, so it needs a thread of its own."""
         with self._socket, contextlib.suppress(EOFError, OSError, ValueError), contextlib.ExitStack() as stack:
-            stack.callback(self._links.close, self)
+            stack.callback(self._streams.close, self)
             stack.callback(self._end)
             while True:
                 question, received = ipc.receive(self._socket)
@@ -255,11 +255,11 @@ class Services:
         return dialects.load(code)(self._state, signer, self._user, self._unread, self._upload(), *args)
 
     def _expect_link(self) -> str:
-        end, theirs = self._links.open(self._user, self)
+        stream, theirs = self._streams.open(self._user, self)
         self._lent.append(theirs.detach())
-        return end.ticket
+        return stream.ticket
 
     def _dial_link(self, identity: str, ticket: str) -> bool:
         return self._with_peer(
-            identity, lambda peer: self._lent.append(self._links.dial(self._user, self, peer, ticket).detach())
+            identity, lambda peer: self._lent.append(self._streams.dial(self._user, self, peer, ticket).detach())
         )

@@ -1,6 +1,8 @@
 """Each user's worker process, and the pipe that one connection has to it."""
 
 import asyncio
+import contextlib
+import logging
 import socket
 import threading
 from collections import deque
@@ -13,8 +15,10 @@ from syftnode.node.state.users import User
 from syftnode.process import ipc
 from syftnode.process.children import WORKER_MAIN, Child, ForkServer
 from syftnode.protocol import limits
-from syftnode.protocol.errors import LimitError
+from syftnode.protocol.errors import LimitError, StateError, SyftError
 from syftnode.transport.frames import LONG
+
+logger = logging.getLogger("syftnode.node")
 
 # The kernel's own buffer, each way. Holding several chunks lets node and worker each run for longer at a time.
 _SOCKET_BYTES = 2 * limits.MIB
@@ -121,21 +125,37 @@ class Workers:
         self._starting = asyncio.Lock()
 
     async def attach(self, user: User, pipe: Pipe, codec: str, restarted: bool) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            for end in (ours, theirs):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-            await asyncio.get_running_loop().create_unix_connection(lambda: pipe, sock=ours)
-            try:
+        """Connect the pipe to the user's worker, which is started if need be. Raises StateError if that fails."""
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.ExitStack() as on_failure:
+                for end in (ours, theirs):
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+                await asyncio.get_running_loop().create_unix_connection(lambda: pipe, sock=ours)
+                on_failure.callback(pipe.close)
                 pipe.worker = worker = await self._worker(user)
                 if not worker.free_slots:
                     raise LimitError(f"{user.name} has {limits.CONNECTIONS_PER_USER} sessions, which is the limit")
-            except BaseException:
-                pipe.close()
-                raise
-            pipe.slot = worker.free_slots.popleft()
-            worker.pipes += 1
-            worker.tell("open", pipe.slot, codec, restarted, descriptors=(theirs.fileno(),))
+                on_failure.pop_all()
+                pipe.slot = worker.free_slots.popleft()
+                worker.pipes += 1
+                worker.tell("open", pipe.slot, codec, restarted, descriptors=(theirs.fileno(),))
+        except (SyftError, OSError) as error:
+            logger.error("A worker for %s could not be started: %s", user.name, error)
+            node = self._settings["node"]
+            raise StateError(f"node {node!r} could not start a worker; its owner's log says why") from None
+
+    async def explain_loss(self, user: User, pipe: Pipe) -> str:
+        """After the worker has closed the pipe: make sure that it has ended, and say how, for its user."""
+        child = pipe.worker.child
+        await asyncio.wait([child.ended], timeout=1)
+        child.kill()
+        ending = await asyncio.shield(child.ended)
+        logger.warning("The worker of %s %s.", user.name, ending)
+        return (
+            f"your worker on node {self._settings['node']!r} {ending}. The objects that it held are lost, and a fresh "
+            "one serves your next call; send the data again"
+        )
 
     def detach(self, user: User, pipe: Pipe) -> None:
         """Drop the connection's objects. A worker with no connection left is ended, whatever it is running."""

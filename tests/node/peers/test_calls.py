@@ -44,7 +44,7 @@ def test_a_malformed_opening_is_answered_with_an_error(node, path, code, frame):
 def test_a_ticket_serves_only_its_own_path_and_a_refusal_does_not_use_it_up(node):
     facilities = node.node._facilities
     delivery = facilities.deliveries.expect(users.OWNER)
-    stream, local = facilities.links.open(users.OWNER, None)
+    stream, local = facilities.streams.open(users.OWNER, None)
     with local:
         for path, ticket, size, code in (
             ("/link", delivery, 3, "not_found"),
