@@ -5,7 +5,8 @@ import importlib
 import os
 import socket
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import IO, Any
 
 import msgspec
 
@@ -21,51 +22,43 @@ from syftnode.serde.blob_reader import read_value
 
 
 def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: Any) -> None:
-    task = msgspec.convert(settings["task"], Task)
+    with socket.socket(fileno=descriptors[0]) as node, contextlib.suppress(EOFError, ConnectionError):
 
-    def attempt(work: Callable[[], Any]) -> None:
-        try:
-            outcome: Done | Failed = Done(work())
-        except Exception as cause:
-            error = cause if isinstance(cause, SyftError) else explain(cause, "the job", settings["node"])
-            outcome = Failed(error.code, str(error))
-        with contextlib.suppress(OSError):  # The node has hung up.
+        def attempt(work: Callable[[], Any]) -> None:
+            try:
+                outcome: Done | Failed = Done(work())
+            except Exception as cause:
+                error = cause if isinstance(cause, SyftError) else explain(cause, "the job", settings["node"])
+                outcome = Failed(error.code, str(error))
             report(node, outcome)
 
-    with socket.socket(fileno=descriptors[0]) as node:
+        task = msgspec.convert(ipc.receive(node)[0], Task)
         context = Context(task, node, descriptors[1:], device, running)
-        attempt(lambda: _perform(task, context, node, attempt))
+        function = partial(getattr(importlib.import_module(task.module), task.name), context)
+        if task.name != "serve":
+            return attempt(lambda: _deliver(task, function(), context.output))
+        served = cache(function)
+        while True:  # until the node hangs up
+            attempt(partial(_take_step, served, *ipc.receive(node)))
 
 
-def _perform(task: Task, context: Context, node: socket.socket, attempt: Callable[[Callable[[], Any]], None]) -> Any:
-    result = getattr(importlib.import_module(task.module), task.name)(context)
-    with context.output as output:
-        if task.name == "review":
-            if len(msgspec.msgpack.encode(result)) > limits.FRAME_BYTES // 2:
-                raise LimitError("the request is too large to show to its owner; ask for fewer tensors at once")
-            return plain(result)
+def _deliver(task: Task, result: Any, output: IO[bytes]) -> Any:
+    """A review is reported to the node, and all else is written to the output."""
+    if task.name == "review":
+        if len(msgspec.msgpack.encode(result)) > limits.FRAME_BYTES // 2:
+            raise LimitError("the request is too large to show to its owner; ask for fewer tensors at once")
+        return plain(result)
+    with output:
         if task.name == "listing":
             output.writelines(line.encode("unicode_escape") + b"\n" for line in result)
-        elif task.name == "preview":
-            output.write(result.encode())
-        elif task.name == "run":
-            output.writelines(result)
         else:
-            _serve(result, node, attempt)
+            output.writelines([result.encode()] if task.name == "preview" else result)
     return None
 
 
-def _serve(
-    answer: Callable[[str, Any], Any], node: socket.socket, attempt: Callable[[Callable[[], Any]], None]
-) -> None:
-    """Answer steps until the node hangs up. Each comes with a file to read, and one to write the answer to."""
-
-    def take_step() -> None:
-        if files:  # With none, the node is only asking whether this process is ready.
-            with os.fdopen(files[1], "wb") as output:
-                output.writelines(blob_file.pack_value(answer(step, read_value(files[0]))))
-
-    with contextlib.suppress(EOFError):
-        while True:
-            step, files = ipc.receive(node)
-            attempt(take_step)
+def _take_step(served: Callable[[], Callable[[str, Any], Any]], step: str, files: Sequence[int]) -> None:
+    """A step comes with a file to read and one to write. With none, the node only asks whether the job is ready."""
+    answer = served()
+    if files:
+        with os.fdopen(files[1], "wb") as output:
+            output.writelines(blob_file.pack_value(answer(step, read_value(files[0]))))

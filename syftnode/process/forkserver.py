@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from syftnode.ops import allowlist
-from syftnode.process import ipc, syscalls
+from syftnode.process import ipc, sandbox, syscalls
 from syftnode.process.confinement import confine
 from syftnode.process.devices import Device
 from syftnode.process.ipc import IDLE
@@ -67,7 +67,10 @@ class _ForkServer:
                 os.waitpid(pid, 0)
 
     def _fork(self, modules: Sequence[str], settings: dict[str, Any], descriptors: list[int]) -> None:
-        main = [importlib.import_module(name) for name in modules][0].main  # noqa: RUF015
+        main = importlib.import_module(modules[0]).main
+        for name in modules[1:]:
+            with contextlib.suppress(ImportError):  # The child says what is missing, if it needs it.
+                importlib.import_module(name)
         lifeline = socket.socket(fileno=descriptors[0])
         running = mmap.mmap(-1, 2 * limits.CONNECTIONS_PER_USER)
         running.write(IDLE.to_bytes(2, sys.byteorder, signed=True) * limits.CONNECTIONS_PER_USER)
@@ -157,7 +160,8 @@ def main() -> None:
     for name in modules:
         importlib.import_module(name)
     find_codec("msgpack")  # This loads third parties' codecs too, from places that a worker may not read.
-    syscalls.library()  # once, and not in every child
+    syscalls.library()  # These two are worked out once, and not in every child.
+    sandbox.readable_paths()
     gc.freeze()  # so that a child's collections do not copy every page of torch's modules
     gc.enable()
     with contextlib.suppress(BrokenPipeError):

@@ -6,6 +6,7 @@ from the state folder, the owner's files and other processes. What it needs, the
 
 import contextlib
 import ctypes
+import functools
 import glob
 import os
 import struct
@@ -38,6 +39,7 @@ def version() -> int:
     return max(_call(_CREATE_RULESET, None, 0, 1), 0) if sys.platform == "linux" else 0
 
 
+@functools.cache
 def readable_paths() -> list[Path]:
     """The code that a worker may still have to import or load."""
     python = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]

@@ -23,5 +23,6 @@ QUERY = Kind(
     label="query",
     steps={"answer": Step(begins_round=True, ends_round=True, releases="a noised answer")},
     immediate=True,
+    preload=("opendp.measurements",),
     no_preview="a query is answered as it is filed",
 )

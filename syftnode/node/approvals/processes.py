@@ -13,6 +13,7 @@ import msgspec
 from syftnode.jobs.kind import Kind, Review
 from syftnode.jobs.messages import Done, Failed, Measures, Report, Sign, Task, TaskName, plain
 from syftnode.node.approvals import decisions
+from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder, restored
 from syftnode.node.state.datasets import Hosted
@@ -93,12 +94,16 @@ class JobProcesses:
         return Task(name, kind.name, kind.tasks, about, self._signer.public)
 
     async def _start(self, task: Task, kind: Kind, descriptors: Sequence[int]) -> JobProcess:
-        settings = {**self._settings, "task": plain(task)}
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
             modules = JOB_MAIN, kind.tasks, *kind.preload
-            child = await self._fork_server.fork(modules, settings, [theirs.fileno(), *descriptors])
+            child = await self._fork_server.fork(modules, self._settings, [theirs.fileno(), *descriptors])
+            on_failure.callback(child.kill)
+            theirs.close()
+            # A task has secrets, so it goes past the fork server, whose memory every later worker inherits.
+            with contextlib.suppress(OSError):  # If it has ended, the wait for its answer says how.
+                await to_the_end(asyncio.to_thread(ipc.send, ours, plain(task)))
             on_failure.pop_all()
         return JobProcess(child, ours, self._seconds, self._signer.sign)
 
