@@ -83,6 +83,8 @@ const TONES: Record<string, string> = {
   done: "good",
   failed: "bad",
   denied: "bad",
+  stopped: "bad",
+  abandoned: "warn",
 };
 
 export function Status({ of }: { of: string }) {

@@ -6,9 +6,9 @@ import { Outbox } from "./outbox.ts";
 import { Assembler } from "./wire/chunks.ts";
 import { ID, type Id } from "./wire/fields.ts";
 import { type CodecName, findCodec } from "./wire/index.ts";
-import { VERSION } from "./wire/limits.ts";
+import { JOB_CALLS_VERSION, VERSION } from "./wire/limits.ts";
 import { Call, Cancel, Chunk, Credit, Failure, Hello, Ping, Reply, Reset, Welcome } from "./wire/messages.ts";
-import { type Codec, malformed, split, type Tree, utf8 } from "./wire/tree.ts";
+import { type Codec, concatenate, malformed, split, type Tree, utf8 } from "./wire/tree.ts";
 import { Reader, type Simplifiable, Writer } from "./wire/values.ts";
 
 export interface ConnectionOptions {
@@ -35,6 +35,8 @@ const CLOSE_CODES = { 1008: AuthenticationError, 1009: LimitError, 1013: LimitEr
 /** The timeout is counted in timer ticks, so that the time for which a page slept does not count. */
 const STEPS = 6;
 const STEPS_BEFORE_PING = 2;
+/** How the head of a job call, or of its answer, begins. */
+const JOB_HEAD = Uint8Array.of(0xc1, 0x6a, 0x6f, 0x62, 0x68);
 
 export class Connection {
   /** The node's name, the user's, and the node's lasting identity. */
@@ -104,6 +106,17 @@ export class Connection {
     });
   }
 
+  /** Resolves as soon as the request's status is another than this one, or else after so many seconds. */
+  awaitChange(job: string, status: string, seconds: number): Promise<unknown> {
+    return new Promise((answer, fail) => {
+      if (this.#ended) throw this.#ended;
+      if (this.welcome.version < JOB_CALLS_VERSION) return void setTimeout(answer, 250 * seconds);
+      const request = ++this.#requests;
+      this.#waiters.set(request, { answer, fail });
+      this.#socket?.send(concatenate([JOB_HEAD, findCodec().encode([request, ["await", job, status, seconds]])]));
+    });
+  }
+
   /** Wait for all that was queued. Rejects with the first failure since the last `sync()` that no call delivered. */
   async sync(): Promise<void> {
     await this.call(null);
@@ -139,7 +152,7 @@ export class Connection {
     socket.onmessage = ({ data }) => {
       this.#silentSteps = 0;
       try {
-        if (this.isOpen) this.#receive(this.#codec.decode(typeof data === "string" ? data : new Uint8Array(data)));
+        if (this.isOpen) this.#receiveFrame(typeof data === "string" ? data : new Uint8Array(data));
       } catch (error) {
         if (!(error instanceof SyftError)) throw error;
         this.#end(error); // The frame may have been an answer, for which a call would wait for ever.
@@ -156,7 +169,15 @@ export class Connection {
   }
 
   #sayHello(): void {
-    this.#transmit(this.#encode(Hello({ versions: [VERSION] })));
+    this.#transmit(this.#encode(Hello({ versions: [VERSION, JOB_CALLS_VERSION] })));
+  }
+
+  #receiveFrame(frame: string | Uint8Array): void {
+    if (JOB_HEAD.some((byte, at) => frame[at] !== byte)) return this.#receive(this.#codec.decode(frame));
+    const [request, error] = findCodec().decode(frame.slice(JOB_HEAD.length)) as [number, [string, string] | null];
+    const waiter = this.#takeWaiter(request);
+    if (error) waiter.fail(errorFor(error[0], printable(error[1])));
+    else waiter.answer(new Reader(), null);
   }
 
   #receive(tree: Tree): void {

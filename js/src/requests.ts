@@ -5,7 +5,8 @@ import { RequestTimeoutError } from "./errors.ts";
 import { GetResult, ListRequests, RequestState, Withdraw } from "./wire/messages.ts";
 import { plain } from "./wire/values.ts";
 
-export type Status = "pending" | "approved" | "running" | "active" | "done" | "denied" | "withdrawn" | "failed";
+export type Status =
+  "pending" | "approved" | "running" | "active" | "done" | "denied" | "withdrawn" | "failed" | "stale" | "abandoned";
 
 export interface WaitOptions {
   /** In seconds. By default there is none. */
@@ -17,15 +18,17 @@ export interface WaitOptions {
 }
 
 const WAITING = ["pending", "approved", "running"];
-const [FIRST_POLL_MS, LONGEST_POLL_MS] = [50, 1000];
+/** The node ends a wait as soon as the status changes. This only says how soon an abort is noticed. */
+const WAIT_SECONDS = 0.5;
 
-/** Ask until the owner and the node have done their part, and give the state then. */
+/** Wait until the owner and the node have done their part, and give the state then. */
 export async function waitFor<State extends { id: string; status: string }>(
+  connection: Connection,
   ask: () => Promise<State>,
   { timeout = Infinity, signal, onStatus }: WaitOptions,
 ): Promise<State> {
   const deadline = performance.now() + 1000 * timeout;
-  for (let pause = FIRST_POLL_MS, last = ""; ; pause = Math.min(2 * pause, LONGEST_POLL_MS)) {
+  for (let last = ""; ;) {
     signal?.throwIfAborted();
     const state = await ask();
     if (state.status !== last) onStatus?.((last = state.status) as Status);
@@ -33,7 +36,7 @@ export async function waitFor<State extends { id: string; status: string }>(
     const left = deadline - performance.now();
     if (left <= 0)
       throw new RequestTimeoutError(`request ${state.id} is still ${state.status}; call result() again later`);
-    await new Promise((resolve) => setTimeout(resolve, Math.min(pause, left)));
+    await connection.awaitChange(state.id, state.status, Math.min(WAIT_SECONDS, left / 1000));
   }
 }
 
@@ -60,7 +63,7 @@ export class Request<T = unknown> {
 
   /** Wait for the values. Rejects if the request is denied or fails. */
   async result(options: WaitOptions = {}): Promise<T> {
-    await waitFor(() => this.#state(), options);
+    await waitFor(this.#connection, () => this.#state(), options);
     return plain(await this.#connection.call(GetResult({ request: this.id }))) as T;
   }
 

@@ -148,7 +148,7 @@ export class Job {
   }
 
   async #train(options: NonNullable<Parameters<Job["result"]>[0]>): Promise<Trained> {
-    const { status, note, epsilon } = await waitFor(() => this.#refresh(), options);
+    const { status, note, epsilon } = await waitFor(this.connection, () => this.#refresh(), options);
     if (status !== "active") {
       const kind = ["denied", "withdrawn"].includes(status) ? RequestDeniedError : TrainingError;
       throw new kind(`job ${this.id} is ${status}${note ? `: ${JSON.stringify(note)}` : ""}; file another`);

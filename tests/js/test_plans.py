@@ -1,5 +1,7 @@
 """Each language reads and runs the other's plans, and JavaScript trains them."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -85,8 +87,8 @@ def test_it_runs_and_fetches_plans_that_python_published(clinic, link, network):
         link=link,
         x=x,
     )
-    torch.testing.assert_close(evaluated, module.copy().eval()(x))
-    torch.testing.assert_close(trained, module.copy().train()(x))
+    torch.testing.assert_close(evaluated, copy.deepcopy(module).eval()(x))
+    torch.testing.assert_close(trained, copy.deepcopy(module).train()(x))
     assert torch.equal(indices, x.argmax(1))
     assert (fetched.digest, fetched.tags) == (published.digest, {"#network"})
     assert "parameter 0.weight: float32[4, 5]" in listing
@@ -111,7 +113,7 @@ def test_a_job_trains_as_torch_does(clinic, link, network, dataset):
             start=start,
         )
     data, targets, _ = made_up_table(0)
-    local, expected = module.copy(), []
+    local, expected = copy.deepcopy(module), []
     optimizer = torch.optim.SGD(local.parameters(), lr=0.5)
     for _ in range(3):
         optimizer.zero_grad()

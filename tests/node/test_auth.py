@@ -76,7 +76,7 @@ def test_a_foreign_origin_is_refused(node):
 def test_the_codec_and_version_must_be_agreed(node):
     assert status(node, subprotocols=["syftnode.v1.morse"]) == 400
     assert status(node, subprotocols=["syftnode.v1.morse", "syftnode.v1.msgpack"]) == 101
-    for first, code in ((m.Hello((2, 3)), "version"), (m.CountObjects(), "protocol"), (b"\xc1", "protocol")):
+    for first, code in ((m.Hello((3, 4)), "version"), (m.CountObjects(), "protocol"), (b"\xc1", "protocol")):
         with raw_client(node.link, greet=False) as client:
             client.send(first)
             assert client.receive().code == code

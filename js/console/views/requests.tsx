@@ -12,7 +12,7 @@ import { Review } from "./review.tsx";
 const PAGE = 50;
 const FILTERS = [
   { title: "Pending", statuses: ["pending"], empty: "Nothing is waiting for you" },
-  { title: "Under way", statuses: ["approved", "running", "active"], empty: "Nothing is under way" },
+  { title: "Under way", statuses: ["approved", "running", "active", "abandoned"], empty: "Nothing is under way" },
   { title: "All", statuses: [], empty: "No requests yet" },
 ] as const;
 const KINDS = { result: "Computation", training: "Training", evaluation: "Evaluation", shared: "Shared computation" };

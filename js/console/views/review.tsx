@@ -8,7 +8,7 @@ import { Icon } from "../icons.tsx";
 import { Confirm, Empty, Loaded, Loading, Notice, Problem, Status, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
 
-const OPEN = ["pending", "approved", "running", "active"];
+const OPEN = ["pending", "approved", "running", "active", "abandoned"];
 const NOTE_CHARACTERS = 4000;
 const TITLE_CHARACTERS = 120; // A longer reason goes among the facts.
 /** The sections that have a place of their own. Any other goes in the list of facts. */
@@ -119,7 +119,7 @@ function Denial({ id, verb, onClose }: { id: string; verb: string; onClose: () =
       verb={verb}
       danger
       act={(owner, form) => owner.deny(id, (form.get("note") as string).trim() || null)}
-      done={`Request ${id} is denied.`}
+      done={`Request ${id} is ${verb === "Stop" ? "stopped" : "denied"}.`}
       onClose={onClose}
     >
       <label>

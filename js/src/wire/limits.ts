@@ -1,6 +1,7 @@
 /** The protocol's version and the limits that a client must know. docs/protocol.md says what each bounds. */
 
 export const VERSION = 1;
+export const JOB_CALLS_VERSION = 2;
 export const FRAME_BYTES = 16 * 2 ** 20;
 export const CHUNK_BYTES = 512 * 2 ** 10;
 export const INLINE_BYTES = 256 * 2 ** 10;
