@@ -19,7 +19,7 @@ from syftnode.serde import blob_file
 from syftnode.serde.memory import bytes_of
 from syftnode.serde.tensors import DENSE_DTYPES
 from syftnode.tensors.joint.messages import FileJoint, GetJointShare
-from syftnode.tensors.joint.terms import Terms
+from syftnode.tensors.joint.terms import JointTerms
 from syftnode.tensors.pointer.requests import named
 from syftnode.worker import job_calls
 from syftnode.worker.recording import joint_program
@@ -110,7 +110,7 @@ class RequestHandlers:
     def _joint_share(self, message: GetJointShare) -> Any:
         tensors, descriptor = self._collect(message.request, "joint")
         program = JointProgram.read(descriptor)
-        terms = Terms.read(program.terms)
+        terms = JointTerms.read(program.terms)
         seat = terms.members.index(self._store.host.call("signer")[0].hex())
         return seat, terms.holders, program.form, list(tensors.values())
 

@@ -20,13 +20,13 @@ from syftnode.crypto.sharing.steps import Step
 from syftnode.crypto.stream import WORD
 from syftnode.jobs.wording import role
 from syftnode.protocol.errors import RangeError, SharingError, SyftError
-from syftnode.tensors.joint.terms import HIDDEN, Terms
+from syftnode.tensors.joint.terms import HIDDEN, JointTerms
 from syftnode.worker.recording.joint_program import JointProgram
 from syftnode.worker.shares.party_transport import PartyTransport
 
 
 class Member:
-    def __init__(self, program: JointProgram, terms: Terms, seat: int, descriptors: Sequence[int]) -> None:
+    def __init__(self, program: JointProgram, terms: JointTerms, seat: int, descriptors: Sequence[int]) -> None:
         """All randomness comes from keys that the jobs agree on here."""
         self._terms, self._hidden = terms, iter(program.shares)
         self._names = [role(each, terms.holders) for each in range(len(terms.members))]

@@ -21,7 +21,7 @@ from syftnode.jobs.wording import role
 from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.messages import Ref
 from syftnode.serde.memory import row_major
-from syftnode.tensors.joint.terms import HIDDEN, Terms
+from syftnode.tensors.joint.terms import HIDDEN, JointTerms
 from syftnode.worker.recording.joint_program import JointProgram
 
 _COMBINING = frozenset({"sum", "matmul", "transform", "put", "spread"})
@@ -32,7 +32,7 @@ class JointCheck:
     def __init__(self, program: JointProgram, datasets: dict[str, Any], member: str) -> None:
         """`member` is this node's key."""
         self._hash = program.hash
-        self.terms = terms = Terms.read(program.terms)
+        self.terms = terms = JointTerms.read(program.terms)
         if member not in terms.members:
             raise ProtocolError("this node is neither a party to the joint program nor its dealer")
         self.seat = terms.members.index(member)

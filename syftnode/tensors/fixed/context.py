@@ -51,7 +51,7 @@ def checked_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-class Context:
+class RuleContext:
     """The precision that an operator's arguments share, and the kind of tensor that holds their integers."""
 
     def __init__(self, *operands: Any) -> None:

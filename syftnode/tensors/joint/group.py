@@ -14,7 +14,7 @@ from syftnode.tensors.joint.record import RecordedStep
 from syftnode.tensors.joint.terms import HIDDEN
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor
-from syftnode.tensors.shared.group import Group, StoredShares
+from syftnode.tensors.shared.group import PartyGroup, StoredShares
 from syftnode.tensors.shared.nodes import NodeGroup
 from syftnode.tensors.shared.secret import Secret
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor
@@ -24,7 +24,7 @@ _GROUPS: weakref.WeakValueDictionary[NodeGroup, "JointGroup"] = weakref.WeakValu
 _FORMING = threading.Lock()
 
 
-class JointGroup(Group):
+class JointGroup(PartyGroup):
     records = True
 
     def __init__(self, live: NodeGroup) -> None:

@@ -10,7 +10,7 @@ import torch
 
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.crypto.stream import random_words
-from syftnode.tensors.joint.terms import HIDDEN, Terms, check_size
+from syftnode.tensors.joint.terms import HIDDEN, JointTerms, check_size
 from syftnode.tensors.pointer.tensor import PointerTensor
 
 _NUMBERS = itertools.count()
@@ -54,7 +54,9 @@ def _split(values: torch.Tensor, holders: int) -> list[torch.Tensor]:
     return [*masks, values.flatten() - sum(masks)]
 
 
-def compile_program(members: Sequence[str], outputs: Sequence[tuple[str, Operand]]) -> tuple[Terms, list[MemberInputs]]:
+def compile_program(
+    members: Sequence[str], outputs: Sequence[tuple[str, Operand]]
+) -> tuple[JointTerms, list[MemberInputs]]:
     """The steps that these results need, and each member's part in them."""
     opening = [RecordedStep("open", (), [view]) for _, view in outputs]
     ids = {entry: position for position, entry in enumerate(_needed(opening))}
@@ -71,4 +73,4 @@ def compile_program(members: Sequence[str], outputs: Sequence[tuple[str, Operand
         for entry, position in ids.items()
     )
     released = tuple((name, ids[entry]) for (name, _), entry in zip(outputs, opening, strict=True))
-    return Terms(secrets.token_bytes(16), tuple(members), steps, released), parts
+    return JointTerms(secrets.token_bytes(16), tuple(members), steps, released), parts

@@ -38,7 +38,7 @@ def from_bytes(data: torch.Tensor) -> Any:
     return _Detached().value(find_codec("msgpack", limit=None).decode(bytes(bytes_of(data))))
 
 
-class Terms(NamedTuple):
+class JointTerms(NamedTuple):
     nonce: bytes  # so that asking again makes another program
     members: tuple[str, ...]  # the nodes' keys in hex: the holders', and then the dealer's
     steps: tuple[Step, ...]  # the id of each one's result is its position
@@ -53,7 +53,7 @@ class Terms(NamedTuple):
         return as_bytes((FORMAT_VERSION, self.nonce, self.members, steps, self.outputs))
 
     @classmethod
-    def read(cls, data: torch.Tensor) -> "Terms":
+    def read(cls, data: torch.Tensor) -> "JointTerms":
         """The form is checked here, and the steps' meaning by the review."""
         try:
             version, *rest = array(from_bytes(data))
@@ -64,7 +64,7 @@ class Terms(NamedTuple):
             raise ProtocolError("the terms of a joint program are malformed; see docs/protocol.md") from None
 
     @classmethod
-    def _checked(cls, nonce: Any, members: Any, steps: Any, outputs: Any) -> "Terms":
+    def _checked(cls, nonce: Any, members: Any, steps: Any, outputs: Any) -> "JointTerms":
         check_size(len(array(steps)), len(array(outputs)))
         members = fields.texts(members)
         if len(members) > MEMBERS:

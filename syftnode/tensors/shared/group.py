@@ -13,12 +13,12 @@ from syftnode.protocol.errors import GetNotPermittedError, SharingError
 class StoredShares:
     """One flat array of shares at each holder. It never changes, and is freed with this object."""
 
-    def __init__(self, group: "Group", token: Any, size: int) -> None:
+    def __init__(self, group: "PartyGroup", token: Any, size: int) -> None:
         self.group, self.token, self.size = group, token, size
         self.checked: dict[Any, StoredShares] = {}  # aliases of it, by the range check that each has passed
 
 
-class Group(ABC):
+class PartyGroup(ABC):
     """Runs steps on shares. Each stored array of shares has a token, and is freed when its token is deleted.
 
     An operand's `id` is such a token.

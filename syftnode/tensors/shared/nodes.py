@@ -19,7 +19,7 @@ from syftnode.protocol.errors import ProtocolError, RangeError, SharingError
 from syftnode.protocol.messages import ObjectMessage, ObjectRequest
 from syftnode.tensors.pointer.handle import Handle, Location, check_location
 from syftnode.tensors.pointer.tensor import PointerTensor
-from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.group import PartyGroup
 from syftnode.tensors.shared.group_session import GroupSession, ask_each
 
 Token = list[Handle]  # one for each holder, all with the same id
@@ -45,7 +45,7 @@ def check_parties(holders: Sequence[Location], dealer: Location | None) -> None:
         )
 
 
-class NodeGroup(Group):
+class NodeGroup(PartyGroup):
     def __init__(self, nodes: Sequence[Location], provider: Location) -> None:
         super().__init__([node.id for node in nodes], provider.id)
         self.nodes, self.provider = tuple(nodes), provider

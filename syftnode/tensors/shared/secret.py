@@ -12,7 +12,7 @@ from syftnode.crypto.sharing.ring import Shape
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.protocol.errors import OperationError
 from syftnode.serde.memory import is_dense, row_major
-from syftnode.tensors.shared.group import Group, StoredShares
+from syftnode.tensors.shared.group import PartyGroup, StoredShares
 
 _CHECKS_KEPT = 4
 _NOTHING = torch.zeros((), dtype=torch.int64, device="cpu")
@@ -34,19 +34,19 @@ class Secret(NamedTuple):
     bound: int
 
     @classmethod
-    def new(cls, group: Group, token: Any, shape: Sequence[int], bound: int) -> "Secret":
+    def new(cls, group: PartyGroup, token: Any, shape: Sequence[int], bound: int) -> "Secret":
         shape = tuple(shape)
         return cls(StoredShares(group, token, math.prod(shape)), shape, row_major(shape), 0, bound)
 
     @property
-    def group(self) -> Group:
+    def group(self) -> PartyGroup:
         return self.stored.group
 
     @property
     def operand(self) -> Operand:
         return Operand(self.stored.token, self.shape, self.strides, self.offset)
 
-    def in_group(self, group: Group) -> "Secret":
+    def in_group(self, group: PartyGroup) -> "Secret":
         return self if self.stored.group is group else self._replace(stored=group.adopt(self.stored))
 
     def numel(self) -> int:
@@ -110,7 +110,9 @@ def together(secrets: Sequence[Secret]) -> list[Secret]:
     return [each.in_group(group) for each in secrets]
 
 
-def step(name: str, args: tuple[Any, ...], inputs: Sequence[Secret], bound: int, group: Group | None = None) -> Secret:
+def step(
+    name: str, args: tuple[Any, ...], inputs: Sequence[Secret], bound: int, group: PartyGroup | None = None
+) -> Secret:
     """Run a step, whose result the caller has shown to be within `bound`. Public arguments may be int64 tensors."""
     if group is None:
         inputs = together(inputs)

@@ -15,7 +15,7 @@ from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotA
 from syftnode.serde.memory import is_dense, row_major
 from syftnode.tensors.kind import TensorKind
 from syftnode.tensors.layer import TensorLayer
-from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.group import PartyGroup
 from syftnode.tensors.shared.movement import assemble, blank, layout
 from syftnode.tensors.shared.secret import Secret, meta_view, together
 from syftnode.tensors.shared.values import Value, lift, public
@@ -78,7 +78,7 @@ class AdditiveSharingTensor(TensorKind):
             memory.flat = assemble(flat.shape, [(blank(flat.shape), flat), (meta_view(shape, strides, offset), secret)])
 
     @property
-    def group(self) -> Group:
+    def group(self) -> PartyGroup:
         return self.child.flat.group
 
     @property

@@ -11,7 +11,7 @@ import torch
 
 from syftnode.crypto.sharing.checks import MAX_UNIT_BITS
 from syftnode.protocol.errors import EncodingError, OperationError, RangeError
-from syftnode.tensors.shared.group import Group
+from syftnode.tensors.shared.group import PartyGroup
 from syftnode.tensors.shared.secret import Secret, step
 
 Value = Secret | torch.Tensor  # a public one is a plain int64 tensor
@@ -47,12 +47,12 @@ def bound_of(value: Value) -> int:
     return max(abs(int(extreme)) for extreme in torch.aminmax(value)) if value.numel() else 0
 
 
-def group_of(values: Sequence[Value]) -> Group:
+def group_of(values: Sequence[Value]) -> PartyGroup:
     groups = [value.group for value in values if isinstance(value, Secret)]
     return next((group for group in groups if group.records), groups[0])
 
 
-def lift(value: Value, group: Group) -> Secret:
+def lift(value: Value, group: PartyGroup) -> Secret:
     """Public values as shared ones. The holders are told them, and the dealer is not."""
     if isinstance(value, Secret):
         return value

@@ -18,7 +18,7 @@ from syftnode.jobs.joint.member import Member
 from syftnode.jobs.joint.review import JointCheck
 from syftnode.jobs.program import interpreter
 from syftnode.process.devices import Device
-from syftnode.tensors.joint.terms import Terms
+from syftnode.tensors.joint.terms import JointTerms
 from syftnode.worker.recording.joint_program import JointProgram
 
 STORED = Path(__file__).parents[2] / "stored/1/joint"
@@ -28,7 +28,7 @@ SEATS = range(3)
 def member(seat, value, descriptors):
     program = JointProgram.read(os.open(STORED / f"{seat}.safetensors", os.O_RDONLY))
     about = json.loads((STORED / "datasets.json").read_text())[seat]
-    review = JointCheck(program, about, Terms.read(program.terms).members[seat])
+    review = JointCheck(program, about, JointTerms.read(program.terms).members[seat])
     data = {"x": {"data": torch.tensor([[value or 0.0]])}}
     with contextlib.closing(Member(program, review.terms, review.seat, descriptors)) as running:
         return running.run(interpreter.run(program.own, data, Device("cpu"), [0]) if program.own else [])

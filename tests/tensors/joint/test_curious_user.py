@@ -19,7 +19,7 @@ from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link
 from syftnode.tensors.joint import terms as terms_module
 from syftnode.tensors.joint.messages import FileJoint, GetJointShare, GetNodeKey
-from syftnode.tensors.joint.terms import Terms, as_bytes
+from syftnode.tensors.joint.terms import JointTerms, as_bytes
 from tests.tensors.joint.owners import approve, shared_pair
 
 FORM = as_bytes((torch.tensor(0), [True]))
@@ -45,7 +45,7 @@ def combined(factor):
 @pytest.fixture
 def terms(nodes):
     keys = tuple(node.channel.ask(GetNodeKey()).hex() for node in nodes)
-    return Terms(secrets.token_bytes(16), keys, combined(1), (("sum", 3),))
+    return JointTerms(secrets.token_bytes(16), keys, combined(1), (("sum", 3),))
 
 
 def file(node, terms, /, prepare=lambda x: x.long().flatten(), **fields):

@@ -15,7 +15,7 @@ from syftnode.tensors.decompositions import (
 )
 from syftnode.tensors.fixed import approximations, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, floating, number, promoted, refuse, rule
+from syftnode.tensors.fixed.context import RuleContext, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -34,7 +34,7 @@ def _numeric(*operands: Any) -> torch.dtype:
 
 
 def _sum(left: Any, right: Any, alpha: Any, combine: Any) -> Any:
-    ctx, dtype = Context(left, right), _numeric(left, right)
+    ctx, dtype = RuleContext(left, right), _numeric(left, right)
     if isinstance(alpha, float) and not dtype.is_floating_point:
         raise OperationError("alpha must be an integer for tensors of integers; convert them with float() first")
     if alpha != 1:
@@ -61,7 +61,7 @@ def negate(x: Any) -> Any:
 
 
 def times(x: Any, factor: Fraction, dtype: torch.dtype | None = None) -> Any:
-    ctx = Context(x)
+    ctx = RuleContext(x)
     return ctx.wrap(ctx.times(x, factor), dtype or x.dtype)
 
 
@@ -71,7 +71,7 @@ def multiply(left: Any, right: Any) -> Any:
     for x, other in ((left, right), (right, left)):
         if (factor := number(other)) is not None:
             return times(x, factor, dtype)
-    ctx = Context(left, right)
+    ctx = RuleContext(left, right)
     return ctx.wrap(ctx.product(aten.mul.Tensor, left, right), dtype)
 
 
@@ -81,7 +81,7 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
         raise RangeError(_BY_ZERO)
     if value is not None and rounding_mode is None:
         return times(left, 1 / value, floating(left, right))
-    ctx = Context(left, right)
+    ctx = RuleContext(left, right)
     if rounding_mode is None:
         return ctx.wrap(_quotient(ctx, left, right), floating(left, right))
     if rounding_mode not in ("floor", "trunc"):
@@ -94,7 +94,7 @@ def divide(left: Any, right: Any, rounding_mode: str | None = None) -> Any:
     return ctx.wrap(Real(rounded, 1), _numeric(left, right))
 
 
-def _term(ctx: Context, real: Real) -> Real:
+def _term(ctx: RuleContext, real: Real) -> Real:
     """A dividend or divisor, cut to ten digits or five significant ones, since both go to the finer scale."""
     precision = ctx.precision
     if isinstance(real.integers, int) or real.scale <= precision.guarded:
@@ -109,7 +109,7 @@ def _sign_and_size(divisor: z.Integers) -> tuple[z.Integers, z.Integers]:
     return sign, z.require(size, z.at_least(size, 1), _BY_ZERO)
 
 
-def _quotient(ctx: Context, left: Any, right: Any) -> Real:
+def _quotient(ctx: RuleContext, left: Any, right: Any) -> Real:
     dividend, divisor, precision = ctx.unrounded(left), ctx.read(right), ctx.precision
     # Secret quotients keep guard digits where they tend to be small and then multiplied: reciprocals and gradients.
     guard = max(dividend.scale, divisor.scale) > ctx.unit or number(left) is not None or internals.in_backward()
@@ -161,7 +161,7 @@ rule("lerp.Scalar lerp.Tensor")(lambda start, end, weight: start + (end - start)
 
 
 def _matrix_product(op: Any, left: Any, right: Any) -> Any:
-    ctx = Context(left, right)
+    ctx = RuleContext(left, right)
     return ctx.wrap(ctx.product(op, left, right), _numeric(left, right))
 
 
@@ -189,13 +189,13 @@ def _summand(x: Any, dtype: torch.dtype | None) -> Any:
 
 @rule("sum sum.dim_IntList")
 def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Any:
-    x, ctx = _summand(x, dtype), Context(x)
+    x, ctx = _summand(x, dtype), RuleContext(x)
     return ctx.summed(x, partial(z.total, dims=dims_of(x, dim), keepdim=keepdim), count(x, dim))
 
 
 @rule("cumsum")
 def cumsum(x: Any, dim: int, dtype: torch.dtype | None = None) -> Any:
-    x, ctx = _summand(x, dtype), Context(x)
+    x, ctx = _summand(x, dtype), RuleContext(x)
     return ctx.summed(x, lambda each: z.backend(each).run(aten.cumsum.default, each, dim), count(x, dim))
 
 
@@ -229,7 +229,7 @@ def var_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = Fa
 @rule("std_mean.correction")
 def std_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     deviations, middle, freedom = _deviations(x, dim, correction)
-    deviation = root_of_squares(Context(x), deviations, dim, keepdim, freedom)
+    deviation = root_of_squares(RuleContext(x), deviations, dim, keepdim, freedom)
     return deviation, middle.reshape(deviation.shape)
 
 
@@ -243,11 +243,11 @@ def norm(x: Any, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: 
         return total(x.abs(), dim, keepdim, dtype)
     if order != 2:
         raise refuse("norms other than 1 and 2")
-    return root_of_squares(Context(x), x, dim, keepdim, 1).to(dtype or floating(x))
+    return root_of_squares(RuleContext(x), x, dim, keepdim, 1).to(dtype or floating(x))
 
 
 def root_of_squares(
-    ctx: Context, x: Any, dim: Any, keepdim: bool, divisor: Any, eps: float = 0, exponent: Fraction = Fraction(1, 2)
+    ctx: RuleContext, x: Any, dim: Any, keepdim: bool, divisor: Any, eps: float = 0, exponent: Fraction = Fraction(1, 2)
 ) -> Any:
     """`(sum(x**2) / divisor + eps) ** exponent`. The squares keep all their digits, since a root magnifies the last."""
     if not divisor:
@@ -268,7 +268,7 @@ def root_of_squares(
     return evaluate(ctx, Real(x.child, x.scale), floating(x), in_the_clear, in_secret, guard=True)
 
 
-def power(ctx: Context, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
+def power(ctx: RuleContext, real: Real, exponent: Fraction, dtype: torch.dtype) -> Any:
     exponent = encoding.simplest(exponent, ctx.precision)
     return evaluate(
         ctx,
@@ -281,7 +281,7 @@ def power(ctx: Context, real: Real, exponent: Fraction, dtype: torch.dtype) -> A
 
 
 def evaluate(
-    ctx: Context, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any, guard: bool = False
+    ctx: RuleContext, real: Real, dtype: torch.dtype, in_the_clear: Any, in_secret: Any, guard: bool = False
 ) -> Any:
     """A function that integers cannot compute exactly: by torch in float64 if they can be read, else approximately.
 
@@ -294,9 +294,9 @@ def evaluate(
     return ctx.wrap(scales.of_floats(values, ctx.precision, _scale_of_approximations(ctx, guard)), dtype)
 
 
-def _scale_of_approximations(ctx: Context, guard: bool) -> int:
+def _scale_of_approximations(ctx: RuleContext, guard: bool) -> int:
     return ctx.precision.finest(1, approximations.ONE) if guard else ctx.unit
 
 
-def _approximated(ctx: Context, result: z.Integers, guard: bool) -> Real:
+def _approximated(ctx: RuleContext, result: z.Integers, guard: bool) -> Real:
     return Real(result, approximations.ONE).at(_scale_of_approximations(ctx, guard))

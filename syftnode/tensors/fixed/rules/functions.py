@@ -13,7 +13,7 @@ from syftnode.tensors.decompositions import (
     whole_power,
 )
 from syftnode.tensors.fixed import approximations, encoding
-from syftnode.tensors.fixed.context import Context, floating, promoted, refuse, rule
+from syftnode.tensors.fixed.context import RuleContext, floating, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import evaluate, power
 from syftnode.tensors.fixed.scales import Real
 
@@ -24,11 +24,11 @@ def _function(in_the_clear: Any, in_secret: Any, x: Any, guard: bool = False) ->
     def secretly(*real: Any) -> Any:
         return in_secret(*Real(*real).at(min(x.scale, x.precision.guarded)))
 
-    return evaluate(Context(x), Real(x.child, x.scale), floating(x), in_the_clear, secretly, guard)
+    return evaluate(RuleContext(x), Real(x.child, x.scale), floating(x), in_the_clear, secretly, guard)
 
 
 rule("exp")(partial(_function, torch.exp, approximations.exp, guard=True))
-rule("log")(lambda x: evaluate(Context(x), Real(x.child, x.scale), floating(x), torch.log, approximations.log))
+rule("log")(lambda x: evaluate(RuleContext(x), Real(x.child, x.scale), floating(x), torch.log, approximations.log))
 rule("sigmoid")(partial(_function, torch.sigmoid, approximations.sigmoid, guard=True))
 rule("tanh")(partial(_function, torch.tanh, approximations.tanh))
 rule("log1p")(lambda x: (x + 1).log())
@@ -43,7 +43,7 @@ rule("rsqrt")(lambda x: x**-0.5)
 def raised(x: Any, exponent: Any) -> Any:
     value, dtype = encoding.fraction(exponent), promoted(x, exponent)
     if value.denominator > 1:
-        return power(Context(x), Real(x.child, x.scale), Fraction(value), dtype)
+        return power(RuleContext(x), Real(x.child, x.scale), Fraction(value), dtype)
     if value < 0 and not dtype.is_floating_point:
         raise OperationError("integers have no negative powers; convert them with float() first")
     if value == 0:

@@ -10,7 +10,7 @@ from syftnode.ops import internals
 from syftnode.ops.portable import PORTABLE
 from syftnode.tensors.decompositions import per_dimension
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, promoted, rule
+from syftnode.tensors.fixed.context import RuleContext, promoted, rule
 from syftnode.tensors.fixed.rules.movement import accumulated, is_secret, scatter_add
 from syftnode.tensors.fixed.rules.ordering import ordered
 from syftnode.tensors.fixed.scales import Real
@@ -31,7 +31,7 @@ def but_channels(x: Any) -> list[int]:
 
 @rule("convolution")
 def convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> Any:
-    ctx = Context(x, weight, bias)
+    ctx = RuleContext(x, weight, bias)
     result = ctx.wrap(ctx.product(aten.convolution.default, x, weight, None, *settings), promoted(x, weight))
     return result if bias is None else result + by_channel(bias, x)
 
@@ -67,7 +67,7 @@ def _max_pool_backward(op: Any, rank: int, grad: Any, x: Any, *settings: Any) ->
     *settings, indices = settings  # type: ignore[assignment]
     if not is_secret(indices):
         return _scatter_to_maxima(rank, grad, x, indices)
-    ctx = Context(grad, x, indices)
+    ctx = RuleContext(grad, x, indices)
     values, scale = ctx.read(grad)
     return ctx.wrap(Real(op(ctx.held(values), x.child, *settings, indices.child), scale), grad.dtype)
 
@@ -154,7 +154,7 @@ def _average_pool(find: Any, x: Any, *settings: Any) -> Any:
 
 def _average_pool_backward(find: Any, grad: Any, x: Any, *settings: Any) -> Any:
     windows = find(x, *(settings or [grad.shape[-find.args[0] :]]))
-    return _window_sums(_averaged(Context(grad, x).fixed(grad, grad.dtype), windows), windows, x.shape)
+    return _window_sums(_averaged(RuleContext(grad, x).fixed(grad, grad.dtype), windows), windows, x.shape)
 
 
 for _rank in (2, 3):
@@ -165,7 +165,7 @@ for _rank in (2, 3):
 
 def _portably(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The CPU's fused attention and LSTM kernels, in plain operators. Their backward passes use autograd."""
-    ctx = Context(*args)
+    ctx = RuleContext(*args)
 
     def detached(tensor: torch.Tensor) -> torch.Tensor:
         return (ctx.fixed(tensor, tensor.dtype) if tensor.is_floating_point() else tensor).detach()

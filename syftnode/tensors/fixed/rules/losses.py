@@ -6,7 +6,7 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
-from syftnode.tensors.fixed.context import Context, rule
+from syftnode.tensors.fixed.context import RuleContext, rule
 from syftnode.tensors.fixed.rules.functions import soft_rest
 from syftnode.tensors.fixed.rules.movement import is_secret, one_hot, public
 from syftnode.tensors.fixed.tensor import fixed_within
@@ -78,7 +78,7 @@ def binary_backward(grad: Any, x: Any, target: Any, weight: Any = None, reductio
 
 @rule("binary_cross_entropy_with_logits")
 def logistic(x: Any, target: Any, weight: Any = None, positive_weight: Any = None, reduction: int = MEAN) -> Any:
-    x = Context(x, target, weight, positive_weight).fixed(x, x.dtype)
+    x = RuleContext(x, target, weight, positive_weight).fixed(x, x.dtype)
     negative_log = soft_rest(x) - x.clamp(max=0)
     losses = (1 - target) * x + (
         negative_log if positive_weight is None else negative_log * ((positive_weight - 1) * target + 1)
@@ -94,7 +94,7 @@ def _label_weights(x: Any, target: Any, weight: Any, ignored: int) -> tuple[Any,
         raise OperationError(f"labels of shape {tuple(target.shape)} do not fit scores of shape {tuple(x.shape)}")
     counted = torch.arange(classes) != ignored
     if is_secret(target):
-        hot = one_hot(Context(x, target, weight), target, classes)
+        hot = one_hot(RuleContext(x, target, weight), target, classes)
         if weight is None and counted.all():
             return hot.movedim(-1, dim).reshape(x.shape), torch.tensor(float(target.numel()))
     else:
@@ -109,7 +109,7 @@ def _label_weights(x: Any, target: Any, weight: Any, ignored: int) -> tuple[Any,
 @rule("nll_loss_forward nll_loss2d_forward")
 def nll(x: Any, target: Any, weight: Any, reduction: int, ignored: int) -> Any:
     weights, total = _label_weights(x, target, weight, ignored)
-    terms = Context(x, target, weight).fixed(x, x.dtype) * weights
+    terms = RuleContext(x, target, weight).fixed(x, x.dtype) * weights
     losses = -terms.sum(min(1, x.dim() - 1) if reduction == NONE else None)
     return losses / total if reduction == MEAN else losses, total
 

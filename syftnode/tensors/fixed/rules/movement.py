@@ -20,7 +20,7 @@ from syftnode.tensors.decompositions import (
     origins,
 )
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, promoted, refuse, rule
+from syftnode.tensors.fixed.context import RuleContext, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import converted
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor
@@ -46,7 +46,7 @@ def public(argument: Any) -> Any:
 
 
 def copied(op: Any, sources: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
-    ctx, dtype = Context(*internals.tree_leaves(args)), promoted(args[0])
+    ctx, dtype = RuleContext(*internals.tree_leaves(args)), promoted(args[0])
     parts, scale = ctx.aligned(0, *(converted(ctx, args[place], dtype) for place in sources))
     places = origins(op, sources, args, kwargs, public)
     pool = torch.cat([ctx.held(part).reshape(-1) for part in parts])
@@ -85,7 +85,7 @@ def summed_into(shape: Sequence[int], places: torch.Tensor, values: Any) -> Any:
 
 def accumulated(x: Any, dim: int, places: torch.Tensor, size: int) -> Any:
     most = int(places.bincount(minlength=1).max())
-    return Context(x).summed(x, partial(z.accumulate, dim=dim, places=places, size=size), most)
+    return RuleContext(x).summed(x, partial(z.accumulate, dim=dim, places=places, size=size), most)
 
 
 def _adjoint(forward: Any, grad: Any, x: Any, *rest: Any) -> Any:
@@ -110,7 +110,7 @@ def fold(x: Any, size: Sequence[int], kernel: Sequence[int], *rest: Any) -> Any:
     return _adjoint(aten.im2col, x, (*x.shape[:-2], x.shape[-2] // (kernel[0] * kernel[1]), *size), kernel, *rest)
 
 
-def one_hot(ctx: Context, index: Any, classes: int) -> Any:
+def one_hot(ctx: RuleContext, index: Any, classes: int) -> Any:
     """Truth values, with a new last dimension. The index must be in range."""
     if index.is_floating_point() or index.dtype is torch.bool:
         raise OperationError(f"an index or a label holds integers, not {index.dtype}")
@@ -127,7 +127,7 @@ def _chosen(x: Any, hot: Any, dim: int) -> Any:
 
 @rule("index.Tensor")
 def index(x: Any, indices: Sequence[Any]) -> Any:
-    x = Context(x, *indices).fixed(x, promoted(x))
+    x = RuleContext(x, *indices).fixed(x, promoted(x))
     return x.with_child(aten.index.Tensor(x.child, public(indices)))
 
 
@@ -137,7 +137,7 @@ def index_select(x: Any, dim: int, index: Any) -> Any:
         return copied(aten.index_select, (0,), x, dim, index)
     if not x.dim():
         return index_select(x.view(1), dim, index).view(())
-    hot = one_hot(Context(x, index), index.reshape(-1), x.shape[dim])
+    hot = one_hot(RuleContext(x, index), index.reshape(-1), x.shape[dim])
     return (x.movedim(dim, -1) @ hot.t().to(promoted(x))).movedim(-1, dim).contiguous()
 
 
@@ -155,7 +155,7 @@ def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
     if is_secret(index) and not x.dim():
         return index_add(x.view(1), dim, index, source.view(1), alpha).view(())
     if is_secret(index):
-        hot = one_hot(Context(x, index, source), index.reshape(-1), x.shape[dim])
+        hot = one_hot(RuleContext(x, index, source), index.reshape(-1), x.shape[dim])
         sums = (source.movedim(dim, -1) @ hot.to(promoted(source))).movedim(-1, dim)
     else:
         places = numbered(x.shape).index_select(dim, public(index))
@@ -168,13 +168,13 @@ def index_add(x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
 @rule("gather")
 def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
     if not index.numel():
-        return Context(x, index).fixed(x, promoted(x)).new_zeros(index.shape)
+        return RuleContext(x, index).fixed(x, promoted(x)).new_zeros(index.shape)
     if not is_secret(index):
         return copied(aten.gather, (0,), x, dim, index)
     if not x.dim() or not index.dim():
         return gather(torch.atleast_1d(x), 0, torch.atleast_1d(index)).view(index.shape)
     (dim,) = dims_of(x, dim)
-    hot = one_hot(Context(x, index), index, x.shape[dim])
+    hot = one_hot(RuleContext(x, index), index, x.shape[dim])
     return _chosen(cropped_to(x, index, dim).unsqueeze(-1).transpose(dim, -1), hot, -1)
 
 
@@ -187,7 +187,7 @@ def _spread(x: Any, dim: int, index: Any, source: Any) -> Any:
     if not x.dim():
         return _spread(x.view(1), 0, index.reshape(-1), source.reshape(-1)).view(())
     (dim,) = dims_of(x, dim)
-    hot = one_hot(Context(x, index, source), index, x.shape[dim])
+    hot = one_hot(RuleContext(x, index, source), index, x.shape[dim])
     sums = (cropped_to(source, index).unsqueeze(-1) * hot).sum(dim).movedim(-1, dim)
     widths = [width for full, size in zip(x.shape, sums.shape, strict=True) for width in (full - size, 0)]
     return pad(sums, widths[::-1]) if any(widths) else sums
@@ -206,7 +206,7 @@ def scatter(x: Any, dim: int, index: Any, source: Any) -> Any:
         return copied(aten.scatter, (0, 3), x, dim, index, source)
     if index.dim() and index.shape[dim] > 1:
         raise refuse("scatter with several secret indices along its dimension, which could collide")
-    x = Context(x, index, source).fixed(x, promoted(x))
+    x = RuleContext(x, index, source).fixed(x, promoted(x))
     source = source if isinstance(source, torch.Tensor) else torch.full(index.shape, source, dtype=x.dtype)
     written = _spread(x, dim, index, torch.ones(index.shape, dtype=torch.int64))
     return (x * (1 - written) + _spread(x, dim, index, source)).to(x.dtype)
@@ -220,4 +220,4 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = Fa
     if not accumulate:
         return copied(aten.index_put, (0, 2), x, indices, values)
     places = aten.index.Tensor(numbered(x.shape), public(indices))
-    return Context(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)
+    return RuleContext(x, *indices, values).fixed(x, promoted(x)) + summed_into(x.shape, places, values)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, rule
+from syftnode.tensors.fixed.context import RuleContext, rule
 from syftnode.tensors.fixed.rules.arithmetic import count, root_of_squares
 from syftnode.tensors.fixed.rules.layers import Sizes, but_channels, by_channel
 
@@ -19,7 +19,7 @@ def _centred(x: Any, dims: Sizes, eps: float) -> tuple[Any, Any, Any]:
     """`x` minus its mean, that mean, and the inverse of its deviation."""
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
-    inverse = root_of_squares(Context(x), centred, dims, True, count(x, dims), eps, _INVERSE_ROOT)
+    inverse = root_of_squares(RuleContext(x), centred, dims, True, count(x, dims), eps, _INVERSE_ROOT)
     return centred, mean, inverse
 
 
@@ -57,14 +57,14 @@ def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *sett
     training, momentum, eps = settings
     dims = but_channels(x)
     if training:
-        centred, mean, inverse = _centred(Context(x, weight, bias, means).fixed(x, x.dtype), dims, eps)
+        centred, mean, inverse = _centred(RuleContext(x, weight, bias, means).fixed(x, x.dtype), dims, eps)
         mean, inverse = mean.flatten(), inverse.flatten()
         if means is not None:
             means.lerp_(mean, momentum)
             variances.lerp_((centred * centred).sum(dims) / (count(x, dims) - 1), momentum)
     else:
         centred, inverse = x - by_channel(means, x), _inverse_root(variances, eps)
-    result = _gained(Context(x, weight, bias, means, variances).fixed(centred, x.dtype), inverse, weight)
+    result = _gained(RuleContext(x, weight, bias, means, variances).fixed(centred, x.dtype), inverse, weight)
     result = _recentred(result, dims) if training else result
     result = result if bias is None else result + by_channel(bias, x)
     return (result, mean, inverse) if training else (result, result.new_empty(0), result.new_empty(0))
@@ -75,7 +75,7 @@ def batch_norm_backward(grad: Any, x: Any, weight: Any, means: Any, variances: A
     mean, inverse, training, eps, wanted = rest
     if not training:
         mean, inverse = means, _inverse_root(variances, eps)
-    dims, ctx = but_channels(x), Context(grad, x, weight, mean, inverse)
+    dims, ctx = but_channels(x), RuleContext(grad, x, weight, mean, inverse)
     standard = _gained(ctx.fixed(x - by_channel(mean, x), x.dtype), inverse)
     standard, of_input = _recentred(standard, dims) if training else standard, None
     if wanted[0] and training:
@@ -88,7 +88,7 @@ def batch_norm_backward(grad: Any, x: Any, weight: Any, means: Any, variances: A
 @rule("native_layer_norm")
 def layer_norm(x: Any, shape: Sizes, weight: Any, bias: Any, eps: float) -> Any:
     aten.native_layer_norm(torch.empty(x.shape, device="meta"), shape, None, None, eps)  # torch checks the shape.
-    x = Context(x, weight, bias).fixed(x, x.dtype)
+    x = RuleContext(x, weight, bias).fixed(x, x.dtype)
     dims = list(range(-len(shape), 0))
     centred, mean, inverse = _centred(x, dims, eps)
     return _scaled_and_shifted(_recentred(centred * inverse, dims), weight, bias), mean, inverse
@@ -107,7 +107,7 @@ def layer_norm_backward(grad: Any, x: Any, shape: Sizes, mean: Any, inverse: Any
 
 @rule("native_group_norm")
 def group_norm(x: Any, weight: Any, bias: Any, n: int, channels: int, size: int, groups: int, eps: float) -> Any:
-    rows = Context(x, weight, bias).fixed(x, x.dtype).reshape(n, groups, channels // groups * size)
+    rows = RuleContext(x, weight, bias).fixed(x, x.dtype).reshape(n, groups, channels // groups * size)
     standard, mean, inverse = layer_norm(rows, rows.shape[-1:], None, None, eps)
     affine = (None if each is None else by_channel(each, x) for each in (weight, bias))
     return _scaled_and_shifted(standard.view(x.shape), *affine), mean.squeeze(-1), inverse.squeeze(-1)

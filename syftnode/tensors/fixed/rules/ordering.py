@@ -14,7 +14,7 @@ from syftnode.tensors.decompositions import (
 )
 from syftnode.tensors.fixed import encoding, scales
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, promoted, refuse, rule
+from syftnode.tensors.fixed.context import RuleContext, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import total
 from syftnode.tensors.fixed.rules.tensors import converted, toward_zero
 from syftnode.tensors.fixed.scales import Real
@@ -24,7 +24,7 @@ aten = z.aten
 _FAR = 2**60  # A threshold beyond this many of a tensor's last digits is compared at a coarser scale.
 
 
-def _as_encoded(ctx: Context, operand: Any, other: Any) -> Real:
+def _as_encoded(ctx: RuleContext, operand: Any, other: Any) -> Real:
     """Plain floats are rounded as the other operand's were, so that a tensor equals its own encoding."""
     real = ctx.read(operand)
     if type(operand) not in (torch.Tensor, torch.nn.Parameter) or not operand.is_floating_point():
@@ -36,7 +36,7 @@ def _as_encoded(ctx: Context, operand: Any, other: Any) -> Real:
 def _compare(test: Any, swapped: bool, negated: bool, left: Any, right: Any) -> Any:
     if isinstance(right, float) and math.isinf(right):  # All finite values compare with it alike, as isfinite() asks.
         left, right = torch.zeros_like(left), math.copysign(1, right)
-    ctx = Context(left, right)
+    ctx = RuleContext(left, right)
     threshold = encoding.fraction(right) * left.scale if isinstance(right, float) else 0
     if threshold.denominator > 1 and abs(threshold) < _FAR:
         # It lies between two values that the tensor can hold, and so compares as their midpoint does.
@@ -62,7 +62,7 @@ def _logic(both: int, either: int, bitwise: bool, left: Any, right: Any) -> Any:
     """`both * left * right + either * (left + right)`."""
     if bitwise and promoted(left, right) is not torch.bool:
         raise refuse("bitwise operators on numbers")
-    ctx = Context(left, right)
+    ctx = RuleContext(left, right)
     x, y = (converted(ctx, each, torch.bool).integers for each in (left, right))
     return ctx.truth(z.add(z.scaled(z.multiply(x, y), both), z.scaled(z.add(x, y), either)))
 
@@ -97,14 +97,14 @@ def equal(left: Any, right: Any) -> bool:
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if condition.dtype is not torch.bool:
         raise OperationError(f"a condition or mask holds truth values, not {condition.dtype}")
-    ctx = Context(condition, chosen, otherwise)
+    ctx = RuleContext(condition, chosen, otherwise)
     (x, y), scale = ctx.aligned(chosen, otherwise)
     return ctx.wrap(Real(z.select(ctx.read(condition).integers, x, y), scale), promoted(chosen, otherwise))
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(x: Any, mask: Any, value: Any) -> Any:
-    ctx = Context(x, mask, value)
+    ctx = RuleContext(x, mask, value)
     return where(mask, ctx.wrap(converted(ctx, value, x.dtype), x.dtype), x)
 
 
@@ -151,7 +151,7 @@ rule("_prelu_kernel_backward")(lambda grad, x, slope: (where(x > 0, grad, grad *
 
 
 def _whole(rounded: Any, x: Any) -> Any:
-    return Context(x).wrap(Real(rounded(x.child, x.scale), 1), x.dtype) if x.scale > 1 else x.clone()
+    return RuleContext(x).wrap(Real(rounded(x.child, x.scale), 1), x.dtype) if x.scale > 1 else x.clone()
 
 
 def _to_even(x: z.Integers, scale: int) -> z.Integers:
@@ -169,7 +169,7 @@ rule("round")(partial(_whole, _to_even))
 
 def ordered(op: Any, x: Any, *rest: Any) -> tuple[Any, Any]:
     values, places = z.backend(x.child).order(op, x.child, *rest)
-    return x.with_child(values), Context(x).wrap(Real(places, 1), torch.int64)
+    return x.with_child(values), RuleContext(x).wrap(Real(places, 1), torch.int64)
 
 
 def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False) -> Any:

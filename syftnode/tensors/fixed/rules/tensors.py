@@ -9,7 +9,7 @@ from syftnode.ops.layout import storage_length
 from syftnode.protocol.errors import EncodingError, OperatorNotAllowedError
 from syftnode.tensors.decompositions import add_constructors, add_views, meta_like
 from syftnode.tensors.fixed import integers as z
-from syftnode.tensors.fixed.context import Context, checked_dtype, promoted, rule
+from syftnode.tensors.fixed.context import RuleContext, checked_dtype, promoted, rule
 from syftnode.tensors.fixed.scales import Real
 from syftnode.tensors.fixed.tensor import DTYPES, FixedPrecisionTensor
 
@@ -39,7 +39,7 @@ def item(x: FixedPrecisionTensor) -> Any:
     return x.with_child(x.child.reshape(-1)[0]).tolist()
 
 
-def converted(ctx: Context, operand: Any, dtype: torch.dtype) -> Real:
+def converted(ctx: RuleContext, operand: Any, dtype: torch.dtype) -> Real:
     """The operand as torch would convert it to the dtype."""
     x, scale = ctx.read(operand)
     if dtype is torch.bool and getattr(operand, "dtype", None) is not torch.bool:
@@ -61,7 +61,7 @@ def _check_options(layout: Any = None, device: Any = None, **_: Any) -> None:
 @rule("_to_copy")
 def to(x: FixedPrecisionTensor, dtype: Any = None, memory_format: Any = None, **options: Any) -> Any:
     _check_options(**options)
-    ctx, dtype = Context(x), checked_dtype(dtype or x.dtype)
+    ctx, dtype = RuleContext(x), checked_dtype(dtype or x.dtype)
     result = ctx.wrap(converted(ctx, x, dtype), dtype)
     return result if memory_format in (None, torch.preserve_format) else result.contiguous(memory_format=memory_format)
 
@@ -73,7 +73,7 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> Any:
             "fixed-precision values cannot be written into a tensor of another kind; give it (or its module) fixed "
             "precision too, or call float_precision() on them"
         )
-    ctx = Context(target, source)
+    ctx = RuleContext(target, source)
     real = converted(ctx, source, target.dtype)
     if z.is_plain(target.child) and not z.is_plain(real.integers):
         kind = type(real.integers).__name__
@@ -87,7 +87,7 @@ def filled(x: FixedPrecisionTensor, meta: torch.Tensor, value: Any, dtype: Any =
     _check_options(**options)
     if not meta.numel() and dtype not in (None, *DTYPES):  # A kernel's empty workspace has nothing to encode.
         return torch.empty_like(meta, dtype=dtype, device="cpu")
-    ctx, dtype = Context(x), checked_dtype(dtype or x.dtype)
+    ctx, dtype = RuleContext(x), checked_dtype(dtype or x.dtype)
     single = ctx.wrap(converted(ctx, value, dtype), dtype)
     length = storage_length(meta.shape, meta.stride())
     return single.with_child(single.child.expand(length).clone().as_strided(meta.shape, meta.stride()))
@@ -106,7 +106,7 @@ def bernoulli(target: FixedPrecisionTensor, p: float = 0.5, generator: Any = Non
 
 @rule("cat")
 def cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> Any:
-    ctx = Context(*tensors)
+    ctx = RuleContext(*tensors)
     parts, scale = ctx.aligned(*tensors)
     joined = torch.cat([ctx.held(part) for part in parts], dim)
     return ctx.wrap(Real(joined, scale), promoted(*tensors, None, None))
