@@ -21,7 +21,11 @@ from syftnode.federated.history import Round, Run
 from syftnode.federated.scoring import Evaluation, evaluate
 from syftnode.federated.simulation import simulate
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
-from syftnode.federated.strategies import *
+from syftnode.federated.strategies.adaptive import FedAdagrad, FedAdam, FedYogi
+from syftnode.federated.strategies.averaging import FedAvg, FedAvgM, FedNova, FedProx, Scaffold
+from syftnode.federated.strategies.base import Strategy
+from syftnode.federated.strategies.buffered import FedBuff
+from syftnode.federated.strategies.robust import Krum, Median, TrimmedMean
 from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
     AuthenticationError,

@@ -3,7 +3,6 @@
 import argparse
 from typing import Any
 
-from syftnode.cli import preview as previews
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
 from syftnode.datasets.labels import MIN_CELL, Labels, list_labels
@@ -121,7 +120,3 @@ def list_datasets(options: argparse.Namespace) -> None:
 def remove(options: argparse.Namespace) -> None:
     datasets.remove(StateFolder(options.state), options.name)
     print(f"{options.name} is removed.")
-
-
-def preview(options: argparse.Namespace) -> None:
-    previews.preview(options.file, options.target, options.json)

@@ -131,7 +131,7 @@ def _add_data(commands: Any) -> None:
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     confirm = _command(data, "confirm", "backup:confirm", "serve restored datasets, once checked", state=True)
     confirm.add_argument("names", metavar="NAME", nargs="*", help="with no name, list the unconfirmed datasets")
-    preview = _command(data, "preview", "data:preview", "show how a file would be read", listing=True)
+    preview = _command(data, "preview", "preview:preview", "show how a file would be read", listing=True)
     preview.add_argument("file", metavar="FILE")
     _add_target(preview)
 

@@ -1,5 +1,6 @@
 """`syftnode data preview`: show the owner how a file would be read, before it is hosted."""
 
+import argparse
 import json
 import math
 
@@ -9,9 +10,9 @@ from syftnode.cli.terminal import printable
 from syftnode.datasets.readers import Table, read_table
 
 
-def preview(file: str, target: str | None, as_json: bool) -> None:
-    table = read_table(file, target)
-    print(_as_json(table) if as_json else _as_text(table))
+def preview(options: argparse.Namespace) -> None:
+    table = read_table(options.file, options.target)
+    print(_as_json(table) if options.json else _as_text(table))
 
 
 def _means(table: Table) -> dict[str, float]:

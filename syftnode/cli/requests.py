@@ -55,16 +55,8 @@ def show(options: argparse.Namespace) -> None:
         program = _from_job(state, request_summary.whole_program, request)
     preview = _from_job(state, request_summary.preview, request) if options.preview else None
     if options.json:
-        print(
-            json.dumps(
-                {
-                    **request_summary.facts(state, request, datasets.hosted(state)),
-                    "program": program,
-                    "preview": preview,
-                },
-                indent=2,
-            )
-        )
+        facts = request_summary.facts(state, request, datasets.hosted(state))
+        print(json.dumps(facts | {"program": program, "preview": preview}, indent=2))
         return
     for title, lines in request_summary.sections(request, state).items():
         for position, line in enumerate(lines):

@@ -18,7 +18,6 @@ def map_dataset(descriptor: int) -> dict[str, torch.Tensor]:
         entry = entries[name]
         dtype, shape = _DTYPES[entry["dtype"]], entry["shape"]
         own = data[slice(*entry["data_offsets"])]
-        tensors[name] = (torch.frombuffer(own, dtype=dtype) if math.prod(shape) else torch.empty(0, dtype=dtype)).view(
-            shape
-        )
+        flat = torch.frombuffer(own, dtype=dtype) if math.prod(shape) else torch.empty(0, dtype=dtype)
+        tensors[name] = flat.view(shape)
     return tensors

@@ -88,10 +88,6 @@ def evaluation(scores: Evaluation) -> Html:
     if scores.confusion is not None and len(scores.confusion) <= _MATRIX_CLASSES:
         counts = scores.confusion.tolist()
         names = scores.classes if len(scores.classes) == len(counts) else [str(at) for at in range(len(counts))]
-        body.append(
-            table(
-                ("True (rows), predicted (columns)", *names),
-                [(name, *row) for name, row in zip(names, counts, strict=True)],
-            )
-        )
+        matrix = [(name, *row) for name, row in zip(names, counts, strict=True)]
+        body.append(table(("True (rows), predicted (columns)", *names), matrix))
     return card("Evaluation on", f"{scores.rows:,} rows", None, *body)

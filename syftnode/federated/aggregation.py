@@ -3,7 +3,7 @@
 import numpy as np
 
 from syftnode.federated.state import moved_buffer
-from syftnode.federated.strategies import Strategy
+from syftnode.federated.strategies.base import Strategy
 from syftnode.federated.summation import WeightedMean
 from syftnode.federated.validation import MAX_COUNT, is_finite, update_template, validate_update
 from syftnode.protocol.errors import TrainingError, UpdateError

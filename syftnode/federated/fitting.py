@@ -26,11 +26,13 @@ from syftnode.federated.rounds import Rounds
 from syftnode.federated.site_client import NodeSiteClient, SiteClient
 from syftnode.federated.site_pool import SitePool
 from syftnode.federated.state import load_state, model_state
-from syftnode.federated.strategies import FedAvg, FedBuff, Strategy
+from syftnode.federated.strategies.averaging import FedAvg
+from syftnode.federated.strategies.base import Strategy
+from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.tracing import trace_spec
 from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import BudgetError, SyftError, TrainingError
-from syftnode.protocol.messages import JobState
+from syftnode.protocol.messages import PUBLIC_PREFIX, JobState
 from syftnode.training.spec import DP, MAX_ROUNDS, TrainingSpec, digest_tensors
 from syftnode.training.updates import StateDict
 
@@ -190,7 +192,7 @@ class _Fit:
         for name, state in found.items():
             if isinstance(state, BudgetError):
                 raise BudgetError(f"site {name!r} cannot go on: {state}")
-        ended = any(isinstance(job, SyftError) or job.status not in ("pending", "active") for job in found.values())
+        ended = any(isinstance(each, SyftError) or each.status not in ("pending", "active") for each in found.values())
         return None if ended else found
 
     def _open(self) -> tuple[TrainingSpec, int]:
@@ -213,7 +215,7 @@ class _Fit:
             progress.run = secrets.token_hex(8)
         spec = self._spec()
         states = self._sites.open(spec, options.reason, progress.jobs if earlier else {})
-        progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith("public-")}
+        progress.jobs = {name: state.id for name, state in states.items() if not state.id.startswith(PUBLIC_PREFIX)}
         progress.agreement = spec.agreement if self._path else ""
         self._save()
         self._sites.await_approval(states, options.approval_timeout)

@@ -102,18 +102,18 @@ class Sites:
     def open(self, template: TrainingSpec, reason: str, kept: Mapping[str, str]) -> dict[str, JobState]:
         """File the job at each site, but for those whose id is `kept` from before."""
 
-        def file(link: SiteClient) -> JobState:
-            return link.open(kept.get(link.name) or replace(template, site=link.name), reason)
+        def file(client: SiteClient) -> JobState:
+            return client.open(kept.get(client.name) or replace(template, site=client.name), reason)
 
         return dict(self.each(file, self._seconds and max(self._seconds, 120)))  # A node checks the job first.
 
     def await_approval(self, states: dict[str, JobState], timeout: float | None) -> None:
         start = time.monotonic()
 
-        def refreshed(link: SiteClient) -> JobState:
-            assert isinstance(link, NodeSiteClient)  # No other site has an owner.
+        def refreshed(client: SiteClient) -> JobState:
+            assert isinstance(client, NodeSiteClient)  # No other site has an owner.
             left = WAIT_SECONDS if timeout is None else start + timeout - time.monotonic()
-            state = link.await_decision(min(max(left, 0), WAIT_SECONDS))
+            state = client.await_decision(min(max(left, 0), WAIT_SECONDS))
             if state.status == "pending" and timeout is not None and time.monotonic() - start >= timeout:
                 raise RequestTimeoutError(f"its owner did not approve job {state.id} within {timeout:g} seconds")
             if state.status not in ("pending", "active"):
@@ -122,12 +122,12 @@ class Sites:
             return state
 
         with status_line() as show:
-            while waiting := [link for link in self.clients if states[link.name].status != "active"]:
-                jobs = ", ".join(f"{states[link.name].id} on {link.name!r}" for link in waiting)
+            while waiting := [client for client in self.clients if states[client.name].status != "active"]:
+                jobs = ", ".join(f"{states[client.name].id} on {client.name!r}" for client in waiting)
                 show(f"Waiting for the owners to approve {jobs} ({time.monotonic() - start:.0f} s)")
                 states.update(self.each(refreshed, self._seconds, waiting))
 
-    def close(self, links: Sequence[SiteClient], final: bool) -> None:
+    def close(self, clients: Sequence[SiteClient], final: bool) -> None:
         """A site that has gone needs no closing, so failures here are dropped."""
-        for _ in self.pool.ask(links, lambda link: link.close(final), 10):
+        for _ in self.pool.ask(clients, lambda client: client.close(final), 10):
             pass

@@ -18,7 +18,8 @@ from syftnode.federated.history import Round
 from syftnode.federated.preparation import Sites
 from syftnode.federated.secure_sum import TooFewSites, secure_sum
 from syftnode.federated.site_client import SiteClient
-from syftnode.federated.strategies import FedBuff, Strategy
+from syftnode.federated.strategies.base import Strategy
+from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.validation import validate_update
 from syftnode.protocol.checks import is_number, read_message
 from syftnode.protocol.errors import SyftError, TrainingError, UpdateError

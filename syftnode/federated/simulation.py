@@ -49,8 +49,7 @@ class _SimulatedSite:
     def open(self, spec: TrainingSpec | str, reason: str) -> JobState:
         assert isinstance(spec, TrainingSpec)  # Only jobs on private data are reopened by their ids.
         self._site = Site(spec, self._keys, self.trainer(spec))
-        cost = spec.dp and spec.dp.mechanism(spec.settings, len(self._rows), spec.rounds)[1]
-        return JobState(f"public-{spec.run}", "active", spec.rounds, cost.epsilon if cost else None)
+        return spec.public_state(len(self._rows))
 
     def step(self, step: str, given: Any) -> Any:
         assert self._site is not None

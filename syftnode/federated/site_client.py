@@ -35,8 +35,8 @@ class SiteClient(Protocol):
 
     def describe(self) -> Description: ...
 
-    def open(self, job: TrainingSpec | str, reason: str) -> m.JobState:
-        """File a job, or take up the one with this id. Later steps are for that job."""
+    def open(self, spec: TrainingSpec | str, reason: str) -> m.JobState:
+        """File a job with this spec, or take up the one with this id. Later steps are for that job."""
 
     def step(self, step: str, given: Any) -> Any: ...
 
@@ -56,9 +56,8 @@ class NodeSiteClient:
         self._job: str | None = None
         self._patience = patience
         self._is_direct = False  # whether its job's calls go to the node process, and not through the worker
-        self._public: tuple[TrainingSpec, int] | None = (
-            None  # a job that lives in the worker, and `restarts` when it was opened
-        )
+        # The spec of a job that lives in the worker, and `restarts` when it was opened.
+        self._public: tuple[TrainingSpec, int] | None = None
 
     @property
     def restarts(self) -> int:
@@ -80,15 +79,15 @@ class NodeSiteClient:
         names = found.columns, found.classes
         return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
 
-    def open(self, job: TrainingSpec | str, reason: str) -> m.JobState:
+    def open(self, spec: TrainingSpec | str, reason: str) -> m.JobState:
         if self._is_direct:
-            call = TakeUpJob(job) if isinstance(job, str) else WithValue(FileJob(job.kind, reason), job.to_value())
+            call = TakeUpJob(spec) if isinstance(spec, str) else WithValue(FileJob(spec.kind, reason), spec.to_value())
             state = m.JobState(*self._ask(call))
         else:
-            state = self._ask(m.OpenJob(job if isinstance(job, str) else job.to_value(), reason))
+            state = self._ask(m.OpenJob(spec if isinstance(spec, str) else spec.to_value(), reason))
         self._job = state.id
-        if isinstance(job, TrainingSpec) and state.id.startswith("public-"):
-            self._public = job, self.restarts
+        if isinstance(spec, TrainingSpec) and state.id.startswith(m.PUBLIC_PREFIX):
+            self._public = spec, self.restarts
         return state
 
     def await_decision(self, seconds: float) -> m.JobState:

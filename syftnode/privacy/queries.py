@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from syftnode.privacy.accounting import MAX_EPSILON, MIN_EPSILON, dp_library
-from syftnode.protocol.checks import check_number, check_whole, is_number
+from syftnode.protocol.checks import check_number, check_whole, is_number, read_message
 from syftnode.protocol.errors import TrainingError
 
 MAX_BINS = 10_000
@@ -118,11 +118,7 @@ Query = Count | Mean | Histogram
 
 def read_query(asked: Any, tensors: Mapping[str, Any]) -> Query:
     """A query as it travels, checked against the shapes and dtypes of a dataset's "data" and "targets"."""
-    try:
-        query: Query = msgspec.convert(asked, Query)
-    except msgspec.ValidationError as error:
-        malformed = TrainingError(f"the query is malformed ({error}); see docs/federated.md")
-        raise (error.__cause__ if isinstance(error.__cause__, TrainingError) else malformed) from None
+    query: Query = read_message(asked, Query, "the query is malformed; see docs/federated.md")  # type: ignore[arg-type]
     if not isinstance(query, Count):
         tensor = tensors.get("targets" if query.column is None else "data")
         if tensor is None or tensor.dtype.is_complex or len(tensor.shape) != (1 if query.column is None else 2):

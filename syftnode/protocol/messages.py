@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 Id = int | str
 
+# The id of a job or a request on public data begins with this. The user's worker holds those, and the node never does.
+PUBLIC_PREFIX = "public-"
+
 # dtype, shape, strides, storage offset, flags
 WireLayout = tuple[str, tuple[int, ...], tuple[int, ...], int, int]
 

@@ -21,7 +21,7 @@ class _Copied:
 
 
 class BlobFileReader(Reader):
-    """Reads a parcel that anybody may have written, so its references stand for nothing here."""
+    """Reads a blob file that anybody may have written, so its references stand for nothing here."""
 
     follows_pointers = False
 

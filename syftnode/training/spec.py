@@ -13,6 +13,7 @@ from msgspec import Meta
 from syftnode.privacy.accounting import MAX_EPSILON, MAX_NOISE, MIN_EPSILON, MIN_NOISE, Cost
 from syftnode.protocol.checks import check_number, check_whole, read_message
 from syftnode.protocol.errors import SyftError, TrainingError, VersionError
+from syftnode.protocol.messages import PUBLIC_PREFIX, JobState
 from syftnode.serde.memory import bytes_of
 from syftnode.tensors.programs import Plan
 from syftnode.training.descent import LocalSettings
@@ -151,6 +152,11 @@ class TrainingSpec:
     def plans(self) -> dict[str, Plan]:
         named = {"transform": self.transform, "model": self.model, "loss": self.loss}
         return {role: plan for role, plan in named.items() if isinstance(plan, Plan)}
+
+    def public_state(self, rows: int) -> JobState:
+        """Its state on public data of so many rows, where it needs no approval."""
+        epsilon = self.dp.mechanism(self.settings, rows, self.rounds)[1].epsilon if self.dp else None
+        return JobState(PUBLIC_PREFIX + self.run, "active", self.rounds, epsilon)
 
     def to_value(self) -> dict[str, Any]:
         value = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -71,7 +71,7 @@ class RequestHandlers:
             pieces = blob_file.pack(compiler.tree(structure, writer), writer.blobs)
             return m.RequestState(*job_calls.ask(self._store.host, FileJob("program", message.reason), pieces))
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        state = m.RequestState(f"public-{secrets.token_hex(4)}", "done", message.reason, now)
+        state = m.RequestState(m.PUBLIC_PREFIX + secrets.token_hex(4), "done", message.reason, now)
         self._rehearsals[state.id] = state, structure
         return state
 

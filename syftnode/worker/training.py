@@ -63,36 +63,35 @@ class Training:
     def _open(self, message: m.OpenJob) -> m.JobState:
         if isinstance(message.job, str):
             return m.JobState(*self._ask(TakeUpJob(message.job)))
-        job = TrainingSpec.from_value(message.job)
-        dataset = self._host.open_dataset(job.dataset)
+        spec = TrainingSpec.from_value(message.job)
+        dataset = self._host.open_dataset(spec.dataset)
         if self._is_private(dataset):
-            return m.JobState(*self._ask(FileJob(job.kind, message.reason), job.to_value()))
+            return m.JobState(*self._ask(FileJob(spec.kind, message.reason), spec.to_value()))
         if dataset.targets is None:
-            raise TrainingError(f"the dataset {job.dataset!r} has no targets; its owner can name them with --target")
+            raise TrainingError(f"the dataset {spec.dataset!r} has no targets; its owner can name them with --target")
         if len(self._sites) >= _OPEN_JOBS:
             raise LimitError(f"a connection may have {_OPEN_JOBS} jobs open; close one, or connect again")
-        self._store.check_readable([plan_state(plan) for plan in job.plans.values()])
-        cost = job.dp and job.dp.mechanism(job.settings, len(dataset.data), job.rounds)[1]
+        self._store.check_readable([plan_state(plan) for plan in spec.plans.values()])
+        state = spec.public_state(len(dataset.data))
         rows = Rows(dataset.data, dataset.targets, (dataset.columns, dataset.classes))
-        labels = Labels.from_value(self._host.call("describe_dataset", job.dataset)[0][0])
-        Rehearsal(job, made_up_for_site(job, Form.of(rows.data), Form.of(rows.targets), rows.names, labels)).check()
+        labels = Labels.from_value(self._host.call("describe_dataset", spec.dataset)[0][0])
+        Rehearsal(spec, made_up_for_site(spec, Form.of(rows.data), Form.of(rows.targets), rows.names, labels)).check()
         call = None if self._device.is_cpu else self._device.call
-        trainer = Trainer(job, lambda: rows, self._device.device, call, self._check)
-        name = f"public-{job.run}"
-        self._sites[name] = Site(job, self._keys(), trainer)
-        return m.JobState(name, "active", job.rounds, cost.epsilon if cost else None)
+        trainer = Trainer(spec, lambda: rows, self._device.device, call, self._check)
+        self._sites[state.id] = Site(spec, self._keys(), trainer)
+        return state
 
     def _step(self, message: m.JobStep) -> Any:
         self._check()
         if message.job in self._sites:
             self._store.check_readable(message.given)
             return self._sites[message.job].answer(message.step, message.given)
-        if message.job.startswith("public-"):
+        if message.job.startswith(m.PUBLIC_PREFIX):
             raise ObjectNotFoundError("this job was closed, or lost when the worker was restarted; start the run again")
         return self._ask(StepJob(message.job, message.step), message.given)
 
     def _close(self, message: m.CloseJob) -> None:
-        if self._sites.pop(message.job, None) is None and not message.job.startswith("public-"):
+        if self._sites.pop(message.job, None) is None and not message.job.startswith(m.PUBLIC_PREFIX):
             job_calls.ask(self._host, EndJob(message.job, message.final))
 
     def _query(self, message: m.Query) -> Any:

@@ -4,8 +4,12 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from syftnode.cli.preview import preview
+from syftnode.cli import main
 from syftnode.cli.terminal import printable
+
+
+def preview(file, target, as_json):
+    assert main(["data", "preview", file, *(["--target", target] if target else []), *["--json"] * as_json]) == 0
 
 
 def test_text(tmp_path, capsys):

@@ -10,7 +10,7 @@ from torch import nn
 from syftnode.crypto.stream import BLOCK
 from syftnode.federated.aggregation import Aggregation
 from syftnode.federated.state import model_state, moved_buffer
-from syftnode.federated.strategies import FedAvg, FedNova
+from syftnode.federated.strategies.averaging import FedAvg, FedNova
 from syftnode.federated.summation import WeightedMean
 from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.updates import STEPS, StateKeys, Update

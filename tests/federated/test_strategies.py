@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from syftnode.federated import strategies as st
+import syftnode as sy
 from syftnode.federated.aggregation import Aggregation
 from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.descent import LocalSettings
@@ -21,7 +21,7 @@ CENTRES = np.random.default_rng(0).normal(size=(5, 3))
 ROWS = np.array([2, 3, 5, 7, 4])
 SHARES = ROWS / ROWS.sum()
 RATE, ROUNDS, LAYOUT = 0.1, 4, StateKeys(("w",))
-AVERAGING = [st.FedAvg, st.FedAvgM, st.FedProx, st.FedAdam, st.FedYogi, st.FedAdagrad, st.Scaffold, st.FedNova]
+AVERAGING = [sy.FedAvg, sy.FedAvgM, sy.FedProx, sy.FedAdam, sy.FedYogi, sy.FedAdagrad, sy.Scaffold, sy.FedNova]
 
 
 def federate(strategy, chosen=lambda _: range(5), **sgd):
@@ -61,8 +61,8 @@ def iterate(rule):
 
 
 def test_fedavg_and_fedprox():
-    assert iterate(lambda x: SHARES @ models(x)) == federate(st.FedAvg())
-    assert iterate(lambda x: SHARES @ models(x, mu=0.8)) == federate(st.FedProx(0.8))
+    assert iterate(lambda x: SHARES @ models(x)) == federate(sy.FedAvg())
+    assert iterate(lambda x: SHARES @ models(x, mu=0.8)) == federate(sy.FedProx(0.8))
 
 
 def test_fedavgm():
@@ -70,15 +70,15 @@ def test_fedavgm():
     for _ in range(ROUNDS):
         v = 0.7 * v + SHARES @ (x - models(x))
         x = x - 0.5 * v
-    assert x == federate(st.FedAvgM(lr=0.5, momentum=0.7))
+    assert x == federate(sy.FedAvgM(lr=0.5, momentum=0.7))
 
 
 @pytest.mark.parametrize(
     ("strategy", "second"),
     [
-        (st.FedAdagrad(0.2, 0.6, 0.05), lambda v, d: v + d**2),
-        (st.FedAdam(0.2, 0.6, 0.05, beta2=0.8), lambda v, d: 0.8 * v + 0.2 * d**2),
-        (st.FedYogi(0.2, 0.6, 0.05, beta2=0.8), lambda v, d: v - 0.2 * d**2 * np.sign(v - d**2)),
+        (sy.FedAdagrad(0.2, 0.6, 0.05), lambda v, d: v + d**2),
+        (sy.FedAdam(0.2, 0.6, 0.05, beta2=0.8), lambda v, d: 0.8 * v + 0.2 * d**2),
+        (sy.FedYogi(0.2, 0.6, 0.05, beta2=0.8), lambda v, d: v - 0.2 * d**2 * np.sign(v - d**2)),
     ],
 )
 def test_adaptive_optimizers(strategy, second):
@@ -102,21 +102,21 @@ def test_scaffold_with_sampled_sites():
             own[site] = own[site] - c + (x - y) / (ROWS[site] * RATE)
             moves.append(y - x)
         x, c = x + 0.8 * np.mean(moves, 0), c + (own - before).sum(0) / 5
-    assert x == federate(st.Scaffold(lr=0.8), chosen)
+    assert x == federate(sy.Scaffold(lr=0.8), chosen)
 
 
 @pytest.mark.parametrize("rho", [0.0, 0.9])
 def test_fednova(rho):
     norms = (ROWS - rho * (1 - rho**ROWS) / (1 - rho)) / (1 - rho)
     expected = iterate(lambda x: x + (SHARES @ norms) * (SHARES / norms) @ (models(x, momentum=rho) - x))
-    assert expected == federate(st.FedNova(), momentum=rho)
+    assert expected == federate(sy.FedNova(), momentum=rho)
 
 
 def test_median_and_trimmed_mean():
-    assert iterate(lambda x: np.median(models(x), 0)) == federate(st.Median())
-    assert iterate(lambda x: np.median(models(x)[:4], 0)) == federate(st.Median(), lambda _: range(4))
+    assert iterate(lambda x: np.median(models(x), 0)) == federate(sy.Median())
+    assert iterate(lambda x: np.median(models(x)[:4], 0)) == federate(sy.Median(), lambda _: range(4))
     for beta in (0.1, 0.2):
-        assert iterate(lambda x: np.sort(models(x), 0)[1:4].mean(0)) == federate(st.TrimmedMean(beta))
+        assert iterate(lambda x: np.sort(models(x), 0)[1:4].mean(0)) == federate(sy.TrimmedMean(beta))
 
 
 @pytest.mark.parametrize("keep", [1, 3])
@@ -126,13 +126,13 @@ def test_krum(keep):
         scores = [sum(sorted(((ys[i] - ys[j]) ** 2).sum() for j in range(5) if j != i)[: 5 - 1 - 2]) for i in range(5)]
         return ys[np.argsort(scores, kind="stable")[:keep]].mean(0)
 
-    assert iterate(rule) == federate(st.Krum(1, keep))
+    assert iterate(rule) == federate(sy.Krum(1, keep))
     with pytest.raises(TrainingError, match="needs 5 updates"):
-        federate(st.Krum(1, keep), lambda _: range(4))
+        federate(sy.Krum(1, keep), lambda _: range(4))
 
 
 def test_fedbuff_discounts_stale_steps_and_keeps_variances_true():
-    strategy, layout = st.FedBuff(2, lr=0.5, max_staleness=3), StateKeys(("w",), ("running_var",))
+    strategy, layout = sy.FedBuff(2, lr=0.5, max_staleness=3), StateKeys(("w",), ("running_var",))
     now, then = ({"w": torch.tensor(w), "running_var": torch.tensor(var)} for w, var in [(1.0, 1.0), (0.0, 9.0)])
     stale = Update(50, {"w": torch.tensor(4.0), "running_var": torch.tensor(-6.0).double()})
     fresh = Update(1, {"w": torch.tensor(6.0), "running_var": torch.tensor(1.0).double()})
@@ -145,7 +145,7 @@ def test_fedbuff_discounts_stale_steps_and_keeps_variances_true():
 
 
 def test_a_users_strategy_is_one_method():
-    class SignStep(st.Strategy):
+    class SignStep(sy.Strategy):
         def step(self, parameters, mean, participation):
             return {name: old + 0.01 * mean.changes[name].sign() for name, old in parameters.items()}
 
@@ -153,7 +153,7 @@ def test_a_users_strategy_is_one_method():
     SignStep().check_secure()
 
 
-@pytest.mark.parametrize("strategy", [st.Median(), st.TrimmedMean(), st.Krum(), st.FedBuff()])
+@pytest.mark.parametrize("strategy", [sy.Median(), sy.TrimmedMean(), sy.Krum(), sy.FedBuff()])
 def test_a_strategy_that_needs_more_than_a_sum_refuses_a_secure_one(strategy):
     with pytest.raises(TrainingError, match="secure aggregation"):
         strategy.check_secure()
@@ -187,7 +187,7 @@ class Federation:
         return aggregation.finish_secure(*parties.total(), 5)
 
 
-@pytest.mark.parametrize("build", [*AVERAGING, st.Median, st.TrimmedMean, st.Krum, st.FedBuff])
+@pytest.mark.parametrize("build", [*AVERAGING, sy.Median, sy.TrimmedMean, sy.Krum, sy.FedBuff])
 def test_buffers_keep_their_meaning_and_memory_resumes_to_the_same_bits(build):
     federation, strategy, resumed = Federation(), build(), build()
     start = federation.state
@@ -199,8 +199,8 @@ def test_buffers_keep_their_meaning_and_memory_resumes_to_the_same_bits(build):
     for name in ("mask", "flags", "large"):
         assert second[name].numpy().tobytes() == start[name].numpy().tobytes()
     assert first["1.num_batches_tracked"] in (4, 5)
-    if build in (st.FedAvgM, st.FedAdam, st.FedYogi, st.FedAdagrad, st.FedNova):
-        assert torch.equal(first["1.running_var"], federation.round(st.FedAvg(), start)["1.running_var"])
+    if build in (sy.FedAvgM, sy.FedAdam, sy.FedYogi, sy.FedAdagrad, sy.FedNova):
+        assert torch.equal(first["1.running_var"], federation.round(sy.FedAvg(), start)["1.running_var"])
 
 
 @pytest.mark.parametrize("build", AVERAGING)
