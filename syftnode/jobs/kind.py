@@ -94,7 +94,7 @@ def describe_outputs(outputs: list[Output], size: int, how: str) -> list[str]:
     return [*lines, f"{counted(size, 'byte')} {how}"]
 
 
-class Step(NamedTuple):
+class StepTerms(NamedTuple):
     """One thing that a requester may ask of an active job. A round is a run of steps."""
 
     begins_round: bool = False
@@ -104,14 +104,14 @@ class Step(NamedTuple):
     """What its answer holds of the rows, for the record of releases. None if it holds only keys and signatures."""
 
 
-def secure_sum_steps(first: str, what: str) -> dict[str, Step]:
+def secure_sum_steps(first: str, what: str) -> dict[str, StepTerms]:
     """The steps of a round whose result, `what`, is opened only as part of a sum. See `privacy/secure_sum.py`."""
     return {
-        first: Step(begins_round=True),
-        "share": Step(),
-        "mask": Step(releases=f"{what}, masked for a secure sum"),
-        "confirm": Step(),
-        "reveal": Step(ends_round=True),
+        first: StepTerms(begins_round=True),
+        "share": StepTerms(),
+        "mask": StepTerms(releases=f"{what}, masked for a secure sum"),
+        "confirm": StepTerms(),
+        "reveal": StepTerms(ends_round=True),
     }
 
 
@@ -124,7 +124,7 @@ class Kind:
     """The module that a job process loads. `context.py` lists the functions that it has."""
     label: str
     """What the console's list calls it."""
-    steps: Mapping[str, Step] = field(default_factory=dict)
+    steps: Mapping[str, StepTerms] = field(default_factory=dict)
     """With none, the node runs the job once it is approved, and keeps the result until its requester withdraws it."""
     result: str = "the result"
     """What such a result is, for the record of releases."""

@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from syftnode.jobs.context import Context
-from syftnode.jobs.messages import Done, Failed, Task, plain, report
+from syftnode.jobs.messages import Task, TaskDone, TaskFailed, plain, report
 from syftnode.process import ipc
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
@@ -26,10 +26,10 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, r
 
         def attempt(work: Callable[[], Any]) -> None:
             try:
-                outcome: Done | Failed = Done(work())
+                outcome: TaskDone | TaskFailed = TaskDone(work())
             except Exception as cause:
                 error = cause if isinstance(cause, SyftError) else explain(cause, "the job", settings["node"])
-                outcome = Failed(error.code, str(error))
+                outcome = TaskFailed(error.code, str(error))
             report(node, outcome)
 
         task = msgspec.convert(ipc.receive(node)[0], Task)

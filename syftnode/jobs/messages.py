@@ -25,11 +25,11 @@ class Task(msgspec.Struct):
     review: Any = None  # for a job with steps, the one that was approved
 
 
-class Done(msgspec.Struct, tag=True):
+class TaskDone(msgspec.Struct, tag=True):
     value: Any = None
 
 
-class Failed(msgspec.Struct, tag=True):
+class TaskFailed(msgspec.Struct, tag=True):
     code: str
     text: str
 
@@ -48,7 +48,7 @@ class Measures(msgspec.Struct, tag=True):
     change: float | None = None
 
 
-Report = Done | Failed | Sign | Measures
+Report = TaskDone | TaskFailed | Sign | Measures
 
 
 def plain(record: msgspec.Struct) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from syftnode.datasets.readers.kinds import Kind, kind_of
+from syftnode.datasets.readers.kinds import CellKind, kind_of
 from syftnode.datasets.readers.labels import Classes
 from syftnode.datasets.readers.table import Table
 from syftnode.protocol.errors import DatasetError
@@ -49,7 +49,7 @@ def _labels(targets: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         labels = [label.decode() if isinstance(label, bytes) else label for label in distinct.tolist()]
     except UnicodeDecodeError:
         raise DatasetError("the labels in 'targets' are not UTF-8; save them as str") from None
-    if missing := [at for at, label in zip(first, labels, strict=True) if kind_of(label) is Kind.MISSING]:
+    if missing := [at for at, label in zip(first, labels, strict=True) if kind_of(label) is CellKind.MISSING]:
         row = np.unravel_index(min(missing), targets.shape)[0]
         raise DatasetError(f"targets[{row}]: the label is missing; fill it in, or remove the row")
     classes = Classes(labels[index] for index in np.argsort(first))

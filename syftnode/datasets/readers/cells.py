@@ -8,7 +8,7 @@ import numpy as np
 
 from syftnode.datasets.readers.blocks import Block, read_blocks
 from syftnode.datasets.readers.header import Header, find_header
-from syftnode.datasets.readers.kinds import NUMBERS, Kind
+from syftnode.datasets.readers.kinds import NUMBERS, CellKind
 from syftnode.datasets.readers.labels import Classes
 from syftnode.datasets.readers.numeric import NumericColumn
 from syftnode.datasets.readers.sheet import SAMPLE_ROWS, Row, Sheet
@@ -84,7 +84,7 @@ def _check_unnamed(header: Header, surveys: list[Survey]) -> None:
     leading = True
     for position, survey in enumerate(surveys):
         leading = leading and not survey.name
-        allowed = set(Kind) - (NUMBERS - {Kind.INTEGER}) if leading else {Kind.MISSING}
+        allowed = set(CellKind) - (NUMBERS - {CellKind.INTEGER}) if leading else {CellKind.MISSING}
         if not survey.name and (unexpected := [row for kind, row in survey.first_row.items() if kind not in allowed]):
             raise DatasetError(
                 f"column {position + 1} has a value in row {min(unexpected)} but no name in {header.place}; "

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import multimode
 
-from syftnode.datasets.readers.kinds import NUMBERS, Kind, is_number, kind_of
+from syftnode.datasets.readers.kinds import NUMBERS, CellKind, is_number, kind_of
 from syftnode.datasets.readers.limits import MAX_COLUMNS
 from syftnode.datasets.readers.sheet import Row
 from syftnode.protocol.errors import DatasetError, LimitError
@@ -50,7 +50,7 @@ def find_header(sample: Iterable[Row]) -> Header:
     width = max(multimode(map(_extent, records)))
     number, cells = next(row for row in rows if _extent(row[1]) >= width or is_number(row[1][0]))
     kinds = set(map(kind_of, cells))
-    if kinds & NUMBERS or not kinds & {Kind.TEXT, Kind.DECORATED}:
+    if kinds & NUMBERS or not kinds & {CellKind.TEXT, CellKind.DECORATED}:
         raise DatasetError(
             f"there is no header: row {number} holds values, and no row above it names all {width} columns; "
             "add a header in which no name is a number, and put quotes around any value that holds the separator"

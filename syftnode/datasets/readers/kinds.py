@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 
 
-class Kind(Enum):
+class CellKind(Enum):
     """Each kind's value is its pattern. A cell has the first kind that matches all of it."""
 
     MISSING = r"|na|n/a|n\.a\.|[-+]?nan|null|<na>|\\n|\?+|-+|[.\u2013\u2014]|#(?:n/a|name\?|[a-z/0]+!)"
@@ -23,7 +23,7 @@ class Kind(Enum):
     TEXT = r".*"
 
 
-NUMBERS = frozenset(Kind) - {Kind.MISSING, Kind.INFINITE, Kind.DECORATED, Kind.TEXT}
+NUMBERS = frozenset(CellKind) - {CellKind.MISSING, CellKind.INFINITE, CellKind.DECORATED, CellKind.TEXT}
 
 # Spaces and apostrophes group thousands, and never mean anything else in a number.
 GROUPING = " \u00a0\u2009\u202f'\u2019"
@@ -39,14 +39,15 @@ _PARTS = {
     "loose": r"[-+]?\d[\d.,]*+",
 }
 _PATTERN = re.compile(
-    "|".join(f"(?P<{kind.name}>{kind.value.format(**_PARTS)})" for kind in Kind), re.IGNORECASE | re.ASCII | re.DOTALL
+    "|".join(f"(?P<{kind.name}>{kind.value.format(**_PARTS)})" for kind in CellKind),
+    re.IGNORECASE | re.ASCII | re.DOTALL,
 )
-_KINDS: dict[str | None, Kind] = {kind.name: kind for kind in Kind}
+_KINDS: dict[str | None, CellKind] = {kind.name: kind for kind in CellKind}
 
 
-def kind_of(cell: str) -> Kind:
+def kind_of(cell: str) -> CellKind:
     match = _PATTERN.fullmatch(cell.strip() if cell.isascii() else cell.strip().translate(TO_ASCII))
-    return _KINDS[match.lastgroup] if match else Kind.TEXT
+    return _KINDS[match.lastgroup] if match else CellKind.TEXT
 
 
 def is_number(cell: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from syftnode.datasets.readers.blocks import Cells
-from syftnode.datasets.readers.kinds import GROUPING, TO_ASCII, Kind, respell
+from syftnode.datasets.readers.kinds import GROUPING, TO_ASCII, CellKind, respell
 from syftnode.datasets.readers.survey import Survey, cell_error
 
 # By decimal mark: from the spellings that `kinds` accepts to the one that Python reads.
@@ -26,7 +26,7 @@ class NumericColumn:
         self._survey = survey
         self._plain = PLAIN[survey.decimal_mark(marks_elsewhere)]
         self._rows = rows
-        self._values = np.empty(len(rows), np.int64 if set(survey.counts) == {Kind.INTEGER} else np.float64)
+        self._values = np.empty(len(rows), np.int64 if set(survey.counts) == {CellKind.INTEGER} else np.float64)
         self._filled = 0
 
     def add(self, cells: Cells) -> None:
@@ -53,7 +53,7 @@ class NumericColumn:
         return self.as_data()
 
     def _parse(self, cells: Sequence[str], start: int) -> np.ndarray:
-        if Kind.BOOLEAN in self._survey.counts:
+        if CellKind.BOOLEAN in self._survey.counts:
             return np.array([cell.strip().lower() == "true" for cell in cells])
         plain = respell(cells, lambda text: text.translate(TO_ASCII).translate(self._plain))
         if self._values.dtype == np.float64:

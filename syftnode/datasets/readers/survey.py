@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from syftnode.datasets.readers.blocks import Cells
-from syftnode.datasets.readers.kinds import NUMBERS, Kind, kind_of, respell
+from syftnode.datasets.readers.kinds import NUMBERS, CellKind, kind_of, respell
 from syftnode.protocol.errors import DatasetError
 
 # A column of notes or codes may hold a few numbers. With more than this share, it is taken to be numeric.
@@ -18,21 +18,21 @@ EXPONENTS_FROM = 1e16
 ONES = str.maketrans("23456789", "11111111")
 
 FAULTS = {
-    Kind.MISSING: "the value is missing; fill it in, or remove the row or the column",
-    Kind.INFINITE: "the value is infinite; correct it, or remove the row or the column",
-    Kind.DECORATED: (
+    CellKind.MISSING: "the value is missing; fill it in, or remove the row or the column",
+    CellKind.INFINITE: "the value is infinite; correct it, or remove the row or the column",
+    CellKind.DECORATED: (
         "the number comes with a unit, a bracket or a sign such as < or %; write a plain number, or remove the column"
     ),
-    Kind.TEXT: (
+    CellKind.TEXT: (
         "the value is not a number, though others in the column are; correct it, remove the row if it is a second "
         "header or a note, or, if the column holds codes, start each with a letter"
     ),
 }
 
 # By decimal mark: the kinds that show it to be the column's, that group thousands with it, and that could do either.
-SHOWS = {".": {Kind.POINT, Kind.GROUPED_BY_COMMAS}, ",": {Kind.COMMA, Kind.GROUPED_BY_POINTS}}
-GROUPS = {".": Kind.GROUPED_BY_POINTS, ",": Kind.GROUPED_BY_COMMAS}
-UNCLEAR = {".": Kind.POINT_OR_THOUSANDS, ",": Kind.COMMA_OR_THOUSANDS}
+SHOWS = {".": {CellKind.POINT, CellKind.GROUPED_BY_COMMAS}, ",": {CellKind.COMMA, CellKind.GROUPED_BY_POINTS}}
+GROUPS = {".": CellKind.GROUPED_BY_POINTS, ",": CellKind.GROUPED_BY_COMMAS}
+UNCLEAR = {".": CellKind.POINT_OR_THOUSANDS, ",": CellKind.COMMA_OR_THOUSANDS}
 
 
 def cell_error(row: int, column: str, cause: str) -> DatasetError:
@@ -49,17 +49,17 @@ class Survey:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.counts: Counter[Kind] = Counter()
-        self.first_row: dict[Kind, int] = {}
+        self.counts: Counter[CellKind] = Counter()
+        self.first_row: dict[CellKind, int] = {}
         self.has_exponents = False
 
     def add(self, rows: Sequence[int], cells: Cells) -> None:
         if isinstance(cells, np.ndarray):
             # A stored float says nothing about decimal marks, and neither does one that is written like 15e-1.
-            kind = Kind.POWER if cells.dtype.kind == "f" else Kind.INTEGER
+            kind = CellKind.POWER if cells.dtype.kind == "f" else CellKind.INTEGER
             self.counts[kind] += len(cells)
             self.first_row.setdefault(kind, rows[0])
-            self.has_exponents |= kind is Kind.POWER and float(np.abs(cells).max()) >= EXPONENTS_FROM
+            self.has_exponents |= kind is CellKind.POWER and float(np.abs(cells).max()) >= EXPONENTS_FROM
             return
         shapes = respell(cells, _shape)
         for shape, count in Counter(shapes).items():
@@ -67,26 +67,26 @@ class Survey:
             self.counts[kind] += count
             if kind not in self.first_row:
                 self.first_row[kind] = rows[shapes.index(shape)]
-            if kind in (Kind.POINT, Kind.COMMA, Kind.POWER) and "e" in shape.lower():
+            if kind in (CellKind.POINT, CellKind.COMMA, CellKind.POWER) and "e" in shape.lower():
                 self.has_exponents = True
 
     def is_numeric(self, *, is_target: bool) -> bool:
         """Labels such as `<30` and `>30` are classes in a target, and numbers in need of repair elsewhere."""
         numbers = sum(self.counts[kind] for kind in NUMBERS)
         if numbers or not is_target:
-            numbers += self.counts[Kind.DECORATED]
-        return numbers > NUMERIC_SHARE * (numbers + self.counts[Kind.TEXT])
+            numbers += self.counts[CellKind.DECORATED]
+        return numbers > NUMERIC_SHARE * (numbers + self.counts[CellKind.TEXT])
 
     def check_labels(self) -> None:
-        if Kind.MISSING in self.first_row:
-            raise self._error(Kind.MISSING, FAULTS[Kind.MISSING])
+        if CellKind.MISSING in self.first_row:
+            raise self._error(CellKind.MISSING, FAULTS[CellKind.MISSING])
 
     def check_numbers(self) -> None:
         for kind in self.first_row:
             if kind in FAULTS:
                 raise self._error(kind, FAULTS[kind])
-        if Kind.BOOLEAN in self.first_row and len(self.first_row) > 1:
-            raise self._error(Kind.BOOLEAN, "the column mixes truth values with numbers; use one or the other")
+        if CellKind.BOOLEAN in self.first_row and len(self.first_row) > 1:
+            raise self._error(CellKind.BOOLEAN, "the column mixes truth values with numbers; use one or the other")
 
     def marks_shown(self) -> set[str]:
         return {mark for mark, kinds in SHOWS.items() if not kinds.isdisjoint(self.first_row)}
@@ -114,5 +114,5 @@ class Survey:
                 )
         return "," if marks == {","} else "."
 
-    def _error(self, kind: Kind, cause: str) -> DatasetError:
+    def _error(self, kind: CellKind, cause: str) -> DatasetError:
         return cell_error(self.first_row[kind], self.name, cause)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from syftnode.jobs.kind import Kind, Review, Sections, Step, Terms
+from syftnode.jobs.kind import Kind, Review, Sections, StepTerms, Terms
 from syftnode.privacy.privacy_filter import Charge
 
 
@@ -21,7 +21,7 @@ QUERY = Kind(
     QueryReview,
     "syftnode.jobs.query.tasks",
     label="query",
-    steps={"answer": Step(begins_round=True, ends_round=True, releases="a noised answer")},
+    steps={"answer": StepTerms(begins_round=True, ends_round=True, releases="a noised answer")},
     immediate=True,
     preload=("opendp.measurements",),
     no_preview="a query is answered as it is filed",

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from syftnode.jobs.kind import Kind, Review, Sections, Step, Terms, describe_outputs, secure_sum_steps
+from syftnode.jobs.kind import Kind, Review, Sections, StepTerms, Terms, describe_outputs, secure_sum_steps
 from syftnode.jobs.wording import counted
 from syftnode.privacy.privacy_filter import Charge
 
@@ -128,7 +128,7 @@ TRAINING = Kind(
     TrainingReview,
     _TASKS,
     label="training",
-    steps={**secure_sum_steps("round", _UPDATE), "collect": Step(ends_round=True, releases=_UPDATE)},
+    steps={**secure_sum_steps("round", _UPDATE), "collect": StepTerms(ends_round=True, releases=_UPDATE)},
     preload=_PRELOAD,
 )
 EVALUATION = Kind(
@@ -136,6 +136,6 @@ EVALUATION = Kind(
     EvaluationReview,
     _TASKS,
     label="evaluation",
-    steps={"evaluate": Step(begins_round=True, ends_round=True, releases="a model's metrics")},
+    steps={"evaluate": StepTerms(begins_round=True, ends_round=True, releases="a model's metrics")},
     preload=_PRELOAD,
 )

@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from syftnode.jobs.kind import Kind, Review
-from syftnode.jobs.messages import Done, Failed, Measures, Report, Sign, Task, TaskName, plain
+from syftnode.jobs.messages import Measures, Report, Sign, Task, TaskDone, TaskFailed, TaskName, plain
 from syftnode.node.approvals import decisions
 from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.signing import Signer
@@ -42,9 +42,9 @@ class JobProcess:
         self.measures = None
         while True:
             match await self._report():
-                case Done(value):
+                case TaskDone(value):
                     return value
-                case Failed(code, text):
+                case TaskFailed(code, text):
                     raise errors.from_code(code, text)
                 case Measures() as measures:
                     self.measures = measures

@@ -5,7 +5,7 @@ import json
 import os
 from typing import IO, NamedTuple
 
-from syftnode.jobs.kind import Step
+from syftnode.jobs.kind import StepTerms
 from syftnode.node.state import StateFolder, audit, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
@@ -56,7 +56,9 @@ def refusal(job: Job) -> SyftError:
     return GetNotPermittedError(f"request {job.id} is {status}, so it has no result; wait with result()")
 
 
-def release(state: StateFolder, user: User, job_id: str, answer: tuple[Step, IO[bytes]] | None = None) -> IO[bytes]:
+def release(
+    state: StateFolder, user: User, job_id: str, answer: tuple[StepTerms, IO[bytes]] | None = None
+) -> IO[bytes]:
     """A step's answer or, given none, the job's kept result, as a file for the caller to close.
 
     The job must still be allowed at this moment, and the record is stored for good before the file is returned.

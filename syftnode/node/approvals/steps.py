@@ -10,7 +10,7 @@ import tempfile
 import time
 from typing import IO
 
-from syftnode.jobs.kind import Step
+from syftnode.jobs.kind import StepTerms
 from syftnode.node.approvals import decisions, lifecycle, releases
 from syftnode.node.approvals.processes import JobProcess, JobProcesses
 from syftnode.node.approvals.threads import to_the_end
@@ -106,7 +106,7 @@ class Steps:
                 "sees it; rehearse on the dataset's .mock, or ask them"
             ) from None
 
-    def _release(self, job: Job, step: Step, output: IO[bytes], process: JobProcess, seconds: float) -> IO[bytes]:
+    def _release(self, job: Job, step: StepTerms, output: IO[bytes], process: JobProcess, seconds: float) -> IO[bytes]:
         if step.begins_round and process.measures:
             try:
                 curves.record(self._state, job.id, seconds, process.measures)
@@ -114,7 +114,7 @@ class Steps:
                 logger.error("A round of job %s is missing from its curve: %s", job.id, error)
         return releases.release(self._state, job.requester, job.id, (step, output))
 
-    async def _ready(self, slot: _Slot, job: Job, step: Step) -> JobProcess:
+    async def _ready(self, slot: _Slot, job: Job, step: StepTerms) -> JobProcess:
         """A process that is there, so that no round is counted, and no row blamed, for one that ended while idle."""
         if slot.process and await self._is_there(slot, slot.process):
             return slot.process
