@@ -69,7 +69,7 @@ class _ForkServer:
     def _fork(self, modules: Sequence[str], settings: dict[str, Any], descriptors: list[int]) -> None:
         main = importlib.import_module(modules[0]).main
         for name in modules[1:]:
-            with contextlib.suppress(ImportError):  # The child says what is missing, if it needs it.
+            with contextlib.suppress(Exception):  # A child that needs it fails, and says why.
                 importlib.import_module(name)
         lifeline = socket.socket(fileno=descriptors[0])
         running = mmap.mmap(-1, 2 * limits.CONNECTIONS_PER_USER)

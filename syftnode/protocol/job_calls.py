@@ -15,11 +15,13 @@ VERSION = 2  # of the protocol, from which a node takes job frames
 # No codec's frame begins like this: 0xc1 is never used in MessagePack or in UTF-8.
 PREFIX = b"\xc1job"
 HEAD, DATA = PREFIX + b"h", PREFIX + b"d"
-# A head lists the size of each tensor that follows it, and a plan may have 16,384.
+# A head lists the size of each tensor that follows it. A plan may have 16,384, and a round as many control variates.
+PARTS = 40_000
 HEAD_BYTES = 256 * limits.KIB
 LONGEST_WAIT_SECONDS = 15
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+_Sizes = Annotated[tuple[_Count, ...], msgspec.Meta(max_length=PARTS)]
 _Name = Annotated[str, msgspec.Meta(max_length=limits.ID_CHARACTERS)]
 
 
@@ -68,7 +70,7 @@ Call = FileJob | TakeUpJob | StepJob | EndJob | AwaitJob
 class CallHead(_Record):
     request: _Count
     call: Call
-    sizes: tuple[_Count, ...] = ()  # of the parts of the value that follows: its tree, and then its blobs
+    sizes: _Sizes = ()  # of the parts of the value that follows: its tree, and then its blobs
 
 
 class AnswerHead(_Record):

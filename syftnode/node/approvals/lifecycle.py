@@ -39,7 +39,8 @@ def fail_step(state: StateFolder, job_id: str, error: str, may_depend_on_a_row: 
     with state.transaction():
         job = jobs.get(state, job_id)
         ends = may_depend_on_a_row and job.terms.cost is not None and job.is_open
-        jobs.change(state, job_id, NODE, "fail round", error=error, **({"status": "failed"} if ends else {}))
+        ending = {"status": "failed", **(_NO_FILES if job.kind.immediate else {})} if ends else {}
+        jobs.change(state, job_id, NODE, "fail round", error=error, **ending)
         if ends and job.decided_by == BUDGET and not job.kind.immediate:
             for name in job.review.datasets:
                 for each in budgets.sharing(state, datasets.get(state, name)):
@@ -50,7 +51,10 @@ def leave(state: StateFolder, job_id: str) -> None:
     """Nobody is connected for the job any longer. What is reserved for it goes back to the budget."""
     with state.transaction() as db:
         db.execute("UPDATE requests SET reserved = 0 WHERE id = ? AND reserved", (job_id,))
-        if jobs.get(state, job_id).status == "active":
+        job = jobs.get(state, job_id)
+        if job.kind.immediate:  # Nobody can come back for it.
+            close(state, job.requester, job_id)
+        elif job.status == "active":
             jobs.change(state, job_id, NODE, "abandon job", status="abandoned")
 
 

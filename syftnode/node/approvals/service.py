@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 import tempfile
 import threading
@@ -29,7 +30,10 @@ from syftnode.serde import blob_file
 
 logger = logging.getLogger("syftnode.node")
 
-_WAITING_PER_USER = 64
+_CALLS_PER_USER = 256  # under way at once, waits included
+_WAITING_PER_USER = 64  # of those, the ones that come with a value
+# An immediate job counts toward no quota of disk. The longest query has 10,000 edges.
+_IMMEDIATE_BYTES = limits.MIB
 # A user's requests are reviewed one at a time, even those of a connection that has ended.
 _REVIEW_WAIT_SECONDS = 30
 
@@ -72,6 +76,8 @@ class JobService:
         self._steps = Steps(state, processes)
         self._holders: dict[str, object] = {}
         self._last_error = ""
+        self._calls = Counter[User]()
+        self._waits: dict[asyncio.Event, tuple[str, str]] = {}  # each with its job, and the status that it has seen
         self._uploads, self._upload_bytes = Counter[User](), Counter[User]()
         self._counting = threading.Lock()
         self._turns = defaultdict[User, asyncio.Semaphore](lambda: asyncio.Semaphore(AT_ONCE_PER_USER))
@@ -99,6 +105,15 @@ class JobService:
                 self._upload_bytes[user] -= size
 
     async def answer(self, user: User, holder: object, call: Call, value: IO[bytes] | None) -> Answer:
+        if self._calls[user] >= _CALLS_PER_USER:
+            raise LimitError(f"you have {_CALLS_PER_USER} job calls under way, which is the limit; wait for one")
+        self._calls[user] += 1
+        try:
+            return await self._answer(user, holder, call, value)
+        finally:
+            self._calls[user] -= 1
+
+    async def _answer(self, user: User, holder: object, call: Call, value: IO[bytes] | None) -> Answer:
         match call:
             case FileJob(name, reason) if value and name in KINDS:
                 return await self._file(user, holder, KINDS[name], reason, value)
@@ -119,10 +134,14 @@ class JobService:
             raise ProtocolError(
                 f"a request needs an invited user, and a reason of up to {limits.REASON_CHARACTERS} characters"
             )
+        size = os.fstat(value.fileno()).st_size
         if kind.immediate:
+            if size > _IMMEDIATE_BYTES:
+                raise LimitError(f"a {kind.name} may take {_IMMEDIATE_BYTES:,} bytes; send a shorter one")
             async with self._turns[user]:
-                return await self._answer_at_once(await self._store(user, holder, kind, reason, value))
+                return await self._answer_at_once(user, kind, reason, value)
         await asyncio.to_thread(decisions.check_room, self._state, user)
+        await asyncio.to_thread(disk.check, self._state, user, size, self._disk_bytes)
         job = await self._store(user, holder, kind, reason, value)
         logger.info("%s filed request %s. See it with `syftnode requests show %s`.", user.name, job.id, job.id)
         return _job_state(job) if kind.steps else request_state(job)
@@ -157,15 +176,16 @@ class JobService:
                 self._reviewing[user].release()
             return await to_the_end(asyncio.to_thread(file))
 
-    async def _answer_at_once(self, job: Job) -> IO[bytes]:
-        (step,) = job.kind.steps
+    async def _answer_at_once(self, user: User, kind: Kind, reason: str, value: IO[bytes]) -> IO[bytes]:
+        (step,), holder = kind.steps, object()
         try:
+            job = await self._store(user, holder, kind, reason, value)
             with tempfile.TemporaryFile(dir=self._state.files) as nothing:
                 nothing.writelines(blob_file.pack_value(None))
                 nothing.flush()
                 return await self._steps.take(job, step, nothing)
         finally:
-            await to_the_end(self._end(job.requester, job.id, final=True))
+            self.let_go(holder)  # That closes the job, however far it got.
 
     async def _take_up(self, user: User, holder: object, job_id: str) -> Job:
         def take_up() -> Job:
@@ -190,17 +210,27 @@ class JobService:
         self._steps.stop(job_id)
 
     async def _await(self, user: User, job_id: str, status: str, seconds: float) -> RequestState:
-        deadline = asyncio.get_running_loop().time() + seconds
-        while True:
-            change = self._changes.next()
-            state = request_state(await asyncio.to_thread(jobs.get, self._state, job_id, user))
-            if state.status != status:
-                return state
-            try:
-                async with asyncio.timeout_at(deadline):
-                    await change.wait()
-            except TimeoutError:
-                return state
+        changed = asyncio.Event()
+        job = await asyncio.to_thread(jobs.get, self._state, job_id, user)
+        if job.status_for_requester != status or not seconds:
+            return request_state(job)
+        self._waits[changed] = job_id, status
+        self._changes.wake()  # in case it changed since that reading
+        try:
+            await asyncio.wait_for(changed.wait(), seconds)
+        except TimeoutError:
+            return request_state(job)
+        finally:
+            del self._waits[changed]
+        return request_state(await asyncio.to_thread(jobs.get, self._state, job_id, user))
+
+    async def _end_waits(self) -> None:
+        """One reading serves all who wait."""
+        if waits := self._waits.copy():
+            statuses = await asyncio.to_thread(jobs.for_requesters, self._state, {job for job, _ in waits.values()})
+            for changed, (job_id, status) in waits.items():
+                if statuses[job_id] != status:
+                    changed.set()
 
     def let_go(self, holder: object) -> None:
         """That session or worker has ended."""
@@ -235,6 +265,7 @@ class JobService:
             for job_id in started - allowed.keys():
                 self._steps.stop(job_id)
             self._steps.stop_expired()
+            await self._end_waits()
             await asyncio.to_thread(self._leave_unheld)
             self._last_error = ""
         except SyftError as error:
@@ -252,3 +283,4 @@ class JobService:
                 with self._state.transaction():  # A job is taken up inside one too, so this cannot undo that.
                     if job_id not in self._holders:
                         lifecycle.leave(self._state, job_id)
+                self._state.sweep()

@@ -69,7 +69,9 @@ class Steps:
         async with slot.lock:
             with tempfile.TemporaryFile(dir=self._state.files) as output:
                 try:
+                    self._check_not_stopped(job, slot)
                     process = await self._ready(slot, job, step)
+                    self._check_not_stopped(job, slot)
                     if step.begins_round:
                         await to_the_end(asyncio.to_thread(self._begin_round, job.id, given))
                     began = time.monotonic()
@@ -79,6 +81,11 @@ class Steps:
                         slot.close()
                 slot.used, slot.mid_round = time.monotonic(), not step.ends_round
                 return await to_the_end(asyncio.to_thread(self._release, job, step, output, process, slot.used - began))
+
+    def _check_not_stopped(self, job: Job, slot: _Slot) -> None:
+        """No step may start in a stopped slot, where nothing could end it and its crash would not pause the budget."""
+        if self._slots.get(job.id) is not slot:
+            raise TrainingError(f"job {job.id} was closed during this step, by another call") from None
 
     def _begin_round(self, job_id: str, given: IO[bytes]) -> None:
         digest = decisions.digest_of(given)
@@ -97,8 +104,7 @@ class Steps:
             now = await asyncio.to_thread(jobs.get, self._state, job.id)
             if not now.is_open:
                 raise releases.refusal(now) from None
-            if self._slots.get(job.id) is not slot:  # The node ended it, so no row is to blame.
-                raise TrainingError(f"job {job.id} was closed during this step, by another call") from None
+            self._check_not_stopped(job, slot)  # If the node ended it, no row is to blame.
             may_depend_on_a_row = not isinstance(error, TrainingError)
             await asyncio.to_thread(lifecycle.fail_step, self._state, job.id, str(error), may_depend_on_a_row)
             raise RequestFailedError(
@@ -120,7 +126,8 @@ class Steps:
             return slot.process
         if not step.begins_round:
             raise TrainingError("this site has no round under way, or its process has ended since; start one")
-        self._make_room(slot)
+        if not job.kind.immediate:  # That has been charged already, and holds no process for long.
+            self._make_room(slot)
         with open(os.devnull, "wb") as nothing:
             slot.process = process = await self._processes.start("serve", job, nothing)
         if not await self._is_there(slot, process):

@@ -14,11 +14,11 @@ from syftnode.node.approvals.service import Answer, JobService, as_failure
 from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.state.users import User
 from syftnode.protocol import job_calls, limits
-from syftnode.protocol.errors import CancelledError, LimitError, ProtocolError, SyftError
+from syftnode.protocol.errors import CancelledError, ProtocolError, SyftError
 from syftnode.protocol.job_calls import DATA, HEAD, AnswerHead, CallHead, FileJob
 from syftnode.serde import blob_file
 
-_CALLS = 128  # at one time, on one connection
+_HEADER_BYTES_PER_PART = 80  # in a blob file, at most
 
 
 class _Upload:
@@ -38,6 +38,7 @@ class JobFrames:
         self._calls: dict[asyncio.Task[None], CallHead] = {}
         self._upload: tuple[_Upload, asyncio.Task[None]] | None = None
         self._sending = asyncio.Lock()
+        self._heads: list[bytes] = []  # of answers that wait until the value that is going out has ended
         self._has_room = asyncio.Event()
         self._has_room.set()
         self.buffered = 0
@@ -53,9 +54,6 @@ class JobFrames:
         if self._upload and self._upload[0].missing:  # The client has given up on the call before.
             self._upload[1].cancel()
         self._upload = None
-        if len(self._calls) >= _CALLS:
-            self._fail(head, LimitError(f"{_CALLS} job calls are under way on this connection; wait for one"))
-            return
         upload = _Upload(sum(head.sizes))
         task = asyncio.create_task(self._answer(head, upload))
         self._calls[task], self._upload = head, (upload, task)
@@ -68,7 +66,7 @@ class JobFrames:
         upload.pieces.put_nowait(piece)
         self._hold(piece, 1)
 
-    def _hold(self, piece: memoryview, sign: int) -> None:
+    def _hold(self, piece: bytes | memoryview, sign: int) -> None:
         self.buffered += sign * (len(piece) + limits.KIB)  # A piece takes some memory, however short it is.
         self._read(self.buffered <= limits.WINDOW_BYTES)
 
@@ -108,14 +106,15 @@ class JobFrames:
             with contextlib.ExitStack() as stack:
                 value = None
                 if head.sizes:
-                    value = stack.enter_context(self._service.upload(self._user, sum(head.sizes)))
+                    size = sum(head.sizes) + _HEADER_BYTES_PER_PART * len(head.sizes)
+                    value = stack.enter_context(self._service.upload(self._user, size))
                     await self._store(head, upload, value)
                 await self._send(head, await self._service.answer(self._user, self, head.call, value))
         except Exception as error:
             self._fail(head, as_failure(error))
 
     async def _store(self, head: CallHead, upload: _Upload, file: IO[bytes]) -> None:
-        file.write(blob_file.header_for(head.sizes))
+        await to_the_end(asyncio.to_thread(lambda: file.write(blob_file.header_for(head.sizes))))
         while upload.missing or not upload.pieces.empty():
             piece = await upload.pieces.get()
             try:
@@ -125,18 +124,32 @@ class JobFrames:
         file.flush()
 
     def _fail(self, head: CallHead, error: SyftError) -> None:
-        self._write(HEAD + job_calls.encode(AnswerHead(head.request, (error.code, str(error)))))
+        self._say(AnswerHead(head.request, (error.code, str(error))))
+
+    def _say(self, head: AnswerHead) -> None:
+        frame = HEAD + job_calls.encode(head)
+        if self._sending.locked():
+            self._heads.append(frame)
+            self._hold(frame, 1)
+        else:
+            self._write(frame)
 
     async def _send(self, head: CallHead, answer: Answer) -> None:
         if answer is None or isinstance(answer, tuple):
-            self._write(HEAD + job_calls.encode(AnswerHead(head.request, None, answer and tuple(answer))))
+            self._say(AnswerHead(head.request, None, answer and tuple(answer)))
             return
         with answer:
             start, sizes = blob_file.sizes_of(answer.fileno())
             async with self._sending:
-                self._write(HEAD + job_calls.encode(AnswerHead(head.request, sizes=sizes)))
-                for offset in range(0, total := sum(sizes), limits.CHUNK_BYTES):
-                    await self._has_room.wait()
-                    size = min(limits.CHUNK_BYTES, total - offset)
-                    self._write(DATA + os.pread(answer.fileno(), size, start + offset))
-                    await asyncio.sleep(0)
+                try:
+                    self._write(HEAD + job_calls.encode(AnswerHead(head.request, sizes=sizes)))
+                    for offset in range(0, total := sum(sizes), limits.CHUNK_BYTES):
+                        await self._has_room.wait()
+                        size = min(limits.CHUNK_BYTES, total - offset)
+                        self._write(DATA + os.pread(answer.fileno(), size, start + offset))
+                        await asyncio.sleep(0)
+                finally:
+                    waiting, self._heads = self._heads, []
+                    for frame in waiting:
+                        self._write(frame)
+                        self._hold(frame, -1)

@@ -108,7 +108,7 @@ class Services:
     def _answer(self, question: Any) -> tuple[str | None, Any]:
         try:
             service, size, *args = question
-            self._unread = int(size)
+            self._unread = fields.count(size)
             return None, self._services[service](*args)
         except SyftError as error:
             failure = error

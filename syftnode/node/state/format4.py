@@ -26,26 +26,29 @@ def _kind(review: dict[str, Any]) -> str:
     return "joint" if "joint" in review else "program"
 
 
-def _history(row: Any, review: dict[str, Any], log: list[Any]) -> tuple[dict[str, Any], list[tuple[str, int | None]]]:
-    """The job's new columns, and the time and round of each release. A round that began and did not fail counts."""
+def _history(row: Any, review: dict[str, Any], log: list[Any]) -> tuple[dict[str, Any], list[list[Any]]]:
+    """The job's new columns, and each release's time, round and any doubt. Every round that began counts as one."""
     columns: dict[str, Any] = {}
-    released: list[tuple[str, int | None]] = []
+    released: list[list[Any]] = []
     rounds, has_failed = 0, False
-    for time, actor, action in log:
+    for place, (time, actor, action) in enumerate(log):
         ending = _ENDINGS.get(action)
         if action in ("approve request", "allow within budget"):
             columns |= {"decided": time, "decided_by": actor if action == "approve request" else jobs.BUDGET}
         elif action in ("begin round", "repeat round"):
             rounds, has_failed = rounds + (action == "begin round"), False
-            released.append((time, rounds))
+            released.append([time, rounds, ""])
         elif action == "fail round":
-            released, has_failed = released if has_failed else released[:-1], True
-            # Under DP a failed round may have ended the job, and then no later entry does.
-            ending = "failed" if row["status"] == "failed" and (time, actor, action) == log[-1] else None
+            has_failed = True
+            for release in released[-1:]:  # The log does not say which of the round's steps failed.
+                release[2] = " (unless its round failed first)"
+            # Under DP a failed round can end the job, and then nothing but a withdrawal follows in the log.
+            is_last = all(later == "withdraw request" for _, _, later in log[place + 1 :])
+            ending = "failed" if is_last and review["job"]["dp"] and row["status"] in ("failed", "withdrawn") else None
         elif action == "collect result":
-            released.append((time, None))
+            released.append([time, None, ""])
         elif action == "close job":
-            is_whole = len({number for _, number in released}) >= review["job"]["rounds"]
+            is_whole = len({number for _, number, _ in released}) >= review["job"]["rounds"]
             ending = "failed" if has_failed else "done" if is_whole else "ended"
             ending = ending if "decided" in columns else "withdrawn"
         if ending == "denied":
@@ -75,9 +78,9 @@ def migrate(state: StateFolder) -> None:
             assignments = "".join(f", {column} = ?" for column in columns)
             db.execute(f"UPDATE requests SET kind = ?{assignments} WHERE id = ?", (kind, *columns.values(), job_id))
             read = json.dumps({name: reading["version"] for name, reading in review["datasets"].items()})
-            for time, number in released:
+            for time, number, doubt in released:
                 size = review["bytes"] if number is None else None
-                facts = _RELEASED[kind], number, size, columns.get("decided_by")
+                facts = _RELEASED[kind] + doubt, number, size, columns.get("decided_by")
                 releases.append((time, job_id, row["user_name"], read, *facts))
         releases.sort(key=lambda release: release[0])
         db.executemany("INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", releases)

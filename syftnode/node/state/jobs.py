@@ -11,6 +11,7 @@ removal of its dataset (stale).
 
 import functools
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +47,10 @@ STATUSES = {
     "stale": Status(False, "stale"),  # A dataset that it reads was removed or replaced.
 }
 OPEN = tuple(name for name, status in STATUSES.items() if status.is_open)
+
+
+def _for_requester(status: str, withdrawn: str | None) -> str:
+    return "withdrawn" if withdrawn else STATUSES[status].for_requester
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class Job:
 
     @property
     def status_for_requester(self) -> str:
-        return "withdrawn" if self.withdrawn else STATUSES[self.status].for_requester
+        return _for_requester(self.status, self.withdrawn)
 
     @property
     def status_for_peers(self) -> str:
@@ -132,6 +137,12 @@ def with_status(state: StateFolder, *statuses: str) -> dict[str, str]:
     """Each such job's status, by its id, oldest first. It reads no review, which can be megabytes long."""
     query = f"SELECT id, status FROM requests WHERE status IN ({', '.join('?' * len(statuses))}) ORDER BY rowid"
     return dict(map(tuple, state.rows(query, *statuses)))
+
+
+def for_requesters(state: StateFolder, ids: Iterable[str]) -> dict[str, str]:
+    """The status of each of these jobs, as its requester sees it."""
+    query = "SELECT id, status, withdrawn FROM requests WHERE id IN (SELECT value FROM json_each(?))"
+    return {row[0]: _for_requester(*row[1:]) for row in state.rows(query, json.dumps(list(ids)))}
 
 
 def get(state: StateFolder, job_id: str, user: User | None = None) -> Job:

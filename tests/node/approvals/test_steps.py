@@ -18,6 +18,7 @@ from syftnode.federated.site_client import NodeSiteClient
 from syftnode.jobs.messages import Measures, Sign, report
 from syftnode.node.approvals.processes import JobProcess
 from syftnode.protocol import messages as m
+from syftnode.protocol.job_calls import EndJob, StepJob, TakeUpJob, WithValue
 from syftnode.training.descent import LocalSettings
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.updates import StateKeys
@@ -334,3 +335,14 @@ async def test_a_job_gets_nothing_signed_but_a_secure_sum_and_reports_only_numbe
         with pytest.raises(sy.OperationError, match=text):
             await JobProcess(SimpleNamespace(kill=lambda: None, ended=ended), node, 30, signed.append).answer()
     assert signed == [statement]
+
+
+def test_a_step_that_waited_behind_a_closed_one_does_not_run_unwatched(hospital, ann, filed):
+    job, link, order = filed
+    job_id = link.open(dataclasses.replace(job, settings=LocalSettings(epochs=10**6)), "slow").id
+    hospital.run("requests", "approve", job_id)
+    steps = ann.channel.submit([WithValue(StepJob(job_id, "round"), {**order, "seed": seed}) for seed in (1, 2)])
+    eventually(lambda: hospital.run("requests", "show", job_id, "--json")["rounds_used"], 60)
+    ann.channel.ask_all([EndJob(job_id, final=False), TakeUpJob(job_id)])
+    assert all("closed during this step" in str(step.exception(30)) for step in steps)
+    assert hospital.run("requests", "show", job_id, "--json")["rounds_used"] == 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,12 +11,14 @@ from torch import nn
 from websockets.exceptions import ConnectionClosed
 
 import syftnode as sy
+from syftnode.node.state import StateFolder, jobs
 from syftnode.protocol import job_calls
 from syftnode.protocol import messages as m
 from syftnode.protocol.job_calls import DATA, HEAD, AnswerHead, AwaitJob, CallHead, FileJob, StepJob, WithValue
 from tests.support import approving, eventually, made_up_table, raw_client, site, write_table
 
 ROWS, TARGETS, LABELS = made_up_table(0)
+TOO_MANY_PARTS = HEAD + job_calls.encode(CallHead(1, StepJob("a", "round"), (0,) * (job_calls.PARTS + 1)))
 CONFIG = sy.TrainConfig(optimizer_args={"lr": 0.1}, shuffle=False)
 
 
@@ -100,6 +103,7 @@ def test_a_job_whose_requester_has_gone_is_abandoned_and_can_be_taken_up(hospita
         (WithValue(FileJob("query", ""), ("t", {"kind": "sum", "epsilon": 1.0})), sy.TrainingError, "malformed"),
         (WithValue(FileJob("query", ""), ("u", {"kind": "count", "epsilon": 1.0})), sy.ObjectNotFoundError, "'u'"),
         (WithValue(StepJob("none", "round"), torch.zeros(2**20)), sy.ObjectNotFoundError, "no request 'none'"),
+        (WithValue(FileJob("query", ""), torch.zeros(2**19)), sy.LimitError, "a shorter one"),
         (StepJob("none", "round"), sy.ProtocolError, "lacks its value"),
     ],
 )
@@ -110,7 +114,11 @@ def test_a_bad_call_is_refused_and_the_connection_goes_on(ann, question, error, 
     assert ann.datasets["t"].budget == before
 
 
-@pytest.mark.parametrize("frames", [[HEAD], [HEAD + b"\x91\x01"], [HEAD + b"\x91" * 10**5], ["call", DATA + b"123"]])
+@pytest.mark.parametrize(
+    "frames",
+    [[HEAD], [HEAD + b"\x91\x01"], [HEAD + b"\x91" * 10**5], [TOO_MANY_PARTS], ["call", DATA + b"123"]],
+    ids=range(5),
+)
 def test_a_malformed_frame_ends_the_session(hospital, frames):
     with raw_client(hospital.run("invite", "eve")) as eve:
         for frame in frames:
@@ -141,9 +149,9 @@ def test_values_and_calls_that_wait_are_bounded(hospital):
         eventually(lambda: "no request 'a'" in refusal())
 
 
-def test_only_so_many_calls_are_under_way_on_a_connection(hospital, ann):
+def test_only_so_many_calls_are_under_way(hospital, ann):
     request = ann.datasets["t"].data.mean().request("a mean")
-    waits = ann.channel.submit([AwaitJob(request.id, "pending", job_calls.LONGEST_WAIT_SECONDS)] * 129)
+    waits = ann.channel.submit([AwaitJob(request.id, "pending", job_calls.LONGEST_WAIT_SECONDS)] * 257)
     assert isinstance(waits.pop().exception(10), sy.LimitError)
     request.withdraw()
     assert {each.result(10)[1] for each in waits} == {"withdrawn"}
@@ -159,3 +167,30 @@ def test_queries_from_many_threads_on_one_connection_get_their_own_answers(ann):
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(bins, range(1, 7))) == list(range(1, 7))
     assert not [each for each in ann.requests.values() if not each.reason]
+
+
+def test_other_answers_do_not_break_into_a_long_one(hospital, ann):
+    request, done = ann.datasets["t"].data.mean().request("a mean"), threading.Event()
+
+    def keep_asking():
+        while not done.is_set():
+            ann.channel.ask(AwaitJob(request.id, "pending", 0))
+
+    with ThreadPoolExecutor(3) as pool, approving([hospital], lambda _, job: job.kind.steps and ("approve",)):
+        asking = [pool.submit(keep_asking) for _ in range(3)]
+        try:
+            trained(ann, 2500)
+        finally:
+            done.set()
+    assert [each.exception() for each in asking] == [None] * 3
+
+
+def test_a_query_that_is_interrupted_at_any_moment_leaves_nothing_open(hospital, ann):
+    query = WithValue(FileJob("query", ""), ("t", {"kind": "count", "epsilon": 1e-3}))
+    for pause in range(0, 120, 4):
+        (answer,) = ann.channel.submit([query])
+        time.sleep(pause / 1000)
+        ann.channel.cancel()
+        assert isinstance(answer.exception(30), sy.CancelledError | None)
+    state = StateFolder(hospital.state)
+    eventually(lambda: not [job for job in jobs.select(state, "kind = 'query'") if job.is_open or job.program_file])
