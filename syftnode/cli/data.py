@@ -8,7 +8,7 @@ from syftnode.cli.terminal import printable
 from syftnode.datasets.labels import MIN_CELL, Labels, list_labels
 from syftnode.datasets.mock import aligned
 from syftnode.datasets.readers import Table, read_table
-from syftnode.hub.folder import refuse_hubs
+from syftnode.hub.folder import refuse_hub_folder
 from syftnode.node.state import StateFolder, budgets, datasets
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.privacy.rules import RULES
@@ -94,7 +94,7 @@ def add(options: argparse.Namespace) -> None:
     table = read_table(options.file, options.target)
     mock = options.mock and aligned(read_table(options.mock, options.target), table)
     state = StateFolder(options.state, create=True)
-    refuse_hubs(state)
+    refuse_hub_folder(state)
     if not options.public and state.setting("no_auth") == "yes" and not state.claim():
         raise StateError(
             "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"

@@ -8,7 +8,7 @@ import logging
 from syftnode.cli.daemon import Daemon, describe_access, settings_from
 from syftnode.cli.data import describe_hosted
 from syftnode.datasets.readers import read_table
-from syftnode.hub.folder import refuse_hubs
+from syftnode.hub.folder import refuse_hub_folder
 from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, datasets
@@ -49,7 +49,7 @@ def serve(options: argparse.Namespace) -> None:
     settings, daemon = settings_from(options), Daemon()
     check_settings(settings, holds_private_data=bool(options.data))
     with daemon.open_state(options) as state, contextlib.ExitStack() as stack:
-        refuse_hubs(state)
+        refuse_hub_folder(state)
         fork_server = ForkServer(settings.device)  # It loads torch while the files are read.
         stack.callback(fork_server.stop)
         _host_datasets(state, options)

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 
 from syftnode.cli.output import print_rows
-from syftnode.hub.folder import is_hubs
+from syftnode.hub.folder import is_hub_folder
 from syftnode.node import invitations, owner_urls
 from syftnode.node.state import StateFolder, users
 from syftnode.protocol.errors import StateError
@@ -12,7 +12,7 @@ from syftnode.protocol.errors import StateError
 
 def link(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
-    if options.console and is_hubs(state):
+    if options.console and is_hub_folder(state):
         raise StateError("a hub has no console; leave out --console for its owner's link")
     print(owner_urls.console(state) if options.console else owner_urls.link(state).url())
 

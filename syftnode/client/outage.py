@@ -1,4 +1,4 @@
-"""How long a call waits for a link that is down, and which calls outlive the session that they were made in."""
+"""How long a call waits for a connection that is down, and which calls outlive the session that they were made in."""
 
 import contextlib
 import logging
@@ -7,13 +7,12 @@ import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from syftnode.protocol import limits
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import NodeConnectionError, WorkerLostError
 from syftnode.protocol.job_calls import AwaitJob, TakeUpJob
 from syftnode.tensors.joint.messages import GetJointShare, GetNodeKey
 
-# How often a waiting call looks at the link, and how long an outage lasts before the user is told of it.
+# How often a waiting call checks the connection, and how long an outage lasts before the user is told of it.
 POLL_SECONDS = 0.1
 _NOTICE_SECONDS = 3
 
@@ -25,7 +24,7 @@ _ABOUT_THE_NODE = (*_ABOUT_DATASETS, m.Search, m.CountObjects, m.HasPeer)
 
 
 class OutageError(NodeConnectionError):
-    """The link has been down for longer than the call would wait. It may yet come back, with every pointer valid."""
+    """The connection has been down for longer than the call would wait. It may come back, with every pointer valid."""
 
 
 class SessionLostError(WorkerLostError, NodeConnectionError):
@@ -33,7 +32,7 @@ class SessionLostError(WorkerLostError, NodeConnectionError):
 
 
 def is_repeatable(message: object) -> bool:
-    """Whether it changes nothing and names no object, so that a fresh session can answer in a lost one's place."""
+    """Whether it changes nothing and names no object, so that a fresh session can answer it instead of the lost one."""
     if isinstance(message, m.OpenJob):
         return isinstance(message.job, str)
     return type(message) in _ABOUT_REQUESTS or type(message) in _ABOUT_THE_NODE
@@ -41,7 +40,7 @@ def is_repeatable(message: object) -> bool:
 
 @contextlib.contextmanager
 def at_most(seconds: float | None) -> Iterator[None]:
-    """Calls in this block give up on a link that has been down for this long, if that is sooner than they would."""
+    """Calls in this block give up once the connection has been down for this long, if that is sooner than usual."""
     token = _AT_MOST.set(min(math.inf if seconds is None else seconds, _AT_MOST.get()))
     try:
         yield
@@ -50,7 +49,7 @@ def at_most(seconds: float | None) -> Iterator[None]:
 
 
 class Outage:
-    def __init__(self, node: str, why: str, patience: float = limits.PATIENCE_SECONDS) -> None:
+    def __init__(self, node: str, why: str, patience: float) -> None:
         self.why = why
         self._node = node
         self._patience = patience
@@ -66,7 +65,7 @@ class Outage:
         seconds, patience = self.seconds, min(self._patience, _AT_MOST.get())
         if seconds > patience:
             raise OutageError(
-                f"node {self._node!r} has been out of reach for {seconds:.0f} s: {self.why}. The link is still being "
+                f"node {self._node!r} has been out of reach for {seconds:.0f} s: {self.why}. It is still being "
                 "redialled, and work that was already sent may yet run; call again later"
             )
         if seconds > _NOTICE_SECONDS and not self._noticed:

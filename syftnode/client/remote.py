@@ -51,9 +51,7 @@ class RemoteWorker(BaseWorker):
     ) -> None:
         wire = find_codec(codec)
         address = Link.parse(link)
-        self._session = session = ClientSession(
-            lambda seconds: dial(address, wire, seconds, ca), wire, timeout, patience
-        )
+        self._session = session = ClientSession(partial(dial, address, wire, ca=ca), wire, timeout, patience)
         super().__init__(session.welcome.node, wire, session.transmit, session.welcome.window)
         if is_loopback(address.host):
             self.channel.share_cores()
@@ -62,10 +60,8 @@ class RemoteWorker(BaseWorker):
         self.user = session.welcome.user
         self.verbose = verbose
         weakref.finalize(self, setattr, session, "abandoned", True).atexit = False
-        arguments = self.channel, partial(_warn_of_failures, self.channel)
-        self._listener = threading.Thread(
-            target=session.listen, args=arguments, name=f"syftnode-{self.id}", daemon=True
-        )
+        listen = partial(session.listen, self.channel, partial(_warn_of_failures, self.channel))
+        self._listener = threading.Thread(target=listen, name=f"syftnode-{self.id}", daemon=True)
         self._listener.start()
         _OPEN.add(self)
 

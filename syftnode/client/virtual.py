@@ -51,10 +51,10 @@ class _Tables:
         return self._records[name]
 
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
-        if service in ("find_published", "list_requests") and not (service == "list_requests" and args[0]):
+        if service == "find_published" or (service == "list_requests" and not args[0]):
             return (), []
-        if service in ("secret", "budget"):
-            return self._secret if service == "secret" else None, []
+        if service == "secret":
+            return self._secret, []
         if service == "describe_dataset":
             if args[0] not in self._described:
                 _, data, targets, *_ = self.open_dataset(args[0])
@@ -62,7 +62,7 @@ class _Tables:
                 version = digest_tensors([data] if targets is None else [data, targets])
                 self._described[args[0]] = labels and tuple(labels), version
             return self._described[args[0]], []
-        if service == "sign_sharing":
+        if service in ("budget", "sign_sharing"):
             return None, []
         if service in ("publish", "unpublish", "has_peer"):
             return 0, []

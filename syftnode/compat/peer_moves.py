@@ -41,7 +41,7 @@ def send(state: StateFolder, signer: Signer, user: User, size: int, upload: Iter
 
 
 async def checked_opening(call: IncomingCall, state: StateFolder, node: str) -> MoveOpening:
-    """Only a peer is believed about whose tensor it brings. An invitation, which every user has, is not enough."""
+    """Only a peer is trusted to name the tensor's user. An invitation, which every user has, is not enough."""
     with contextlib.suppress(AuthenticationError):
         opening = await call.opening(MoveOpening)
         if opening.signer in await asyncio.to_thread(peers.by_signer, state):

@@ -13,12 +13,12 @@ from syftnode.protocol.errors import StateError, VersionError
 FORMAT_VERSION = 1
 
 
-def is_hubs(state: StateFolder) -> bool:
+def is_hub_folder(state: StateFolder) -> bool:
     return state.setting("hub_format") is not None
 
 
-def refuse_hubs(state: StateFolder) -> None:
-    if is_hubs(state):
+def refuse_hub_folder(state: StateFolder) -> None:
+    if is_hub_folder(state):
         raise StateError(f"{state.path} is a hub's state folder; give a node one of its own")
 
 

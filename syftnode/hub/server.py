@@ -67,7 +67,7 @@ class Hub:
         self._settings = settings
         self._state = state
         self._token = users.owner_token(state)
-        self._authenticator = Authenticator(settings, lambda: users.Keyring(state))
+        self._authenticator = Authenticator(settings, state)
         self._members: dict[str, _JoinedNode] = {}  # by routing id
         self._tickets: dict[str, _HubStream] = {}
         self._streams = 0
@@ -165,11 +165,7 @@ class Hub:
                     await (await control.ping())
 
     async def _serve_client(self, member: _JoinedNode, client: Connection) -> None:
-        try:
-            self._check_room(member)  # Others may have got in during the handshake.
-        except Refusal as refusal:
-            await client.hang_up(CloseCode.TRY_AGAIN_LATER, refusal.text)
-            return
+        self._check_room(member)  # Others may have got in during the handshake.
         stream = _HubStream([client])
         member.streams.add(stream)
         self._streams += 1

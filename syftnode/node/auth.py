@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import socket
 import time
-from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
@@ -12,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from websockets.http11 import Request
 
 from syftnode.node.settings import Settings
+from syftnode.node.state import StateFolder
 from syftnode.node.state.users import GUEST, Keyring, User
 from syftnode.protocol.errors import VersionError
 from syftnode.protocol.url import is_loopback
@@ -37,9 +37,9 @@ class Admission(NamedTuple):
 
 
 class Authenticator:
-    def __init__(self, settings: Settings, keyring: Callable[[], Keyring]) -> None:
+    def __init__(self, settings: Settings, state: StateFolder) -> None:
         self._settings = settings
-        self._keyring = keyring
+        self._state = state
         self._local = is_loopback(settings.host)
         names = {*settings.names, *(() if self._local else (settings.host, socket.gethostname()))}
         self._names = {name.lower() for name in names}
@@ -48,15 +48,12 @@ class Authenticator:
 
     async def admit(self, request: Request, address: str) -> Admission:
         self._check_origin(request, self.check_host(request))
-        path = request.path.partition("?")[0]
         user, token = await self.authenticate(request, address)
-        return Admission(
-            user, token, _codec(request) if "Sec-WebSocket-Protocol" in request.headers else None, path, address
-        )
+        return Admission(user, token, _codec(request), request.path.partition("?")[0], address)
 
     async def authenticate(self, request: Request, address: str) -> tuple[User, str]:
         token = _token(request)
-        user = GUEST if self._settings.no_auth else (await asyncio.to_thread(self._keyring)).user(token)
+        user = GUEST if self._settings.no_auth else (await asyncio.to_thread(Keyring, self._state)).user(token)
         if user is None:
             raise await self._bad_token(address)
         return user, token
@@ -112,7 +109,9 @@ def _token(request: Request) -> str:
     return parse_qs(request.path.partition("?")[2]).get("token", [""])[0]
 
 
-def _codec(request: Request) -> Codec:
+def _codec(request: Request) -> Codec | None:
+    if "Sec-WebSocket-Protocol" not in request.headers:
+        return None
     problem = f"offer a subprotocol such as {SUBPROTOCOL_PREFIX}msgpack or {SUBPROTOCOL_PREFIX}json"
     for offer in offered_subprotocols(request):
         if offer.startswith(SUBPROTOCOL_PREFIX):

@@ -42,6 +42,7 @@ def _new_folder(path: Path) -> Iterator[Path]:
         # Inside, since `path` may be a volume. The file that makes the folder valid is moved last.
         with tempfile.TemporaryDirectory(dir=path, prefix=".draft-") as name:
             (Path(name) / "files").mkdir(0o700)
+            (Path(name) / ".gitignore").write_text("*\n")
             yield Path(name)
             for entry in Path(name).rglob("*"):
                 entry.chmod(0o700 if entry.is_dir() else 0o600)
@@ -59,7 +60,7 @@ def _digest(path: Path) -> str:
 
 
 def _snapshot(state: StateFolder, draft: Path) -> list[str]:
-    """The names of the files in it. One that the node removes meanwhile means that a later snapshot is needed."""
+    """Copy the database and its files, and return their names. Starts again if the node removes a file meanwhile."""
     for _ in range(_ATTEMPTS):
         (draft / _SNAPSHOT).unlink(missing_ok=True)
         state.rows("VACUUM INTO ?", str(draft / _SNAPSHOT))
@@ -81,7 +82,6 @@ def take(state: StateFolder, path: Path) -> None:
         if (state.path / _KEY).exists():
             names.append(Path(shutil.copyfile(state.path / _KEY, draft / _KEY)).name)
         manifest = {"format": FORMAT_VERSION, "taken": audit.now(), "files": {n: _digest(draft / n) for n in names}}
-        (draft / ".gitignore").write_text("*\n")
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2))
 
 
@@ -99,14 +99,13 @@ def _manifest(backup: Path) -> tuple[str, dict[str, str]]:
 
 
 def restore(backup: Path, path: Path) -> Restored:
-    """A back-up knows nothing of what came after it: it brings back no budget or open approval, and its data waits."""
+    """Later spending and denials are not in a back-up, so this drops budgets and approvals, and holds private data."""
     taken, files = _manifest(backup)
     with _new_folder(path) as draft:
         for name, digest in files.items():
             copy = draft / (_DATABASE if name == _SNAPSHOT else name)
             if not (backup / name).is_file() or _digest(shutil.copyfile(backup / name, copy)) != digest:
                 raise StateError(f"{name} in {backup} is missing or damaged; restore another back-up")
-        (draft / ".gitignore").write_text("*\n")
         with contextlib.closing(StateFolder(draft)) as state, state.transaction():
             audit.entries(state)
             audit.record(state, users.OWNER.name, "restore", taken=taken)

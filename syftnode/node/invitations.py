@@ -1,4 +1,4 @@
-"""Letting users in and putting them out, for the owner's commands and the console alike."""
+"""Inviting users and revoking their invitations, for the owner's commands and the console alike."""
 
 from syftnode.node import owner_urls
 from syftnode.node.approvals import decisions

@@ -22,6 +22,7 @@ from syftnode.node.approvals.service import JobService
 from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import routes
 from syftnode.node.console.activity import Activity
+from syftnode.node.console.handlers import Handlers
 from syftnode.node.peers import calls
 from syftnode.node.peers.deliveries import Deliveries, DeliveryOpening
 from syftnode.node.peers.peer_streams import PeerStreams, StreamOpening
@@ -85,7 +86,7 @@ class Node:
         self._state = state
         self._fork_server = fork_server
         self._token = users.owner_token(state)
-        self._authenticator = Authenticator(settings, lambda: users.Keyring(state))
+        self._authenticator = Authenticator(settings, state)
         worker_settings = {"node": self.id, "device": settings.device, "memory": settings.memory}
         self._workers = Workers(fork_server, worker_settings, self._serve_worker)
         self._tickets = Tickets()
@@ -107,9 +108,9 @@ class Node:
         endpoints: dict[str, Endpoint] = {path: partial(calls.answer, signer, each) for path, each in for_peers.items()}
         self._registry = Registry(state, settings.lease, endpoints, self._open_session)
         self._activity = Activity(self._registry, self._workers, settings.memory)
-        self._console = routes.Routes(
-            self.id, self._identity, state, self._authenticator, processes, changes, self._activity
-        )
+        for_owner = Welcome(limits.VERSION, self.id, users.OWNER.name, limits.WINDOW_BYTES, self._identity)
+        handlers = Handlers(state, processes, changes, self._activity)
+        self._console = routes.Routes(for_owner, state, self._authenticator, handlers)
         endpoints[routes.PATH] = self._console.serve
 
     @contextlib.asynccontextmanager
@@ -124,9 +125,8 @@ class Node:
             watching = asyncio.create_task(listener.watch(self._state, _WATCH_SECONDS, self._check_connections, logger))
             try:
                 link = listener.announce(settings, self._state, sock, certificate)
-                await uplink.enter_async_context(
-                    dialling_out(settings, self._state, partial(self._serving, via_hub=True))
-                )
+                serve_hub = partial(self._serving, via_hub=True)
+                await uplink.enter_async_context(dialling_out(settings, self._state, serve_hub))
                 async with self._jobs.following_decisions():
                     yield link._replace(token=None if settings.no_auth else self._token)
             finally:

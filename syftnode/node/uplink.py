@@ -18,8 +18,9 @@ from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder
 from syftnode.protocol.errors import AuthenticationError, CertificateError, ProtocolError, SyftError
 from syftnode.protocol.url import Link
-from syftnode.transport import dial, hub_protocol
+from syftnode.transport import dial
 from syftnode.transport.async_websocket import AsyncWebSocket
+from syftnode.transport.hub_protocol import ANSWER, JOIN, KEY_HEADER, PIECE_BYTES, STALL_SECONDS, forward, until_first
 from syftnode.transport.tasks import BackgroundTasks
 
 logger = logging.getLogger("syftnode.node")
@@ -34,11 +35,11 @@ _TICKET = re.compile(rb"[0-9a-f]{32}")
 
 
 class _Uplink:
-    def __init__(self, hub: Link, key: str, heartbeat: float, local_address: tuple[str, int]) -> None:
+    def __init__(self, hub: Link, state: StateFolder, heartbeat: float, local_address: tuple[str, int]) -> None:
         dial.check_private(hub)
         self._hub = hub
         self._context = dial.tls_context(hub) if hub.secure else None
-        self._key = key
+        self._headers = {KEY_HEADER: routing_ids.key_for(hub, state)}
         self._heartbeat = heartbeat
         self._local_address = local_address
         self._streams = BackgroundTasks()
@@ -46,9 +47,7 @@ class _Uplink:
 
     async def join(self) -> AsyncWebSocket | SyftError:
         try:
-            return await dial.dial_hub(
-                self._hub.below(hub_protocol.JOIN), self._context, {hub_protocol.KEY_HEADER: self._key}, self._heartbeat
-            )
+            return await dial.dial_hub(self._hub.below(JOIN), self._context, self._headers, self._heartbeat)
         except SyftError as error:
             return error
 
@@ -89,13 +88,13 @@ class _Uplink:
 
     async def _open_stream(self, ticket: str) -> None:
         with contextlib.suppress(SyftError, OSError), contextlib.ExitStack() as stack:
-            outer = await dial.dial_hub(self._hub.below(hub_protocol.ANSWER)._replace(token=ticket), self._context, {})
+            outer = await dial.dial_hub(self._hub.below(ANSWER)._replace(token=ticket), self._context, {})
             stack.callback(outer.transport.abort)
-            reader, writer = await asyncio.open_connection(*self._local_address, limit=hub_protocol.PIECE_BYTES)
+            reader, writer = await asyncio.open_connection(*self._local_address, limit=PIECE_BYTES)
             stack.callback(writer.transport.abort)
 
             async def read() -> bytes:
-                if piece := await reader.read(hub_protocol.PIECE_BYTES):
+                if piece := await reader.read(PIECE_BYTES):
                     return piece
                 raise EOFError
 
@@ -103,12 +102,10 @@ class _Uplink:
                 writer.write(piece)
                 await writer.drain()
 
-            await hub_protocol.until_first(
-                hub_protocol.forward(outer.receive, write), hub_protocol.forward(read, outer.send)
-            )
+            await until_first(forward(outer.receive, write), forward(read, outer.send))
             writer.close()
-            await outer.hang_up(seconds=hub_protocol.STALL_SECONDS)
-            await asyncio.wait_for(writer.wait_closed(), hub_protocol.STALL_SECONDS)
+            await outer.hang_up(seconds=STALL_SECONDS)
+            await asyncio.wait_for(writer.wait_closed(), STALL_SECONDS)
 
     async def finish(self) -> None:
         """Gives the node's close frames a moment to reach its clients."""
@@ -131,12 +128,9 @@ async def dialling_out(
         return
     async with contextlib.AsyncExitStack() as stack:
         local = stack.enter_context(listener.bind("127.0.0.1", 0))
-        uplink = _Uplink(
-            settings.hub, routing_ids.key_for(settings.hub, state), settings.heartbeat, local.getsockname()
-        )
-        await stack.enter_async_context(
-            serve(local.dup(), certificates.context_for(certificates.own_certificate(state)))
-        )
+        uplink = _Uplink(settings.hub, state, settings.heartbeat, local.getsockname())
+        tls = certificates.context_for(certificates.own_certificate(state))
+        await stack.enter_async_context(serve(local.dup(), tls))
         attempt = await uplink.join()
         if isinstance(attempt, AuthenticationError | CertificateError):
             raise attempt

@@ -1,4 +1,4 @@
-"""The C allocator's habits, where they cost time or memory. It does not import torch."""
+"""Tunes the C allocator, where its defaults cost time or memory. It does not import torch."""
 
 import ctypes
 from functools import cache
@@ -8,6 +8,15 @@ from syftnode.protocol.limits import MIB, WINDOW_BYTES
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_PERTURB, _M_ARENA_MAX = -1, -2, -3, -6, -8
 _LARGEST_KEPT = 32 * MIB
 
+# What must stay free under the quota, so that a worker with a full store can still answer, send and delete.
+RESERVE_BYTES = 48 * MIB
+
+
+def _glibc(name: str, *args: int) -> None:
+    """Call the function, if this C library has it."""
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*args)
+
 
 def keep_freed_memory(quota: int | None = None) -> None:
     """By default glibc hands large blocks back at once, so each frame and activation faults its pages in anew.
@@ -15,12 +24,10 @@ def keep_freed_memory(quota: int | None = None) -> None:
     A kept block still counts against a quota, and glibc cannot always reuse it for an aligned block of the same size.
     So a block of a 64th of the quota or more is mapped on its own, and is handed back when freed.
     """
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is not None:
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT if quota is None else min(_LARGEST_KEPT, quota // 64))
-        mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
-        mallopt(_M_TOP_PAD, 4 * MIB)
+    _glibc("mallopt", _M_ARENA_MAX, 1)
+    _glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_KEPT if quota is None else min(_LARGEST_KEPT, quota // 64))
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 256 * MIB)
+    _glibc("mallopt", _M_TOP_PAD, 4 * MIB)
 
 
 def make_room_to_send(size: int) -> None:
@@ -38,13 +45,9 @@ def _free_a_block() -> None:
 
 def clear_new_memory() -> None:
     """From now on, have the allocator fill each block with zeros as it hands it out."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is not None:
-        mallopt(_M_PERTURB, 0xFF)  # New blocks get this byte's complement.
+    _glibc("mallopt", _M_PERTURB, 0xFF)  # New blocks get this byte's complement.
 
 
 def return_freed_memory() -> None:
     """glibc keeps a pool for each thread, so what one connection's thread received would stay resident once freed."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    if trim is not None:
-        trim(0)
+    _glibc("malloc_trim", 0)

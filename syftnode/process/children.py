@@ -38,22 +38,22 @@ class Ending(NamedTuple):
 class Child:
     def __init__(self, lifeline: socket.socket) -> None:
         self._lifeline = lifeline
-        self.pid: int | None = None  # until the fork server has said
+        self.pid: int | None = None  # until the fork server has reported it
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[Ending] = self._loop.create_future()
-        self._loop.add_reader(lifeline, self._hear)
+        self._loop.add_reader(lifeline, self._read_lifeline)
 
-    def _hear(self) -> None:
+    def _read_lifeline(self) -> None:
         try:
-            said = ipc.receive(self._lifeline)[0]
+            record = ipc.receive(self._lifeline)[0]
         except (EOFError, OSError):
-            said = (None,)
-        if isinstance(said, int):
-            self.pid = said
+            record = (None,)
+        if isinstance(record, int):
+            self.pid = record
             return
         self._loop.remove_reader(self._lifeline)
         self._lifeline.close()
-        self.ended.set_result(Ending(*said))
+        self.ended.set_result(Ending(*record))
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,15 +1,21 @@
 """What every child of the fork server does to itself before it is a worker or a job process."""
 
+import contextlib
 import gc
 import os
+import resource
 import sys
+import threading
 import warnings
+from pathlib import Path
 
 import torch
 
-from syftnode.process import allocator, quota, sandbox
+from syftnode.process import allocator, sandbox
 from syftnode.process.devices import Device
+from syftnode.protocol.limits import MIB
 
+_STACK_BYTES = 8 * MIB
 _SPARE_THREADS = 8  # Stacks for more connections than this come out of the user's quota.
 
 
@@ -21,14 +27,30 @@ def _silence_warnings() -> None:
         os.dup2(nowhere.fileno(), 2)
 
 
+def _limit_memory(quota: int) -> None:
+    """Let this process allocate `quota` bytes more. Past that an allocation fails, and the process lives on.
+
+    The limit counts writable private memory, so a mapped dataset is free. Only Linux enforces it.
+    """
+    threading.stack_size(_STACK_BYTES)
+    if sys.platform != "linux":
+        return
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    used = int(status["VmData"].split()[0]) * 1024
+    limit = used + quota + (_SPARE_THREADS + 2 * torch.get_num_threads()) * _STACK_BYTES
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not leave anybody's data in a file.
+
+
 def confine(device_name: str, memory: int) -> Device:
     _silence_warnings()
     torch.seed()
     gc.set_threshold(20_000)  # Each frame makes hundreds of tuples, and none of them is in a cycle.
     allocator.keep_freed_memory(memory)
-    quota.volunteer_for_oom_killer()
+    with contextlib.suppress(OSError):  # If the machine runs short of memory, this process goes before the node does.
+        Path("/proc/self/oom_score_adj").write_text("800")
     device = Device(device_name)
     sandbox.enter(with_gpu=not device.is_cpu)
     device.prepare(memory)
-    quota.limit_memory(memory + quota.RESERVE_BYTES, _SPARE_THREADS)
+    _limit_memory(memory + allocator.RESERVE_BYTES)
     return device

@@ -38,12 +38,12 @@ class _ForkServer:
     def __init__(self, node: socket.socket) -> None:
         self._node = node
         self._children: dict[int, _Child] = {}
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
         self._selector = selectors.PollSelector()  # it has no descriptor of its own for children to inherit
         self._selector.register(node, selectors.EVENT_READ)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        self._selector.register(self._wakeup_reader, selectors.EVENT_READ)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
@@ -53,8 +53,8 @@ class _ForkServer:
                     if key.fileobj is self._node:
                         (modules, settings), descriptors = ipc.receive(self._node)
                         self._fork(modules, settings, descriptors)
-                    elif key.fileobj is self._alarm:
-                        self._alarm.recv(4096)
+                    elif key.fileobj is self._wakeup_reader:
+                        self._wakeup_reader.recv(4096)
                     else:
                         self._selector.unregister(key.fileobj)
                         os.kill(key.data, signal.SIGKILL)
@@ -95,12 +95,8 @@ class _ForkServer:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for inherited in (
-                self._node,
-                self._alarm,
-                self._bell,
-                *(part for c in self._children.values() for part in c),
-            ):
+            siblings = [part for child in self._children.values() for part in child]
+            for inherited in (self._node, self._wakeup_reader, self._wakeup_writer, *siblings):
                 inherited.close()
             main(settings, descriptors, confine(settings["device"], settings["memory"]), memoryview(running).cast("h"))
             status = 0

@@ -24,15 +24,7 @@ from websockets.typing import Subprotocol
 from websockets.uri import WebSocketURI, parse_uri
 
 from syftnode.protocol import errors, job_calls, limits
-from syftnode.protocol.errors import (
-    AuthenticationError,
-    CertificateError,
-    LimitError,
-    NodeConnectionError,
-    ProtocolError,
-    SyftError,
-    VersionError,
-)
+from syftnode.protocol.errors import CertificateError, NodeConnectionError, SyftError
 from syftnode.protocol.messages import Failure, Hello, Welcome
 from syftnode.protocol.url import Link, is_loopback, pin_of
 from syftnode.serde import detail, simplify
@@ -46,11 +38,11 @@ Authority = str | os.PathLike[str] | None
 _Expected = TypeVar("_Expected")
 
 _REFUSALS: dict[int, type[SyftError]] = {
-    HTTPStatus.UNAUTHORIZED: AuthenticationError,
-    HTTPStatus.TOO_MANY_REQUESTS: AuthenticationError,
-    HTTPStatus.CONFLICT: AuthenticationError,
-    HTTPStatus.BAD_REQUEST: VersionError,
-    HTTPStatus.SERVICE_UNAVAILABLE: LimitError,
+    HTTPStatus.UNAUTHORIZED: errors.AuthenticationError,
+    HTTPStatus.TOO_MANY_REQUESTS: errors.AuthenticationError,
+    HTTPStatus.CONFLICT: errors.AuthenticationError,
+    HTTPStatus.BAD_REQUEST: errors.VersionError,
+    HTTPStatus.SERVICE_UNAVAILABLE: errors.LimitError,
 }
 
 _WRONG_NAME = "is for another name; use the name that it was issued for in the link"
@@ -205,7 +197,7 @@ def exchange(
         if isinstance(answer, Failure):
             raise errors.from_code(answer.code, answer.text)
         if not isinstance(answer, expected) or (isinstance(answer, Welcome) and answer.version not in _VERSIONS):
-            raise ProtocolError(f"{who} answered the greeting with something else; is it a node?")
+            raise errors.ProtocolError(f"{who} answered the greeting with something else; is it a node?")
         on_failure.pop_all()
     return answer
 

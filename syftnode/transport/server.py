@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from syftnode.protocol import limits
@@ -21,7 +22,7 @@ REQUEST_BYTES = 32 * limits.KIB
 
 
 class Refusal(Exception):
-    """Raised while a request is routed, to answer it with this status and text."""
+    """Answers a request with this status and text. Raised by a WebSocket's handler, it closes that with the text."""
 
     def __init__(self, status: HTTPStatus, text: str) -> None:
         self.status, self.text = status, text
@@ -82,7 +83,10 @@ async def serving(
         return connection.upgrade.subprotocol
 
     async def handle(connection: Any) -> None:
-        await connection.upgrade.handler(connection)
+        try:
+            await connection.upgrade.handler(connection)
+        except Refusal as refusal:
+            await connection.hang_up(CloseCode.TRY_AGAIN_LATER, refusal.text)
 
     server = await serve(
         handle,

@@ -9,9 +9,9 @@ import torch
 
 from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
+from syftnode.process.allocator import RESERVE_BYTES
 from syftnode.process.devices import Device
 from syftnode.process.failures import spoiled_by
-from syftnode.process.quota import RESERVE_BYTES
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB

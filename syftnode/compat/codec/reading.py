@@ -7,18 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from syftnode.compat.codec import codes, payloads
-from syftnode.compat.codec.objects import (
-    Chain,
-    Fixed,
-    Foreign,
-    Logged,
-    Private,
-    PySyftDataset,
-    PySyftLabels,
-    PySyftPlan,
-    StoredObject,
-)
+from syftnode.compat.codec import codes, objects, payloads
+from syftnode.compat.codec.objects import Chain, Fixed, Foreign, Logged, Private, PySyftLabels, StoredObject
 from syftnode.compat.worker import fixed
 from syftnode.process.devices import CPU, Device
 from syftnode.protocol import limits
@@ -42,9 +32,6 @@ _KEPT = {
     codes.OBJECT_WRAPPER: "an ObjectWrapper",
     codes.PAILLIER: "a PaillierTensor",
 }
-
-# What unpacking a tree of the wrong shape raises.
-MISSHAPEN = (TypeError, ValueError, LookupError, OverflowError)
 
 
 def body_of(code: int, tree: Tree) -> Any:
@@ -106,7 +93,8 @@ class PySyftReader:
             return _READERS[code](self, tree if code in _KEPT else body)
         except SyftError:
             raise
-        except (*MISSHAPEN, RuntimeError) as error:  # torch's, when a tensor stands where another value belongs
+        except (TypeError, ValueError, LookupError, OverflowError, RuntimeError) as error:
+            # Unpacking a tree of the wrong shape raises these. The last is torch's, for a tensor in a wrong field.
             raise ProtocolError(f"the fields of a PySyft value of type {code} are malformed") from error
         finally:
             self._depth -= 1
@@ -208,13 +196,12 @@ class PySyftReader:
         return value
 
     def _kept(self, tree: Tree) -> StoredObject:
-        return StoredObject(
-            self.id(tree[1][0]), Foreign(tree, f"{_KEPT[tree[0]]}; get() it, and compute from the client")
-        )
+        why = f"{_KEPT[tree[0]]}; get() it, and compute from the client"
+        return StoredObject(self.id(tree[1][0]), Foreign(tree, why))
 
     def _dataset(self, body: Tree) -> StoredObject:
         data, targets, object_id, tags, description, _ = body
-        dataset = PySyftDataset(self._part(data), None if targets is None else self._part(targets))
+        dataset = objects.PySyftDataset(self._part(data), None if targets is None else self._part(targets))
         object_id = fields.identifier(object_id) if type(object_id) is str else self.id(object_id)
         return StoredObject(object_id, dataset, self._labels(tags, description))
 
@@ -229,7 +216,7 @@ class PySyftReader:
         holders, tensors = (body_of(codes.LIST, part) for part in body_of(codes.STATE, state))
         held = [placeholder_id(body_of(codes.PLACEHOLDER, holder)[0]) for holder in holders]
         others = codes.DICT, tuple((key, with_state(each, ())) for key, each in body_of(codes.DICT, roles))
-        plan = PySyftPlan(
+        plan = objects.PySyftPlan(
             (with_state(role, ()), include_state, name, tags, description, script, types, framework, others),
             dict(zip(held, map(self._part, tensors), strict=True)),
             fields.exactly(tuple, body_of(codes.LIST, actions)),

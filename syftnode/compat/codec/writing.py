@@ -4,20 +4,8 @@ from typing import Any
 
 import torch
 
-from syftnode.compat.codec import codes, frames, payloads
-from syftnode.compat.codec.objects import (
-    Chain,
-    Fixed,
-    Foreign,
-    Private,
-    PySyftDataset,
-    PySyftLabels,
-    PySyftPlan,
-    StoredObject,
-    innermost,
-    new_id,
-    type_name,
-)
+from syftnode.compat.codec import codes, frames, objects, payloads
+from syftnode.compat.codec.objects import Chain, Fixed, Foreign, Private, StoredObject, innermost, new_id
 from syftnode.compat.codec.reading import FIELD_SIZE, gradient, with_state
 from syftnode.protocol.errors import GetNotPermittedError, SerializationError, SyftError
 from syftnode.protocol.messages import Id
@@ -66,10 +54,10 @@ class PySyftWriter:
 
     def stored(self, stored: StoredObject) -> Tree:
         value, object_id = stored.value, self.value(stored.id)
-        if type(value) is PySyftDataset:
+        if type(value) is objects.PySyftDataset:
             parts = self.stored(value.data), value.targets and self.stored(value.targets)
             return codes.DATASET, (*parts, stored.id, *self._labels(stored.labels), None)
-        if type(value) is PySyftPlan:
+        if type(value) is objects.PySyftPlan:
             state = [self.stored(tensor) for tensor in value.state.values()]
             role, *facts, (_, roles) = value.fields
             others = codes.DICT, [(key, with_state(each, state)) for key, each in roles]
@@ -86,16 +74,16 @@ class PySyftWriter:
         """A pointer that does not delete its object."""
         own_id, (tags, description) = new_id(), self._labels(stored.labels)
         address = own_id, self.value(stored.id), text(node)
-        if type(stored.value) is PySyftDataset:
+        if type(stored.value) is objects.PySyftDataset:
             return codes.DATASET_POINTER, (*address, tags or (codes.SET, ()), description, False)
-        if type(stored.value) is PySyftPlan:
+        if type(stored.value) is objects.PySyftPlan:
             return codes.PLAN_POINTER, (*address, tags, False)
         inner = innermost(stored.value)
         shape = self.value(inner.shape) if isinstance(inner, Tensor) else None
         pointer = codes.POINTER, (*address, None, shape, False, tags, stored.labels.description)
         return codes.TENSOR, (own_id, _EMPTY, pointer, None, tags, description, _TORCH, None, None)
 
-    def _labels(self, labels: PySyftLabels) -> tuple[Tree, Tree]:
+    def _labels(self, labels: objects.PySyftLabels) -> tuple[Tree, Tree]:
         return self.value(labels.tags or None), self.value(labels.description)
 
     def _grad(self, tensor: Tensor) -> Tree:
@@ -117,7 +105,7 @@ class PySyftWriter:
         if type(layer) is Foreign:
             return layer.tree
         if not isinstance(layer, Chain):
-            raise SerializationError(f"a {type_name(layer)} cannot be sent to a PySyft client")
+            raise SerializationError(f"a {objects.type_name(layer)} cannot be sent to a PySyft client")
         if type(layer) is Private and self._user is not ANYBODY and self._user not in layer.users:
             raise GetNotPermittedError("this private tensor is for its allowed users; name one in get(user=...)")
         child = self._layer(new_id(), layer.child) if isinstance(layer.child, Chain) else self.value(layer.child)
@@ -125,16 +113,8 @@ class PySyftWriter:
         labels = tags or (codes.SET, ()), description
         if type(layer) is Fixed:
             field = self.value(2 ** (8 * layer.integers.itemsize))
-            return codes.FIXED, (
-                object_id,
-                field,
-                layer.dtype,
-                layer.base,
-                layer.precision,
-                layer.kappa,
-                *labels,
-                child,
-            )
+            encoding = field, layer.dtype, layer.base, layer.precision, layer.kappa
+            return codes.FIXED, (object_id, *encoding, *labels, child)
         if type(layer) is Private:
             return codes.PRIVATE, (object_id, (codes.TUPLE, layer.users), *labels, child)
         return codes.LOGGING, (object_id, child)

@@ -5,18 +5,8 @@ from typing import Any
 
 import torch
 
-from syftnode.compat.codec.objects import (
-    Chain,
-    Fixed,
-    Foreign,
-    Logged,
-    Private,
-    PySyftDataset,
-    PySyftLabels,
-    PySyftPlan,
-    mapped,
-    type_name,
-)
+from syftnode.compat.codec import objects
+from syftnode.compat.codec.objects import Chain, Fixed, Foreign, Logged, Private, mapped, type_name
 from syftnode.compat.worker import fixed, names
 from syftnode.plans.structure import leaves
 from syftnode.protocol.errors import GetNotPermittedError, OperationError, PlacementError
@@ -25,7 +15,7 @@ Tensor = torch.Tensor
 
 # Their answers are numbers that tell nothing of a tensor's values.
 _ABOUT_LAYOUT = frozenset({"__len__", "dim", "ndimension", "numel", "nelement", "size", "element_size", "torch.numel"})
-_SPECIAL = frozenset({Fixed, Logged, Private, Foreign, PySyftDataset, PySyftPlan})
+_SPECIAL = frozenset({Fixed, Logged, Private, Foreign, objects.PySyftDataset, objects.PySyftPlan})
 
 
 def call(name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -47,9 +37,8 @@ def call(name: str, is_method: bool, args: tuple[Any, ...], kwargs: dict[str, An
     if private := [each for each in special if type(each) is Private]:
         return _call_on_private(name, is_method, args, kwargs, private, writes)
     if logged := next((each for each in special if type(each) is Logged), None):
-        return _wrapped(
-            lambda child: fixed.with_child(logged, child), call(name, is_method, *_unwrapped(Logged, args, kwargs))
-        )
+        result = call(name, is_method, *_unwrapped(Logged, args, kwargs))
+        return _wrapped(lambda child: fixed.with_child(logged, child), result)
     return fixed.apply(name, writes, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
 
 
@@ -78,4 +67,4 @@ def _call_on_private(
     result = call(name, is_method, *_unwrapped(Private, args, kwargs))
     if name not in _ABOUT_LAYOUT and any(not isinstance(each, Tensor | Chain | None) for each in leaves(result)):
         raise GetNotPermittedError("the values of a private tensor leave only through get(user=...)")
-    return _wrapped(lambda child: Private(child, PySyftLabels(), users), result)
+    return _wrapped(lambda child: Private(child, objects.PySyftLabels(), users), result)

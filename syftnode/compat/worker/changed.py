@@ -1,7 +1,7 @@
 """Where a name means something else in torch 1.4. Each entry turns today's function into the old one.
 
-A key is a bare name, for every namespace that has it, or a full name. A call that torch 1.4 refuses may succeed here,
-unless a program could rely on its failing to keep an integer's dtype.
+A key is a bare name, for every namespace that has it. A call that torch 1.4 refuses may succeed here, unless a program
+could rely on its failing to keep an integer's dtype.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,9 @@ def _changes(names: str) -> Callable[[Function], Function]:
     return register
 
 
-def _rebits(names: str) -> Callable[[Function], Function]:
+def _replaces(names: str) -> Callable[[Function], Function]:
+    """Registers `old(*args, **kwargs)`, which does not need today's function."""
+
     def register(old: Function) -> Function:
         CHANGED.update(dict.fromkeys(names.split(), lambda _: old))
         return old
@@ -45,17 +47,17 @@ def _is_whole(value: Any) -> bool:
 # Integers stay integers.
 
 
-@_rebits("div __div__ __truediv__")
+@_replaces("div __div__ __truediv__")
 def _divide(input: Any, other: Any, **options: Any) -> Tensor:
     return torch.div(input, other, rounding_mode="trunc" if _is_whole(input) and _is_whole(other) else None, **options)
 
 
-@_rebits("div_ __idiv__ __itruediv__")
+@_replaces("div_ __idiv__ __itruediv__")
 def _divide_in_place(tensor: Tensor, other: Any) -> Tensor:
     return tensor.div_(other, rounding_mode="trunc" if _is_whole(tensor) and _is_whole(other) else None)
 
 
-@_rebits("__rdiv__ __rtruediv__")
+@_replaces("__rdiv__ __rtruediv__")
 def _divide_into(tensor: Tensor, other: Any) -> Tensor:
     if tensor.is_floating_point():
         return tensor.reciprocal() * other
@@ -66,8 +68,8 @@ def _truncated(tensor: Tensor) -> Tensor:
     return tensor.trunc() if tensor.is_floating_point() else tensor
 
 
-_rebits("__floordiv__")(lambda tensor, other: _truncated(_divide(tensor, other)))
-_rebits("__rfloordiv__")(lambda tensor, other: _truncated(_divide_into(tensor, other)))
+_replaces("__floordiv__")(lambda tensor, other: _truncated(_divide(tensor, other)))
+_replaces("__rfloordiv__")(lambda tensor, other: _truncated(_divide_into(tensor, other)))
 
 
 @_changes("addcdiv addcdiv_")
@@ -106,12 +108,12 @@ def _power(today: Function, base: Any, exponent: Any, **options: Any) -> Tensor:
     return today(int(base) if type(base) is float and _is_whole(exponent) else base, exponent, **options)
 
 
-@_rebits("__lshift__")
+@_replaces("__lshift__")
 def _shift_left(tensor: Tensor, bits: Any) -> Tensor:
     return tensor * 2**bits if tensor.is_floating_point() else tensor << bits
 
 
-@_rebits("__rshift__")
+@_replaces("__rshift__")
 def _shift_right(tensor: Tensor, bits: Any) -> Tensor:
     """It shifts zeros in, whatever the sign."""
     if tensor.is_floating_point():
@@ -120,8 +122,8 @@ def _shift_right(tensor: Tensor, bits: Any) -> Tensor:
     return (tensor >> bits) & ~sign_copies
 
 
-_rebits("__ilshift__")(lambda tensor, bits: tensor.copy_(_shift_left(tensor, bits)))
-_rebits("__irshift__")(lambda tensor, bits: tensor.copy_(_shift_right(tensor, bits)))
+_replaces("__ilshift__")(lambda tensor, bits: tensor.copy_(_shift_left(tensor, bits)))
+_replaces("__irshift__")(lambda tensor, bits: tensor.copy_(_shift_right(tensor, bits)))
 _changes("trace")(lambda today, tensor: today(tensor).to(tensor.dtype))
 
 
@@ -238,7 +240,7 @@ def _type(today: Function, tensor: Tensor, dtype: Any = None, non_blocking: bool
     return _row_major(Tensor.to, tensor, dtype)
 
 
-@_rebits("new")
+@_replaces("new")
 def _new(tensor: Tensor, *args: Any) -> Tensor:
     """torch's own also takes a storage, or an address."""
     if len(args) == 1 and type(args[0]) is torch.Size:
@@ -254,13 +256,13 @@ def _detach(today: Function, tensor: Tensor) -> Tensor:
     return today(tensor) if tensor.grad_fn else tensor.requires_grad_(False)
 
 
-_rebits("real conj")(lambda input: input.clone(memory_format=torch.contiguous_format))
-_rebits("imag angle")(lambda input: input.masked_fill(input.new_ones((), dtype=torch.bool), 0))
-_rebits("manual_seed")(lambda seed: torch.default_generator.manual_seed(seed) and None)
-_rebits("seed")(lambda: torch.default_generator.seed())
+_replaces("real conj")(lambda input: input.clone(memory_format=torch.contiguous_format))
+_replaces("imag angle")(lambda input: input.masked_fill(input.new_ones((), dtype=torch.bool), 0))
+_replaces("manual_seed")(lambda seed: torch.default_generator.manual_seed(seed) and None)
+_replaces("seed")(lambda: torch.default_generator.seed())
 
 
-@_rebits("interpolate upsample")
+@_replaces("interpolate upsample")
 def _interpolate(
     input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool | None = None
 ) -> Tensor:
@@ -269,13 +271,13 @@ def _interpolate(
     return torch.nn.functional.interpolate(input, size, scale_factor, mode, align_corners, recompute)
 
 
-_rebits("upsample_nearest")(lambda input, size=None, scale_factor=None: _interpolate(input, size, scale_factor))
-_rebits("upsample_bilinear")(
+_replaces("upsample_nearest")(lambda input, size=None, scale_factor=None: _interpolate(input, size, scale_factor))
+_replaces("upsample_bilinear")(
     lambda input, size=None, scale_factor=None: _interpolate(input, size, scale_factor, "bilinear", True)
 )
 
 
-@_rebits("dropout2d dropout3d")
+@_replaces("dropout2d dropout3d")
 def _drop_channels(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """The first dimension is the batch's, however many there are."""
     return (torch.feature_dropout_ if inplace else torch.feature_dropout)(input, p, training)

@@ -100,9 +100,8 @@ class Commands:
         return None if len(named) == len(ids) else writing.more_results(named)
 
     def _row(self, dataset: PySyftDataset, index: Any) -> tuple[Any, ...]:
-        return tuple(
-            chains.call("__getitem__", True, (part, index), {}) for part in (dataset.data.value, _targets(dataset))
-        )
+        parts = dataset.data.value, _targets(dataset)
+        return tuple(chains.call("__getitem__", True, (part, index), {}) for part in parts)
 
     def _run_plan(self, plan: PySyftPlan, inputs: Any, _: Any = None) -> Any:
         given = list(leaves(inputs))

@@ -99,10 +99,8 @@ def _arithmetic(verb: str, run: Run, left: Any, right: Any, like: Fixed) -> Tens
     )
     left = left.clone() if isinstance(left, Tensor) else left
     if verb in _QUOTIENTS:
-        _fitting(
-            torch.as_tensor(left, dtype=torch.float64) * (factor := like.scale ** (1 + is_scaled[1] - is_scaled[0])),
-            like,
-        )
+        factor = like.scale ** (1 + is_scaled[1] - is_scaled[0])
+        _fitting(torch.as_tensor(left, dtype=torch.float64) * factor, like)
         return run((left * factor, right), {})
     result = _checked(run, (left, right), like)
     return result.div(like.scale, rounding_mode="trunc") if verb in _PRODUCTS and all(is_scaled) else result

@@ -16,14 +16,9 @@ _NAMESPACES: dict[str, Any] = {"Tensor": torch.Tensor, "torch": torch, "torch.nn
 
 
 def _set_attribute(tensor: torch.Tensor, name: str, value: Any) -> None:
-    if name == "data":
-        tensor.data = value
-    elif name == "grad":
-        tensor.grad = value
-    elif name == "requires_grad":
-        tensor.requires_grad = value
-    else:
+    if name not in ("data", "grad", "requires_grad"):
         raise OperatorNotAllowedError("only a tensor's data, grad and requires_grad can be set")
+    setattr(tensor, name, value)
 
 
 def _not_fixed(_: torch.Tensor) -> None:
@@ -40,8 +35,7 @@ def _read_tables() -> dict[str, dict[str, Function]]:
             for name in line.split():
                 for namespace in namespaces:
                     today = removed.FUNCTIONS.get(name) or getattr(_NAMESPACES[namespace], name, None)
-                    change = CHANGED.get(f"{namespace}.{name}") or CHANGED.get(name)
-                    tables[namespace][name] = change(today) if change else today  # type: ignore[assignment]
+                    tables[namespace][name] = CHANGED[name](today) if name in CHANGED else today  # type: ignore[assignment]
     return tables
 
 

@@ -88,20 +88,8 @@ def irfft(
     return torch.fft.irfftn(numbers, sizes, **_signal(signal_ndim, normalized))
 
 
-def stft(
-    input: Tensor,
-    n_fft: int,
-    hop_length: int | None = None,
-    win_length: int | None = None,
-    window: Tensor | None = None,
-    center: bool = True,
-    pad_mode: str = "reflect",
-    normalized: bool = False,
-    onesided: bool = True,
-) -> Tensor:
-    return _pairs(
-        torch.stft(input, n_fft, hop_length, win_length, window, center, pad_mode, normalized, onesided, True)
-    )
+def stft(*args: Any, **kwargs: Any) -> Tensor:
+    return _pairs(torch.stft(*args, **{**kwargs, "return_complex": True}))
 
 
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:

@@ -22,8 +22,7 @@ class Activity:
 
     async def now(self) -> dict[str, Any]:
         """Times are in seconds since 1970, and memory is in bytes, or None where the system does not tell."""
-        connections = [{**each._asdict(), "user": each.user.name} for each in self._registry.sessions()]
-        pids = self._workers.pids()
+        connections, pids = self._registry.sessions(), self._workers.pids()
         own, *sizes = await asyncio.to_thread(lambda: [_memory(pid) for pid in (os.getpid(), *pids.values())])
         return {
             "time": time.time(),

@@ -46,10 +46,8 @@ class Files:
         """None for a path that is not the console's."""
         if path in self._files:
             return respond(HTTPStatus.OK, *self._files[path])
-        if path == PATH.rstrip("/"):
-            return respond(
-                HTTPStatus.PERMANENT_REDIRECT, "text/plain", b"", Location=PATH.lstrip("/")
-            )  # Relative, for a proxy with a prefix.
+        if path == PATH.rstrip("/"):  # The redirect is relative, for a proxy with a prefix.
+            return respond(HTTPStatus.PERMANENT_REDIRECT, "text/plain", b"", Location=PATH.lstrip("/"))
         if path.startswith(PATH):
             return respond(HTTPStatus.NOT_FOUND, "text/plain", b"the console has no such file\n")
         return None

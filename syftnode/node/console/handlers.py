@@ -31,6 +31,7 @@ _PROCESSES = 2  # that preview or print at one time; each may use a job's quota 
 
 class Handlers:
     def __init__(self, state: StateFolder, processes: JobProcesses, changes: Changes, activity: Activity) -> None:
+        self.activity = activity
         self._state = state
         self._processes = processes
         self._changes = changes
@@ -42,7 +43,7 @@ class Handlers:
             m.GetActivity: activity.now,
         }
         self._blocking: dict[type, Callable[..., Any]] = {
-            m.GetSummary: self._summary,
+            m.GetSummary: lambda: {"version": version("syftnode"), "requests": listings.statuses(state)},
             m.ListFiled: lambda statuses, limit: listings.filed(state, statuses, min(limit, _ROWS)),
             m.ShowRequest: self._show,
             m.Approve: self._approve,
@@ -72,19 +73,15 @@ class Handlers:
             await asyncio.sleep(_CALM_SECONDS)
             await change.wait()
 
-    def _summary(self) -> dict[str, Any]:
-        return {"version": version("syftnode"), "requests": listings.statuses(self._state)}
-
     def _show(self, request_id: str) -> dict[str, Any]:
         request = jobs.get(self._state, request_id)
+        sections = request_summary.sections(request, self._state)
         return {
             **{name: getattr(request, name) for name in ("id", "status", "filed", "digest")},
             "user": request.user_name,
             "program": request.review.program,
             "abridged": request.review.abridged,
-            "sections": [
-                [title, lines] for title, lines in request_summary.sections(request, self._state).items() if lines
-            ],
+            "sections": [[title, lines] for title, lines in sections.items() if lines],
             "has_program": request.program_file is not None,
             "has_preview": not request.kind.no_preview,
         }
@@ -104,9 +101,7 @@ class Handlers:
         request = await asyncio.to_thread(jobs.get, self._state, request_id)
         if self._previews.locked():
             raise LimitError(f"{_PROCESSES} previews are running already; wait, or close the page that asked for them")
-        async with self._previews:
-            lines = await write(
-                self._state, self._processes, request, 2 * _TEXT_BYTES
-            )  # More than is shown, if there is.
+        async with self._previews:  # More than is shown is asked for, to learn whether there is more.
+            lines = await write(self._state, self._processes, request, 2 * _TEXT_BYTES)
         text = "\n".join(lines).encode()
         return {"text": text[:_TEXT_BYTES].decode(errors="ignore"), "whole": len(text) <= _TEXT_BYTES}

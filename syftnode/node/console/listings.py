@@ -13,9 +13,8 @@ _POINTS = 500  # of a curve: about one for each pixel
 
 def statuses(state: StateFolder) -> dict[str, int]:
     """How many requests have each."""
-    return dict(
-        map(tuple, state.rows(f"SELECT status, count(*) FROM requests WHERE {jobs.listed_kinds()} GROUP BY status"))
-    )
+    rows = state.rows(f"SELECT status, count(*) FROM requests WHERE {jobs.listed_kinds()} GROUP BY status")
+    return dict(map(tuple, rows))
 
 
 def filed(state: StateFolder, wanted: Sequence[str], limit: int) -> list[dict[str, Any]]:

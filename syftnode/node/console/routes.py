@@ -8,16 +8,12 @@ from http import HTTPStatus
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import files, metrics
-from syftnode.node.console.activity import Activity
 from syftnode.node.console.admin_session import AdminSession
 from syftnode.node.console.handlers import Handlers
 from syftnode.node.state import StateFolder, users
-from syftnode.node.state.changes import Changes
 from syftnode.process import sandbox
-from syftnode.protocol import limits
 from syftnode.protocol.messages import Welcome
 from syftnode.transport.server import Connection, Refusal
 
@@ -27,24 +23,14 @@ _CONSOLES = 32  # open at one time
 
 
 class Routes:
-    def __init__(
-        self,
-        node: str,
-        identity: str,
-        state: StateFolder,
-        authenticator: Authenticator,
-        processes: JobProcesses,
-        changes: Changes,
-        activity: Activity,
-    ) -> None:
-        self._welcome = Welcome(limits.VERSION, node, users.OWNER.name, limits.WINDOW_BYTES, identity)
+    def __init__(self, welcome: Welcome, state: StateFolder, authenticator: Authenticator, handlers: Handlers) -> None:
+        self._welcome = welcome
         self._state = state
         self._authenticator = authenticator
-        self._activity = activity
+        self._handlers = handlers
         self._token = users.owner_token(state)
         self._metrics_header = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
-        self._handlers = Handlers(state, processes, changes, activity)
         self._authorized: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._open: set[Connection] = set()
 
@@ -57,7 +43,7 @@ class Routes:
             given = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
             if not hmac.compare_digest(given, self._metrics_header):
                 await self._check_owner(connection, request)
-            text = await asyncio.to_thread(metrics.text, self._state, await self._activity.now())
+            text = await asyncio.to_thread(metrics.text, self._state, await self._handlers.activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
         if path == SANDBOX_PATH:  # The sandbox's gaps would help an attacker, so only the owner sees them.
             await self._check_owner(connection, request)

@@ -11,7 +11,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 from websockets.frames import CloseCode
 
@@ -21,7 +21,7 @@ from syftnode.node.state import StateFolder, users
 from syftnode.node.state.users import User
 from syftnode.protocol import dialects, limits
 from syftnode.transport.replay_buffer import STOPPING
-from syftnode.transport.server import Connection, Refusal, refuse_at_limit
+from syftnode.transport.server import Connection, refuse_at_limit
 from syftnode.transport.server_session import UserQuota
 from syftnode.transport.tasks import BackgroundTasks
 
@@ -75,14 +75,6 @@ class _EndpointHandler:
         self._serving.cancel()
 
 
-class SessionSummary(NamedTuple):
-    user: User
-    address: str
-    codec: str
-    since: float
-    on_lease: bool
-
-
 @dataclass
 class _Entry:
     admission: Admission
@@ -125,9 +117,16 @@ class Registry:
     def _groups(self) -> list[_UserConnections]:
         return [*self._sessions.values(), *self._others.values()]
 
-    def sessions(self) -> list[SessionSummary]:
+    def sessions(self) -> list[dict[str, Any]]:
+        """As the owner's console lists them."""
         return [
-            SessionSummary(user, entry.admission.address, _codec_name(entry.admission), entry.since, handler.on_lease)
+            {
+                "user": user.name,
+                "address": entry.admission.address,
+                "codec": entry.admission.codec.name if entry.admission.codec else dialects.DEFAULT,
+                "since": entry.since,
+                "on_lease": handler.on_lease,
+            }
             for user, group in self._sessions.items()
             for handler, entry in group.entries.items()
         ]
@@ -140,11 +139,7 @@ class Registry:
         refuse_at_limit(sum(group.connected for group in table.values()), limits.CONNECTIONS, "this node has", what)
 
     async def serve(self, admission: Admission, connection: Connection) -> None:
-        try:
-            self.check_room(admission)  # Others may have got in during the handshake.
-        except Refusal as refusal:
-            await connection.hang_up(CloseCode.TRY_AGAIN_LATER, refusal.text)
-            return
+        self.check_room(admission)  # Others may have got in during the handshake.
         table, endpoint = self._table_for(admission), self._endpoints.get(admission.path)
         group = table.setdefault(admission.user, _UserConnections())
         connection.turns = group.quota.turns
@@ -204,7 +199,3 @@ class Registry:
             holders = {token: keyring.user(token) for token in {entry.admission.token for _, entry in entries}}
             revoked = [handler for handler, entry in entries if holders[entry.admission.token] != handler.user]
             await asyncio.gather(*(each.end(CloseCode.POLICY_VIOLATION, "your link was revoked") for each in revoked))
-
-
-def _codec_name(admission: Admission) -> str:
-    return admission.codec.name if admission.codec else dialects.DEFAULT

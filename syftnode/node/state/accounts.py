@@ -1,4 +1,4 @@
-"""What a node remembers of private data, so that budgets and rules follow the people in it.
+"""What a node remembers of private data, so that budgets and rules follow its rows.
 
 Each private dataset that is added gets a record, with its name and a fingerprint of its rows. Records that share a name
 or rows share an account, and charges go to the account. A record outlasts its dataset if it has rules or charges.
@@ -43,9 +43,8 @@ def related(
     def matches(row: Any) -> bool:
         if (row["has_name"] and row["name"] == name) or row["digest"] == digest:
             return True
-        return rows is not None and bool(
-            (own := _fingerprint(state, row["number"])) and rows.shares_rows(own, if_in_doubt)
-        )
+        own = None if rows is None else _fingerprint(state, row["number"])
+        return bool(rows is not None and own and rows.shares_rows(own, if_in_doubt))
 
     query = f"SELECT *, number IN ({_HOSTED}) AS hosted FROM records ORDER BY number"
     return [_record(row) for row in state.rows(query) if matches(row)]
@@ -91,7 +90,7 @@ def store_rules(state: StateFolder, number: int, require: Collection[str], pause
 
 
 def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool) -> None:
-    """From the removed datasets with this record's rows, or the rules would come back with its next version."""
+    """Lift rules from the removed datasets with this record's rows, or its next version would inherit them again."""
     if lifted or unpause:
         with state.transaction():
             for each in _with_same_rows(state, number, if_in_doubt=True):
@@ -100,7 +99,7 @@ def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], 
 
 
 def start_afresh(state: StateFolder, number: int) -> None:
-    """For the people in this record, in whatever datasets. Others who were hosted under its name keep their account."""
+    """Move every record with this one's rows to a new account. Those that share only its name keep the old one."""
     with state.transaction() as db:
         account = _unused_account(state)
         moved = [(account, each.number) for each in _with_same_rows(state, number, if_in_doubt=False)]
@@ -108,7 +107,7 @@ def start_afresh(state: StateFolder, number: int) -> None:
 
 
 def forget_unneeded(state: StateFolder) -> None:
-    """Nothing of a removed dataset's rows is kept without a reason. On a full disk this waits for the next time."""
+    """Delete the records of removed datasets that no charge or rule needs. On a full disk, a later call does it."""
     with contextlib.suppress(StateError), state.transaction() as db:
         db.execute(f"""
             DELETE FROM records WHERE number NOT IN ({_HOSTED}) AND (

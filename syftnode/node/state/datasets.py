@@ -174,7 +174,7 @@ def add(
 def get(state: StateFolder, name: str) -> Hosted:
     if dataset := hosted(state).get(name):
         return dataset
-    raise _unknown(name)
+    raise StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
 
 
 @even_on_a_full_disk
@@ -198,9 +198,8 @@ def change_policy(
         before = dataset.policy
         if dataset.record:
             accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused)
-        set_policy(
-            state, name, require=tuple(sorted({*before.require} - {*lift} | {*require})), paused=False, **changes
-        )
+        rules = {*before.require} - {*lift} | {*require}
+        set_policy(state, name, require=tuple(sorted(rules)), paused=False, **changes)
     return before
 
 
@@ -220,15 +219,10 @@ def _stored(policy: Policy, public: bool) -> str:
     return json.dumps(policy._asdict())
 
 
-def _unknown(name: str) -> StateError:
-    return StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
-
-
 @even_on_a_full_disk
 def remove(state: StateFolder, name: str) -> None:
     with state.transaction() as db:
-        if not db.execute("DELETE FROM datasets WHERE name = ?", (name,)).rowcount:
-            raise _unknown(name)
+        db.execute("DELETE FROM datasets WHERE name = ?", (get(state, name).name,))
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
         jobs.mark_stale(state)
     state.sweep()

@@ -40,7 +40,7 @@ class StateFolder:
         self.path = path
         self.files = path / "files"
         self._lock = threading.RLock()
-        self._claim: int | None = None
+        self._claim = contextlib.ExitStack()
         with self._explaining():
             if not (path / _DATABASE).exists():
                 self._create(create)
@@ -123,7 +123,7 @@ class StateFolder:
 
     @contextlib.contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
-        """Gives a draft to write, which then takes the place of `path`."""
+        """Gives a draft to write, which then replaces `path`."""
         draft = self.files / f"{path.name}.draft"
         with self._explaining():
             try:
@@ -138,9 +138,9 @@ class StateFolder:
 
     @contextlib.contextmanager
     def adding_file(self, suffix: str) -> Iterator[Path]:
-        """Gives a new path. A locked marker keeps it from `sweep` during the block; after that the database must."""
+        """Gives a new path, which `sweep` leaves alone during the block. It is removed unless the database names it."""
         marker = self.files / f"{secrets.token_hex(8)}{_MARKER}"
-        with self._explaining(), self._locked(fcntl.LOCK_SH):
+        with self._explaining(), _locked(self.files, fcntl.LOCK_SH):
             descriptor = os.open(marker, os.O_CREAT | os.O_WRONLY, 0o600)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         try:
@@ -152,7 +152,7 @@ class StateFolder:
 
     def sweep(self) -> None:
         """Remove the files that the database does not name, but for those that somebody is adding just now."""
-        with self._lock, self._explaining(), self._locked(fcntl.LOCK_EX):
+        with self._lock, self._explaining(), _locked(self.files, fcntl.LOCK_EX):
             present = os.listdir(self.files)
             adding = {
                 name.partition(".")[0] for name in present if name.endswith(_MARKER) and is_locked(self.files / name)
@@ -162,32 +162,18 @@ class StateFolder:
                 if name not in named and name.partition(".")[0] not in adding:
                     (self.files / name).unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def _locked(self, how: int) -> Iterator[None]:
-        descriptor = os.open(self.files, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, how)
-            yield
-        finally:
-            os.close(descriptor)
-
     def claim(self) -> bool:
         """Become the folder's one running node, until this process ends or `close` is called. False if there is one."""
-        descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._claim.enter_context(_locked(self.path, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
-            os.close(descriptor)
             return False
-        self._claim = descriptor
         return True
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
-        if self._claim is not None:
-            os.close(self._claim)
-            self._claim = None
+        self._claim.close()
 
 
 def even_on_a_full_disk(
@@ -212,19 +198,24 @@ def even_on_a_full_disk(
 def _is_for_want_of_space(state: StateFolder, cause: BaseException | None) -> bool:
     if not isinstance(cause, sqlite3.OperationalError | OSError):
         return False
-    # SQLite has other words for a quota, and for a disk with no inode left.
+    # SQLite reports a quota, or a disk with no inode left, under other codes.
     return getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or bool(reserve.disk_problem(state.path))
 
 
-def is_locked(path: Path) -> bool:
+@contextlib.contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+        fcntl.flock(descriptor, how)
+        yield
     finally:
         os.close(descriptor)
-    return False
+
+
+def is_locked(path: Path) -> bool:
+    with contextlib.suppress(BlockingIOError), _locked(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        return False
+    return True
 
 
 def sync(path: Path) -> None:

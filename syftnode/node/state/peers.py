@@ -33,9 +33,13 @@ def remove(state: StateFolder, name: str) -> None:
         audit.record(state, OWNER.name, "remove peer", peer=name)
 
 
+def _select(state: StateFolder, condition: str = "TRUE", *parameters: str) -> list[Peer]:
+    rows = state.rows(f"SELECT name, identity, signer, link FROM peers WHERE {condition} ORDER BY name", *parameters)
+    return [Peer(name, identity, signer, Link.parse(link)) for name, identity, signer, link in rows]
+
+
 def listed(state: StateFolder) -> list[dict[str, Any]]:
-    rows = state.rows("SELECT name, identity, link FROM peers ORDER BY name")
-    return [{"name": name, "address": Link.parse(link).address, "identity": identity} for name, identity, link in rows]
+    return [{"name": peer.name, "address": peer.link.address, "identity": peer.identity} for peer in _select(state)]
 
 
 def by_signer(state: StateFolder) -> dict[str, str]:
@@ -43,14 +47,9 @@ def by_signer(state: StateFolder) -> dict[str, str]:
 
 
 def find(state: StateFolder, identity: str) -> Peer | None:
-    row = state.row("SELECT * FROM peers WHERE identity = ?", identity)
-    return None if row is None else _peer(row)
+    return next(iter(_select(state, "identity = ?", identity)), None)
 
 
 def signing_with(state: StateFolder, key: str) -> list[Peer]:
     """A peer names its own key when it is added, so there can be several."""
-    return [_peer(row) for row in state.rows("SELECT * FROM peers WHERE signer = ? ORDER BY name", key)]
-
-
-def _peer(row: Any) -> Peer:
-    return Peer(row["name"], row["identity"], row["signer"], Link.parse(row["link"]))
+    return _select(state, "signer = ?", key)

@@ -21,17 +21,10 @@ def add(state: StateFolder, user: User, tags: Sequence[str], description: str | 
         db.execute("DELETE FROM published WHERE user = ? AND tags = ?", (user.number, listed))
         if len(state.rows("SELECT 1 FROM published WHERE user = ?", user.number)) >= limits.PUBLISHED_OBJECTS:
             raise LimitError(f"you have published {limits.PUBLISHED_OBJECTS} objects, the limit; unpublish() some")
-        row = (
-            user.number,
-            user.name,
-            listed,
-            description and str(description),
-            json.dumps(facts),
-            path.name,
-            path.stat().st_size,
-        )
+        size, text = path.stat().st_size, description and str(description)
+        row = user.number, user.name, listed, text, json.dumps(facts), path.name, size
         number = db.execute("INSERT INTO published VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-        audit.record(state, user.name, "publish", tags=json.loads(listed), bytes=path.stat().st_size)
+        audit.record(state, user.name, "publish", tags=json.loads(listed), bytes=size)
     assert number is not None
     return number
 

@@ -45,7 +45,7 @@ def fill(folder: Path) -> None:
 
 
 def release(folder: Path) -> bool:
-    """Give a little of it back to the disk, since whatever filled that may take all it can. False if none is left."""
+    """Free one step of it: whatever filled the disk would take any more. False if none is left."""
     try:
         size = (folder / _FILE).stat().st_size
         if size > _STEP_BYTES:

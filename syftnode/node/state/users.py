@@ -49,7 +49,7 @@ def metrics_token(state: StateFolder) -> str:
 
 
 def replace_owner_token(state: StateFolder) -> None:
-    """A running node would go on with the old one, in its open connections if nowhere else."""
+    """Only while the node is stopped, since its open connections would keep the old token."""
     if not state.claim():
         raise StateError("the owner's link can be replaced only while the node is stopped; stop it first")
     _store_new_owner_token(state)
