@@ -17,7 +17,7 @@ from tests.support import cli, site, write_table
 
 ATTEMPTS = """
 import os, socket, sys
-from syftnode.worker import sandbox
+from syftnode.process import sandbox
 
 secret, port = sys.argv[1], int(sys.argv[2])
 attempts = {
@@ -71,7 +71,7 @@ def test_a_worker_is_confined_and_is_given_no_private_file(tmp_path, monkeypatch
 # Each is aimed at a file, a socket or a process that the test made.
 BEYOND_LANDLOCK = """
 import ctypes, fcntl, os, resource, socket, sys, threading
-from syftnode.worker import sandbox
+from syftnode.process import sandbox
 
 where, folder, abstract, udp, tcp, other = sys.argv[1:4] + [int(each) for each in sys.argv[4:]]
 file, code = folder + "/node.db", folder + "/code/module.py"

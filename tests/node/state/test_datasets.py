@@ -80,7 +80,7 @@ def test_a_mock_is_aligned_by_name_or_refused(tmp_path):
         return cli("data", "add", "d", real, "--target", "sick", "--mock", mock, "--state", state)
 
     for text, cause in (
-        ("age,sick\n1,no\n", "only one of them has \\['weight'\\]"),
+        ("age,sick\n1,no\n", "\\['weight'\\] are not in both"),
         ("age,weight,sick\n1,2,maybe\n", "classes that the dataset does not"),
         (real.read_text(), "private rows themselves"),
     ):
