@@ -29,7 +29,7 @@ export interface Filed extends Filing {
   warnings: number;
 }
 
-export interface Briefing extends Filing {
+export interface RequestSummary extends Filing {
   /** Of the program. An approval names it. */
   digest: string;
   /** What `syftnode requests show` prints, by title. */
@@ -146,7 +146,7 @@ export class Owner {
     return this.#ask(202, [...statuses], limit);
   }
 
-  request(id: string): Promise<Briefing> {
+  request(id: string): Promise<RequestSummary> {
     return this.#ask(203, id);
   }
 
@@ -160,7 +160,7 @@ export class Owner {
     return this.#ask(216, id);
   }
 
-  /** `digest` is that of the briefing that was read. */
+  /** `digest` is that of the summary that was read. */
   approve(id: string, digest: string): Promise<null> {
     return this.#ask(205, id, digest);
   }

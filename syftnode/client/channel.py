@@ -16,7 +16,7 @@ from threading import Thread
 from typing import Any
 
 from syftnode.client import job_frames, log, outage
-from syftnode.client.deferred_errors import CALLER, DeferredErrors, afresh, any_thread, has_ended
+from syftnode.client.deferred_errors import CALLER, DeferredErrors, any_thread, copy_of, has_ended
 from syftnode.client.interrupts import OnInterrupt, Uninterrupted
 from syftnode.client.outage import POLL_SECONDS, Outage, OutageError, SessionLostError
 from syftnode.client.progress import Meter
@@ -39,7 +39,7 @@ _FLUSH_WORK = 2**17
 _BATCH_ENTRIES = 4096
 _BATCH, _CALL = int(Code.BATCH), int(Code.CALL)
 
-# While the link is down, about a thousand small operators can be queued before one waits.
+# While the connection is down, about a thousand small operators can be queued before one waits.
 _OUTAGE_WORK = 2**21
 _CLOSING_PATIENCE = 2
 _REPEATS = 3  # of a question whose session was lost
@@ -93,7 +93,7 @@ class Channel:
 
         self._requests = itertools.count(1)
         self._pending: dict[m.Id, Future[Any]] = {}
-        self._trouble = DeferredErrors()
+        self._errors = DeferredErrors()
 
         # Each Reset starts a new epoch. The node drops frames until it is greeted, and counts bytes from then.
         self._epoch = self._greeted = 0
@@ -115,14 +115,14 @@ class Channel:
             log.enable()
 
     def _set_flush_at(self) -> None:
-        self._flush_at = _OUTAGE_WORK if self._trouble.outage else 0 if self._verbose else _FLUSH_WORK
+        self._flush_at = _OUTAGE_WORK if self._errors.outage else 0 if self._verbose else _FLUSH_WORK
 
     within = staticmethod(outage.at_most)
 
     @property
     def condition(self) -> str:
         """Open, closed or reconnecting, as far as this side knows."""
-        return "closed" if self._trouble.closed else "reconnecting" if self._trouble.outage else "open"
+        return "closed" if self._errors.closed else "reconnecting" if self._errors.outage else "open"
 
     def share_cores(self) -> None:
         """The node is on this machine. Linux queues a process that a socket wakes behind the one that wrote to it, so
@@ -133,8 +133,8 @@ class Channel:
 
     def post(self, tree: Tree, work: int) -> None:
         """Queue a small message that is simplified already."""
-        if self._trouble.is_any:
-            self.raise_trouble()
+        if self._errors.is_any:
+            self.raise_deferred()
         self._outbox.extend((CALLER.thread, tree))
         self._work += work + _MESSAGE_WORK
         if self._work >= self._flush_at:
@@ -149,7 +149,7 @@ class Channel:
         if not writer.blobs and writer.weight <= limits.INLINE_BYTES:
             self.post(tree, writer.weight)
             return writer.keep
-        self.raise_trouble()
+        self.raise_deferred()
         make_room_to_send(max(map(len, writer.blobs), default=0))
         frame = self._codec.encode(tree)
         with self._cancelling, self._turn_to_send():
@@ -165,7 +165,7 @@ class Channel:
         return writer.keep
 
     def _send_job_call(self, request: int, question: job_frames.Question) -> None:
-        self.raise_trouble()
+        self.raise_deferred()
         if self._verbose:
             log.logger.info("to %r: Call %d: %s", self.node, request, getattr(question, "call", question))
         with self._cancelling, self._turn_to_send():
@@ -179,8 +179,8 @@ class Channel:
             with Uninterrupted():
                 self._put(frame, epoch)
             if epoch != self._epoch:
-                self.raise_trouble()
-                raise afresh(self._loss)
+                self.raise_deferred()
+                raise copy_of(self._loss)
 
     def flush(self) -> None:
         with self._cancelling, self._turn_to_send():
@@ -189,7 +189,7 @@ class Channel:
     def _turn_to_send(self) -> "threading.RLock":
         """The thread that has the lock may have more patience with an outage than this one."""
         while not self._sending.acquire(timeout=POLL_SECONDS):
-            self._trouble.check_outage()
+            self._errors.check_outage()
         self._sending.release()
         return self._sending
 
@@ -237,7 +237,7 @@ class Channel:
             self._put(frame, epoch)
 
     def _put(self, frame: bytes, epoch: int) -> None:
-        if epoch != self._epoch or self._trouble.closed:
+        if epoch != self._epoch or self._errors.closed:
             return  # Whoever sent this is about to hear that the worker, or the connection, is gone.
         if self._greeted != epoch:
             self._greeted, self._sent = epoch, 0
@@ -248,7 +248,7 @@ class Channel:
 
     def _has_credit(self) -> bool:
         has_room = self._sent - self._credited < self._window or self._greeted != self._epoch
-        return (has_room and not self._trouble.outage) or bool(self._trouble.closed)
+        return (has_room and not self._errors.outage) or bool(self._errors.closed)
 
     def _await_credit(self) -> None:
         if not self._has_credit():
@@ -257,7 +257,7 @@ class Channel:
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._credit:
             while not self._credit.wait_for(condition, POLL_SECONDS):
-                self._trouble.check_outage()
+                self._errors.check_outage()
 
     # Asking
 
@@ -278,9 +278,9 @@ class Channel:
 
     def _await_slow(self, future: Future[Any]) -> None:
         with self._meter.waiting() as refresh:
-            self._trouble.check_outage()
+            self._errors.check_outage()
             while not _is_done(future, POLL_SECONDS):
-                self._trouble.check_outage()
+                self._errors.check_outage()
                 refresh()
 
     async def ask_all_async(self, messages: Sequence[Any]) -> list[Any]:
@@ -288,7 +288,7 @@ class Channel:
         answers = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
         try:
             while not (await asyncio.wait([answers], timeout=POLL_SECONDS))[0]:
-                self._trouble.check_outage()
+                self._errors.check_outage()
         finally:
             answers.cancel()
         return self._answers(futures)
@@ -301,8 +301,8 @@ class Channel:
             CALLER.thread = own
 
     def submit(self, messages: Sequence[Any]) -> list[Future[Any]]:
-        if self._trouble.outage:  # A question that gives up here was never sent, and one that waits survives a restart.
-            self._await(lambda: not self._trouble.outage or bool(self._trouble.closed))
+        if self._errors.outage:  # A question that gives up here was never sent, and one that waits survives a restart.
+            self._await(lambda: not self._errors.outage or bool(self._errors.closed))
         futures = []
         for message in messages:
             request, future = self._expect()
@@ -321,12 +321,12 @@ class Channel:
     def synchronize(self) -> None:
         """Wait for the queued work. Raise this thread's failures, or those that a thread left behind when it ended."""
         self.ask(None)
-        self._trouble.raise_failures(others=has_ended)
+        self._errors.raise_failures(others=has_ended)
 
     def finish(self) -> None:
         """Wait for the queued work if the node can be reached, and raise any failure not yet raised."""
         try:
-            if not self._trouble.closed:
+            if not self._errors.closed:
                 with contextlib.suppress(OutageError, SessionLostError), outage.at_most(_CLOSING_PATIENCE):
                     self.ask(None)
         finally:
@@ -334,14 +334,14 @@ class Channel:
 
     def raise_unheard(self) -> None:
         """Raise the failures that nobody has heard of, whichever thread caused them."""
-        self._trouble.raise_failures(others=any_thread)
+        self._errors.raise_failures(others=any_thread)
 
     def settle(self, timeout: float) -> None:
         """Give the queued work a limited time to run, without raising its failures."""
         request, done = self._expect()
         self.queue(simplify(m.Call(request)))
         self.flush_if_free()
-        if not (self._trouble.closed or self._trouble.outage):
+        if not (self._errors.closed or self._errors.outage):
             done.exception(timeout)
 
     def _expect(self) -> tuple[int, Future[Any]]:
@@ -350,16 +350,16 @@ class Channel:
         return request, future
 
     def _answers(self, futures: Sequence[Future[Any]]) -> list[Any]:
-        if self._trouble.failures:
-            self._trouble.raise_failures(*[error for future in futures if (error := future.exception())])
+        if self._errors.failures:
+            self._errors.raise_failures(*[error for future in futures if (error := future.exception())])
         for future in futures:
             if error := future.exception():
-                raise afresh(error)
+                raise copy_of(error)
         return [future.result() for future in futures]
 
-    def raise_trouble(self) -> None:
+    def raise_deferred(self) -> None:
         """Raise what went wrong earlier, if this thread has yet to hear of it, or why the channel is closed."""
-        self._trouble.raise_any()
+        self._errors.raise_any()
 
     def cancel(self) -> None:
         """Have the node stop what it was sent. This goes at once, ahead of the outbox and whatever the credit."""
@@ -367,7 +367,7 @@ class Channel:
 
     def _cancel(self, interruption: KeyboardInterrupt) -> None:
         """Stop the node's work, and wait the few seconds that this can take. A second Ctrl-C ends the wait."""
-        if self._trouble.outage:  # A Cancel that arrived minutes later would only destroy work.
+        if self._errors.outage:  # A Cancel that arrived minutes later would only destroy work.
             interruption.add_note(f"Node {self.node!r} is out of reach. Work that was queued runs when it is back.")
             return
         epoch = self._epoch
@@ -376,10 +376,10 @@ class Channel:
             self.cancel()
             self._put(self._codec.encode(simplify(m.Call(request))), epoch)
         with contextlib.suppress(TimeoutError):
-            if not self._trouble.closed:
+            if not self._errors.closed:
                 stopped.exception(limits.CANCEL_FINISH_SECONDS + limits.CANCEL_KERNEL_SECONDS + 5)
         if self._epoch != epoch:
-            for failure in self._trouble.take_failures():
+            for failure in self._errors.take_failures():
                 interruption.add_note(str(failure.error))
 
     # Receiving
@@ -417,7 +417,7 @@ class Channel:
                 self._senders.answered(request, self._epoch)
                 self._settle(request, value, None)
             case m.Failure(None, kind, text):
-                self._trouble.report(errors.from_code(kind, text), self._threads_at_work()[0])
+                self._errors.report(errors.from_code(kind, text), self._threads_at_work()[0])
             case m.Failure(request, kind, text):
                 self._settle(request, None, errors.from_code(kind, text))
             case m.Credit(processed):
@@ -427,7 +427,7 @@ class Channel:
             case m.Reset(kind, text):
                 loss = errors.from_code(kind, text)
                 for thread in dict.fromkeys(self._threads_at_work()):
-                    self._trouble.report(loss, thread)
+                    self._errors.report(loss, thread)
                 self._outbox.clear()
                 self.restart(loss)
             case m.Welcome():
@@ -441,8 +441,8 @@ class Channel:
         return self._senders.unfinished(self._epoch) + waiting or [threading.main_thread()]
 
     def suspend(self, down: Outage | None) -> None:
-        """The link is down or, with None, it is back."""
-        self._trouble.set_outage(down)
+        """The connection is down or, with None, it is back."""
+        self._errors.set_outage(down)
         self._set_flush_at()
         self._wake()
 
@@ -457,14 +457,14 @@ class Channel:
 
     def close(self, reason: SyftError) -> None:
         """Fail every call, now and later, for this reason."""
-        self._trouble.close(reason)
+        self._errors.close(reason)
         self._outbox.clear()
         self._abandon(set(self._pending), reason)
 
     def disown(self) -> None:
         """In a forked child, which would otherwise repeat the parent's messages and reuse its ids."""
         self._sending, self._credit = threading.RLock(), threading.Condition()
-        self._pending, self._trouble = {}, DeferredErrors()
+        self._pending, self._errors = {}, DeferredErrors()
         reason = f"the connection to node {self.node!r} belongs to the process that this one was forked from"
         self.close(NodeConnectionError(f"{reason}; connect again here, or give a DataLoader num_workers=0"))
 

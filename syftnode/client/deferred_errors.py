@@ -19,7 +19,7 @@ class _Caller(threading.local):
 CALLER = _Caller()
 
 
-def afresh(error: BaseException) -> BaseException:
+def copy_of(error: BaseException) -> BaseException:
     """A copy to raise, since other threads may be raising this too."""
     return type(error)(*error.args)
 
@@ -79,7 +79,7 @@ class DeferredErrors:
     def raise_any(self) -> None:
         self.raise_failures()
         if self.closed:
-            raise afresh(self.closed)
+            raise copy_of(self.closed)
         self.check_outage()
 
     def raise_failures(self, *also: BaseException, others: Callable[[Thread], bool] | None = None) -> None:
@@ -91,7 +91,7 @@ class DeferredErrors:
             other.was_raised |= not failures and any(str(error).startswith(str(other.error)) for error in also)
         if not failures:
             return
-        first = afresh(failures[0].error)
+        first = copy_of(failures[0].error)
         if failures[0].thread is not CALLER.thread:
             first.add_note(f"The thread {failures[0].thread.name!r} caused this, and was never told.")
         for text in dict.fromkeys(map(str, (*(each.error for each in failures), *also))):

@@ -29,7 +29,7 @@ _OPEN: weakref.WeakSet["RemoteWorker"] = weakref.WeakSet()
 def _warn_of_failures(channel: Channel) -> None:
     try:
         channel.raise_unheard()
-        channel.raise_trouble()
+        channel.raise_deferred()
     except NodeConnectionError:
         pass
     except SyftError as error:

@@ -41,7 +41,7 @@ class RequestHandlers:
         self._store = namespace.store
         self._assertions = namespace.assertions
         self._recorder = Recorder(namespace, device)
-        # A request for public values, as in a rehearsal on a mock, troubles no owner and ends with the connection.
+        # A request for public values, as in a rehearsal on a mock, needs no approval and ends with the connection.
         self._rehearsals: dict[str, tuple[m.RequestState, Any]] = {}
 
     def questions(self) -> dict[int, Callable[[Any], Any]]:

@@ -2,7 +2,7 @@
 
 import { useEffect, useRef, useState } from "preact/hooks";
 import { ObjectNotFoundError } from "../../src/errors.ts";
-import type { Briefing, Printed } from "../../src/owner.ts";
+import type { RequestSummary, Printed } from "../../src/owner.ts";
 import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
 import { Confirm, Empty, Loaded, Loading, Notice, Problem, Status, When } from "../parts.tsx";
@@ -16,9 +16,10 @@ const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure"];
 /** Those that the question before an approval does not repeat. */
 const DETAILS = ["Classes", "Sites", "Operators"];
 
-const section = (request: Briefing, title: string) => request.sections.find(([name]) => name === title)?.[1] ?? [];
+const section = (request: RequestSummary, title: string) =>
+  request.sections.find(([name]) => name === title)?.[1] ?? [];
 
-function Facts({ sections }: { sections: Briefing["sections"] }) {
+function Facts({ sections }: { sections: RequestSummary["sections"] }) {
   return (
     <dl class="facts">
       {sections.map(([title, lines]) => (
@@ -35,7 +36,7 @@ function Facts({ sections }: { sections: Briefing["sections"] }) {
   );
 }
 
-function Warnings({ request }: { request: Briefing }) {
+function Warnings({ request }: { request: RequestSummary }) {
   return section(request, "WARNING").map((warning) => (
     <Notice tone="warn">
       <Text of={warning} />
@@ -51,7 +52,7 @@ function CutShort({ printed, command }: { printed: Printed | undefined; command:
   ) : null;
 }
 
-function Program({ request }: { request: Briefing }) {
+function Program({ request }: { request: RequestSummary }) {
   const whole = useAction<Printed>();
   const abridged = request.abridged && !whole.value;
   return (
@@ -92,7 +93,7 @@ function Preview({ id }: { id: string }) {
   );
 }
 
-function Approval({ request, onClose }: { request: Briefing; onClose: () => void }) {
+function Approval({ request, onClose }: { request: RequestSummary; onClose: () => void }) {
   return (
     <Confirm
       title={
@@ -130,7 +131,7 @@ function Denial({ id, verb, onClose }: { id: string; verb: string; onClose: () =
   );
 }
 
-function Body({ request }: { request: Briefing }) {
+function Body({ request }: { request: RequestSummary }) {
   const [reason = ""] = section(request, "Reason");
   const isTitle = reason.length <= TITLE_CHARACTERS;
   const facts = request.sections.filter(([title]) => !PLACED.includes(title) || (title === "Reason" && !isTitle));
@@ -171,7 +172,7 @@ export function Review({ id }: { id: string }) {
   const { online } = useLive();
   const answer = useAnswer((owner) => owner.request(id).catch(unlessMissing));
   // It holds the request as it was when the owner pressed Approve, whatever arrives later.
-  const [approving, setApproving] = useState<Briefing>();
+  const [approving, setApproving] = useState<RequestSummary>();
   const [denying, setDenying] = useState(false);
   const article = useRef<HTMLElement>(null);
   useEffect(() => {

@@ -108,7 +108,7 @@ class JointRequest:
 
 
 class LocalRequest:
-    """The answer to a request for shared values that are all the requester's own, which troubles no owner."""
+    """The answer to a request for shared values that are all the requester's own, which needs no approval."""
 
     status = "done"
 

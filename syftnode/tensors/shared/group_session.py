@@ -32,7 +32,7 @@ def ask_each(nodes: Sequence[Location], questions: Mapping[int, Any]) -> dict[in
     wait(futures.values(), return_when=FIRST_EXCEPTION)
     for index, future in futures.items():
         if future.done() and (error := future.exception()):
-            nodes[index].channel.raise_trouble()  # An earlier failure is the root cause, so raise that.
+            nodes[index].channel.raise_deferred()  # An earlier failure is the root cause, so raise that.
             raise type(error)(*error.args)
     return {index: future.result() for index, future in futures.items()}
 
