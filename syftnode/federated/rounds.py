@@ -74,7 +74,7 @@ class Rounds:
         way_out = f", or pass min_nodes={left} to train without {them}" if left >= fewest else ""
         advice = f"Fix that{way_out}." if reasons else "Use more sites in a round."
         raise TrainingError(
-            f"round {record.number} needs {needed} sites, and has only {left}.{reasons}\n"
+            f"round {record.number} needs {needed} site{'s' * (needed != 1)}, and has only {left}.{reasons}\n"
             f"{advice} The model keeps the weights that it had before this round."
         ) from None
 

@@ -45,12 +45,16 @@ class Context:
         self._node = node
 
     def about(self, dataset: str) -> dict[str, Any]:
+        """What is published of it: "version", "columns", "classes", and each part's dtype and shape under "tensors"."""
         if dataset not in self.datasets:
             raise ObjectNotFoundError(f"the dataset {dataset[:80]!r} has changed or gone; open it again")
         return self.datasets[dataset]
 
     def rows(self) -> dict[str, dict[str, torch.Tensor]]:
-        """The "data" and "targets" of each dataset that the approved review names, on the device. Call it once."""
+        """The "data" and "targets" of each dataset that the approved review names, on the device.
+
+        Call it once. A review or a listing gets none.
+        """
         return {name: self.device.place(map_dataset(file)) for name, file in self._rows.items()}
 
     def approved(self, kind: type[_Review]) -> _Review:

@@ -95,7 +95,7 @@ def describe_outputs(outputs: list[Output], size: int, how: str) -> list[str]:
 
 
 class StepTerms(NamedTuple):
-    """One thing that a requester may ask of an active job. A round is a run of steps."""
+    """One thing that a requester may ask of an active job. A round is a run of steps, or just one."""
 
     begins_round: bool = False
     """The node counts the round, and charges for it, before the step runs."""
@@ -109,7 +109,7 @@ def secure_sum_steps(first: str, what: str) -> dict[str, StepTerms]:
     return {
         first: StepTerms(begins_round=True),
         "share": StepTerms(),
-        "mask": StepTerms(releases=f"{what}, masked for a secure sum"),
+        "mask": StepTerms(releases=f"{what}, masked so that only a sum over several sites can be read"),
         "confirm": StepTerms(),
         "reveal": StepTerms(ends_round=True),
     }
@@ -125,7 +125,7 @@ class Kind:
     label: str
     """What the console's list calls it."""
     steps: Mapping[str, StepTerms] = field(default_factory=dict)
-    """With none, the node runs the job once it is approved, and keeps the result until its requester withdraws it."""
+    """Only recorded programs have none: a worker files them, and the node runs them once and keeps their result."""
     result: str = "the result"
     """What such a result is, for the record of releases."""
     immediate: bool = False

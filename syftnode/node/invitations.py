@@ -18,6 +18,6 @@ def revoke(state: StateFolder, name: str) -> None:
     with state.transaction():
         user = users.User(users.revoke(state, name), name)
         for job in jobs.select(state, f"user = ? AND status IN {jobs.OPEN}", user.number):
-            decisions.deny(state, job.id, None)
+            decisions.deny(state, job.id, "the user's link was revoked")
         published.take_down(state, user, ())
     state.sweep()

@@ -13,7 +13,7 @@ _SPOILED = (
 )
 
 
-def explain(error: Exception, what: str, node: str) -> SyftError:
+def explain(error: Exception, what: str, node: str | None = None) -> SyftError:
     """The error to report when `what` raised `error`. It holds no traceback, and so keeps no tensor alive."""
     cause = str(error)[:_LONGEST_CAUSE].encode(errors="replace").decode()
     kind: type[SyftError]
@@ -27,7 +27,8 @@ def explain(error: Exception, what: str, node: str) -> SyftError:
         )
     else:
         kind = OperationIndexError if isinstance(error, IndexError) else OperationError
-    return kind(f"{what} failed on node {node!r}: {cause}")
+    where = f" on node {node!r}" if node else ""
+    return kind(f"{what} failed{where}: {cause}")
 
 
 def spoiled_by(error: SyftError) -> SyftError:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ import syftnode as sy
 from syftnode.crypto.secure_sum import SumTerms
 from syftnode.federated.secure_sum import secure_sum
 from syftnode.jobs.registry import KINDS
+from syftnode.node.approvals.processes import JobProcesses
+from syftnode.node.state import StateFolder, jobs
 from syftnode.protocol import messages as m
 from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, WithValue
 from tests.jobs.column_sums.kind import SUMS
@@ -40,8 +43,11 @@ def test_a_new_kind_is_reviewed_approved_summed_securely_and_recorded(tmp_path, 
         for name, each in sites.items():
             shown = each.run("requests", "show", ids[name])
             assert "the sum of each column, over the sites a, b" in shown
-            assert "WARNING" not in shown
             each.run("requests", "approve", ids[name])
+
+        state = StateFolder(sites["a"].state)
+        prepare = partial(JobProcesses(state, None, {}, 1)._prepare, job=jobs.get(state, ids["a"]))
+        assert (prepare("listing")[0].rows, prepare("serve")[0].rows) == ((), ("t",))
 
         summed = secure_sum(SumTerms("sums", 0, ("a", "b"), 2, 5), keys, ask, "sum", dict.fromkeys(keys))
         expected = torch.cat(list(tables.values())).double().sum(0)
@@ -51,4 +57,14 @@ def test_a_new_kind_is_reviewed_approved_summed_securely_and_recorded(tmp_path, 
         channels["a"].ask(EndJob(ids["a"], final=True))
         (row,) = sites["a"].run("requests", "list", "--json")
         assert (row["kind"], row["status"], row["released"]["times"]) == ("sums", "done", 1)
-        assert row["released"]["what"] == "the columns' sums, masked for a secure sum"
+        assert row["released"]["what"] == "the columns' sums, masked so that only a sum over several sites can be read"
+
+        # A site that is not among the keys makes `serve` fail. Only its owner learns how.
+        broken, *_ = channels["a"].ask(WithValue(FileJob("sums", "a slip"), ("t", "c", keys)))
+        sites["a"].run("requests", "approve", broken)
+        with pytest.raises(sy.RequestFailedError, match="did not start"):
+            channels["a"].ask(WithValue(StepJob(broken, "sum"), None))
+        channels["a"].ask(EndJob(broken, final=True))
+        shown = sites["a"].run("requests", "show", broken, "--json")
+        assert (shown["status"], shown["rounds_used"]) == ("failed", 0)
+        assert "secure aggregation failed" in shown["error"]

@@ -28,7 +28,8 @@ def check(node, ada, folder, version="4"):
     assert seen(node, ada) == expected(version)
     ids = {each.reason: each.id for each in ada.requests.values()}
     for reason, told in {
-        "collected": ["approved by the owner", "Left the node: the result, 1 time", "ada had the node delete"],
+        "collected": ["approved by the owner", "Left the node: the result, 1 time", "ada withdrew it"],
+        "kept": ["ada can collect the result"],
         "denied": ["denied by the owner", "Nothing has left"],
         "orphaned": ["its dataset was removed or replaced"],
         "finished": ["allowed within the privacy budget", "in 3 of 3 rounds"],

@@ -65,7 +65,7 @@ def run(
             result, _, written = kernels.call_on_stored(op, given, kwargs, operation.rng, renames=bool(ids))
             results = conformed(op, check_dense(op.flatten(result)), ids, operation.layouts, written)
         except Exception as cause:
-            raise explain(cause, str(op), "this node") from None
+            raise explain(cause, str(op)) from None
         finally:
             running[0] = IDLE
         for position, each in enumerate(results):

@@ -17,6 +17,8 @@ from syftnode.protocol.errors import (
     SyftError,
 )
 
+_WAYS_OUT = {"denied": "talk to the owner", "pending": "wait for the owner", "abandoned": "ask for the step again"}
+
 
 class Released(NamedTuple):
     """What has left the node for one job."""
@@ -43,7 +45,7 @@ def refusal(job: Job) -> SyftError:
         return kind(f"request {job.id} is stale: a dataset that it reads has changed or gone; file it again")
     if job.kind.steps:
         denied = RequestDeniedError if status in ("denied", "withdrawn", "failed") else GetNotPermittedError
-        return denied(f"job {job.id} is {status}{said}, and only an active one runs")
+        return denied(f"job {job.id} is {status}{said}; {_WAYS_OUT.get(status, 'file another')}")
     if status == "denied":
         return RequestDeniedError(f"the owner denied request {job.id}{said}; talk to them, or ask for less")
     if status == "withdrawn":
@@ -81,6 +83,14 @@ def release(
                 read = json.dumps({name: reading.version for name, reading in job.review.datasets.items()})
                 row = audit.now(), job.id, user.name, read, what, number, size, job.decided_by
                 db.execute("INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-                audit.record(state, user.name, action, request=job.id, what=what, bytes=size)
+                audit.record(
+                    state,
+                    user.name,
+                    action,
+                    request=job.id,
+                    what=what,
+                    bytes=size,
+                    **({"round": number} if answer else {}),
+                )
         on_failure.pop_all()
     return file

@@ -72,13 +72,15 @@ def _history(state: StateFolder, job: Job) -> list[str]:
     if job.ended and job.status in _ENDINGS:
         lines.append(f"{job.ended}: {_ENDINGS[job.status].format(who=_who(job.ended_by))}")
     if job.withdrawn and job.status != "withdrawn":
-        lines.append(f"{job.withdrawn}: {job.user_name} had the node delete what it kept of it")
+        lines.append(f"{job.withdrawn}: {job.user_name} withdrew it, which deleted its program and any result")
     if job.status == "abandoned":
-        lines.append(f"{job.user_name} is not connected, and can take it up again unless you stop it")
+        lines.append(f"{job.user_name} has left it, and can take it up again unless you stop it.")
+    if job.result_file:
+        lines.append(f"{job.user_name} can collect the result until they withdraw it, or you revoke their link.")
     released = releases.of_job(state, job.id)
     if not released.times:
         return [*lines, "No round has left the node." if job.kind.steps else "Nothing has left the node."]
-    often = f"in {released.rounds:,} of {counted(job.terms.rounds, 'round')}" if job.kind.steps else ""
+    often = f"in {released.rounds:,} of {counted(job.terms.rounds, 'round')}" if job.terms.rounds > 1 else ""
     when = f"at {released.last}" if released.first == released.last else f"from {released.first} to {released.last}"
     return [*lines, f"Left the node: {released.what}, {often or counted(released.times, 'time')}, {when}."]
 

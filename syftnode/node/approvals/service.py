@@ -115,7 +115,9 @@ class JobService:
 
     async def _answer(self, user: User, holder: object, call: Call, value: IO[bytes] | None) -> Answer:
         match call:
-            case FileJob(name, reason) if value and name in KINDS:
+            case FileJob(name) if name not in KINDS:
+                raise ProtocolError(f"the node has no such kind of job as {name!r}; its owner may need to upgrade it")
+            case FileJob(name, reason) if value:
                 return await self._file(user, holder, KINDS[name], reason, value)
             case StepJob(job_id, step) if value:
                 async with self._turns[user]:
@@ -127,7 +129,7 @@ class JobService:
                 return None
             case AwaitJob(job_id, status, seconds):
                 return await self._await(user, job_id, status, seconds)
-        raise ProtocolError("the node knows no such kind of job, or the call lacks its value; see docs/protocol.md")
+        raise ProtocolError("this job call lacks its value; see docs/protocol.md")
 
     async def _file(self, user: User, holder: object, kind: Kind, reason: str, value: IO[bytes]) -> Answer:
         if user == GUEST or len(reason) > limits.REASON_CHARACTERS:

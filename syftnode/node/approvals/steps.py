@@ -122,7 +122,7 @@ class Steps:
 
     async def _ready(self, slot: _Slot, job: Job, step: StepTerms) -> JobProcess:
         """A process that is there, so that no round is counted, and no row blamed, for one that ended while idle."""
-        if slot.process and await self._is_there(slot, slot.process):
+        if slot.process and not await self._problem(slot, slot.process):
             return slot.process
         if not step.begins_round:
             raise TrainingError("this site has no round under way, or its process has ended since; start one")
@@ -130,21 +130,25 @@ class Steps:
             self._make_room(slot)
         with open(os.devnull, "wb") as nothing:
             slot.process = process = await self._processes.start("serve", job, nothing)
-        if not await self._is_there(slot, process):
-            raise RequestFailedError(f"the process for job {job.id} did not start, and no round was counted; try again")
+        if problem := await self._problem(slot, process):
+            self._check_not_stopped(job, slot)
+            await asyncio.to_thread(lifecycle.fail_step, self._state, job.id, problem, may_depend_on_a_row=False)
+            raise RequestFailedError(
+                f"the process for job {job.id} did not start, and no round was counted; try again, or ask the owner why"
+            )
         return process
 
     @staticmethod
-    async def _is_there(slot: _Slot, process: JobProcess) -> bool:
+    async def _problem(slot: _Slot, process: JobProcess) -> str | None:
+        """Why the process is not ready, if it is not. That could hold private values, so it goes in no log."""
         try:
             await process.step("", [])
         except BaseException as error:
             slot.close()
             if not isinstance(error, SyftError | OSError):
                 raise
-            logger.warning("A job's process ended before its step: %s", error)
-            return False
-        return True
+            return str(error) or "the job's process did not answer"
+        return None
 
     def _make_room(self, slot: _Slot) -> None:
         others = {job_id: each for job_id, each in self._slots.items() if each.user == slot.user and each is not slot}

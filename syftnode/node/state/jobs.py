@@ -169,7 +169,8 @@ def change(state: StateFolder, job_id: str, actor: str, action: str, **columns: 
     with state.transaction() as db:
         assignments = ", ".join(f"{column} = ?" for column in columns)
         db.execute(f"UPDATE requests SET {assignments} WHERE id = ?", (*columns.values(), job_id))
-        audit.record(state, actor, action, request=job_id)
+        told = {name: columns[name] for name in ("status", "note") if columns.get(name)}
+        audit.record(state, actor, action, request=job_id, **told)
 
 
 def mark_stale(state: StateFolder) -> None:

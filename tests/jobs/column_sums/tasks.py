@@ -13,7 +13,7 @@ def review(context):
         datasets={dataset: Reading(about["version"], rows, rows, list(about["columns"]), False)},
         outputs=[Output("the sums", "numbers", (width,))],
         bytes=8 * width,
-        warnings=[f"The review was given the rows of {name}." for name in context.rows()],
+        warnings=[],
         operators={},
         program=[],
         abridged=False,
