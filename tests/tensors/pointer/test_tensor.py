@@ -328,6 +328,8 @@ def test_a_kernel_that_conjugates_lazily_for_itself(alice):
     as_local(alice, program)
 
 
-def test_compiled_code_runs_eagerly_on_pointers(alice, recwarn):
+def test_compiled_code_runs_eagerly_on_pointers(alice, recwarn, request):
+    # torch.compile switches the validation of distributions off for the whole process.
+    request.addfinalizer(lambda: torch.distributions.Distribution.set_default_validate_args(True))
     as_local(alice, lambda put: torch.compile(lambda x: x.sin() + 1, backend="eager")(put(torch.ones(3))))
     assert not [warning for warning in recwarn if "Dynamo" in str(warning.message)]
