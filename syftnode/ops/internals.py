@@ -71,14 +71,13 @@ def intercept(overload: OpOverload, replacement: Callable[..., Any]) -> None:
     _LIBRARY.impl(overload, replacement, "PythonTLSSnapshot")
 
 
-def after_call(overload: OpOverload, observer: Callable[[Any], None]) -> None:
-    """Show `observer` the result of each call that involves a tensor subclass, once autograd has recorded it."""
+def around_call(overload: OpOverload, wrapper: Callable[..., Any]) -> None:
+    """Like `intercept`, but `wrapper` first gets a function that carries on with the call as torch would have."""
 
-    def observed(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        observer(result := overload.redispatch(keys.remove(_KEY.PythonTLSSnapshot), *args, **kwargs))
-        return result
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(functools.partial(overload.redispatch, keys.remove(_KEY.PythonTLSSnapshot)), *args, **kwargs)
 
-    _LIBRARY.impl(overload, observed, "PythonTLSSnapshot", with_keyset=True)
+    _LIBRARY.impl(overload, kernel, "PythonTLSSnapshot", with_keyset=True)
 
 
 def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) -> None:

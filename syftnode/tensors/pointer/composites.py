@@ -58,11 +58,12 @@ def _quantile(overload: OpOverload, tensor: Tensor, q: Tensor, *args: Any, **kwa
     return internals.expand_composite(overload, (tensor, q, *args), kwargs)
 
 
-def _check_phase_in_backward(decomposition: tuple[Tensor, Tensor]) -> None:
+def _check_phase_in_backward(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     """For a subclass, torch's backward pass skips its check that the loss does not depend on an arbitrary phase."""
+    decomposition = decompose(*args, **kwargs)
     node, vectors = decomposition[1].grad_fn, decomposition[1]
     if node is None or not isinstance(vectors, TensorLayer) or not vectors.is_complex():
-        return
+        return decomposition
     vectors = vectors.detach()
 
     def check(grads: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -73,10 +74,11 @@ def _check_phase_in_backward(decomposition: tuple[Tensor, Tensor]) -> None:
         return grads[0], _asserted(turning.abs() <= _PHASE_TOLERANCE, message, grads[1])
 
     node.register_prehook(check)
+    return decomposition
 
 
-internals.after_call(aten.linalg_eig.default, _check_phase_in_backward)
-internals.after_call(aten._linalg_eigh.default, _check_phase_in_backward)
+internals.around_call(aten.linalg_eig.default, _check_phase_in_backward)
+internals.around_call(aten._linalg_eigh.default, _check_phase_in_backward)
 
 
 @_replaces(aten.tensor_split.tensor_indices_or_sections)

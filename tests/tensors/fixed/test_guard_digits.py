@@ -91,6 +91,12 @@ def test_rms_norm(place, size):
     check_gradients(place, lambda x, w: (F.rms_norm(x, [8], eps=1e-7) * w).sum(), rows_of(size), rows_of(1))
 
 
+def test_the_gradient_of_a_large_inverse_root(hide):
+    """The cube of 316 is far beyond what a factor may be, and the gradient is not."""
+    x = torch.tensor([1e-5, 4e-5, 2e-4], dtype=torch.float64)
+    check_gradients(hide, lambda x: (x.rsqrt() / 8).sum(), x)
+
+
 def test_cosine_embedding_loss_of_short_rows(place):
     def loss(x, y, signs):
         return F.cosine_embedding_loss(x, y, signs.detach(), margin=-1)

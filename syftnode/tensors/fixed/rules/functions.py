@@ -7,15 +7,18 @@ from typing import Any
 
 import torch
 
+from syftnode.ops import internals
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.decompositions import (
     dims_of,
     whole_power,
 )
 from syftnode.tensors.fixed import approximations, encoding
+from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.context import RuleContext, floating, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.arithmetic import evaluate, power
 from syftnode.tensors.fixed.scales import Real
+from syftnode.tensors.fixed.tensor import fixed_within
 
 
 def _function(in_the_clear: Any, in_secret: Any, x: Any, guard: bool = False) -> Any:
@@ -37,6 +40,28 @@ rule("log2")(lambda x: x.log() / math.log(2))
 rule("log10")(lambda x: x.log() / math.log(10))
 rule("sqrt")(lambda x: x**0.5)
 rule("rsqrt")(lambda x: x**-0.5)
+
+
+class _SharedInverseRoot(torch.autograd.Function):
+    """torch's derivative cubes the result first, which from 140 up is too large for a factor of a shared product."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Any) -> Any:
+        ctx.save_for_backward(result := x**-0.5)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        (result,) = ctx.saved_tensors
+        return (-0.5 * grad * result) * (result * result)
+
+
+def _inverse_root(as_torch_does: Any, x: Any) -> Any:
+    fixed = fixed_within(x) if x.requires_grad else None
+    return as_torch_does(x) if fixed is None or z.backend(fixed.child).readable else _SharedInverseRoot.apply(x)
+
+
+internals.around_call(z.aten.rsqrt.default, _inverse_root)
 
 
 @rule("pow.Tensor_Scalar")
