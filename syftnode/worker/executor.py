@@ -26,7 +26,7 @@ from syftnode.serde.messages import KEYWORDS, RNG
 from syftnode.serde.registry import Reader, Tree, array
 from syftnode.tensors.kind import TensorKind
 from syftnode.worker.kernels import Kernels, check_dense, check_not_resized, conformed
-from syftnode.worker.recording.recorder import Recorder
+from syftnode.worker.recorder import Recorder
 from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace, as_entry, fills_storage
 
 Tensor = torch.Tensor

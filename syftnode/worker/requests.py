@@ -22,10 +22,10 @@ from syftnode.tensors.joint.messages import FileJoint, GetJointShare
 from syftnode.tensors.joint.terms import JointTerms
 from syftnode.tensors.pointer.requests import named
 from syftnode.worker import job_calls
+from syftnode.worker.recorder import Recorder
 from syftnode.worker.recording import joint_program
 from syftnode.worker.recording.joint_program import JointProgram
 from syftnode.worker.recording.program import Compiler, RecordedProgram
-from syftnode.worker.recording.recorder import Recorder
 from syftnode.worker.store import Namespace, Outgoing
 
 
