@@ -26,9 +26,12 @@ _LINGER_SECONDS = 0.001
 class _Connection:
     """Carries one session's frames, each after its length."""
 
-    def __init__(self, sock: socket.socket, make_session: Any) -> None:
+    def __init__(self, sock: socket.socket, codec: str, store: Store, *rest: Any) -> None:
         self._socket = sock
-        self.session: Router = make_session(self._emit)
+        if codec in dialects.SESSIONS:
+            self.session: Router = dialects.load(dialects.SESSIONS[codec])(store, self._emit, *rest)
+        else:
+            self.session = Router(store, find_codec(codec), self._emit, *rest)
         self.cancels = 0
         self.ended = False
         poller = select.poll()
@@ -82,12 +85,6 @@ class _Connection:
                 os._exit(ipc.EXIT_CANCELLED)
 
 
-def _session(name: str, store: Store, *rest: Any) -> Router:
-    if name in dialects.SESSIONS:
-        return dialects.load(dialects.SESSIONS[name])(store, *rest)
-    return Router(store, find_codec(name), *rest)
-
-
 def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, running: memoryview) -> None:
     """Serve until the node closes the control socket."""
     control, services = (socket.socket(fileno=descriptor) for descriptor in descriptors)
@@ -104,11 +101,9 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, r
         while True:
             (command, slot, *details), received = ipc.receive(control)
             if command == "open":
-                name, restarted = details
-                connections[slot] = _Connection(
-                    socket.socket(fileno=received[0]),
-                    lambda emit: _session(name, store, emit, device, running[slot : slot + 1], restarted),  # noqa: B023
-                )
+                codec, restarted = details
+                sock = socket.socket(fileno=received[0])
+                connections[slot] = _Connection(sock, codec, store, device, running[slot : slot + 1], restarted)
                 start(connections[slot].serve)
             elif command == "cancel":
                 connections[slot].cancels += 1

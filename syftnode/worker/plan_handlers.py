@@ -19,12 +19,10 @@ from syftnode.plans.internals import differentiate
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
 from syftnode.process.ipc import IDLE
-from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, SyftError
 from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import Id
-from syftnode.serde.registry import Tree
-from syftnode.tensors.programs.messages import OpenedPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
+from syftnode.tensors.programs.messages import OpenedPlan, OpenPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
 from syftnode.tensors.programs.prediction import row_major_layout
 from syftnode.worker.kernels import Kernels, check_dense, with_ids
@@ -33,9 +31,6 @@ from syftnode.worker.store import Failed, Inherited, Namespace
 
 Tensor = torch.Tensor
 Refusal = Callable[[], SyftError | None]
-
-# A message's fields as they arrived; whether it came in a Call; and a function that gives the reason to stop, if any.
-Handler = Callable[[Sequence[Tree], bool, Refusal], Any]
 
 # A tape's size is unknown, and a charge this large makes the store check its reserve.
 _TAPE_BYTES = 4 * MIB
@@ -50,49 +45,36 @@ class _Tape(NamedTuple):
     steps: list[tuple[Any, int]]  # the graph's node for each operator that computed, with that operator's number
 
 
-def handlers(namespace: Namespace, device: Device, running: Any) -> dict[int, Handler]:
-    plans = _PlanHandlers(namespace, device, running)
-    return {
-        Code.RUN_PLAN: plans.run,
-        Code.PLAN_BACKWARD: plans.backward,
-        Code.OPEN_PLAN: plans.open,
-        Code.SET_PLAN_STATE: plans.set_state,
-    }
-
-
-class _PlanHandlers:
-    def __init__(self, namespace: Namespace, device: Device, running: Any) -> None:
+class PlanHandlers:
+    def __init__(self, namespace: Namespace, device: Device, running: Any, refusal: Refusal) -> None:
+        """`refusal` gives the reason to stop, if there is one."""
         self._namespace = namespace
         self._store = namespace.store
         self._device = device
         self._kernels = Kernels(device, running, self._store.before_write)
         self._running = running
+        self._refusal = refusal
 
-    def open(self, body: Sequence[Tree], called: bool, _: Refusal) -> OpenedPlan:
-        if not called:
-            raise ProtocolError("that message has an answer, so it must be sent in a Call")
-        record = self._plan(self._namespace.value((int(Code.OPEN_PLAN), body)).id).record()
+    def open(self, message: OpenPlan) -> OpenedPlan:
+        record = self._plan(message.id).record()
         return OpenedPlan(*record._replace(state=[self._namespace.lend(tensor) for tensor in record.state]))
 
-    def set_state(self, body: Sequence[Tree], called: bool, _: Refusal) -> None:
-        message: SetPlanState = self._namespace.value((int(Code.SET_PLAN_STATE), body))
+    def set_state(self, message: SetPlanState) -> None:
         plan, state = self._plan(message.plan), [self._namespace.resolve(each) for each in message.state]
         if any(type(tensor) not in (Tensor, Recorded) for tensor in state):
             raise PlanError("the state of a plan on a node must be plain or private tensors")
         plan._replace_state(state, plan.training if message.training is None else message.training)
 
-    def run(self, body: Sequence[Tree], called: bool, refusal: Refusal) -> PlanOutcome | None:
-        message: RunPlan = self._namespace.value((int(Code.RUN_PLAN), body))
+    def run(self, message: RunPlan, called: bool) -> PlanOutcome | None:
         where = ["a plan"]
         undo = None if called else lambda error: self._spoil(message, error)
         with self._reporting(where, (*message.results, message.tape), undo):
-            return self._run(message, called, refusal, where)
+            return self._run(message, called, where)
 
-    def backward(self, body: Sequence[Tree], called: bool, refusal: Refusal) -> None:
-        message: PlanBackward = self._namespace.value((int(Code.PLAN_BACKWARD), body))
+    def backward(self, message: PlanBackward) -> None:
         where = ["a plan's backward pass"]
         with self._reporting(where, [object_id for _, object_id in message.wanted], None):
-            self._backward(message, refusal, where)
+            self._backward(message, where)
 
     @contextlib.contextmanager
     def _reporting(
@@ -111,6 +93,10 @@ class _PlanHandlers:
         finally:
             self._running[0] = IDLE
 
+    def _stop_if_refused(self) -> None:
+        if error := self._refusal():
+            raise Inherited(error)
+
     def _plan(self, object_id: Id) -> Plan:
         plan = self._namespace.resolve(object_id)
         if type(plan) is not Plan:
@@ -125,8 +111,8 @@ class _PlanHandlers:
                 raise PlanError(f"object {object_id!r} is not a plain tensor, and a plan on a node takes nothing else")
         return values
 
-    def _run(self, message: RunPlan, called: bool, refusal: Refusal, where: list[str]) -> PlanOutcome | None:
-        _stop_if(refusal)
+    def _run(self, message: RunPlan, called: bool, where: list[str]) -> PlanOutcome | None:
+        self._stop_if_refused()
         plan = self._plan(message.plan)
         program, store, where[0] = plan.program, self._store, f"the plan {plan.name!r}"
         inputs = self._tensors(message.inputs)
@@ -142,7 +128,7 @@ class _PlanHandlers:
             raise ProtocolError("a tracked position must be that of an input or a state tensor")
         leaves = {position: aliases[position].requires_grad_() for position in message.tracked}
         steps: list[tuple[Any, int]] = []
-        run_operator, last = self._kernels.call, [""]
+        run_operator, refusal, last = self._kernels.call, self._refusal, [""]
 
         def call(op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
             if error := refusal():
@@ -197,8 +183,8 @@ class _PlanHandlers:
             targets = [given[position] for route in routes for position in route.written if position < len(given)]
         self._store.spoil([target for target in targets if isinstance(target, Tensor)], error)
 
-    def _backward(self, message: PlanBackward, refusal: Refusal, where: list[str]) -> None:
-        _stop_if(refusal)
+    def _backward(self, message: PlanBackward, where: list[str]) -> None:
+        self._stop_if_refused()
         tape = self._namespace.resolve(message.tape)
         if type(tape) is not _Tape:
             raise PlanError(f"object {message.tape!r} is not the tape of a plan's run")
@@ -214,7 +200,7 @@ class _PlanHandlers:
             raise PlanError("each gradient must have the shape of the result that it belongs to")
 
         def before(number: int, _: Any) -> None:
-            _stop_if(refusal)
+            self._stop_if_refused()
             self._running[0] = number
 
         with contextlib.ExitStack() as stack:
@@ -227,11 +213,6 @@ class _PlanHandlers:
         self._store.charge(sum(result.nbytes for result in results))
         for (_, object_id), result in zip(message.wanted, results, strict=True):
             self._namespace.put(object_id, result)
-
-
-def _stop_if(refusal: Refusal) -> None:
-    if error := refusal():
-        raise Inherited(error)
 
 
 def _in_own_memory(values: Sequence[Any], others: Sequence[Tensor]) -> list[Any]:

@@ -145,7 +145,7 @@ class Recorder:
             self._store.spoiled.pop(inputs.pop(0).memory, None)  # What was there before is not needed.
         reads_values = op.composite or not (op.views or op.relayouts)
         after = tuple({each.memory.last_write for each in inputs} - {None}) if reads_values else ()
-        step = RecordedOp(next(_NUMBERS), op.name, *_replaced(args, kwargs, lambda each: each.value), rng, after)
+        step = RecordedOp(next(_NUMBERS), op.name, *_replaced(args, kwargs, lambda each: each.value), rng, after, [])
         step.reads = read_by(inputs) if reads_values else ()
         for tensor in () if op.relayouts else op.written(args, kwargs):
             memory_of(tensor).last_write = step
@@ -165,11 +165,10 @@ class Recorder:
             target = allowlist.at(place, args, kwargs)
             if layout is None or _plain(layout) == _plain(target.assumed):
                 step.layouts.append(None)
-                result = Recorded.make(target.assumed, target.value, target.memory)
-            else:
-                step.layouts.append(_plain(layout))
-                result = Recorded.make(layout, value, target.memory)
-                result.memory.size = max(result.memory.size, result.nbytes)
+                return target.detach()
+            step.layouts.append(_plain(layout))
+            result = Recorded.make(layout, value, target.memory)
+            result.memory.size = max(result.memory.size, result.nbytes)
             return result
         step.layouts.append(_plain(layout) if layout else None)
         if layout is None:
@@ -207,8 +206,7 @@ class Recorder:
         """A view, made while its storage was still public, as a view of that storage's place in the record."""
 
         def viewed(of: Recorded, name: str, wire: Any, *args: Any) -> Recorded:
-            step = RecordedOp(next(_NUMBERS), name, [of.value, *args], {}, None, ())
-            step.layouts.append(wire)
+            step = RecordedOp(next(_NUMBERS), name, [of.value, *args], {}, None, (), [wire])
             return Recorded.make(Layout(wire), Value(step), of.memory)
 
         dtype, shape, strides, offset, flags = _plain(layout)

@@ -17,9 +17,9 @@ from syftnode.serde.codecs import Codec
 from syftnode.serde.registry import Tree, array, split
 from syftnode.serde.stream import Assembler, chunk_frames
 from syftnode.serde.tensors import set_labels
-from syftnode.worker import plan_handlers
 from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import Executor
+from syftnode.worker.plan_handlers import PlanHandlers
 from syftnode.worker.requests import RequestHandlers
 from syftnode.worker.shares.party_sessions import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
@@ -52,7 +52,7 @@ class Router:
         self._device = device
         self._namespace = Namespace(store, restarted)
         self._executor = Executor(self._namespace, device, self.running)
-        self._programs = plan_handlers.handlers(self._namespace, device, self.running)
+        self._plans = PlanHandlers(self._namespace, device, self.running, self._refusal)
         self._seats = PartySessions(self._namespace, self._refusal)
         self._chunks = Assembler()
         self._processed = self._credited = 0
@@ -61,6 +61,8 @@ class Router:
             Code.RECOVER: lambda _: store.spoiled.clear(),
             Code.CLEAR_OBJECTS: lambda _: self._namespace.clear(),
             Code.CANCEL: self._cancelled,
+            Code.PLAN_BACKWARD: self._plans.backward,
+            Code.SET_PLAN_STATE: self._plans.set_state,
             **self._seats.commands(),
         }
         self._questions: dict[int, Callable[[Any], Any]] = {
@@ -68,6 +70,7 @@ class Router:
             Code.GET_SHAPE: self._shape,
             Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
+            Code.OPEN_PLAN: self._plans.open,
             **Catalog(self._namespace, device).questions(),
             **self._seats.questions(),
             **RequestHandlers(self._namespace, device).questions(),
@@ -143,16 +146,14 @@ class Router:
     def _perform(self, code: int, body: Sequence[Tree], called: bool) -> Any:
         if code == _OPERATION:
             return self._executor.run(body, called, self._refusal())
-        if code == _DELETE and len(body) == 1:
-            for object_id in array(body[0] or ()):
+        if code == _DELETE and len(body) <= 1:
+            for object_id in array(body[0] or ()) if body else ():
                 self._namespace.objects.pop(object_id if type(object_id) is int else fields.identifier(object_id), None)
             return None
         if code == Code.OBJECT_MESSAGE:
             return self._put(body)
-        if code in self._programs:
-            return self._programs[code](body, called, self._refusal)
-        if code == _DELETE and not body:
-            return None
+        if code == Code.RUN_PLAN:
+            return self._plans.run(self._namespace.value((code, body)), called)
         handler = self._commands.get(code) or (self._questions.get(code) if called else None)
         if handler is None:
             raise ProtocolError(

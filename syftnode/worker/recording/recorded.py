@@ -1,6 +1,7 @@
 """The record that a user's worker keeps in place of private values: the operators that would compute them."""
 
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -29,23 +30,19 @@ class Read(NamedTuple):
     view: Layout
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class RecordedOp:
     """One recorded operator. `after` has the latest write to each of its inputs, and `number` gives the order."""
 
-    __slots__ = ("after", "args", "checks", "kwargs", "layouts", "name", "number", "reads", "rng")
-
-    def __init__(
-        self, number: int, name: str, args: Any, kwargs: Any, rng: Any, after: tuple["RecordedOp", ...]
-    ) -> None:
-        self.number = number
-        self.name = name
-        self.args = args
-        self.kwargs = kwargs
-        self.rng = rng
-        self.after = after
-        self.layouts: list[WireLayout | None] = []
-        self.reads: tuple[Read, ...] = ()
-        self.checks: tuple[RecordedOp, ...] = ()  # later steps that raise if this one's results are not valid
+    number: int
+    name: str
+    args: Any
+    kwargs: Any
+    rng: Any
+    after: tuple["RecordedOp", ...]
+    layouts: list[WireLayout | None]
+    reads: tuple[Read, ...] = ()
+    checks: tuple["RecordedOp", ...] = ()  # later steps that raise if this one's results are not valid
 
     def inputs(self) -> list["Value"]:
         return instances(Value, self.args, self.kwargs)
@@ -55,14 +52,12 @@ class RecordedOp:
         return [*self.after, *(value.origin for value in self.inputs() if type(value.origin) is RecordedOp)]
 
 
+@dataclass(eq=False, slots=True)
 class Value:
     """A tensor in the record: a dataset's, a copy of a public one, or a result of a step."""
 
-    __slots__ = ("origin", "position")
-
-    def __init__(self, origin: Source | torch.Tensor | RecordedOp, position: int = 0) -> None:
-        self.origin = origin
-        self.position = position
+    origin: Source | torch.Tensor | RecordedOp
+    position: int = 0
 
 
 def ancestry(steps: Iterable[RecordedOp], known: Container[RecordedOp] = ()) -> Iterator[RecordedOp]:
@@ -76,15 +71,13 @@ def ancestry(steps: Iterable[RecordedOp], known: Container[RecordedOp] = ()) -> 
             yield step
 
 
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class RecordedStorage:
     """Stands for the storage that a private tensor would share with its views."""
 
-    __slots__ = ("__weakref__", "dataset", "last_write", "size")
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.last_write: RecordedOp | None = None
-        self.dataset: tuple[Source, Layout] | None = None  # the dataset's tensor that it holds, if any
+    size: int
+    last_write: RecordedOp | None = None
+    dataset: tuple[Source, Layout] | None = None  # the dataset's tensor that it holds, if any
 
 
 def not_permitted() -> GetNotPermittedError:
