@@ -1,9 +1,19 @@
 """Which inputs each output of a run has a gradient for. The others' `.grad` must stay None, as in eager code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+
+
+def nodes(roots: Iterable[Any]) -> Iterator[Any]:
+    """Each node of autograd's graph that a backward pass from these could reach."""
+    waiting, seen = list(roots), set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            yield node
 
 
 def sources(outputs: Sequence[Any], leaves: Sequence[torch.Tensor]) -> list[tuple[int, ...]]:
@@ -11,15 +21,8 @@ def sources(outputs: Sequence[Any], leaves: Sequence[torch.Tensor]) -> list[tupl
     positions = {id(leaf): position for position, leaf in enumerate(leaves)}
     found = []
     for output in outputs:
-        reached, seen = set(), set()
-        waiting: list[Any] = []
-        if isinstance(output, torch.Tensor) and output.requires_grad:
-            waiting.append(torch.autograd.graph.get_gradient_edge(output).node)
-        while waiting:
-            if (node := waiting.pop()) is not None and node not in seen:
-                seen.add(node)
-                if hasattr(node, "variable") and id(node.variable) in positions:
-                    reached.add(positions[id(node.variable)])
-                waiting += [earlier for earlier, _ in node.next_functions]
-        found.append(tuple(sorted(reached)))
+        is_tracked = isinstance(output, torch.Tensor) and output.requires_grad
+        graph = nodes([torch.autograd.graph.get_gradient_edge(output).node] if is_tracked else [])
+        reached = {id(node.variable) for node in graph if hasattr(node, "variable")}
+        found.append(tuple(sorted(positions[leaf] for leaf in reached & positions.keys())))
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from syftnode.plans import numbers, structure
-from syftnode.plans.parts import Input, Route, Slot
+from syftnode.plans.parts import Input, Route
 from syftnode.protocol.messages import Id, Operation, Ref
 
 _INFIX = {
@@ -87,25 +87,20 @@ def condition(guard: Sequence[Operation]) -> str:
     return text
 
 
-def listing(
-    name: str,
-    inputs: Sequence[Input],
-    state: Sequence[Slot],
-    constants: Sequence[torch.Tensor],
-    routes: Sequence[Route],
-) -> str:
-    words = [f"x{position}" for position in range(len(inputs))]
-    lines = [f"def {name}({_signature(inputs)}):"]
-    for slot in state:
+def listing(name: str, program: Any) -> str:
+    """A `Program`, written like a Python function."""
+    words = [f"x{position}" for position in range(len(program.inputs))]
+    lines = [f"def {name}({_signature(program.inputs)}):"]
+    for slot in program.state:
         words.append(f"self.{slot.name}")
         kind = "parameter" if slot.parameter else "buffer"
         lines.append(f"    {kind} {' = '.join(slot.names)}: {tensor_type(slot.dtype, slot.shape)}")
-    for position, constant in enumerate(constants):
+    for position, constant in enumerate(program.constants):
         words.append(f"c{position}")
         values = f" = {constant.tolist()}" if 0 < constant.numel() <= 8 else ""
         lines.append(f"    constant c{position}: {found(constant)}{values}")
     names: dict[Id, str] = dict(enumerate(words))
-    for route in routes:
+    for route in program.routes:
         mode = {None: "", True: "training", False: "not training"}[route.training]
         when = [part for part in (mode, "autograd is off" * route.inference, condition(route.guard)) if part]
         if when:

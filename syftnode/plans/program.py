@@ -107,7 +107,7 @@ class Program:
         return self
 
     def __str__(self) -> str:
-        return printing.listing("plan", self.inputs, self.state, self.constants, self.routes)
+        return printing.listing("plan", self)
 
 
 def _is_inference(tensors: Sequence[Any]) -> bool:

@@ -10,11 +10,11 @@ from syftnode.plans.parts import Slot
 from syftnode.plans.program import Program
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import PlanError
-from syftnode.serde.fields import TEXT, exactly, many, optional, trimmed
+from syftnode.serde.fields import TEXT, exactly, many, trimmed
 from syftnode.serde.registry import Reader, Tree, Writer, array, split
+from syftnode.serde.tensors import read_labels, write_labels
 
-_TEXTS, _MAYBE_TEXT = many(TEXT), optional(TEXT)
-
+_TEXTS = many(TEXT)
 # The kinds of state. No optimizer updates a frozen parameter, and a state_dict leaves out a scratch buffer.
 TRAINED, FROZEN, BUFFER, SCRATCH = range(4)
 
@@ -41,8 +41,7 @@ def write_plan(writer: Writer, plan: PlanRecord) -> Sequence[Tree]:
             state or None,
             writer.values(program.constants) or None,
             None if plan.training else False,
-            _TEXTS.write(writer, plan.tags),
-            _MAYBE_TEXT.write(writer, plan.description),
+            *write_labels(writer, plan),
         )
     )
 
@@ -78,6 +77,5 @@ def read_plan(reader: Reader, fields: Sequence[Tree], as_tensor: Callable[[Any],
         tensors,
         trained,
         training is None or exactly(bool, training),
-        _TEXTS.read(reader, tags),
-        _MAYBE_TEXT.read(reader, text),
+        *read_labels(tags, text),
     )

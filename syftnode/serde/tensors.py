@@ -37,6 +37,16 @@ def set_labels(obj: Any, tags: tuple[str, ...], description: str | None) -> None
         obj.description = description
 
 
+def write_labels(writer: Writer, obj: object) -> tuple[Tree, Tree]:
+    """The two fields with which a labelled object's wire form ends."""
+    tags, description = labels(obj)
+    return tuple(map(writer.text, tags)) or None, None if description is None else writer.text(description)
+
+
+def read_labels(tags: Tree, description: Tree) -> tuple[tuple[str, ...], str | None]:
+    return () if tags is None else fields.texts(tags), None if description is None else fields.exactly(str, description)
+
+
 def compact(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's own elements and no others, in one block of CPU memory. Copies only if it has to."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
@@ -57,7 +67,6 @@ def compact(tensor: torch.Tensor) -> torch.Tensor:
 def _simplify_tensor(writer: Writer, tensor: torch.Tensor) -> Any:
     dense = compact(tensor)
     shape, strides = tuple(dense.shape), dense.stride()
-    tags, description = labels(tensor)
     grad = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
     return fields.trimmed(
         (
@@ -67,8 +76,7 @@ def _simplify_tensor(writer: Writer, tensor: torch.Tensor) -> Any:
             None if strides == row_major(shape) else strides,
             tensor.requires_grad or None,
             None if grad is None else writer.value(grad),
-            tuple(map(writer.text, tags)) or None,
-            None if description is None else writer.text(description),
+            *write_labels(writer, tensor),
         )
     )
 
@@ -110,8 +118,7 @@ def _detailer(make: Any) -> Any:
             except RuntimeError as error:
                 raise ProtocolError("a tensor's gradient fields do not fit its dtype or shape") from error
         if tags is not None or description is not None:
-            text = None if description is None else fields.exactly(str, description)
-            set_labels(tensor, () if tags is None else fields.texts(tags), text)
+            set_labels(tensor, *read_labels(tags, description))
         return tensor
 
     return detail

@@ -45,8 +45,7 @@ def _opened(tensor: Any) -> Any:
 def get_module(module: nn.Module) -> nn.Module:
     """Fetch the module's parameters and buffers, or open them if they are shared."""
     if any(_is_remote_kind(tensor) for tensor in (*module.parameters(), *module.buffers())):
-        modules.convert_module(module, lambda tensors: list(map(_opened, tensors)))
-        modules.convert_optimizer_state(module, _opened)
+        modules.convert_each(module, _opened)
     else:
         modules.move_module(module, None)
     return module

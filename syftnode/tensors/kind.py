@@ -11,9 +11,9 @@ from syftnode.ops.allowlist import Operator, instances
 from syftnode.ops.internals import OpOverload
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError, PlacementError, SyftError
-from syftnode.serde.fields import TEXT, many
+from syftnode.serde.fields import TEXT
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer, register
-from syftnode.serde.tensors import labels, set_labels
+from syftnode.serde.tensors import read_labels, set_labels, write_labels
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location, Pointer
 from syftnode.tensors.pointer.tensor import send_tensor
@@ -22,7 +22,6 @@ from syftnode.tensors.pointer.transfer import transfer
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _BY_NAME: dict[str, type["TensorKind"]] = {}
-_TEXTS = many(TEXT)
 
 
 class TensorKind(TensorLayer):
@@ -234,10 +233,8 @@ def _functional(op: Operator) -> Any:
 
 
 def _simplify(writer: Writer, layer: TensorKind) -> Any:
-    tags, description = labels(layer)
     settings = writer.values(getattr(layer, name) for name in layer.contents if name != "child")
-    facts = layer.requires_grad, _TEXTS.write(writer, tags), writer.value(description)
-    return layer.wire_name(), writer.value(layer.child), settings, *facts
+    return layer.wire_name(), writer.value(layer.child), settings, layer.requires_grad, *write_labels(writer, layer)
 
 
 def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree, tags: Tree, description: Tree) -> Any:
@@ -255,7 +252,7 @@ def _detail(reader: Reader, name: Tree, child: Tree, settings: Tree, grad: Tree,
         raise
     except (RuntimeError, AttributeError, ArithmeticError) as error:  # A peer's setting may be any value at all.
         raise ValueError("the settings do not fit the kind") from error
-    set_labels(layer, _TEXTS.read(reader, tags), None if description is None else TEXT.read(reader, description))
+    set_labels(layer, *read_labels(tags, description))
     return layer.requires_grad_(grad is True and layer.is_floating_point())
 
 

@@ -72,8 +72,9 @@ def _replace(parameter: nn.Parameter, values: torch.Tensor) -> None:
     internals.exchange(parameter, replacement, stale)
 
 
-def convert_optimizer_state(module: nn.Module, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
-    """Convert optimizers' state, such as momentum, as the module's parameters have just been converted."""
+def convert_each(module: nn.Module, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    """Convert the module's tensors one by one, and then its optimizers' state, such as momentum."""
+    convert_module(module, lambda tensors: list(map(convert, tensors)))
     parameters = set(module.parameters())
     for optimizer in list(_OPTIMIZERS):
         for state in (state for parameter, state in optimizer.state.items() if parameter in parameters):

@@ -8,7 +8,6 @@ import torch
 from syftnode.protocol.errors import EncodingError, PlacementError, RangeError, SharingError
 from syftnode.tensors.decompositions import meta_like
 from syftnode.tensors.joint.group import share_private
-from syftnode.tensors.kind import is_transparent
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.tensor import PointerTensor, PrivateTensor, send_tensor
@@ -53,10 +52,11 @@ def share(
     if bound is not None and (type(bound) is not int or not 0 <= bound <= 2**63):
         raise RangeError("bound must be an integer from 0 to 2**63")
     check_parties(holders, crypto_provider)
+    dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
+    limit = default_bound(tensor.dtype) if bound is None or dtype is torch.bool else bound
     if isinstance(tensor, PrivateTensor):
-        return share_private(tensor, holders, crypto_provider, bound)
+        return AdditiveSharingTensor.of(share_private(tensor, holders, crypto_provider, limit), dtype)
     group = NodeGroup.of(holders, crypto_provider or OWN_DEALER[0]())
-    limit = default_bound(tensor.dtype) if bound is None or tensor.dtype is torch.bool else bound
     if type(tensor) is PointerTensor:
         token = group.take_from(tensor, limit)
     elif isinstance(tensor, TensorLayer):
@@ -68,14 +68,11 @@ def share(
                 raise RangeError(f"a value to be shared lies beyond the bound of {bound:,}; pass a larger bound=")
             limit = 2**63
         token = group.put(values)
-    dtype = torch.bool if tensor.dtype is torch.bool else torch.int64
     like = meta_like(tensor, None)
     return AdditiveSharingTensor.laid_out(Secret.new(group, token, tensor.shape, limit), like, dtype)
 
 
 def share_in_place(tensor: torch.Tensor, *holders: Location, **options: Any) -> torch.Tensor:
     """The verb `share`. On a pointer it gives a pointer, whose `get()` is the shared tensor and opens nothing."""
-    if is_transparent(tensor):
-        return tensor.with_child(tensor.child.share(*holders, **options))
     shared = share(tensor, *holders, **options)
     return send_tensor(shared, tensor.location) if type(tensor) is PointerTensor else shared

@@ -50,13 +50,13 @@ def build(
     return builder.finish(*first)
 
 
-def _own_state(root: nn.Module | None) -> tuple[list[Slot], list[torch.Tensor]]:
+def _own_state(root: nn.Module) -> tuple[list[Slot], list[torch.Tensor]]:
     slots: dict[int, Slot] = {}
     tensors = {}
-    if root is not None and any(map(nn.parameter.is_lazy, root.parameters())):
+    if any(map(nn.parameter.is_lazy, root.parameters())):
         raise PlanError("it has lazy parameters; run it once on an example first, to give them shapes")
-    persistent = root.state_dict(keep_vars=True) if root is not None else {}
-    for prefix, module in root.named_modules(remove_duplicate=False) if root is not None else ():
+    persistent = root.state_dict(keep_vars=True)
+    for prefix, module in root.named_modules(remove_duplicate=False):
         for is_parameter, members in ((True, module.named_parameters), (False, module.named_buffers)):
             for name, tensor in members(prefix, recurse=False, remove_duplicate=False):
                 slot = Slot((), tensor.dtype, tuple(tensor.shape), is_parameter, is_parameter or name in persistent)
@@ -79,7 +79,7 @@ def _is_free(lowered: Lowered, place: Place) -> bool:
 class _Builder:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._slots, subject.tensors = _own_state(subject.root)
+        self._slots, subject.tensors = ([], []) if subject.root is None else _own_state(subject.root)
         self._literals: list[torch.Tensor] = []
 
     def _trace(self, inputs: Sequence[Input], free: Sequence[Place]) -> Lowered:

@@ -18,7 +18,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from syftnode.ops import internals as eager
-from syftnode.plans import structure
+from syftnode.plans import gradients, structure
 from syftnode.plans.parts import Input
 from syftnode.plans.tracing import internals, stock
 from syftnode.protocol.errors import PlanError, SyftError
@@ -149,17 +149,12 @@ def _python_randomness() -> Any:
 
 
 def _refuse_custom_backward(outputs: Sequence[Any]) -> None:
-    waiting = [output.grad_fn for output in outputs if isinstance(output, torch.Tensor)]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            if name := internals.custom_backward(node):
-                raise PlanError(
-                    f"it uses {name}, whose backward is Python code, which a plan cannot hold; write it with ordinary "
-                    "operators, such as `x + (y - x).detach()` for the value of y with the gradient of x"
-                )
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
+    for node in gradients.nodes(output.grad_fn for output in outputs if isinstance(output, torch.Tensor)):
+        if name := internals.custom_backward(node):
+            raise PlanError(
+                f"it uses {name}, whose backward is Python code, which a plan cannot hold; write it with ordinary "
+                "operators, such as `x + (y - x).detach()` for the value of y with the gradient of x"
+            )
 
 
 def _sample(dtype: torch.dtype, shape: Sequence[int], differentiable: bool) -> torch.Tensor:

@@ -3,6 +3,7 @@
 Ids are provisional here: "x0" is an input, "t0" one of the subject's tensors, "c0" a literal, and a number a result.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -75,10 +76,7 @@ class _Lowering:
         if name == internals.SET_GRAD:
             return self.graph(args[1], args[2:], args[0])
         if name == "sym_sum":
-            total, *rest = structure.leaves(args)
-            for term in rest:
-                total = self.emit("number.add", total, term)
-            return total
+            return functools.reduce(functools.partial(self.emit, "number.add"), structure.leaves(args))
         if name == "sym_ite" and args[1:] == [1, 0]:  # how torch reads a truth value, as in `torch._check(b.item())`
             return self.emit("number.add", args[0], 0)
         known = numbers.PREFIX + _NUMBERS.get(name, name.removeprefix("sym_"))

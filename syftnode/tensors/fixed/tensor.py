@@ -286,13 +286,11 @@ def encode(
 ) -> FixedPrecisionTensor:
     """Outside autograd."""
     if values.is_floating_point():
-        (child, scale), dtype = of_floats(values, precision), values.dtype if values.dtype in DTYPES else torch.float32
+        child, scale = of_floats(values, precision)
+        dtype = values.dtype if values.dtype in DTYPES else torch.float32
     else:
-        child, scale, dtype = (
-            encoding.whole(values).clone(),
-            1,
-            torch.bool if values.dtype is torch.bool else torch.int64,
-        )
+        child, scale = encoding.whole(values).clone(), 1
+        dtype = torch.bool if values.dtype is torch.bool else torch.int64
     child = ResidueTensor.of(child) if precision.storage == "crt" else child
     return FixedPrecisionTensor.holding(like_in_memory(child, values), precision, scale, dtype)
 

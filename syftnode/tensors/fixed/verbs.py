@@ -12,7 +12,7 @@ from syftnode.tensors.fixed.encoding import BASE, DIGITS
 from syftnode.tensors.fixed.tensor import FixedPrecisionTensor, fix_precision, fixed_within
 from syftnode.tensors.kind import is_transparent
 from syftnode.tensors.layer import TensorLayer
-from syftnode.tensors.modules import convert_module, convert_optimizer_state
+from syftnode.tensors.modules import convert_each
 
 
 def float_precision(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
@@ -29,11 +29,7 @@ def float_precision(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> A
 def _convert_floats(module: nn.Module, convert: Callable[[Any], torch.Tensor]) -> nn.Module:
     """Buffers of integers, such as BatchNorm's count of batches, are the module's bookkeeping, and stay as they are."""
 
-    def each(tensor: torch.Tensor) -> torch.Tensor:
-        return convert(tensor) if tensor.is_floating_point() else tensor
-
-    convert_module(module, lambda tensors: list(map(each, tensors)))
-    convert_optimizer_state(module, each)
+    convert_each(module, lambda tensor: convert(tensor) if tensor.is_floating_point() else tensor)
     return module
 
 

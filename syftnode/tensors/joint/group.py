@@ -17,8 +17,6 @@ from syftnode.tensors.pointer.tensor import PointerTensor
 from syftnode.tensors.shared.group import PartyGroup, StoredShares
 from syftnode.tensors.shared.nodes import NodeGroup
 from syftnode.tensors.shared.secret import Secret
-from syftnode.tensors.shared.tensor import AdditiveSharingTensor
-from syftnode.tensors.shared.values import default_bound
 
 _GROUPS: weakref.WeakValueDictionary[NodeGroup, "JointGroup"] = weakref.WeakValueDictionary()
 _FORMING = threading.Lock()
@@ -60,9 +58,7 @@ class JointGroup(PartyGroup):
         return StoredShares(self, self._adopted[stored], stored.size)
 
 
-def share_private(
-    pointer: PointerTensor, holders: Sequence[Location], dealer: Location | None, bound: int | None
-) -> AdditiveSharingTensor:
+def share_private(pointer: PointerTensor, holders: Sequence[Location], dealer: Location | None, bound: int) -> Secret:
     if dealer is None:
         raise SharingError(
             "private data needs a dealer that its owner trusts, which your client is not; "
@@ -76,12 +72,6 @@ def share_private(
             f"private data on {pointer.location.id!r} is shared by its own node, so name the connection that it "
             "is on as a party or the dealer"
         )
-    is_bool = pointer.dtype is torch.bool
-    limit = default_bound(pointer.dtype) if bound is None or is_bool else bound
     as_it_is_now = pointer.to(torch.int64, copy=True)
-    entry = RecordedStep(
-        "input", (group.nodes.index(pointer.location), tuple(pointer.shape), limit), given=as_it_is_now
-    )
-    return AdditiveSharingTensor.of(
-        Secret.new(group, entry, pointer.shape, limit), torch.bool if is_bool else torch.int64
-    )
+    args = group.nodes.index(pointer.location), tuple(pointer.shape), bound
+    return Secret.new(group, RecordedStep("input", args, given=as_it_is_now), pointer.shape, bound)

@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,20 +17,18 @@ from syftnode.tensors.pointer.tensor import PointerTensor
 _NUMBERS = itertools.count()
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class RecordedStep:
     """One recorded step, whose operands have entries for their ids.
 
     `given` is the private tensor behind an "input", or the values of a hidden input.
     """
 
-    __slots__ = ("args", "given", "inputs", "name", "number")
-
-    def __init__(self, name: str, args: Sequence[Any], inputs: Sequence[Operand] = (), given: Any = None) -> None:
-        self.number = next(_NUMBERS)
-        self.name = name
-        self.args = tuple(args)
-        self.inputs = tuple(inputs)
-        self.given = given
+    name: str
+    args: tuple[Any, ...]
+    inputs: Sequence[Operand] = ()
+    given: Any = None
+    number: int = field(default_factory=_NUMBERS.__next__)
 
 
 class MemberInputs(NamedTuple):

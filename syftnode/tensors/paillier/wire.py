@@ -9,11 +9,9 @@ from syftnode.crypto.paillier import PublicKey
 from syftnode.protocol.codes import Code
 from syftnode.serde import fields
 from syftnode.serde.registry import Reader, Tree, Writer, register
-from syftnode.serde.tensors import labels, set_labels
+from syftnode.serde.tensors import read_labels, set_labels, write_labels
 from syftnode.tensors.paillier.packing import Cell, Packing
 from syftnode.tensors.paillier.tensor import PaillierTensor
-
-_TAGS, _DESCRIPTION = fields.many(fields.TEXT), fields.optional(fields.TEXT)
 
 
 def _bytes_for(bits: int) -> int:
@@ -32,7 +30,6 @@ def _simplify(writer: Writer, tensor: PaillierTensor) -> Any:
     places = torch.tensor([numbers[cell] * packing.filled + slot for cell, slot in elements], dtype=torch.int64)
     # One pair of bounds for the whole tensor, which therefore tell less about the factors that were used.
     bound, spill = (max((getattr(cell, name) for cell in cells), default=0) for name in ("bound", "spill"))
-    tags, description = labels(tensor)
     return (
         writer.value(packing.key),
         packing.slot_bits,
@@ -41,8 +38,7 @@ def _simplify(writer: Writer, tensor: PaillierTensor) -> Any:
         writer.data(memoryview(data)),
         writer.value(torch.tensor([cell.top for cell in cells], dtype=torch.uint8)),
         writer.value(torch.empty_like(tensor.child.positions).copy_(places.view(tensor.shape))),
-        _TAGS.write(writer, tags),
-        _DESCRIPTION.write(writer, description),
+        *write_labels(writer, tensor),
     )
 
 
@@ -82,7 +78,7 @@ def _detail(
             raise ValueError("a number is not a ciphertext")
         cells.append(Cell(ciphertext, top[number], 1 << bound_bits, 1 << spill_bits, frozenset(slots)))
     tensor = PaillierTensor.of(packing, [(cells[number], slot) for number, slot in pairs], layout)
-    set_labels(tensor, _TAGS.read(reader, tags), _DESCRIPTION.read(reader, description))
+    set_labels(tensor, *read_labels(tags, description))
     return tensor
 
 

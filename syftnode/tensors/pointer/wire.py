@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from syftnode.protocol.codes import Code
 from syftnode.protocol.messages import Id, WireLayout
-from syftnode.serde.fields import ID, LAYOUT, TEXT, VALUE, many, optional, trimmed
+from syftnode.serde.fields import ID, LAYOUT, TEXT, optional, trimmed
 from syftnode.serde.registry import Reader, Tree, Writer, register
-from syftnode.serde.tensors import labels
+from syftnode.serde.tensors import read_labels, write_labels
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.pointer.handle import Handle, Pointer
 from syftnode.tensors.pointer.multi import MultiPointerTensor
@@ -19,7 +19,7 @@ from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
 from syftnode.tensors.pointer.tensor import ChainedPointer, PointerTensor, PrivateTensor
 
 _EXPORTED: weakref.WeakValueDictionary[tuple[str, Id], Handle] = weakref.WeakValueDictionary()
-_MAYBE_LAYOUT, _MAYBE_TEXT, _TEXTS = optional(LAYOUT), optional(TEXT), many(TEXT)
+_MAYBE_LAYOUT = optional(LAYOUT)
 
 
 class PointerRecord(NamedTuple):
@@ -76,12 +76,11 @@ def _detail_multi(reader: Reader, *trees: Tree) -> Any:
 
 
 def _simplify_wrapper(writer: Writer, wrapper: ObjectWrapper) -> Any:
-    tags, description = labels(wrapper)
-    return trimmed((writer.value(wrapper.obj), _TEXTS.write(writer, tags), _MAYBE_TEXT.write(writer, description)))
+    return trimmed((writer.value(wrapper.obj), *write_labels(writer, wrapper)))
 
 
 def _detail_wrapper(reader: Reader, obj: Tree = None, tags: Tree = None, description: Tree = None) -> ObjectWrapper:
-    return ObjectWrapper(VALUE.read(reader, obj), _TEXTS.read(reader, tags), _MAYBE_TEXT.read(reader, description))
+    return ObjectWrapper(reader.value(obj), *read_labels(tags, description))
 
 
 register(

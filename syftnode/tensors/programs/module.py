@@ -11,6 +11,7 @@ from syftnode.plans.interpreter import PreparedRoute
 from syftnode.plans.record import PlanRecord
 from syftnode.protocol.errors import PlanError
 from syftnode.serde.tensors import labels
+from syftnode.tensors.pointer.handle import Pointer
 from syftnode.tensors.programs import calls, promise
 
 
@@ -81,17 +82,14 @@ class PlanModule(nn.Module):
         inputs, state = program.flatten(args, kwargs), self.state_tensors()
         route = program.choose(inputs, state, self.training)
         if promise.Promise in map(type, inputs):
-            outputs = promise.of_plan(program, route, inputs, state, self._run, self._where())
+            node = self.location if isinstance(self, Pointer) else None
+            outputs = promise.of_plan(program, route, inputs, state, self._run, node)
         else:
             outputs = self._run(route, inputs, state)
         return structure.put_together(route.template, outputs)
 
     def _run(self, route: PreparedRoute, inputs: Sequence[Any], state: Sequence[Any]) -> Sequence[Any]:
         return calls.run_stepwise(self.program, route, inputs, state)
-
-    def _where(self) -> Any:
-        """The plan's node, or None for a local plan."""
-        return None
 
     def _install(self, program: Program, state: Sequence[torch.Tensor]) -> None:
         # Second names come last, so that `parameters()` keeps the traced module's order.
@@ -122,7 +120,4 @@ class PlanModule(nn.Module):
         return PlanRecord(self.name, program, values, trained, self.training, *labels(self))
 
     def __str__(self) -> str:
-        if self._program is None:
-            return repr(self)
-        program = self._program
-        return printing.listing(self.name, program.inputs, program.state, program.constants, program.routes)
+        return repr(self) if self._program is None else printing.listing(self.name, self._program)

@@ -198,9 +198,6 @@ class PointerPlan(Pointer, PlanModule):
         training = self.training if route.training is None else route.training
         return calls.run_remotely(self._handle, self.program, route, inputs, state, training)
 
-    def _where(self) -> Any:
-        return self.location
-
     def stepwise(self, *args: Any, **kwargs: Any) -> Any:
         given = [leaf for leaf in structure.leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         calls.check_placement(self.location, given)

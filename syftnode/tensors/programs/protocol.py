@@ -8,9 +8,9 @@ import torch
 from syftnode.plans import structure
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, PlanError
-from syftnode.serde.fields import TEXT, VALUE, many, optional, pair, trimmed
+from syftnode.serde.fields import TEXT, VALUE, many, pair, trimmed
 from syftnode.serde.registry import Reader, Tree, Writer, register
-from syftnode.serde.tensors import labels, set_labels
+from syftnode.serde.tensors import labels, read_labels, set_labels, write_labels
 from syftnode.tensors.pointer.handle import POINTER_KINDS, Handle, Location, check_location
 from syftnode.tensors.pointer.objects import Labelled, ObjectPointer
 from syftnode.tensors.pointer.tensor import bring_to
@@ -20,7 +20,7 @@ from syftnode.tensors.programs.promise import Promise
 # Each step costs a transfer between nodes, so real chains have a handful.
 STEPS = 1024
 
-_STEPS, _TEXTS, _MAYBE_TEXT = many(pair(TEXT, VALUE)), many(TEXT), optional(TEXT)
+_STEPS = many(pair(TEXT, VALUE))
 
 
 class Protocol(Labelled):
@@ -78,9 +78,8 @@ class Protocol(Labelled):
         """The protocol with local plans, whose state is what the nodes hold now."""
         if not self.deployed:
             return self
-        fetched = {id(pointer): pointer for pointer in self.deployed}
-        plans = {key: pointer.get() for key, pointer in fetched.items()}
-        steps = [(role, plans[id(pointer)]) for (role, _), pointer in zip(self.plans, self.deployed, strict=True)]
+        plans = {pointer: pointer.get() for pointer in dict.fromkeys(self.deployed)}
+        steps = [(role, plans[pointer]) for (role, _), pointer in zip(self.plans, self.deployed, strict=True)]
         return Protocol(steps, *labels(self))
 
     def send(self, location: Location) -> "PointerProtocol":
@@ -131,21 +130,20 @@ def _moved(values: Sequence[Any], location: Location) -> Any:
 
 
 def _simplify(writer: Writer, protocol: Protocol) -> Sequence[Tree]:
-    tags, description = labels(protocol)
     first: dict[int, int] = {}
     # A plan that comes again is written as the number of its first step.
     steps = [
         (role, plan if first.setdefault(id(plan), step) == step else first[id(plan)])
         for step, (role, plan) in enumerate(protocol.get().plans)
     ]
-    return trimmed((_STEPS.write(writer, steps), _TEXTS.write(writer, tags), _MAYBE_TEXT.write(writer, description)))
+    return trimmed((_STEPS.write(writer, steps), *write_labels(writer, protocol)))
 
 
 def _detail(reader: Reader, steps: Tree, tags: Tree = None, description: Tree = None) -> Protocol:
     plans: list[tuple[str, Plan]] = []
     for role, plan in _STEPS.read(reader, steps):
         plans.append((role, plans[plan][1] if type(plan) is int else plan))
-    return Protocol(plans, _TEXTS.read(reader, tags), _MAYBE_TEXT.read(reader, description))
+    return Protocol(plans, *read_labels(tags, description))
 
 
 register(Code.PROTOCOL, Protocol, _simplify, _detail)

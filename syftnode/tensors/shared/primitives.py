@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 
-from syftnode.crypto.sharing.checks import MAX_UNIT_BITS
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.shared import arithmetic, comparison
 from syftnode.tensors.shared.rules.products import PRODUCTS
 from syftnode.tensors.shared.secret import step
 from syftnode.tensors.shared.tensor import AdditiveSharingTensor as Shared
-from syftnode.tensors.shared.values import LARGEST, narrowed, public
+from syftnode.tensors.shared.values import LARGEST, public
 
 
 def truncate(x: Shared, divisor: Any) -> Shared:
@@ -33,20 +32,9 @@ def assume(x: Shared, bound: int) -> Shared:
     return Shared.of(x.secret().within(bound), x.dtype)
 
 
-def narrow(x: Shared, bound: int) -> Shared:
-    """The same values with a checked bound below 6 * bound. Values within `bound` always pass the check."""
-    bits = max(bound - 1, 0).bit_length()
-    return Shared.of(narrowed(x.secret(), bits) if bits <= MAX_UNIT_BITS else x.secret(), x.dtype)
-
-
 def require(condition: Shared, message: str) -> Shared:
     """A shared zero to add to a result, which then raises a RangeError unless all the condition's bits are 1."""
     return Shared.of(comparison.require_none(comparison.negated(condition.secret()), message))
-
-
-def bits(x: Shared, count: int) -> Shared:
-    """The lowest bits in two's complement, lowest first, along a new first dimension."""
-    return Shared.of(step("bits", (count,), [x.secret()], 1))
 
 
 def by_bit_length(x: Shared, tables: Sequence[Sequence[int]]) -> Shared:

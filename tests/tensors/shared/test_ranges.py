@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import syftnode as sy
 from syftnode.tensors.shared import primitives
+from syftnode.tensors.shared.secret import step
+from syftnode.tensors.shared.values import narrowed
 
 SIZES = st.sampled_from([0, 1, 31, 32, 47, 48, 49, 59, 61, 62, 63]) | st.integers(0, 63)
 NUMBERS = st.builds(
@@ -132,12 +134,13 @@ def test_no_element_of_many_is_off(share, holders, count):
 
 def test_the_primitives(share):
     x = share(torch.tensor([0, 1, 5, -0, 255]))
-    small = primitives.narrow(x, 255)
+    small = sy.AdditiveSharingTensor.of(narrowed(x.secret(), 8))
     assert (small.bound, primitives.assume(x, 255).bound) == (768, 255)
-    assert primitives.bits(x, 3).get().tolist() == [[0, 1, 1, 0, 1], [0, 0, 0, 0, 1], [0, 0, 1, 0, 1]]
+    bits = sy.AdditiveSharingTensor.of(step("bits", (3,), [x.secret()], 1))
+    assert bits.get().tolist() == [[0, 1, 1, 0, 1], [0, 0, 0, 0, 1], [0, 0, 1, 0, 1]]
     assert primitives.by_bit_length(small, [range(0, -11, -1)]).get().tolist() == [[0, -1, -3, 0, -8]]
     assert primitives.require(x >= 0, "negative").get().item() == 0
     with pytest.raises(sy.RangeError, match="not positive"):
         primitives.require(x > 0, "not positive")
     with pytest.raises(sy.RangeError):
-        primitives.narrow(x, 64)
+        narrowed(x.secret(), 6)

@@ -33,7 +33,7 @@ def _numeric(*operands: Any) -> torch.dtype:
     return dtype
 
 
-def _sum(left: Any, right: Any, alpha: Any, combine: Any) -> Any:
+def _sum(combine: Any, left: Any, right: Any, alpha: Any = 1) -> Any:
     ctx, dtype = RuleContext(left, right), _numeric(left, right)
     if isinstance(alpha, float) and not dtype.is_floating_point:
         raise OperationError("alpha must be an integer for tensors of integers; convert them with float() first")
@@ -45,14 +45,8 @@ def _sum(left: Any, right: Any, alpha: Any, combine: Any) -> Any:
     return ctx.wrap(Real(combine(x, y), scale), dtype)
 
 
-@rule("add.Tensor add.Scalar")
-def add(left: Any, right: Any, alpha: Any = 1) -> Any:
-    return _sum(left, right, alpha, z.add)
-
-
-@rule("sub.Tensor sub.Scalar")
-def subtract(left: Any, right: Any, alpha: Any = 1) -> Any:
-    return _sum(left, right, alpha, z.subtract)
+rule("add.Tensor add.Scalar")(partial(_sum, z.add))
+rule("sub.Tensor sub.Scalar")(partial(_sum, z.subtract))
 
 
 @rule("neg")

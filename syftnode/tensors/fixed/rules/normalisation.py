@@ -28,10 +28,6 @@ def _recentred(scaled: Any, dims: Sizes) -> Any:
     return scaled - scaled.mean(dims, keepdim=True)
 
 
-def _inverse_root(variance: Any, eps: float) -> Any:
-    return (variance + eps).rsqrt()
-
-
 def _gained(x: Any, inverse: Any, weight: Any = None) -> Any:
     """`x * inverse * weight`, by channel. The small two are multiplied first."""
     return x * by_channel(inverse if weight is None else inverse * weight, x)
@@ -63,7 +59,7 @@ def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *sett
             means.lerp_(mean, momentum)
             variances.lerp_((centred * centred).sum(dims) / (count(x, dims) - 1), momentum)
     else:
-        centred, inverse = x - by_channel(means, x), _inverse_root(variances, eps)
+        centred, inverse = x - by_channel(means, x), (variances + eps).rsqrt()
     result = _gained(RuleContext(x, weight, bias, means, variances).fixed(centred, x.dtype), inverse, weight)
     result = _recentred(result, dims) if training else result
     result = result if bias is None else result + by_channel(bias, x)
@@ -74,7 +70,7 @@ def batch_norm(x: Any, weight: Any, bias: Any, means: Any, variances: Any, *sett
 def batch_norm_backward(grad: Any, x: Any, weight: Any, means: Any, variances: Any, *rest: Any) -> Any:
     mean, inverse, training, eps, wanted = rest
     if not training:
-        mean, inverse = means, _inverse_root(variances, eps)
+        mean, inverse = means, (variances + eps).rsqrt()
     dims, ctx = but_channels(x), RuleContext(grad, x, weight, mean, inverse)
     standard = _gained(ctx.fixed(x - by_channel(mean, x), x.dtype), inverse)
     standard, of_input = _recentred(standard, dims) if training else standard, None
