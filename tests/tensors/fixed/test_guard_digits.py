@@ -94,7 +94,7 @@ def test_rms_norm(place, size):
 def test_the_gradient_of_a_large_inverse_root(hide):
     """The cube of 316 is far beyond what a factor may be, and the gradient is not."""
     x = torch.tensor([1e-5, 4e-5, 2e-4], dtype=torch.float64)
-    check_gradients(hide, lambda x: (x.rsqrt() / 8).sum(), x)
+    check_gradients(hide, lambda x, w: (x.rsqrt() * w).sum(), x, torch.full_like(x, 0.125))
 
 
 def test_cosine_embedding_loss_of_short_rows(place):
