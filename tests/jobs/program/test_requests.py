@@ -23,6 +23,7 @@ def test_only_the_requester_gets_the_result_and_only_after_approval(hospital, an
             assert request.id not in other.requests
             with pytest.raises(sy.ObjectNotFoundError):
                 other.channel.ask(sy.serde.detail((109, (request.id,))))
+    ward.location.close()  # Inviting her again replaces her link, which would cut this connection.
     with hospital.connect("ann") as later:
         assert later.requests[request.id].result().equal(hospital.data.mean(0))
     story = [each["action"] for each in hospital.run("audit", "--json") if each["details"].get("request") == request.id]
