@@ -43,6 +43,12 @@ def receive(sock: socket.socket) -> tuple[Any, list[int]]:
         raise
 
 
+def is_waiting_whole(sock: socket.socket) -> bool:
+    """For a readable socket: whether its next record is short and has all arrived, so that `receive` cannot block."""
+    start = sock.recv(limits.KIB, socket.MSG_PEEK)
+    return len(start) >= LENGTH.size + int.from_bytes(start[: LENGTH.size])
+
+
 def exactly(sock: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:

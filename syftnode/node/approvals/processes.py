@@ -59,12 +59,15 @@ class JobProcess:
             async with asyncio.timeout(self._seconds):
                 await readable(self._socket)
             self._socket.settimeout(5)
-            record, received = await asyncio.to_thread(ipc.receive, self._socket)
+            if ipc.is_waiting_whole(self._socket):  # Most reports are short, and a thread would cost more than they do.
+                record, received = ipc.receive(self._socket)
+            else:
+                record, received = await asyncio.to_thread(ipc.receive, self._socket)
             ipc.close_all(received)
             return msgspec.convert(record, Report, builtin_types=(bytes,))
         except TimeoutError:
             raise LimitError(f"the job ran past its limit of {self._seconds:g} seconds (--job-seconds)") from None
-        except (EOFError, ValueError):
+        except (EOFError, ConnectionError, ValueError):
             self.kill()
             raise OperationError(f"the job's process {await asyncio.shield(self._child.ended)}") from None
 

@@ -4,22 +4,20 @@ The node counts every round before the process sees it, and each answer leaves t
 """
 
 import asyncio
-import logging
 import os
 import tempfile
 import time
 from typing import IO
 
 from syftnode.jobs.kind import StepTerms
+from syftnode.jobs.messages import Measures
 from syftnode.node.approvals import decisions, lifecycle, releases
 from syftnode.node.approvals.processes import JobProcess, JobProcesses
 from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.state import StateFolder, curves, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
-from syftnode.protocol.errors import LimitError, RequestFailedError, StateError, SyftError, TrainingError
-
-logger = logging.getLogger("syftnode.node")
+from syftnode.protocol.errors import LimitError, RequestFailedError, SyftError, TrainingError
 
 _MID_ROUND_SECONDS = 7 * 86_400
 _IDLE_SECONDS = 900  # A job holds nothing between rounds, so its process can go and come back.
@@ -37,6 +35,8 @@ class _Slot:
         self.used = time.monotonic()
         self.mid_round = False  # It holds an update, while the coordinator waits for slower sites.
         self.process: JobProcess | None = None
+        self.seconds = 0.0  # that the latest round took to compute
+        self.measures: Measures | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -80,7 +80,9 @@ class Steps:
                     if self._slots.get(job.id) is not slot:
                         slot.close()
                 slot.used, slot.mid_round = time.monotonic(), not step.ends_round
-                return await to_the_end(asyncio.to_thread(self._release, job, step, output, process, slot.used - began))
+                if step.begins_round:
+                    slot.seconds, slot.measures = slot.used - began, process.measures
+                return await to_the_end(asyncio.to_thread(self._release, job, step, output, slot))
 
     def _check_not_stopped(self, job: Job, slot: _Slot) -> None:
         """No step may start in a stopped slot, where nothing could end it and its crash would not pause the budget."""
@@ -112,13 +114,11 @@ class Steps:
                 "sees it; rehearse on the dataset's .mock, or ask them"
             ) from None
 
-    def _release(self, job: Job, step: StepTerms, output: IO[bytes], process: JobProcess, seconds: float) -> IO[bytes]:
-        if step.begins_round and process.measures:
-            try:
-                curves.record(self._state, job.id, seconds, process.measures)
-            except StateError as error:  # The round stands, and its requester must not learn how the measures fared.
-                logger.error("A round of job %s is missing from its curve: %s", job.id, error)
-        return releases.release(self._state, job.requester, job.id, (step, output))
+    def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot) -> IO[bytes]:
+        with self._state.transaction():  # The round's measures are stored with its release, which saves a commit.
+            if step.releases and slot.measures:
+                curves.record(self._state, job.id, slot.seconds, slot.measures)
+            return releases.release(self._state, job.requester, job.id, (step, output))
 
     async def _ready(self, slot: _Slot, job: Job, step: StepTerms) -> JobProcess:
         """A process that is there, so that no round is counted, and no row blamed, for one that ended while idle."""

@@ -18,6 +18,7 @@ from syftnode.protocol.errors import CancelledError, ProtocolError, SyftError
 from syftnode.protocol.job_calls import DATA, HEAD, AnswerHead, CallHead, FileJob
 from syftnode.serde import blob_file
 
+_SMALL_BYTES = 8 * limits.KIB  # Up to here a write takes less time than handing it to a thread.
 _HEADER_BYTES_PER_PART = 80  # in a blob file, at most
 
 
@@ -114,11 +115,17 @@ class JobFrames:
             self._fail(head, as_failure(error))
 
     async def _store(self, head: CallHead, upload: _Upload, file: IO[bytes]) -> None:
-        await to_the_end(asyncio.to_thread(lambda: file.write(blob_file.header_for(head.sizes))))
+        async def write(data: Callable[[], bytes | memoryview], size: int) -> None:
+            if size <= _SMALL_BYTES:
+                file.write(data())
+            else:
+                await to_the_end(asyncio.to_thread(lambda: file.write(data())))
+
+        await write(lambda: blob_file.header_for(head.sizes), _HEADER_BYTES_PER_PART * len(head.sizes))
         while upload.missing or not upload.pieces.empty():
             piece = await upload.pieces.get()
             try:
-                await to_the_end(asyncio.to_thread(file.write, piece))
+                await write(lambda: piece, len(piece))  # noqa: B023
             finally:
                 self._hold(piece, -1)
         file.flush()
