@@ -4,6 +4,7 @@ The node counts every round before the process sees it, and each answer leaves t
 """
 
 import asyncio
+import logging
 import os
 import tempfile
 import time
@@ -17,7 +18,9 @@ from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.state import StateFolder, curves, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
-from syftnode.protocol.errors import LimitError, RequestFailedError, SyftError, TrainingError
+from syftnode.protocol.errors import LimitError, RequestFailedError, StateError, SyftError, TrainingError
+
+logger = logging.getLogger("syftnode.node")
 
 _MID_ROUND_SECONDS = 7 * 86_400
 _IDLE_SECONDS = 900  # A job holds nothing between rounds, so its process can go and come back.
@@ -117,7 +120,10 @@ class Steps:
     def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot) -> IO[bytes]:
         with self._state.transaction():  # The round's measures are stored with its release, which saves a commit.
             if step.releases and slot.measures:
-                curves.record(self._state, job.id, slot.seconds, slot.measures)
+                try:
+                    curves.record(self._state, job.id, slot.seconds, slot.measures)
+                except StateError as error:  # The round stands, and its requester must not learn of this.
+                    logger.error("A round of job %s is missing from its curve: %s", job.id, error)
             return releases.release(self._state, job.requester, job.id, (step, output))
 
     async def _ready(self, slot: _Slot, job: Job, step: StepTerms) -> JobProcess:
