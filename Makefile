@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: cuts load operators demo test lint browser seccomp console test-slow sweep kills fuzz reference interop bench reproduce examples pins clean
+.PHONY: cuts load operators demo test lint browser postgres seccomp console test-slow sweep kills fuzz reference interop bench reproduce examples pins clean
 
 demo: $(VENV)/has-syftnode seccomp
 	$(BIN)/syftnode demo
@@ -15,7 +15,7 @@ demo: $(VENV)/has-syftnode seccomp
 # Three processes, since many tests spend their time waiting for a node.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint browser
-	$(MAKE) --no-print-directory seccomp
+	$(MAKE) --no-print-directory postgres seccomp
 	$(PYTEST) -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/with-test js/node_modules/.package-lock.json
@@ -31,6 +31,15 @@ browser:
 		[ "$$(id -u)" = 0 ] && apt-get -qq update && \
 		apt-get -qq install --yes --no-install-recommends chromium fonts-dejavu-core > /dev/null; \
 	} || { echo 'The tests need Chromium: install it, for instance with `sudo apt-get install chromium`.'; exit 1; }
+
+# The database reader's tests start a PostgreSQL server of their own, so Debian is told not to create its usual one.
+postgres:
+	@command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2> /dev/null || { \
+		[ "$$(id -u)" = 0 ] && apt-get -qq update && export DEBIAN_FRONTEND=noninteractive && \
+		apt-get -qq install --yes --no-install-recommends postgresql-common > /dev/null && \
+		echo 'create_main_cluster = false' >> /etc/postgresql-common/createcluster.conf && \
+		apt-get -qq install --yes --no-install-recommends postgresql > /dev/null; \
+	} || { echo 'The tests need PostgreSQL: install it, for instance with `sudo apt-get install postgresql`.'; exit 1; }
 
 # The workers' sandbox needs libseccomp, which nearly every Linux has. A node runs without it, and warns.
 seccomp:
