@@ -17,7 +17,7 @@ RUN pip install --no-deps "$(grep '^torch==' constraints.txt)+cpu" 2>/dev/null \
 
 COPY pyproject.toml README.md LICENSE ./
 COPY syftnode syftnode
-RUN pip install --constraint constraints.txt '.[zstd,parquet,dp]'
+RUN pip install --constraint constraints.txt '.[zstd,stats,sql,images,dicom,nifti,dp]'
 
 RUN useradd --uid 10001 --create-home syftnode && install -d -m 0700 -o syftnode -g syftnode /state /links
 USER 10001

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from syftnode.cli.parser import build_parser
 from syftnode.cli.terminal import printable, redacted
-from syftnode.protocol.errors import SyftError
+from syftnode.protocol.errors import DatasetError, SyftError
 
 
 def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _announcing(options):
             getattr(importlib.import_module(f"syftnode.cli.{module}"), function)(options)
     except SyftError as error:
-        print(f"syftnode: {printable(redacted(str(error)))}", file=sys.stderr)
+        lines = str(error).split("\n  ") if isinstance(error, DatasetError) else [str(error)]  # one for each problem
+        print("syftnode: " + "\n  ".join(printable(redacted(line)) for line in lines), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -24,6 +24,7 @@ def _rules(dataset: Hosted) -> str:
         f"training must use {' and '.join(policy.require)}" if policy.require else "nothing is required of training",
         "no budget" if policy.epsilon is None else f"a budget of {policy.epsilon:g}",
         *(["paused"] if policy.paused else []),
+        *([] if policy.users is None else [f"seen only by {', '.join(['you', *policy.users])}"]),
         *(["its mock is public"] if dataset.mock_file else []),
     ]
     return "; ".join(rules)

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 import syftnode as sy
-from syftnode.datasets.readers import read_table
+from syftnode.datasets.options import ReadOptions
+from syftnode.datasets.reading import read_dataset
 from syftnode.jobs.training.kind import EvaluationReview
 from syftnode.node import signals
 from syftnode.node.approvals import decisions
@@ -43,8 +44,8 @@ def _split(folder: Path) -> None:
 
 
 def _local(file: Path) -> tuple[Tensor, Tensor]:
-    table = read_table(file, TARGET)
-    return torch.as_tensor(table.data), torch.as_tensor(table.targets)
+    parts = read_dataset(file, ReadOptions(target=(TARGET,))).parts
+    return torch.from_numpy(parts["data"].whole()), torch.from_numpy(parts["targets"].whole())
 
 
 def _approve_everything(states: dict[str, StateFolder], stop: threading.Event) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from syftnode import __version__
+from syftnode.cli import source_flags
 from syftnode.cli.environment import Parser
 from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import SyftError
@@ -65,10 +66,6 @@ def _group(commands: Any, name: str, text: str) -> Any:
     return commands.add_parser(name, help=text).add_subparsers(metavar="COMMAND", required=True)
 
 
-def _add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", metavar="COLUMN", help="the column to predict")
-
-
 def _add_server(commands: Any, name: str, text: str, port: int) -> Any:
     """Returns the function that adds further settings."""
     parser = _command(commands, name, f"{name}:{name}", f"{text}, and print its address")
@@ -107,18 +104,25 @@ def _add_serve(commands: Any) -> None:
 
 def _add_data(commands: Any) -> None:
     data = _group(commands, "data", "host datasets")
-    add = _command(data, "add", "data:add", "host a file as a private dataset", state=True)
-    add.add_argument("name", metavar="NAME")
-    add.add_argument("file", metavar="FILE")
-    _add_target(add)
-    add.add_argument("--public", action="store_true", help="let every invited user read it")
-    add.add_argument("--mock", metavar="FILE", help="made-up public rows with the same columns, to rehearse on")
-    add.add_argument("--min-cell", type=int, metavar="N", help="list a label only if N rows have it (default: 5)")
+    preview = _command(data, "preview", "preview:preview", "show how a source would be read", listing=True)
+    add = _command(data, "add", "data:add", "host a source as a private dataset", state=True)
+    update = _command(data, "update", "data:update", "host a new version, with the same options and budget", state=True)
+    change = _command(data, "set", "data:set_policy", "change a dataset's users, budget or requirements", state=True)
+    for parser in (add, update, change):
+        parser.add_argument("name", metavar="NAME")
+    for parser in (preview, add, update):
+        source_flags.add_to(parser)
+    for parser in (preview, add):
+        parser.add_argument("--public", action="store_true", help="let its users read it")
+    for parser in (add, update):
+        parser.add_argument("--mock", metavar="FILE", help="made-up public rows with the same columns, to rehearse on")
     add.add_argument("--description", metavar="TEXT")
     add.add_argument("--tag", dest="tags", metavar="TAG", action="append", default=[], help="for users' searches")
-    change = _command(data, "set", "data:set_policy", "change a dataset's budget or requirements", state=True)
-    change.add_argument("name", metavar="NAME")
+    change.add_argument("--no-id", action="store_true", help="say that each row is another person")
     for parser in (add, change):
+        who = parser.add_mutually_exclusive_group()
+        who.add_argument("--users", type=source_flags.commas, metavar="NAME,...", help="let only these see it")
+        who.add_argument("--all-users", action="store_true", help="let every invited user see it, whoever could before")
         parser.add_argument("--epsilon", type=float, metavar="E", help="the privacy budget, spent without approval")
         parser.add_argument("--delta", type=float, metavar="D", help="the budget's delta (default: 1e-4)")
         require = "add a rule that every training job must follow; `nothing` lifts all rules"
@@ -131,9 +135,6 @@ def _add_data(commands: Any) -> None:
     _command(data, "remove", "data:remove", "stop hosting a dataset", state=True).add_argument("name", metavar="NAME")
     confirm = _command(data, "confirm", "backup:confirm", "serve restored datasets, once checked", state=True)
     confirm.add_argument("names", metavar="NAME", nargs="*", help="with no name, list the unconfirmed datasets")
-    preview = _command(data, "preview", "preview:preview", "show how a file would be read", listing=True)
-    preview.add_argument("file", metavar="FILE")
-    _add_target(preview)
 
 
 def _add_requests(commands: Any) -> None:

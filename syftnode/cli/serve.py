@@ -6,12 +6,13 @@ import contextlib
 import logging
 
 from syftnode.cli.daemon import Daemon, describe_access, settings_from
-from syftnode.cli.data import describe_hosted
-from syftnode.datasets.readers import read_table
+from syftnode.cli.data import describe_hosted, read_source
+from syftnode.datasets.options import ReadOptions
 from syftnode.hub.folder import refuse_hub_folder
 from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, datasets
+from syftnode.node.state.origins import Origin
 from syftnode.process.allocator import keep_freed_memory
 from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import StateError
@@ -28,10 +29,13 @@ def _host_datasets(state: StateFolder, options: argparse.Namespace) -> None:
     for name, dataset in datasets.hosted(state).items():
         if dataset.transient and name not in names:
             datasets.remove(state, name)
+    reading = ReadOptions(target=(options.target,) if options.target else ())
     for name, file, public in given:
-        table = read_table(file, options.target)
-        overlaps = datasets.add(state, name, table, public=public, transient=True)
-        logger.info("%s", describe_hosted(state, name, table, overlaps))
+        contents = read_source(file, reading, state.path)
+        overlaps = datasets.add(
+            state, name, contents, public=public, transient=True, origin=Origin.of(contents, reading)
+        )
+        logger.info("%s", describe_hosted(state, name, contents, overlaps))
     state.sweep()
 
 

@@ -19,7 +19,7 @@ _NOTICE_SECONDS = 3
 _AT_MOST: ContextVar[float] = ContextVar("patience", default=math.inf)
 
 _ABOUT_REQUESTS = (m.ListRequests, m.GetResult, AwaitJob, TakeUpJob, GetJointShare, GetNodeKey)
-_ABOUT_DATASETS = (m.ListDatasets, m.OpenDataset, m.DescribeDataset, m.GetBudget, m.GetSigner)
+_ABOUT_DATASETS = (m.ListDatasets, m.OpenDataset, m.DescribeDataset, m.GetSchema, m.GetBudget, m.GetSigner)
 _ABOUT_THE_NODE = (*_ABOUT_DATASETS, m.Search, m.CountObjects, m.HasPeer)
 
 

@@ -9,20 +9,40 @@ from typing import Any
 import torch
 
 from syftnode.client.base import BaseWorker
+from syftnode.datasets.parts import Parts
+from syftnode.datasets.schema import About
 from syftnode.ops import internals
+from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, no_such_dataset
-from syftnode.protocol.messages import DatasetRecord, Id
+from syftnode.protocol.messages import Id
 from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
 from syftnode.tensors.sharing import OWN_DEALER
+from syftnode.training.gaps import Gaps
 from syftnode.training.made_up import labels_of
 from syftnode.training.spec import digest_tensors
 from syftnode.worker.router import Router
-from syftnode.worker.store import Store
+from syftnode.worker.store import OpenedDataset, Store
 
 _UNNAMED = itertools.count(1)
+
+
+def _about(tensors: dict[str, torch.Tensor]) -> About:
+    """What a node would publish of them."""
+    targets = tensors.get("targets")
+    labels, gaps = None if targets is None else labels_of(targets), Gaps.of(tensors["data"], targets)._asdict()
+    types = {part: "image" if each.dim() > 2 else "number" for part, each in tensors.items()}
+    return {
+        **dict.fromkeys(("columns", "classes", "tags", "extremes"), ()),
+        **dict.fromkeys(("description", "people")),
+        "schema": [{"name": part, "type": types[part], "gaps": bool(gaps[part]), "part": part} for part in tensors],
+        "tensors": {part: {"dtype": Layout.of(each).wire[0], "shape": each.shape} for part, each in tensors.items()},
+        "targets": tuple(tensors)[1:],
+        "labels": labels and tuple(labels),
+        "gaps": {part: gaps[part] for part in ("data", "targets")},
+    }
 
 
 class _Tables:
@@ -31,24 +51,27 @@ class _Tables:
     def __init__(self, node: str, datasets: Mapping[str, Any]) -> None:
         self._node = node
         self._secret = secrets.token_bytes(32)
-        self._records = {name: self._record(name, given) for name, given in datasets.items()}
-        self._described: dict[str, Any] = {}
+        self._tensors = {name: self._checked(name, given) for name, given in datasets.items()}
+        self._opened: dict[str, OpenedDataset] = {}
+        self._versions: dict[str, str] = {}
 
     @staticmethod
-    def _record(name: str, given: Any) -> DatasetRecord:
+    def _checked(name: str, given: Any) -> dict[str, torch.Tensor]:
         data, targets = given if isinstance(given, tuple | list) else (given, None)
         data, targets = (None if each is None else torch.as_tensor(each).detach().clone() for each in (data, targets))
         if data is None or not data.dim() or (targets is not None and targets.shape[:1] != data.shape[:1]):
             raise DatasetError(f"dataset {name!r} must be (data, targets), with one target for each row of data")
-        return DatasetRecord(name, data, targets)
+        return {"data": data} if targets is None else {"data": data, "targets": targets}
 
     def dataset_tags(self) -> dict[str, tuple[str, ...]]:
-        return dict.fromkeys(self._records, ())
+        return dict.fromkeys(self._tensors, ())
 
-    def open_dataset(self, name: str) -> DatasetRecord:
-        if name not in self._records:
-            raise no_such_dataset(self._node, name, list(self._records))
-        return self._records[name]
+    def open_dataset(self, name: str) -> OpenedDataset:
+        if name not in self._tensors:
+            raise no_such_dataset(self._node, name, list(self._tensors))
+        if name not in self._opened:
+            self._opened[name] = OpenedDataset(name, Parts(_about(self._tensors[name]), self._tensors[name]))
+        return self._opened[name]
 
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
         if service == "find_published" or (service == "list_requests" and not args[0]):
@@ -56,12 +79,10 @@ class _Tables:
         if service == "secret":
             return self._secret, []
         if service == "describe_dataset":
-            if args[0] not in self._described:
-                _, data, targets, *_ = self.open_dataset(args[0])
-                labels = None if targets is None else labels_of(targets)
-                version = digest_tensors([data] if targets is None else [data, targets])
-                self._described[args[0]] = labels and tuple(labels), version
-            return self._described[args[0]], []
+            labels = self.open_dataset(name := args[0]).about["labels"]
+            if name not in self._versions:
+                self._versions[name] = digest_tensors(self._tensors[name].values())
+            return (labels, self._versions[name]), []
         if service in ("budget", "sign_sharing"):
             return None, []
         if service in ("publish", "unpublish", "has_peer"):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import uvloop
 
-from syftnode.datasets.readers.table import Table
+from syftnode.datasets.contents import Contents
 from syftnode.node import signals
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
@@ -51,7 +51,7 @@ class WebsocketServerWorker:
         host = "127.0.0.1" if host == "localhost" else host
         self._settings = Settings(self.id, host, int(port), no_auth=is_loopback(host), cert=cert, key=key)
         self._objects: list[torch.Tensor] = []
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, Contents] = {}
         self._stopping = threading.Event()
         self.load_data(data or ())
 
@@ -73,7 +73,7 @@ class WebsocketServerWorker:
         )
         if not data.ndim or data.shape[:1] != targets.shape[:1]:
             raise DatasetError(f"dataset {key!r} needs one target for each row of data")
-        self._tables[key] = Table(data, targets)
+        self._tables[key] = Contents.of_arrays(data, targets)
 
     def _check_unstarted(self) -> None:
         if self.ready.is_set():

@@ -7,12 +7,15 @@ there are more than chance explains.
 import io
 import itertools
 import math
-from functools import reduce
+import zlib
+from collections.abc import Iterator
+from functools import partial, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from syftnode.datasets.readers import Table
+from syftnode.datasets.arrays import Array, as_matrix
+from syftnode.datasets.contents import Column, Contents
 
 _KEPT = 1 << 20  # of a table's distinct hashes, the lowest: a sample that is the same for every table
 _BLOCK = 1 << 16
@@ -34,12 +37,11 @@ def value_hashes(values: np.ndarray) -> np.ndarray:
     return hashes ^ (hashes >> np.uint64(31))
 
 
-def as_matrix(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(array), math.prod(array.shape[1:]))
-
-
 def row_hashes(matrix: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """With a weight for each column, a value's place counts too."""
+    if matrix.dtype == np.uint8 and weights is None and matrix.shape[1] > _BLOCK // 16:
+        of_values = value_hashes(np.arange(256))
+        return np.array([np.bincount(row, minlength=256).astype(np.uint64) @ of_values for row in matrix], np.uint64)
     step, sums = max(1, _BLOCK // max(1, matrix.shape[1])), np.empty(len(matrix), np.uint64)
     for start in range(0, len(matrix), step):
         hashes = value_hashes(matrix[start : start + step])
@@ -56,22 +58,48 @@ def _sample(hashes: np.ndarray) -> np.ndarray:
     return np.stack([part[:_KEPT].astype(np.uint64) for part in np.unique(hashes, return_counts=True)])
 
 
-def _column_hashes(matrix: np.ndarray) -> list[int]:
+def _column_hashes(contents: Contents, names: tuple[str, ...]) -> Iterator[int]:
     """Hashes of the distinctive columns. One such as the numbers from 1 to n could be in any table, and is skipped."""
-    ordered = (np.sort(column) for column in matrix.T)
-    distinctive = (each for each in ordered if len(np.unique(np.diff(np.unique(each)))) >= _DISTINCTIVE_VALUES)
-    return [int(value_hashes(each).sum(dtype=np.uint64)) for each in distinctive]
+    for column in (contents.columns[name] for name in names):
+        values = column.values.whole() if column.is_array else column.values
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = np.unique(np.diff(np.unique(values.astype(np.float32))))
+        if len(steps) >= _DISTINCTIVE_VALUES:
+            yield int(value_hashes(values).sum(dtype=np.uint64))
+        contents.scratch.release()
 
 
-def _coincidence(matrices: list[np.ndarray]) -> float:
-    """How likely two people's rows are to be equal, were the columns independent. It is estimated from a sample."""
-    chance = 1.0
-    for matrix in matrices:
-        some = matrix[:: max(1, len(matrix) // _SAMPLED_ROWS), :: max(1, matrix.shape[1] // _SAMPLED_COLUMNS)]
-        for column in value_hashes(some).T:
-            counts = np.unique(column, return_counts=True)[1]
-            chance *= (counts * (counts - 1)).sum() / max(1, len(some) * (len(some) - 1))
-    return chance
+def _hashes(array: Array) -> tuple[np.ndarray, float]:
+    """Each row's hash; and how likely two people's rows are to be equal, were the columns independent.
+
+    That is estimated from a sample.
+    """
+    hashes, sampled, start = [], [], 0
+    step = max(1, len(array) // _SAMPLED_ROWS)
+    for block in map(as_matrix, array.blocks()):
+        hashes.append(row_hashes(block))
+        sampled.append(block[-start % step :: step, :: max(1, block.shape[1] // _SAMPLED_COLUMNS)].copy())
+        start += len(block)
+    chance, some = 1.0, np.concatenate(sampled)
+    for column in value_hashes(some).T:
+        counts = np.unique(column, return_counts=True)[1]
+        chance *= (counts * (counts - 1)).sum() / max(1, len(some) * (len(some) - 1))
+    return np.concatenate(hashes), chance
+
+
+def _as_numbers(column: Column) -> np.ndarray:
+    """Equal text gives equal numbers, in any table."""
+
+    def of(texts: list[str | None]) -> np.ndarray:
+        return np.array([zlib.crc32((text or "").casefold().encode()) >> 8 for text in texts], np.float32)
+
+    if column.type == "text":
+        return np.concatenate([of(chunk.to_pylist()) for chunk in column.values.chunks])
+    return of([*column.levels, None])[column.values] if column.type == "category" else column.numbers()
+
+
+def _stacked(columns: list[np.ndarray], rows: slice) -> np.ndarray:
+    return np.stack([column[rows] for column in columns], 1)
 
 
 def _overlap(first: np.ndarray, second: np.ndarray, coincidence: float) -> tuple[bool, bool]:
@@ -96,14 +124,20 @@ class Fingerprint(NamedTuple):
     coincidences: np.ndarray  # for `data` and for `whole`
 
     @classmethod
-    def of(cls, table: Table) -> Self:
-        parts = [table.data, *([] if table.targets is None or table.classes else [table.targets])]
-        matrices = [as_matrix(part) for part in parts]
-        hashes = [row_hashes(matrix) for matrix in matrices]
-        is_table = bool(table.columns) and len(table.columns) <= _MAX_COLUMNS
-        columns = [each for matrix in matrices if is_table for each in _column_hashes(matrix)]
-        coincidences = np.array([_coincidence(matrices[:1]), _coincidence(matrices)])
-        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), np.array(columns, np.uint64), coincidences)
+    def of(cls, contents: Contents) -> Self:
+        data, targets = contents.data, None if contents.classes else contents.targets
+        if not data.nbytes:  # A table with no numbers is known by its other columns.
+            others = [_as_numbers(each) for each in contents.kept.values() if each.type != "id"]
+            data, targets = (
+                Array.by_rows((contents.rows, len(others)), np.dtype(float), partial(_stacked, others)),
+                None,
+            )
+        hashes, chances = zip(*map(_hashes, [data] if targets is None else [data, targets]), strict=True)
+        names = (*contents.data_columns, *(() if targets is None else contents.target_names))
+        is_table = 0 < len(contents.data_columns) <= _MAX_COLUMNS
+        columns = np.array(list(_column_hashes(contents, names)) if is_table else [], np.uint64)
+        coincidences = np.array([chances[0], math.prod(chances)])
+        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), columns, coincidences)
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()

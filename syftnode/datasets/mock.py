@@ -1,145 +1,134 @@
-"""A mock is public data with a private dataset's columns, on which scientists rehearse."""
+"""A mock that an owner gives: public data with a private dataset's columns, on which scientists rehearse."""
 
 import dataclasses
-from collections.abc import Iterator
-from functools import cache, partial
-from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from syftnode.datasets.fingerprints import as_matrix, beyond_chance, row_hashes, value_hashes
-from syftnode.datasets.labels import MIN_CELL
-from syftnode.datasets.readers import Table
+from syftnode.datasets.arrays import Array, as_matrix
+from syftnode.datasets.contents import NO_LEVEL, Column, Contents
+from syftnode.datasets.copies import MAX_COLUMNS, refuse_real_rows
+from syftnode.datasets.options import ReadOptions
+from syftnode.datasets.schema import Field
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
 
-_MIN_COLUMNS, _MAX_COLUMNS = 4, 256  # of a table in which near copies are looked for
-_SIEVE = 1 << 18
-_PAIRED_COLUMNS = 12  # The columns with the rarest values are also compared two at a time.
+
+class Mock(NamedTuple):
+    """What is stored of one. Users' workers get all of it, so it has no level that is not published."""
+
+    parts: dict[str, Array]
+    columns: list[Column]
 
 
-def aligned(mock: Table, real: Table) -> Table:
-    """The mock with the real dataset's column order, class numbers and dtypes, so that one program runs on both."""
-    data, targets = mock.data, mock.targets
-    if real.columns or mock.columns:
-        places = {fold(name): place for place, name in enumerate(mock.columns)}
-        if different := sorted(places.keys() ^ set(map(fold, real.columns))):
-            raise DatasetError(f"the mock must have the dataset's columns, and {different[:10]} are not in both")
-        data = data[:, [places[fold(name)] for name in real.columns]]
-    if data.shape[1:] != real.data.shape[1:] or data.dtype != real.data.dtype:
+def options_for_mock(options: ReadOptions, real: Contents) -> ReadOptions:
+    """Its columns are of the real ones' types, whatever their made-up values look like."""
+    columns = [each for each in real.kept.values() if not each.is_array and each.name != options.image]
+    formats = {fold(given.partition("=")[0]): given for given in options.date}
+    typed = dataclasses.replace(
+        options,
+        number=tuple(
+            each.name
+            for each in columns
+            if each.name in (*real.data_columns, *real.target_names) and each.type == "number"
+        ),
+        category=tuple(each.name for each in columns if each.type == "category"),
+        date=tuple(formats[fold(each.name)] for each in columns if fold(each.name) in formats),
+        drop=(
+            *real.left_out,
+            *(name for name, each in real.columns.items() if each.withheld or each.type in ("id", "text")),
+        ),
+        text=(),
+    )
+    return dataclasses.replace(typed, id=None, skip_rows=(), query=None, optional=tuple(typed.typed_columns()))
+
+
+def _renumbered(own: Column, levels: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    """Its values as places in `levels`, and its levels that are not among those."""
+    places = {fold_label(level): place for place, level in enumerate(levels)}
+    numbers = np.array([*(places.get(fold_label(level), NO_LEVEL) for level in own.levels), NO_LEVEL], np.int32)
+    return numbers[own.values], [level for level in own.levels if fold_label(level) not in places]
+
+
+def _target(own: Column | None, real: Column) -> Column:
+    if own is None or (own.type == "category") != (real.type == "category") or own.is_array != real.is_array:
+        raise DatasetError("the mock must have the same kind of target as the dataset: labels, numbers or none")
+    if real.type != "category":
+        return dataclasses.replace(own, name=real.name)
+    values, unknown = _renumbered(own, real.levels)
+    if unknown:
+        raise DatasetError(f"the mock has classes that the dataset does not: {unknown[:10]}")
+    return dataclasses.replace(real, values=values, missing=own.missing)
+
+
+def _other(own: Column | None, real: Column, field: Field) -> Column | None:
+    """None if the mock lacks it, or has other kinds of values in it. Users then get made-up ones."""
+    if own is None or own.type != real.type or own.is_array != real.is_array or real.type in ("text", "id"):
+        return None
+    if real.is_array and (own.values.shape[1:], own.values.dtype) != (real.values.shape[1:], real.values.dtype):
+        return None
+    if real.type != "category":
+        return dataclasses.replace(own, name=real.name)
+    values, unknown = _renumbered(own, real.levels[: len(field.levels)])
+    is_fit = not unknown and (field.gaps or not own.missing)
+    return dataclasses.replace(real, values=values, missing=own.missing) if is_fit else None
+
+
+def _matched(mock: Contents, real: Contents, fields: dict[str, Field]) -> Contents:
+    own = {fold(name): column for name, column in mock.kept.items()}
+    if real.data_name and mock.data_name:
+        own[fold(real.data_name)] = mock.columns[mock.data_name]
+    if len(mock.target_names) != len(real.target_names):
+        raise DatasetError("the mock must have the same kind of target as the dataset: labels, numbers or none")
+    own |= {fold(theirs): mock.columns[name] for name, theirs in zip(mock.target_names, real.target_names, strict=True)}
+    columns = {}
+    for name, column in real.kept.items():
+        found = own.get(fold(name))
+        if matched := _target(found, column) if name in real.target_names else _other(found, column, fields[name]):
+            columns[name] = matched
+    known = set(map(fold, [*real.columns, *real.left_out]))
+    different = [name for name in real.data_columns if name not in columns]
+    if different := sorted([*different, *(name for name in mock.data_columns if fold(name) not in known)]):
+        raise DatasetError(f"the mock must have the dataset's columns, and {different[:10]} are not in both")
+    if real.data_name and real.data_name not in columns:
         raise DatasetError(
             f"the mock's rows must be {real.data.dtype} of shape {real.data.shape[1:]}, as the dataset's"
         )
-    if (targets is None) != (real.targets is None) or bool(mock.classes) != bool(real.classes):
-        raise DatasetError("the mock must have the same kind of target as the dataset: labels, numbers or none")
-    if targets is not None and real.targets is not None:
-        numbers = {fold_label(label): number for number, label in enumerate(real.classes)}
-        if unknown := [label for label in mock.classes if fold_label(label) not in numbers]:
-            raise DatasetError(f"the mock has classes that the dataset does not: {unknown[:10]}")
-        if mock.classes:
-            targets = np.array([numbers[fold_label(label)] for label in mock.classes])[targets]
-        if targets.shape[1:] != real.targets.shape[1:] or not np.can_cast(
-            targets.dtype, real.targets.dtype, "same_kind"
-        ):
-            raise DatasetError(f"the mock's targets must be {real.targets.dtype}, and shaped as the dataset's")
-        targets = targets.astype(real.targets.dtype)
-    made_up, private = as_matrix(data), as_matrix(real.data)
-    _refuse_real_rows(made_up, private)
-    if targets is not None and real.targets is not None and private.shape[1] <= _MAX_COLUMNS:
-        # Rows whose data is common may be identified by their targets.
-        _refuse_real_rows(np.hstack([made_up, as_matrix(targets)]), np.hstack([private, as_matrix(real.targets)]))
-    return dataclasses.replace(real, data=np.ascontiguousarray(data), targets=targets)
+    return Contents(mock.rows, columns, real.data_name, real.target_names)
 
 
-def _to_decimals(decimals: int, values: np.ndarray) -> np.ndarray:
-    return values.astype(float).round(decimals).astype(np.float32)
-
-
-def _to_digits(digits: int, values: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        unit = 10.0 ** (np.floor(np.log10(np.abs(values.astype(float)))) + 1 - digits)
-        return np.where(np.isfinite(unit) & (unit > 0), np.round(values / unit) * unit, values).astype(np.float32)
-
-
-_ROUNDINGS = [*(partial(_to_decimals, n) for n in range(6)), *(partial(_to_digits, n) for n in (2, 3, 4))]
-
-
-def _roundings(mock: np.ndarray, real: np.ndarray) -> Iterator[np.ndarray]:
-    """The real rows as they are, and rounded as the mock's columns are, or as some of its rows are."""
-    yield real
-    if real.dtype.kind != "f" or real.shape[1] > _MAX_COLUMNS:
+def _refuse_copies(mock: Contents, real: Contents, data: np.ndarray, real_data: np.ndarray) -> None:
+    made_up, private = as_matrix(data), as_matrix(real_data)
+    if private.size:
+        refuse_real_rows(made_up, private)
+    if private.shape[1] > MAX_COLUMNS:
         return
-    unchanged = [value_hashes(rounding(mock)) == value_hashes(mock) for rounding in _ROUNDINGS]
-    by_column = real.astype(np.float32)
-    for at in range(real.shape[1]):
-        for rounding, same in zip(_ROUNDINGS, unchanged, strict=True):
-            if same[:, at].all():
-                by_column[:, at] = rounding(real[:, at])
-                break
-    by_row = (rounding(real) for rounding, same in zip(_ROUNDINGS, unchanged, strict=True) if same.all(1).any())
-    as_stored = real.astype(np.float32)
-    yield from (each for each in chain([by_column], by_row) if not np.array_equal(each, as_stored, equal_nan=True))
+    # Rows whose data is common may be identified by their targets, or by their levels and dates.
+    if mock.targets is not None and real.targets is not None:
+        targets = (as_matrix(each.whole()) for each in (mock.targets, real.targets))
+        made_up, private = (np.hstack(pair) for pair in zip((made_up, private), targets, strict=True))
+        refuse_real_rows(made_up, private)
+    used = {*real.data_columns, *real.target_names}
+    if others := tuple(name for name, each in mock.columns.items() if name not in used and not each.is_array):
+        rest = (each.matrix(others[:MAX_COLUMNS], np.float32).whole() for each in (mock, real))
+        refuse_real_rows(*(np.hstack(pair) for pair in zip((made_up, private), rest, strict=True)))
 
 
-def _count_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """How often each of `wanted` is in `known`. A table of the low bits discards most of `known` before the sort."""
-    is_possible = np.zeros(_SIEVE, bool)
-    is_possible[wanted.view(np.int64) & (_SIEVE - 1)] = True
-    ordered = np.sort(known[is_possible[known.view(np.int64) & (_SIEVE - 1)]])
-    return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted)
+def aligned(given: Contents, real: Contents, real_data: np.ndarray, fields: dict[str, Field]) -> Mock:
+    """The mock with the real dataset's column order, numbering of levels and dtypes, so one program runs on both."""
+    mock = _matched(given, real, fields)
+    parts = mock.parts | {"data": mock.data if real.data_name else mock.matrix(real.data_columns, np.float32)}
+    if mock.targets is not None and real.targets is not None:
+        shape, dtype = real.targets.shape[1:], real.targets.dtype
+        if mock.targets.shape[1:] != shape or not np.can_cast(mock.targets.dtype, dtype, "same_kind"):
+            raise DatasetError(f"the mock's targets must be {dtype}, and shaped as the dataset's")
+        parts["targets"] = Array.of(mock.targets.whole().astype(dtype))
+    _refuse_copies(mock, real, parts["data"].whole(), real_data)
 
+    def published(column: Column) -> Column:
+        listed = tuple(map(str, fields[column.name].levels))
+        unlisted = (f"(rare {at})" for at in range(len(listed), len(column.levels)))
+        return dataclasses.replace(column, levels=(*listed, *(unlisted if column.name in real.target_names else ())))
 
-def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
-    """Which of the mock's rows are rare real ones, if chance does not explain them. If `near`, some columns may differ.
-
-    Rows of a few small numbers match by chance. How often is estimated from how common each of their values is.
-    """
-    width = real.shape[1]
-    weights = value_hashes(np.arange(width)) | np.uint64(1)
-    of_mock, of_real = row_hashes(mock, weights), row_hashes(real, weights)
-    sampled = np.unique(np.linspace(0, width - 1, min(width, _MAX_COLUMNS)).astype(int))
-
-    @cache
-    def column(at: int) -> tuple[np.ndarray, np.ndarray]:
-        return value_hashes(mock[:, at]) * weights[at], value_hashes(real[:, at]) * weights[at]
-
-    @cache
-    def shares() -> np.ndarray:
-        """For each sampled column and each of the mock's rows, how many of the other real rows have that value."""
-        others = np.array([_count_in(*column(at)[::-1]) - 1 for at in sampled]).reshape(len(sampled), len(mock))
-        return others.clip(min=0) / max(len(real) - 1, 1)
-
-    def comparisons() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-        """Both tables' hashes of some columns, which columns those are, and the fewest matches that count."""
-        yield of_mock, of_real, sampled >= 0, 1
-        if near and _MIN_COLUMNS <= width <= _MAX_COLUMNS:
-            for at in sampled:
-                yield of_mock - column(at)[0], of_real - column(at)[1], sampled != at, 1
-            for pair in combinations(shares().mean(1).argsort()[:_PAIRED_COLUMNS], 2):
-                wanted, known = map(np.add, *map(column, pair))
-                yield wanted, known, np.isin(sampled, pair), MIN_CELL
-
-    for wanted, known, compared, least in comparisons():
-        counts = _count_in(known, wanted)
-        if not (found := (counts > 0) & (counts < MIN_CELL)).any():
-            continue
-        chances = len(real) * shares()[compared].prod(0)
-        # Each distinct row counts once. Many sets of columns are tried, so a part of a row needs more evidence.
-        distinct, expected = len(np.unique(wanted[found])), chances.clip(max=1).sum() * (1 if compared.all() else 4)
-        if distinct >= least and beyond_chance(distinct, expected):
-            return found
-    return np.zeros(len(mock), bool)
-
-
-def _refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
-    is_start = np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL)
-    if is_start or (len(mock) == len(real) and (np.sort(row_hashes(mock)) == np.sort(row_hashes(real))).all()):
-        copies = np.ones(len(mock), bool)
-    else:
-        found = (_copies(mock, each, near=each is real) for each in _roundings(mock, real))
-        copies = next(filter(np.any, found), np.zeros(0, bool))
-    if copies.any():
-        raise DatasetError(
-            f"the mock holds the private rows themselves, or near copies ({copies.sum():,} of its {len(mock):,} rows, "
-            f"the first being number {copies.argmax() + 1}), and a mock is public; replace those with made-up rows"
-        )
+    columns = [each for each in mock.columns.values() if not mock.part_of(each)]
+    return Mock(parts, [published(each) if each.type == "category" else each for each in columns])

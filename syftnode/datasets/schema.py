@@ -1,97 +1,105 @@
-"""What users are told of a dataset's labels and values. A label that few rows have could name a person."""
+"""A dataset's schema, as its users see it. `publishing.py` works it out, and it is kept in the dataset's `about`.
 
-import dataclasses
-import secrets
-from typing import Any, NamedTuple
+`about` is a dict, all of which its users may see:
 
-import numpy as np
+    schema    a Field for each column            tensors   each stored array's dtype and shape, by its part
+    columns   the names of a table's `data`      classes   the names of the targets' levels
+    targets   the names of the targets           labels    see `labels.Labels`
+    people    how many there are, or None        extremes  of integer data, the lowest and highest common values
+    gaps      for "data" and "targets", the places in a row where some have no finite number
+"""
 
-from syftnode.datasets.fingerprints import as_matrix
-from syftnode.datasets.labels import (
-    MAX_LISTED,
-    MAX_UNUSABLE_SHARE,
-    Labels,
-    blocks,
-    common_labels,
-    count_labels,
-    list_labels,
-    placeholder,
-)
-from syftnode.datasets.readers import Table
-from syftnode.protocol.errors import DatasetError
+from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 
-class Published(NamedTuple):
-    classes: list[str]
-    labels: Labels | None
-    extremes: list[list[int]]
-    """For data of integers, such as tokens, each column's lowest and highest common value; or one pair for all."""
-    gaps: dict[str, list[int]]
-    """For "data" and "targets", the places in a row that often have no finite number, if many rows have such a gap."""
-    rare_labels: dict[str, str]
-    """The true name behind each placeholder among the classes. It is as private as the rows."""
+from syftnode.datasets.contents import ColumnType
+from syftnode.protocol.checks import check_whole
+from syftnode.protocol.errors import GetNotPermittedError, ObjectNotFoundError, TrainingError
+from syftnode.protocol.names import fold, listed
 
-    @property
-    def about(self) -> dict[str, Any]:
-        return {name: fact for name, fact in self._asdict().items() if name != "rare_labels"}
+About = Mapping[str, Any]
+
+COLUMN = "column:"
+"""With a name after it, the part that has one of the columns that are stored in Arrow."""
 
 
-def _are_rare(table: Table, min_cell: int) -> np.ndarray:
-    """For each class, whether too few rows have it for its name to be shown."""
-    if table.targets is None or not table.classes or min_cell == 1:
-        return np.zeros(len(table.classes), bool)
-    common = common_labels(count_labels(as_matrix(table.targets))[0], min_cell)
-    return np.array([number not in common for number in range(len(table.classes))])
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: ColumnType = "number"
+    gaps: bool = False
+    levels: tuple[str | int, ...] = ()
+    """Those that enough people have. A category's come first in its numbering. Of numbers, only codes have any."""
+    rare: bool = False
+    """Whether it has other levels too."""
+    part: str | None = None
+    """The array that holds it, if it is not stored in Arrow."""
 
 
-def renumber_and_publish(table: Table, mock: Table | None, min_cell: int) -> tuple[Table, Table | None, Published]:
-    """Rare classes get the last numbers. Left in alphabetical order, their neighbours would nearly give them away."""
-    rare = _are_rare(table, min_cell)
-    if table.targets is None or not rare.any():
-        return table, mock, publish(table, min_cell, rare)
-    if rare.sum() > min_cell and rare[table.targets].mean() > 0.5:
-        raise DatasetError(
-            f"the target has {len(rare):,} different labels in {len(table.targets):,} rows, so it looks like an "
-            "identifier or free text and not like classes; name another column with --target"
-        )
-    order = np.argsort(rare, kind="stable")
-    classes, numbers = tuple(table.classes[at] for at in order), np.argsort(order)
-
-    def renumbered(each: Table) -> Table:
-        return dataclasses.replace(each, classes=classes, targets=numbers[each.targets])
-
-    table = renumbered(table)
-    return table, mock and renumbered(mock), publish(table, min_cell, rare[order])
+def fields_of(about: About) -> dict[str, Field]:
+    return {field.name: field for field in msgspec.convert(about["schema"], list[Field])}
 
 
-def _gaps(array: np.ndarray, min_cell: int) -> list[int]:
-    if array.dtype.kind != "f":
-        return []
-    matrix = as_matrix(array)
-    by_place, rows = np.zeros(matrix.shape[1], np.int64), 0
-    for block in blocks(matrix):
-        missing = ~np.isfinite(block)
-        if missing.any():
-            by_place, rows = by_place + missing.sum(0), rows + missing.any(1).sum()
-    return np.flatnonzero(by_place >= min_cell)[:MAX_LISTED].tolist() if rows > MAX_UNUSABLE_SHARE * len(matrix) else []
+def find_field(about: About, name: str) -> Field:
+    """Case and stray spaces make no difference."""
+    exact = (each for each in about["schema"] if each["name"] == name)
+    if found := next(exact, None) or next((each for each in about["schema"] if fold(each["name"]) == fold(name)), None):
+        return msgspec.convert(found, Field)
+    names = listed(repr(each["name"]) for each in about["schema"])
+    raise ObjectNotFoundError(f"the dataset has no column {name[:80]!r}; it has {names}")
 
 
-def _extremes(data: np.ndarray, min_cell: int) -> list[list[int]]:
-    listed = list_labels(data, min_cell) if data.dtype.name in ("int32", "int64") and data.ndim <= 2 else None
-    return [[column[0], column[-1]] if column else [0, 0] for column in listed.columns] if listed else []
+def part_of(field: Field) -> str:
+    """The part whose tensor has its values."""
+    if field.type in ("id", "text"):
+        what = "names people, so it is never given out" if field.type == "id" else "is text, which no tensor holds"
+        raise GetNotPermittedError(f"the column {field.name!r} {what}")
+    return field.part or COLUMN + field.name
 
 
-def publish(table: Table, min_cell: int, rare: np.ndarray | None = None) -> Published:
-    tag, classes, rare_labels = secrets.token_hex(5), list(table.classes), {}
-    rare = _are_rare(table, min_cell) if rare is None else rare
-    for number, at in enumerate(np.flatnonzero(rare), 1):
-        rare_labels[placeholder(number, tag)], classes[at] = classes[at], placeholder(number, tag)
-    arrays = {"data": table.data, "targets": table.targets}
-    gaps = {part: _gaps(array, min_cell) for part, array in arrays.items() if array is not None}
-    if table.classes:
-        labels: Labels | None = Labels(
-            (tuple(range(len(classes))),), bool(rare[table.targets].mean() <= MAX_UNUSABLE_SHARE)
-        )
-    else:
-        labels = list_labels(table.targets, min_cell)
-    return Published(classes, labels, _extremes(table.data, min_cell), gaps, rare_labels)
+def column_dtype(field: Field) -> str:
+    return "int64" if field.type == "category" and not field.gaps else "float64"
+
+
+def part_facts(about: About, part: str) -> dict[str, Any] | None:
+    """A part's dtype and shape, if the dataset has it."""
+    if not part.startswith(COLUMN):
+        return about["tensors"].get(part)
+    field = find_field(about, part.removeprefix(COLUMN))
+    facts = {"dtype": column_dtype(field), "shape": about["tensors"]["data"]["shape"][:1]}
+    return facts if part_of(field) == part else None
+
+
+def queried_part(about: About, column: int | str | None) -> tuple[str, int | None]:
+    """The part that has a query's column, and its place in a row if the part has several.
+
+    `column` is a name, a place in `data`, or None for the targets.
+    """
+    shape, place = about["tensors"]["data"]["shape"], None
+    if isinstance(column, int) and len(shape) == 2:
+        check_whole("the column's number", column, 0, shape[1] - 1)
+        column, place = (about["columns"][column], None) if about["columns"] else (column, column)
+    elif column is None and len(about["targets"]) == 1:
+        column = about["targets"][0]
+    part = part_of(find_field(about, column)) if isinstance(column, str) else "targets" if column is None else "data"
+    facts = part_facts(about, part)
+    if not facts or "complex" in facts["dtype"] or len(facts["shape"]) != (1 if place is None else 2):
+        raise TrainingError("a query needs a column with one real number for each row")
+    return part, place
+
+
+def is_table(about: About) -> bool:
+    """Whether its `data` is made of named columns."""
+    return not any(each.get("part") == "data" for each in about["schema"])
+
+
+def for_users(about: About) -> dict[str, Any]:
+    """The answer to `GetSchema`."""
+    shown = ("name", "type", "gaps", "levels", "rare")
+    columns = [{fact: getattr(field, fact) for fact in shown} for field in fields_of(about).values()]
+    return {
+        "columns": columns,
+        "table": is_table(about),
+        **{fact: about[fact] for fact in ("targets", "people", "gaps")},
+    }

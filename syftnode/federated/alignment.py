@@ -3,10 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from syftnode.datasets.labels import is_placeholder
-from syftnode.datasets.readers.labels import Classes
+from syftnode.datasets.labels import Classes, is_placeholder
 from syftnode.protocol.errors import DatasetError
+from syftnode.protocol.names import fold, fold_label
 from syftnode.training.view import NO_CLASS, SiteView, shown
+
+Targets = tuple[tuple[str, tuple[str, ...]], ...]
+"""Of several targets, each one's name and listed levels."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Schema:
     columns: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     target_shape: tuple[int, ...] = ()
+    targets: Targets = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ def align(
     _require_same(schemas, "named columns", lambda schema: bool(schema.columns))
     _require_same(schemas, "named classes", lambda schema: bool(schema.classes))
     _require_same(schemas, "the targets' shape", lambda schema: tuple(schema.target_shape))
+    if named := {site: schema for site, schema in schemas.items() if schema.targets}:
+        _require_same(named, "their targets and those targets' levels", _folded_targets)
     first = next(iter(schemas.values()))
     if not first.columns:
         _require_same(schemas, "a row's shape", lambda schema: tuple(schema.row_shape))
@@ -64,6 +70,10 @@ def align(
         return Alignment(wanted, labels, views)
     _require_overlap(views, schemas)
     return Alignment(wanted, labels, views, tuple(site for site in views if NO_CLASS in (views[site].classes or ())))
+
+
+def _folded_targets(schema: Schema) -> list[str]:
+    return [f"{fold(name)}{[*map(fold_label, levels)] or ''}" for name, levels in schema.targets]
 
 
 def _require_same(schemas: Mapping[str, Schema], what: str, read: Callable[[Schema], object]) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
+from syftnode.training.gaps import check_fill
 from syftnode.training.losses import named_loss
 
 
@@ -32,11 +34,28 @@ class TrainConfig:
     """A module, plan or function that is applied to each batch of inputs."""
     frozen: Sequence[str] = ()
     """Names, modules or patterns in the state dict that do not train. Their values are sent only once."""
+    fillna: float | Mapping[str, float] | None = None
+    """What stands for a missing input, before the transform: one number for all, or a dict of them by column."""
+    dropna: bool = False
+    """Whether to leave out each row that still has a missing input or target."""
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, str):
             named_loss(self.loss)
         self.settings()
+        check_fill(self.fill())
+        if not isinstance(self.dropna, bool):
+            raise TrainingError("dropna must be True or False; to choose columns, pass columns=[...] to fit")
+
+    def fill(self) -> Any:
+        """`fillna` in Python's own types. It may be a pandas Series, or hold numbers of numpy's or torch's."""
+        given = self.fillna
+        try:
+            if hasattr(given, "items"):
+                return {str(name): float(value) for name, value in given.items()}  # type: ignore[union-attr]
+            return None if given is None else float(given)
+        except (TypeError, ValueError):
+            return given
 
     def settings(self) -> LocalSettings:
         given = {each.name: getattr(self, each.name) for each in fields(LocalSettings)}

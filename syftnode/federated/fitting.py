@@ -146,7 +146,10 @@ class _Fit:
             "nodes": sites,
             "model": spec.model.digest,  # The first that differs is named, and another model may change the rest.
             **{name: getattr(options, name) for name in ("secure", "sample", "seed", "dp")},
-            **{name: getattr(spec, name) for name in ("dataset", "columns", "classes", "loss", "transform")},
+            **{
+                name: getattr(spec, name)
+                for name in ("dataset", "columns", "classes", "loss", "transform", "fillna", "dropna")
+            },
             **{role: plan.digest for role, plan in spec.plans.items()},
             **asdict(spec.settings),
             "frozen": spec.layout,

@@ -41,7 +41,8 @@ class Remembered(tuple[Any, ...]):
 
     def __reduce__(self) -> Any:
         columns, classes, config = self
-        return tuple, ((columns, classes, config.transform is not None or config.loss != TrainConfig.loss),)
+        is_needed = config.transform is not None or config.loss != TrainConfig.loss
+        return tuple, ((columns, classes, is_needed or config.fillna is not None or config.dropna),)
 
 
 class Sites:

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Annotated, Any
 
 import torch
@@ -54,10 +53,12 @@ class _MetricsAnswer(Struct, forbid_unknown_fields=True):
     scored: _Finite | None = None
 
 
-def _read_metrics(answer: Any, rows: int) -> Metrics:
+def _read_metrics(answer: Any, rows: int, may_drop: bool) -> Metrics:
     found = read_message(answer, _MetricsAnswer, "its metrics are malformed", ProtocolError)
     counts = found.confusion
-    if found.rows != rows or not (counts is None or (counts.dim() == 2 and counts.numel() and (counts >= 0).all())):
+    if not (1 if may_drop else rows) <= found.rows <= rows or not (
+        counts is None or (counts.dim() == 2 and counts.numel() and (counts >= 0).all())
+    ):
         raise ProtocolError("its metrics are malformed: the number of rows or the confusion matrix is wrong")
     return Metrics(**asdict(found))
 
@@ -107,7 +108,8 @@ def evaluate(
     known_columns, known_classes, known_config = Remembered.of(model)
     if config is None and known_config is True:
         raise TrainingError(
-            "this model was trained with its own transform or loss, which pickling it dropped; pass the config"
+            "this model was trained with its own transform, loss or rule for gaps, which pickling it dropped; "
+            "pass the config"
         )
     config = config or known_config or TrainConfig()
     clients = [NodeSiteClient(node, dataset) for node in nodes]
@@ -116,13 +118,15 @@ def evaluate(
     rehearsal, width = trace_spec(model, dataset, config, sites.descriptions, alignment, layout=None)
     _check_unambiguous(alignment, width, bool(columns or known_columns), classes is not None or bool(known_classes))
     rows = {name: description.rows for name, description in sites.descriptions.items()}
-    # A model that squeezes its output cannot take a last batch of one row.
-    size = next(n for n in count(_BATCH_ROWS) if all(each % n != 1 or each == 1 for each in rows.values()))
-    rehearsal.use(replace(rehearsal.spec, settings=LocalSettings(batch_size=size), run=secrets.token_hex(8)))
+    rehearsal.use(replace(rehearsal.spec, settings=LocalSettings(batch_size=_BATCH_ROWS), run=secrets.token_hex(8)))
     spec = _with_metrics(rehearsal, config, rows)
     try:
         sites.await_approval(sites.open(spec, reason, {}), approval_timeout)
-        by_site = dict(sites.each(lambda client: _read_metrics(client.step("evaluate", None), rows[client.name]), None))
+        by_site = dict(
+            sites.each(
+                lambda client: _read_metrics(client.step("evaluate", None), rows[client.name], spec.dropna), None
+            )
+        )
     finally:
         sites.close(clients, final=True)
     return Evaluation(**vars(Metrics.overall(by_site.values())), sites=by_site, classes=alignment.classes)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from syftnode import serde
+from syftnode.datasets.row_source import RowSource
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.fitting import Options, fit_sites
 from syftnode.federated.history import Run
@@ -19,7 +20,7 @@ from syftnode.process.failures import explain
 from syftnode.protocol.errors import SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.training.descent import LocalResult
-from syftnode.training.loop import count_rows
+from syftnode.training.gaps import Gaps
 from syftnode.training.made_up import labels_of
 from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, digest_tensors
@@ -28,23 +29,23 @@ from syftnode.training.spec import TrainingSpec, digest_tensors
 class _SimulatedSite:
     """A `SiteClient` with the site inside it. It holds the indices of its rows, and not a copy of them."""
 
-    def __init__(self, name: str, data: torch.Tensor, targets: torch.Tensor, rows: torch.Tensor) -> None:
+    def __init__(self, name: str, data: torch.Tensor, targets: torch.Tensor, gaps: Gaps, rows: torch.Tensor) -> None:
         self.name = name
-        self._data, self._targets, self._rows = data, targets, rows
+        self._data, self._targets, self._gaps, self._rows = data, targets, gaps, rows
         self._keys = Keys.from_secret(name.encode())  # A simulated site has nothing to hide from its own process.
         self._site: Site | None = None
         self._request: Any = None
 
     def rows(self) -> Rows:
-        return Rows(self._data[self._rows], self._targets[self._rows])
+        return Rows(RowSource.of(self._data, self._targets).select(self._rows))
 
     def describe(self) -> Description:
         targets = self._targets[self._rows]
-        found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "")
+        found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "", self._gaps)
         return found._replace(rows=len(self._rows))
 
     def trainer(self, spec: TrainingSpec) -> Any:
-        return Trainer(spec, self.rows)
+        return Trainer(spec, self.rows())
 
     def open(self, spec: TrainingSpec | str, reason: str) -> JobState:
         assert isinstance(spec, TrainingSpec)  # Only jobs on private data are reopened by their ids.
@@ -86,7 +87,7 @@ class _TrainCall:
         self._given = given
 
     def run(self, spec: bytes, rows: Rows) -> LocalResult:
-        return Trainer(_spec(spec), lambda: rows).train(*self._given)
+        return Trainer(_spec(spec), rows).train(*self._given)
 
 
 class _Cluster:
@@ -112,7 +113,8 @@ class _DaskSite(_SimulatedSite):
         self._cluster = cluster
 
     def trainer(self, spec: TrainingSpec) -> Any:
-        self._held = self._cluster.spec(spec), self._cluster.put(self.rows())
+        own = self._data[self._rows], self._targets[self._rows]
+        self._held = self._cluster.spec(spec), self._cluster.put(Rows(RowSource.of(*own)))
         return self
 
     def train(self, *given: Any) -> LocalResult:
@@ -141,7 +143,7 @@ def simulate(
     """
     chosen = Options(rounds, **options)
     data, targets = torch.as_tensor(data), torch.as_tensor(targets)
-    rows = count_rows(data, targets)
+    rows, gaps = len(RowSource.of(data, targets)), Gaps.of(data, targets)
     if isinstance(split, str) and chosen.checkpoint and chosen.seed is None:
         raise TrainingError("a simulation with a checkpoint needs a seed, so that a resumed run has the same sites")
     splits: dict[str, Callable[[], list[torch.Tensor]]] = {
@@ -151,10 +153,10 @@ def simulate(
     }
     if isinstance(split, str) and split not in splits:
         raise TrainingError(f"split is one of {', '.join(splits)}, or a list of each site's row numbers")
-    parts = splits[split]() if isinstance(split, str) else [torch.as_tensor(part) for part in split]
+    parts = splits[split]() if isinstance(split, str) else [torch.arange(rows)[torch.as_tensor(part)] for part in split]
     make_client: Any = _SimulatedSite if dask is None else partial(_DaskSite, _Cluster(dask))
     digits = len(str(len(parts) - 1))
-    clients = [make_client(f"site-{number:0{digits}}", data, targets, part) for number, part in enumerate(parts)]
+    clients = [make_client(f"site-{number:0{digits}}", data, targets, gaps, part) for number, part in enumerate(parts)]
     at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
     digest = digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ""
     return fit_sites(model, clients, SitePool(at_once), f"simulation {digest}", config, chosen)

@@ -6,11 +6,12 @@ import torch
 
 from syftnode.client.base import BaseWorker
 from syftnode.datasets.labels import Labels
-from syftnode.federated.alignment import Schema
+from syftnode.federated.alignment import Schema, Targets
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import TrainingError
 from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, TakeUpJob, WithValue
 from syftnode.tensors.pointer.requests import next_state
+from syftnode.training.gaps import Gaps
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import Names
 
@@ -23,10 +24,13 @@ class Description(NamedTuple):
     labels: Labels | None
     version: str
     """It changes when the data does."""
+    gaps: Gaps
 
     @classmethod
-    def of(cls, data: torch.Tensor, targets: torch.Tensor, names: Names, *others: Any) -> "Description":
-        schema = Schema(tuple(data.shape[1:]), tuple(names[0]), tuple(names[1]), tuple(targets.shape[1:]))
+    def of(
+        cls, data: torch.Tensor, targets: torch.Tensor, names: Names, *others: Any, several: Targets = ()
+    ) -> "Description":
+        schema = Schema(tuple(data.shape[1:]), tuple(names[0]), tuple(names[1]), tuple(targets.shape[1:]), several)
         return cls(schema, len(data), (data.dtype, targets.dtype), *others)
 
 
@@ -76,8 +80,13 @@ class NodeSiteClient:
             )
         signer, (labels, version) = self._ask(m.GetSigner(self._dataset)), self._ask(m.DescribeDataset(self._dataset))
         self._is_direct = found.private and self._node.channel.takes_job_calls
-        names = found.columns, found.classes
-        return Description.of(found.data, found.targets, names, signer, Labels.from_value(labels), str(version))
+        schema = self._ask(m.GetSchema(self._dataset))
+        if schema["table"] and not found.columns:
+            raise TrainingError(f"{self._dataset!r} on {self.name!r} has no column of numbers to be a model's input")
+        levels = {each["name"]: tuple(each["levels"]) for each in schema["columns"] if each["type"] == "category"}
+        several = tuple((name, levels.get(name, ())) for name in schema["targets"] if len(schema["targets"]) > 1)
+        facts = signer, Labels.from_value(labels), str(version), Gaps.published(schema["gaps"], labels)
+        return Description.of(found.data, found.targets, (found.columns, found.classes), *facts, several=several)
 
     def open(self, spec: TrainingSpec | str, reason: str) -> m.JobState:
         if self._is_direct:

@@ -19,6 +19,7 @@ from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.functions import loss_inputs
+from syftnode.training.gaps import Gaps, check_target_gaps
 from syftnode.training.made_up import Form, MadeUpRows
 from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.spec import DP, TrainingSpec
@@ -27,24 +28,27 @@ from syftnode.training.updates import StateKeys, unchanged
 Tensor = torch.Tensor
 
 
-def _made_up(sites: Mapping[str, Description], alignment: Alignment) -> MadeUpRows:
+def _made_up(sites: Mapping[str, Description], alignment: Alignment, config: TrainConfig) -> MadeUpRows:
     """Made-up rows, in dtypes that can hold every site's values."""
     site = next(iter(sites.values()))
-    data, targets = site.dtypes
+    gaps = Gaps.union(each.gaps.for_model(alignment.views[name]) for name, each in sites.items())
+    check_target_gaps(gaps, config.loss, config.dropna, bool(alignment.classes))
+    data, targets = site.dtypes[0], site.gaps.targets_dtype(site.dtypes[1], config.dropna)
     for name, each in sites.items():
         if each.dtypes[0].is_floating_point != data.is_floating_point:
             raise DatasetError(
                 f"the data is {each.dtypes[0]} at site {name!r} and {data} at another, so they may be on different "
                 "scales; ask the owners to host it in one dtype"
             )
-        data, targets = map(torch.promote_types, (data, targets), each.dtypes)
+        own = each.dtypes[0], each.gaps.targets_dtype(each.dtypes[1], config.dropna)
+        data, targets = map(torch.promote_types, (data, targets), own)
     if any(view.renumbers for view in alignment.views.values()):
         targets = torch.int64
     labels = Labels.union(
         alignment.views[name].model_labels(name, each.schema.classes, each.labels) for name, each in sites.items()
     )
     row_shape = (len(alignment.columns),) if alignment.columns else site.schema.row_shape
-    return MadeUpRows(Form(row_shape, data), Form(site.schema.target_shape, targets), labels)
+    return MadeUpRows(Form(row_shape, data), Form(site.schema.target_shape, targets), labels, gaps)
 
 
 def _try_out(plan: Plan, *example: Tensor, training: bool = False, state: Sequence[Tensor] | None = None) -> Any:
@@ -164,16 +168,19 @@ def _check_no_lost_writes(
                 )
 
 
-def _check_last_batch(plan: Plan, batch: Tensor, output: Tensor, rows: Mapping[str, int], size: int) -> None:
+def _check_last_batch(
+    plan: Plan, batch: Tensor, output: Tensor, sites: Mapping[str, Description], config: TrainConfig
+) -> None:
     """Refuse a last batch of one row now. On private data it would fail after approval, with its cause hidden."""
-    lone = [name for name, count in rows.items() if count % size == 1]
+    unknown = [name for name, each in sites.items() if config.dropna and (each.gaps.data or each.gaps.targets)]
+    lone = unknown or [name for name, each in sites.items() if each.rows % config.batch_size == 1]
     if lone:
         with contextlib.suppress(Exception):
             if _try_out(plan, batch[:1], training=True).dim() == output.dim():
                 return
         raise TrainingError(
-            f"the last batch at site {lone[0]!r} would be one row, which this model cannot train on; "
-            "use drop_last=True, or another batch_size"
+            f"the last batch at site {lone[0]!r} {'could' if unknown else 'would'} be one row, which this model cannot "
+            f"train on; use drop_last=True{'' if unknown else ', or another batch_size'}"
         )
 
 
@@ -192,7 +199,7 @@ def trace_spec(
     """
     if any(isinstance(tensor, TensorLayer) for tensor in model.state_dict().values()):
         raise TrainingError("the model must be here, and not on a node; call get() on it first")
-    made_up, loss, transform = _made_up(sites, alignment), config.loss, None
+    made_up, loss, transform = _made_up(sites, alignment, config), config.loss, None
     precision = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
     batch = made_up.data.zeros(EXAMPLE_ROWS)
     if config.transform is not None:
@@ -211,7 +218,7 @@ def trace_spec(
     _check_loss(loss, width, trains=layout is not None)
     _check_classes(alignment, width)
     if layout and not (dp or config.drop_last):
-        _check_last_batch(plan, batch, output, {name: each.rows for name, each in sites.items()}, config.batch_size)
+        _check_last_batch(plan, batch, output, sites, config)
     spec = TrainingSpec(
         dataset,
         plan,
@@ -227,6 +234,8 @@ def trace_spec(
         columns=alignment.columns,
         classes=alignment.classes,
         dp=dp,
+        fillna=config.fill(),
+        dropna=config.dropna,
     )
     rehearsal = Rehearsal(spec, made_up)
     if not isinstance(loss, str):

@@ -14,9 +14,8 @@ from collections.abc import Sequence
 from typing import IO, Any, TypeVar
 
 import msgspec
-import torch
 
-from syftnode.datasets.mapped import map_dataset
+from syftnode.datasets.parts import Parts, StoredParts
 from syftnode.jobs.kind import Review
 from syftnode.jobs.messages import Measures, Sign, Task, report
 from syftnode.privacy.secure_sum import Keys
@@ -45,17 +44,17 @@ class Context:
         self._node = node
 
     def about(self, dataset: str) -> dict[str, Any]:
-        """What is published of it: "version", "columns", "classes", and each part's dtype and shape under "tensors"."""
+        """What is published of it, as `datasets/schema.py` lists, and its "version"."""
         if dataset not in self.datasets:
             raise ObjectNotFoundError(f"the dataset {dataset[:80]!r} has changed or gone; open it again")
         return self.datasets[dataset]
 
-    def rows(self) -> dict[str, dict[str, torch.Tensor]]:
-        """The "data" and "targets" of each dataset that the approved review names, on the device.
+    def rows(self) -> dict[str, Parts]:
+        """The parts of each dataset that the approved review names, on the device.
 
         Call it once. A review or a listing gets none.
         """
-        return {name: self.device.place(map_dataset(file)) for name, file in self._rows.items()}
+        return {name: StoredParts(self.datasets[name], file, self.device.device) for name, file in self._rows.items()}
 
     def approved(self, kind: type[_Review]) -> _Review:
         return msgspec.convert(self._review, kind)

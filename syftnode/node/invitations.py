@@ -2,7 +2,7 @@
 
 from syftnode.node import owner_urls
 from syftnode.node.approvals import decisions
-from syftnode.node.state import StateFolder, jobs, published, users
+from syftnode.node.state import StateFolder, datasets, jobs, published, users
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.protocol.url import Link
 
@@ -14,10 +14,11 @@ def invite(state: StateFolder, name: str) -> Link:
 
 @even_on_a_full_disk
 def revoke(state: StateFolder, name: str) -> None:
-    """Also denies the user's open requests, and takes down what they published."""
+    """Also denies the user's open requests, takes down what they published, and takes them off datasets' lists."""
     with state.transaction():
         user = users.User(users.revoke(state, name), name)
         for job in jobs.select(state, f"user = ? AND status IN {jobs.OPEN}", user.number):
             decisions.deny(state, job.id, "the user's link was revoked")
         published.take_down(state, user, ())
+        datasets.strike_user(state, name)
     state.sweep()

@@ -3,29 +3,33 @@
 Each is worked out in exact integers, and OpenDP adds discrete Laplace noise, so rounding gives nothing away. Making a
 query checks its arguments, before anything is charged. Running it never fails on account of a column's values or
 length.
+
+Where people have several rows, a query takes at most `max_rows` of each one's, and epsilon is for a whole person.
 """
 
 import importlib.util
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 import torch
 
 from syftnode.privacy.accounting import MAX_EPSILON, MIN_EPSILON, dp_library
+from syftnode.privacy.people import at_most_each
 from syftnode.protocol.checks import check_number, check_whole, is_number, read_message
 from syftnode.protocol.errors import TrainingError
 
 MAX_BINS = 10_000
+MAX_ROWS_EACH = 10_000
 _GRID = 1 << 20
 """A mean rounds each value to one of this many steps on either side of the middle of its bounds."""
 
 
 def _noised(totals: list[int], sensitivity: int, epsilon: float) -> list[int]:
-    """`sensitivity` is the most that one row changes the totals, added up."""
+    """`sensitivity` is the most that one person changes the totals, added up."""
     dp_library("opendp.mod").enable_features("contrib")
     domains = dp_library("opendp.domains")
     space = domains.vector_domain(domains.atom_domain(T="i64")), dp_library("opendp.metrics").l1_distance(T="i64")
@@ -33,13 +37,6 @@ def _noised(totals: list[int], sensitivity: int, epsilon: float) -> list[int]:
     while (measurement := dp_library("opendp.measurements").make_laplace(*space, scale)).map(sensitivity) > epsilon:
         scale = math.nextafter(scale, math.inf)
     return [int(total) for total in measurement(totals)]
-
-
-def _values(column: torch.Tensor) -> np.ndarray:
-    if column.dim() != 1 or column.is_complex():
-        raise TrainingError("a query needs a column with one real number for each row")
-    values = column.detach().to("cpu", torch.float64).numpy()
-    return values[~np.isnan(values)]
 
 
 def _check_rising(name: str, edges: Sequence[float], most: int) -> None:
@@ -53,39 +50,55 @@ def _check_rising(name: str, edges: Sequence[float], most: int) -> None:
         raise TrainingError(f"{name} must be {count} finite numbers that rise, chosen without looking at the data")
 
 
-class _Query(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind", tag=str.lower):
-    """A `column` is a number, or None for the targets."""
+class _Query(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind", tag=str.lower, kw_only=True):
+    column: int | str | None = None
+    """A name, a place in the data, or None for the targets."""
+    max_rows: int = 1
+    reads_values: ClassVar[bool] = True
 
-    epsilon: float
+    def _check(self, epsilon: float) -> None:
+        check_number("epsilon", epsilon, MIN_EPSILON, MAX_EPSILON)
+        check_whole("max_rows", self.max_rows, 1, MAX_ROWS_EACH)
 
-    def __post_init__(self) -> None:
-        check_number("epsilon", self.epsilon, MIN_EPSILON, MAX_EPSILON)
+    def _bounded(self, column: torch.Tensor, people: np.ndarray | None) -> tuple[np.ndarray, int]:
+        """The values that count, of those that are not missing; and the most of them that one person has."""
+        values = column.detach().to("cpu", torch.float64).numpy()
+        known = ~np.isnan(values)
+        if people is None:
+            return values[known], 1
+        return values[known][at_most_each(people[known], self.max_rows)], self.max_rows
 
 
 class Count(_Query):
-    """The number of rows, never below zero."""
+    """The number of rows that count, never below zero. By default that is the number of people."""
 
-    column: int | None = None
+    epsilon: float
+    reads_values = False
 
-    def run(self, data: torch.Tensor) -> int:
-        return max(0, _noised([len(data)], 1, self.epsilon)[0])
+    def __post_init__(self) -> None:
+        self._check(self.epsilon)
+
+    def run(self, data: torch.Tensor, people: np.ndarray | None = None) -> int:
+        counted, each = self._bounded(torch.zeros(len(data)), people)
+        return max(0, _noised([len(counted)], each, self.epsilon)[0])
 
 
 class Mean(_Query):
     """A noisy sum over a noisy count. Values beyond the bounds, infinities too, count as the bound; NaN is left out."""
 
+    epsilon: float
     bounds: tuple[float, ...]
-    column: int | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._check(self.epsilon)
         _check_rising("bounds", self.bounds, 2)
 
-    def run(self, column: torch.Tensor) -> float:
+    def run(self, column: torch.Tensor, people: np.ndarray | None = None) -> float:
         low, high = map(float, self.bounds)
-        shares = (_values(column).clip(low, high) - low) / (high - low)
+        values, each = self._bounded(column, people)
+        shares = (values.clip(low, high) - low) / (high - low)
         steps = np.rint((2 * shares - 1) * _GRID).astype(np.int64)
-        total, count = _noised([int(steps.sum()), len(steps) * _GRID], 2 * _GRID, self.epsilon)
+        total, count = _noised([int(steps.sum()), len(steps) * _GRID], 2 * _GRID * each, self.epsilon)
         return min(max(low + (total / max(count, _GRID) + 1) / 2 * (high - low), low), high)
 
 
@@ -95,11 +108,11 @@ class Histogram(_Query):
     NaN and values beyond the edges are in no bin.
     """
 
+    epsilon: float
     edges: Sequence[float]
-    column: int | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._check(self.epsilon)
         _check_rising("bins", self.edges, MAX_BINS + 1)
 
     @classmethod
@@ -108,29 +121,18 @@ class Histogram(_Query):
         _check_rising("bounds", bounds, 2)
         return cls(epsilon, np.linspace(*bounds, bins + 1).tolist())
 
-    def run(self, column: torch.Tensor) -> list[int]:
-        counts, _ = np.histogram(_values(column), np.array(self.edges, np.float64))
-        return [max(0, count) for count in _noised(counts.tolist(), 1, self.epsilon)]
+    def run(self, column: torch.Tensor, people: np.ndarray | None = None) -> list[int]:
+        values, each = self._bounded(column, people)
+        counts, _ = np.histogram(values, np.array(self.edges, np.float64))
+        return [max(0, count) for count in _noised(counts.tolist(), each, self.epsilon)]
 
 
 Query = Count | Mean | Histogram
 
 
-def read_query(asked: Any, tensors: Mapping[str, Any]) -> Query:
-    """A query as it travels, checked against the shapes and dtypes of a dataset's "data" and "targets"."""
+def read_query(asked: Any) -> Query:
+    """A query as it travels."""
     query: Query = read_message(asked, Query, "the query is malformed; see docs/federated.md")  # type: ignore[arg-type]
-    if not isinstance(query, Count):
-        tensor = tensors.get("targets" if query.column is None else "data")
-        if tensor is None or tensor.dtype.is_complex or len(tensor.shape) != (1 if query.column is None else 2):
-            raise TrainingError("a query needs a column with one real number for each row")
-        if query.column is not None:
-            check_whole("the column's number", query.column, 0, tensor.shape[1] - 1)
     if not importlib.util.find_spec("opendp"):
         dp_library("opendp")  # It raises, and says what to install.
     return query
-
-
-def answer(query: Query, tensors: Mapping[str, Any]) -> Any:
-    if isinstance(query, Count):
-        return query.run(tensors["data"])
-    return query.run(tensors["targets"] if query.column is None else tensors["data"][:, query.column])

@@ -152,6 +152,7 @@ def main() -> None:
     node = socket.socket(fileno=int(descriptor))
     # An optimizer imports torch's compiler, which looks for a cache folder. A worker can make none, and needs none.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.dirname(__file__)
+    os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # A process that forks must have no other thread.
     load_providers()
     for name in modules:
         importlib.import_module(name)

@@ -98,6 +98,8 @@ class Code(IntEnum):
     QUERY = 145
     GET_BUDGET = 146
     DESCRIBE_DATASET = 147
+    GET_SCHEMA = 148
+    OPEN_COLUMN = 149
 
     RESIDUES = 161
 

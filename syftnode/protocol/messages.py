@@ -188,6 +188,20 @@ class DescribeDataset(NamedTuple):
     dataset: str
 
 
+class GetSchema(NamedTuple):
+    """Ask for what is published of each of a dataset's columns."""
+
+    dataset: str
+
+
+class OpenColumn(NamedTuple):
+    """Ask for a column of the dataset, or of its mock, whose `data` the client holds under that id."""
+
+    dataset: str
+    column: str
+    data: Id
+
+
 class GetBudget(NamedTuple):
     dataset: str
 

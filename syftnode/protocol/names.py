@@ -1,6 +1,9 @@
-"""When two column names, or two class labels, are the same."""
+"""When two column names, or two class labels, are the same; and how several are shown."""
 
 import unicodedata
+from collections.abc import Iterable
+
+_LISTED = 20
 
 
 def tidy(name: str) -> str:
@@ -17,3 +20,8 @@ def fold(name: str) -> str:
 def fold_label(label: str) -> str:
     """A class label as it is compared. Unlike in `fold`, a closing full stop makes no difference either."""
     return fold(label).rstrip(". ")
+
+
+def listed(names: Iterable[object]) -> str:
+    given = list(map(str, names))
+    return ", ".join(given[:_LISTED]) + (f" and {len(given) - _LISTED:,} more" if len(given) > _LISTED else "")

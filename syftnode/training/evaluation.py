@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.row_source import RowSource
 from syftnode.protocol.checks import check_whole
 from syftnode.protocol.errors import TrainingError
-from syftnode.training.loop import count_rows
 from syftnode.training.losses import LossWatch
 from syftnode.training.updates import Forward, Loss, StateDict
 
@@ -81,8 +81,7 @@ def evaluate(
     forward: Forward,
     loss: Loss,
     state: StateDict,
-    data: torch.Tensor,
-    targets: torch.Tensor,
+    source: RowSource,
     *,
     batch_size: int = 1024,
     threshold: float | None = None,
@@ -97,9 +96,9 @@ def evaluate(
     """
     check_whole("batch_size", batch_size, 1)
 
-    def measure(start: int) -> Metrics:
-        truth = targets[start : start + batch_size]
-        output = forward(state, data[start : start + batch_size].clone())
+    def measure(rows: torch.Tensor) -> Metrics:
+        data, truth = source.take(rows)
+        output = forward(state, data)
         prediction = _predict(output, truth, threshold, class_axis)  # before the loss, which may write to the output
         value, weight = weighted_loss(loss, output, truth.clone(), loss_weight)
         if prediction is None:
@@ -108,7 +107,9 @@ def evaluate(
         return Metrics(len(truth), value, accuracy, confusion, weight=weight, scored=share * len(truth))
 
     state = {name: tensor.clone() for name, tensor in state.items()}
-    return Metrics.overall(map(measure, range(0, count_rows(data, targets), batch_size)))
+    # A model that squeezes its output cannot take a last batch of one row, so that joins the one before.
+    starts = list(range(batch_size, len(source) - (batch_size > 1), batch_size))
+    return Metrics.overall(measure(rows) for rows in torch.arange(len(source)).tensor_split(starts) if len(rows))
 
 
 def _predict(

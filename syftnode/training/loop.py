@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from syftnode.datasets.row_source import RowSource
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
 from syftnode.training.updates import Forward, LocalTerms, Loss, StateDict, StateKeys
@@ -23,19 +24,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def count_rows(data: torch.Tensor, targets: torch.Tensor) -> int:
-    if data.dim() == 0 or data.shape[:1] != targets.shape[:1]:
-        raise TrainingError("the data and the targets must have one entry for each row")
-    return len(data)
-
-
 def train(
     forward: Forward,
     loss: Loss,
     state: StateDict,
     layout: StateKeys,
-    data: torch.Tensor,
-    targets: torch.Tensor,
+    source: RowSource,
     settings: LocalSettings,
     *,
     terms: LocalTerms | None = None,
@@ -48,15 +42,15 @@ def train(
     `seed` fixes the order of rows and dropout, and should differ by site and round. `round_index` counts from 0 and
     positions the schedule. An error from `forward` or `loss` passes through as it is, and may hold private values.
     """
-    rows = count_rows(data, targets)
+    rows = len(source)
     if rows == 0:
         raise TrainingError("the dataset has no rows to train on")
     descent = Descent(state, layout, settings, terms or LocalTerms(), site_control)
-    total, seen = torch.zeros((), dtype=torch.float64, device=data.device), 0
+    total, seen = torch.zeros((), dtype=torch.float64, device=source.device), 0
 
     def backward(batch: torch.Tensor) -> torch.Tensor:
         nonlocal seen
-        value = loss(forward(descent.state, data.index_select(0, batch)), targets.index_select(0, batch))
+        value = loss(forward(descent.state, source.data(batch)), source.targets(batch))
         if value.numel() != 1 or not value.requires_grad:
             raise TrainingError("the loss must be one number for a batch, which depends on the parameters")
         value.backward()
@@ -65,9 +59,9 @@ def train(
         return value
 
     end = max(rows - settings.batch_size + 1, 1) if settings.drop_last else rows
-    with seeded(secrets.randbits(63) if seed is None else seed, data.device):
+    with seeded(secrets.randbits(63) if seed is None else seed, source.device):
         for _ in descent.epochs(round_index):
-            order = (torch.randperm(rows) if settings.shuffle else torch.arange(rows)).to(data.device)
+            order = torch.randperm(rows) if settings.shuffle else torch.arange(rows)
             for start in range(0, end, settings.batch_size):
                 if descent.finished:
                     break

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from syftnode.datasets.arrays import Array
 from syftnode.datasets.labels import Labels, list_labels
+from syftnode.training.gaps import Gaps
 
 Tensor = torch.Tensor
 
@@ -14,9 +16,10 @@ _MAX_ROWS, _MAX_ENTRIES = 64, 1 << 22  # in a batch of outputs
 _MAX_BATCHES = 16
 
 
-def labels_of(targets: Tensor) -> Labels | None:
+def labels_of(targets: Tensor, gaps: bool = False) -> Labels | None:
     """Every label, however rare, so only for public data."""
-    return list_labels((targets.double() if targets.dtype == torch.bfloat16 else targets).numpy(force=True))
+    values = (targets.double() if targets.dtype == torch.bfloat16 else targets).numpy(force=True)
+    return list_labels(Array.of(values), gaps=gaps)
 
 
 class Form(NamedTuple):
@@ -64,10 +67,10 @@ class Outputs(NamedTuple):
 
 
 class MadeUpRows:
-    """`labels` are in the model's numbering. The draws are the same every time, and leave torch's generator alone."""
+    """`labels` and `gaps` are in the model's order. The draws never vary, and leave torch's generator alone."""
 
-    def __init__(self, data: Form, targets: Form, labels: Labels | None) -> None:
-        self.data, self.targets, self.labels = data, targets, labels
+    def __init__(self, data: Form, targets: Form, labels: Labels | None, gaps: Gaps) -> None:
+        self.data, self.targets, self.labels, self.gaps = data, targets, labels, gaps
         self.generator = torch.Generator().manual_seed(0)
         self.missing_markers: Sequence[float] = ()
         """Numbers that the loss compares with, which may mark a target as missing."""

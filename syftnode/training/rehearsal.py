@@ -4,49 +4,74 @@ A coordinator runs this before it files a job. A node runs it again, since not e
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, product
 
 import torch
 
 from syftnode.datasets.labels import Labels
+from syftnode.datasets.schema import About
 from syftnode.ops.randomness import drawing
 from syftnode.process.devices import CPU
 from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
+from syftnode.protocol.messages import Operation
+from syftnode.serde.tensors import DTYPES
 from syftnode.tensors.programs import Plan
 from syftnode.training.dp.coupling import MIXES_ROWS, check_rows_apart, has_gradient
 from syftnode.training.functions import Functions
+from syftnode.training.gaps import Gaps, check_target_gaps, looks_for_gaps, refusal
 from syftnode.training.losses import LossWatch
 from syftnode.training.made_up import Form, MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import StateDict, unchanged
-from syftnode.training.view import Names, SiteView
+from syftnode.training.view import SiteView
 
 Tensor = torch.Tensor
 _MAX_MARKERS = 4
+_GAP_ROWS = 4
 
 
-def made_up_for_site(spec: TrainingSpec, data: Form, targets: Form, names: Names, labels: Labels | None) -> MadeUpRows:
-    """Made-up rows like a site's, in the model's order. The arguments are what the site publishes."""
-    view = SiteView.match(spec.site, names, (spec.columns, spec.classes))
-    rows, renumbered = view.apply(data.zeros(0), targets.zeros(0))
-    return MadeUpRows(Form.of(rows), Form.of(renumbered), view.model_labels(spec.site, names[1], labels))
+def rehearse(spec: TrainingSpec, about: About) -> "Rehearsal":
+    """Check the job at a site, on made-up rows like its own in the model's order. `about` is what it publishes."""
+    if "targets" not in about["tensors"]:
+        raise TrainingError(f"the dataset {spec.dataset!r} has no targets; its owner can name them with --target")
+    data, targets = (
+        Form(tuple(facts["shape"][1:]), DTYPES[facts["dtype"]])
+        for facts in map(about["tensors"].get, ("data", "targets"))
+    )
+    view = SiteView.match(spec.site, (about["columns"], about["classes"]), (spec.columns, spec.classes))
+    gaps = Gaps.published(about["gaps"], about["labels"]).for_model(view)
+    check_target_gaps(gaps, spec.loss, spec.dropna, view.renumbers or bool(spec.classes))
+    targets = targets._replace(dtype=torch.int64 if view.renumbers else gaps.targets_dtype(targets.dtype, spec.dropna))
+    labels = view.model_labels(spec.site, about["classes"], Labels.from_value(about["labels"]))
+    rehearsal = Rehearsal(spec, MadeUpRows(Form.of(view.ordered(data.zeros(0))), targets, labels, gaps))
+    rehearsal.check()
+    return rehearsal
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:300]
 
 
+def _operations(plan: Plan) -> Iterator[Operation]:
+    return (each for route in plan.program.routes for each in route.operations)
+
+
 def _compared_with(plan: Plan) -> list[float]:
-    operations = (each for route in plan.program.routes for each in route.operations)
-    comparisons = (each for each in operations if each.name.partition(".")[0] in ("eq", "ne", "lt", "le", "gt", "ge"))
+    comparisons = (
+        each for each in _operations(plan) if each.name.partition(".")[0] in ("eq", "ne", "lt", "le", "gt", "ge")
+    )
     numbers = (arg for each in comparisons for arg in each.args if type(arg) in (int, float))
     return list(dict.fromkeys(numbers))[:_MAX_MARKERS]
 
 
-def _with_gaps(row: Tensor, places: Sequence[int] | None) -> Tensor:
-    return row.flatten().index_fill(0, torch.tensor(places), torch.nan).view(row.shape) if places else row
+def _with_gaps(batch: Tensor, places: Sequence[int]) -> Tensor:
+    """With NaN in its first row."""
+    batch = batch.clone()
+    if places:
+        batch[:1].view(-1)[list(places)] = torch.nan
+    return batch
 
 
 class Rehearsal:
@@ -96,6 +121,7 @@ class Rehearsal:
 
     def check(self) -> None:
         self._check_labels()
+        self._check_gaps()
         if self.spec.dp:
             self._check_buffers()
             self._check_listed()
@@ -143,27 +169,48 @@ class Rehearsal:
                 "--min-cell, and otherwise use a loss such as 'mse'"
             )
 
-    def check_values(self, gaps: Mapping[str, Sequence[int]], extremes: Sequence[Sequence[int]]) -> None:
+    def _is_finite(self, data: Tensor, targets: Tensor) -> bool:
+        """Whether this batch has a finite loss and, if the job trains, a finite gradient."""
+        functions, names = self.functions, self.spec.layout.parameters
+        try:
+            finite = self.watch_loss(self.forward(data), targets)[0].isfinite().all()
+        except Exception:
+            return False
+        given = functions.forward, functions.loss, self.state, names, data, targets
+        return bool(finite) and (not names or drawing(0, CPU, lambda: has_gradient(*given))[0])
+
+    def _check_gaps(self) -> None:
+        """Gaps that the spec neither fills nor drops must be met by the scientist's own code.
+
+        A table's are not met by code that merely happens to stay finite: `x > 0` would take each for a zero.
+        """
+        spec, made_up = self.spec, self.made_up
+        in_data, in_targets = made_up.gaps.unfilled(spec.fillna, spec.columns), made_up.gaps.targets
+        if spec.dropna or not (in_data or in_targets):
+            return
+        tried = product(made_up.data_batches(_GAP_ROWS), islice(self.accepted_targets(_GAP_ROWS), 6))
+        batch = next((each for each in tried if self._is_finite(*each)), None)
+        for roles, places, at in ((("loss",), in_targets, 1), (("transform", "model"), in_data, 0)):
+            plans = (plan for role, plan in spec.plans.items() if role in roles)
+            looks = any(looks_for_gaps(each) for plan in plans for each in _operations(plan))
+            with_gaps = batch and [_with_gaps(part, places if place == at else ()) for place, part in enumerate(batch)]
+            if places and ((spec.columns and not looks) or (with_gaps and not self._is_finite(*with_gaps))):
+                raise refusal(in_data, bool(at), spec.columns)
+
+    def check_extremes(self, extremes: Sequence[Sequence[int]]) -> None:
         """Under DP, a row with no finite gradient is silently left out, so refuse a job with many of them.
 
-        `gaps` has the places in a row of "data" and of "targets" where many rows have no finite number. `extremes` has
-        the lowest and highest common value of integer data, for each column or for all.
+        `extremes` has the lowest and highest common value of integer data, for each column or for all.
         """
         made_up = self.made_up
 
-        def trains_on(batches: Iterable[Tensor]) -> bool:
-            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters
-            some_targets = [_with_gaps(each, gaps.get("targets")) for each in islice(made_up.target_batches(1), 6)]
-            rows = product((_with_gaps(each, gaps.get("data")) for each in batches), some_targets)
-            return drawing(0, CPU, lambda: any(has_gradient(*given, *row) for row in rows))[0]
+        def trains_on(row: Tensor) -> bool:
+            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters, row
+            targets = list(islice(made_up.target_batches(1), 6))
+            return drawing(0, CPU, lambda: any(has_gradient(*given, each) for each in targets))[0]
 
-        if any(gaps.values()) and not trains_on(made_up.data_batches(1)):
-            raise TrainingError(
-                "many of the dataset's rows hold NaN or an infinity, and dp would silently leave them out; "
-                "replace those with torch.nan_to_num, in the transform or the loss"
-            )
         for values in zip(*extremes, strict=True):
-            if not trains_on([made_up.data.zeros(1) + torch.tensor(values, dtype=made_up.data.dtype)]):
+            if not trains_on(made_up.data.zeros(1) + torch.tensor(values, dtype=made_up.data.dtype)):
                 low, high = min(map(min, extremes)), max(map(max, extremes))
                 raise TrainingError(
                     f"the data holds whole numbers from {low} to {high}, and the model fails on some, so training "

@@ -23,6 +23,8 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from msgspec.structs import asdict
 
 from syftnode import serde
+from syftnode.datasets.parts import Parts
+from syftnode.datasets.row_source import RowSource
 from syftnode.ops.randomness import drawing
 from syftnode.plans.interpreter import Call
 from syftnode.privacy import secure_sum
@@ -34,6 +36,7 @@ from syftnode.training import evaluation, loop, secure
 from syftnode.training.descent import LocalResult
 from syftnode.training.dp.sgd import Mechanism, train_privately
 from syftnode.training.functions import Functions
+from syftnode.training.gaps import Gaps, complete_rows, filled
 from syftnode.training.messages import RoundAnswer, RoundRequest
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import LocalTerms, StateDict
@@ -43,10 +46,20 @@ _NONCE_BYTES = 12
 
 
 class Rows(NamedTuple):
-    data: torch.Tensor
-    targets: torch.Tensor
+    source: RowSource
     names: Names = ((), ())
     rare: Mapping[str, str] = {}  # the true name behind each placeholder among the classes
+    gaps: Gaps = Gaps()
+
+    @classmethod
+    def of(cls, parts: Parts, rare: Mapping[str, str] | None = None) -> "Rows":
+        about = parts.about
+        return cls(
+            parts.rows(),
+            (about["columns"], about["classes"]),
+            rare or {},
+            Gaps.published(about["gaps"], about["labels"]),
+        )
 
 
 def derive_seed(*parts: Any) -> int:
@@ -59,7 +72,7 @@ class Trainer:
     def __init__(
         self,
         spec: TrainingSpec,
-        rows: Callable[[], Rows],
+        rows: Rows,
         device: torch.device = CPU,
         call: Call | None = None,
         check: Callable[[], None] = lambda: None,
@@ -69,32 +82,40 @@ class Trainer:
         self._spec, self._rows, self._device = spec, rows, device
         self.functions = Functions(spec, device, call, check)
         self._mechanism = mechanism
+        self._source: RowSource | None = None
 
-    def _prepare(self, live: StateDict) -> tuple[StateDict, torch.Tensor, torch.Tensor]:
+    def _prepare(self, live: StateDict) -> tuple[StateDict, RowSource]:
         state = {name: tensor.to(self._device) for name, tensor in (plan_state(self._spec.model) | live).items()}
-        return state, *self.rows()
+        self._source = self._usable_rows() if self._source is None else self._source
+        return state, self._source
 
-    def rows(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _usable_rows(self) -> RowSource:
         """The rows in the model's order. Under DP no row may cause an error, so one with no class is left out."""
-        spec, (data, targets, (columns, classes), rare) = self._spec, self._rows()
+        spec, (source, (columns, classes), rare, gaps) = self._spec, self._rows
         own = columns, with_rare_names(classes, rare, spec.classes)
         view = SiteView.match(spec.site, own, (spec.columns, spec.classes))
-        data, targets = view.apply(data, targets)
         if spec.dp and self._mechanism is None:
-            self._mechanism = spec.dp.mechanism(spec.settings, len(data), spec.rounds)[0]
-        if view.renumbers and not (known := (targets != NO_CLASS).reshape(len(targets), -1).all(1)).all():
-            if not spec.dp:
-                raise DatasetError(
-                    "some rows have a rare label that is not among the model's classes; add it to classes"
-                )
-            data, targets = data[known], targets[known]
-        return data, targets
+            size = len(source) if source.people is None else len(np.unique(source.people))
+            self._mechanism = spec.dp.mechanism(spec.settings, size, spec.rounds)[0]
+        source = filled(source if view.columns is None else source.with_data(view.ordered), spec.fillna, spec.columns)
+        if spec.dropna:
+            source = source.select(complete_rows(source).nonzero().flatten())
+            source = source.with_targets(torch.Tensor.long) if gaps.in_labels else source
+        if view.renumbers:
+            source = source.with_targets(view.renumbered)
+            if not (known := source.all_hold(source.targets, lambda labels: labels != NO_CLASS)).all():
+                if not spec.dp:
+                    raise DatasetError(
+                        "some rows have a rare label that is not among the model's classes; add it to classes"
+                    )
+                source = source.select(known.nonzero().flatten())
+        return source
 
     def train(
         self, live: StateDict, terms: LocalTerms, control: StateDict | None, index: int, seed: int
     ) -> LocalResult:
-        spec, (state, data, targets) = self._spec, self._prepare(live)
-        given = self.functions.forward, self.functions.loss, state, spec.layout, data, targets
+        spec, (state, source) = self._spec, self._prepare(live)
+        given = self.functions.forward, self.functions.loss, state, spec.layout, source
         options: dict[str, Any] = {"terms": terms, "site_control": control, "round_index": index}
 
         def run() -> LocalResult:

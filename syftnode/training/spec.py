@@ -18,10 +18,11 @@ from syftnode.serde.memory import bytes_of
 from syftnode.tensors.programs import Plan
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.sgd import Mechanism
+from syftnode.training.gaps import check_fill
 from syftnode.training.losses import named_loss
 from syftnode.training.updates import StateDict, StateKeys
 
-FORMAT_VERSION = 2  # Version 1 lacks `class_axis`, `ignored` and `loss_weight`, and reads with their defaults.
+FORMAT_VERSION = 3  # Version 2 lacks the last two fields and version 1 the last five, and they read with the defaults.
 MAX_ROUNDS = 1_000_000
 _MALFORMED = "the job is malformed; see docs/federated.md"
 
@@ -38,10 +39,11 @@ else:
 
 @dataclass(frozen=True)
 class DP:
-    """Differential privacy for each row at each site, over the whole run.
+    """Differential privacy for each person at each site, over the whole run.
 
-    Each row's gradient is clipped to the norm `clip`. A site finds the least noise that keeps the run within `epsilon`
-    and `delta`. Given a `noise_multiplier`, it uses that, and refuses a run that would go past `epsilon`.
+    Where the owner has not named the people, each row counts as one. Each gradient is clipped to the norm `clip`. A
+    site finds the least noise that keeps the run within `epsilon` and `delta`. Given a `noise_multiplier`, it uses
+    that, and refuses a run that would go past `epsilon`.
     """
 
     epsilon: float
@@ -118,6 +120,10 @@ class TrainingSpec:
     """The labels that the loss ignores, which count toward no accuracy."""
     loss_weight: _Index | None = None
     """A batch's weight in the loss of all rows, as an index into `LossWatch.divisors`. None weights it by its rows."""
+    fillna: float | dict[_Name, float] | None = None
+    """What stands for a missing input: one number for all, or one for each of some columns."""
+    dropna: bool = False
+    """Whether a row that still has a missing input or target is left out."""
 
     def __post_init__(self) -> None:
         check_whole("rounds", self.rounds, 1, MAX_ROUNDS if self.trains else 1)
@@ -138,6 +144,7 @@ class TrainingSpec:
                     "control variates can be summed securely only if every site is in every round; "
                     "leave out sample and min_nodes, or use another strategy"
                 )
+        check_fill(self.fillna)
         if self.cutoff is not None:
             check_number("cutoff", self.cutoff, -1e30)
         if not self.trains and (self.dp or self.threshold or live):
@@ -191,6 +198,8 @@ class TrainingSpec:
             if role != "model" or name not in live
         ]
         facts = {name: value for name, value in self.to_value().items() if name in _RECIPE}
+        if self.fillna is not None or self.dropna:  # Without them, a checkpoint's hash is that of any version.
+            facts |= {"fillna": self.fillna, "dropna": self.dropna}
         digests = {role: plan.digest for role, plan in self.plans.items()}
         return digest_tensors(fixed, json.dumps({**facts, **digests}, sort_keys=True))
 

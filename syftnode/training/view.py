@@ -94,8 +94,8 @@ class SiteView:
             return torch.where(ordered[nearest] == targets, places[nearest], NO_CLASS)
         return targets
 
-    def apply(self, data: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return data if self.columns is None else data[:, list(self.columns)], self.renumbered(targets)
+    def ordered(self, data: torch.Tensor) -> torch.Tensor:
+        return data if self.columns is None else data[:, list(self.columns)]
 
     def model_labels(self, site: str, classes: Sequence[str], labels: Labels | None) -> Labels | None:
         """The site's listed labels, in the model's numbering. `classes` are the site's own."""

@@ -5,17 +5,19 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.parts import Parts
+from syftnode.datasets.schema import find_field, for_users, part_of
 from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import OperationError
+from syftnode.protocol.errors import ObjectNotFoundError, OperationError
 from syftnode.serde import blob_file
 from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.tensors.kind import TensorKind
 from syftnode.worker.recording.recorded import Recorded, memory_of
-from syftnode.worker.store import Namespace, Outgoing, Unloaded, as_entry
+from syftnode.worker.store import Namespace, OpenedDataset, Outgoing, Unloaded, as_entry
 
 
 class Catalog:
@@ -29,6 +31,8 @@ class Catalog:
         return {
             Code.LIST_DATASETS: lambda _: list(self._host.dataset_tags()),
             Code.OPEN_DATASET: lambda message: self._lend_dataset(self._host.open_dataset(message.name)),
+            Code.GET_SCHEMA: lambda message: for_users(self._host.open_dataset(message.dataset).about),
+            Code.OPEN_COLUMN: self._lend_column,
             Code.SEARCH: self._search,
             Code.PUBLISH: self._publish,
             Code.UNPUBLISH: lambda message: self._host.call("unpublish", message.tags)[0],
@@ -40,17 +44,29 @@ class Catalog:
             ),
         }
 
-    def _lend_dataset(self, dataset: m.DatasetRecord) -> m.DatasetRecord:
-        def lend(tensor: torch.Tensor | None) -> m.Held | None:
-            if tensor is None:
-                return None
-            self._store.read_only.add(memory_of(tensor))
-            if type(tensor) is Recorded:
-                self._store.records = True
-            return self._namespace.lend(tensor.detach())
+    def _lend_part(self, parts: Parts, part: str) -> m.Held:
+        tensor = parts[part]
+        self._store.read_only.add(memory_of(tensor))
+        if type(tensor) is Recorded:
+            self._store.records = True
+        return self._namespace.lend(tensor.detach())
 
-        mock = dataset.mock and self._lend_dataset(dataset.mock)
-        return dataset._replace(data=lend(dataset.data), targets=lend(dataset.targets), mock=mock)
+    def _lend_dataset(self, dataset: OpenedDataset) -> m.DatasetRecord:
+        def record(parts: Parts, mock: m.DatasetRecord | None) -> m.DatasetRecord:
+            targets = self._lend_part(parts, "targets") if "targets" in dataset.about["tensors"] else None
+            facts = (dataset.about[fact] for fact in ("columns", "classes", "description", "tags"))
+            return m.DatasetRecord(dataset.name, self._lend_part(parts, "data"), targets, *facts, mock=mock)  # type: ignore[misc]
+
+        return record(dataset.parts, record(dataset.mock, None) if dataset.mock else None)
+
+    def _lend_column(self, message: m.OpenColumn) -> m.Held:
+        dataset = self._host.open_dataset(message.dataset)
+        held = self._namespace.entry(message.data)
+        for parts in filter(None, (dataset.parts, dataset.mock)):
+            if isinstance(held, torch.Tensor) and memory_of(held) is memory_of(parts["data"]):
+                return self._lend_part(parts, part_of(find_field(dataset.about, message.column)))
+        # Its rows may be others now, and would not match those that the client has.
+        raise ObjectNotFoundError(f"the dataset {dataset.name!r} has changed since it was opened; open it again")
 
     def _search(self, message: m.Search) -> list[Any]:
         """The user's own objects, then datasets, then what anybody has published."""

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from syftnode.datasets.mapped import map_dataset
+from syftnode.datasets.parts import MadeUpParts, Parts, StoredMock, StoredParts
+from syftnode.datasets.schema import About, part_facts
 from syftnode.ops.layout import Layout
 from syftnode.process import ipc
 from syftnode.process.devices import Device
 from syftnode.protocol import errors
-from syftnode.protocol.messages import DatasetRecord
 from syftnode.serde.memory import row_major
 from syftnode.worker.recording.recorded import Recorded, Source, Value
+from syftnode.worker.store import OpenedDataset
 
 
 def layout_of(about: dict[str, Any]) -> Layout:
@@ -23,12 +24,24 @@ def layout_of(about: dict[str, Any]) -> Layout:
     return Layout((about["dtype"], shape, row_major(shape), 0, 0))
 
 
+class _Unseen(Parts):
+    """A private dataset's. They have shapes and no values."""
+
+    def __init__(self, name: str, about: About) -> None:
+        super().__init__(about, {})
+        self._name = name
+
+    def _load(self, part: str) -> torch.Tensor:
+        source = Source(self._name, part, self.about["version"])
+        return Recorded.make(layout_of(part_facts(self.about, part) or {}), Value(source))
+
+
 class NodeHost:
     def __init__(self, services: socket.socket, device: Device) -> None:
         self._services = services
         self._device = device
         self._lock = threading.Lock()
-        self._opened: dict[str, tuple[str, DatasetRecord]] = {}  # each with its version
+        self._opened: dict[str, OpenedDataset] = {}
 
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
         with self._lock:
@@ -43,21 +56,17 @@ class NodeHost:
     def dataset_tags(self) -> dict[str, tuple[str, ...]]:
         return self.call("dataset_tags")[0]
 
-    def open_dataset(self, name: str) -> DatasetRecord:
+    def open_dataset(self, name: str) -> OpenedDataset:
         about, descriptors = self.call("open_dataset", name)
-        if name in self._opened and self._opened[name][0] == about["version"]:
+        if name in self._opened and self._opened[name].about["version"] == about["version"]:
             ipc.close_all(descriptors)
-            return self._opened[name][1]
-
-        def record(tensors: dict[str, torch.Tensor], mock: DatasetRecord | None) -> DatasetRecord:
-            facts = (about[fact] for fact in ("columns", "classes", "description", "tags"))
-            return DatasetRecord(name, tensors["data"], tensors.get("targets"), *facts, mock=mock)  # type: ignore[misc]
-
-        mapped = [self._device.place(map_dataset(descriptor)) for descriptor in descriptors]
-        mock = record(mapped.pop(), None) if about["mock"] else None
-        unseen: dict[str, torch.Tensor] = {
-            part: Recorded.make(layout_of(facts), Value(Source(name, part, about["version"])))
-            for part, facts in about["tensors"].items()
-        }
-        self._opened[name] = about["version"], record(mapped[0] if mapped else unseen, mock)
-        return self._opened[name][1]
+            return self._opened[name]
+        device = self._device.device
+        mock: Parts | None = None
+        if about["mock"]:
+            mock = StoredMock(about, descriptors.pop(), device)
+        elif not descriptors:
+            mock = MadeUpParts(about, device)
+        parts = StoredParts(about, descriptors[0], device) if descriptors else _Unseen(name, about)
+        self._opened[name] = OpenedDataset(name, parts, mock)
+        return self._opened[name]

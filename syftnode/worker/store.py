@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from syftnode.datasets.parts import Parts
+from syftnode.datasets.schema import About
 from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 from syftnode.process.allocator import RESERVE_BYTES
@@ -15,7 +17,7 @@ from syftnode.process.failures import spoiled_by
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, ReadOnlyError, SyftError, WorkerLostError
 from syftnode.protocol.limits import MIB
-from syftnode.protocol.messages import DatasetRecord, Held, Id, WireLayout
+from syftnode.protocol.messages import Held, Id, WireLayout
 from syftnode.serde.memory import is_dense
 from syftnode.serde.registry import SIMPLIFIERS, Reader, Tree, Writer
 from syftnode.serde.tensors import labels, set_labels
@@ -29,12 +31,22 @@ _OBJECT_BYTES = 1024  # a generous figure for what any object costs beside its v
 OVERWRITES = frozenset({"copy_", "zero_", "fill_"})
 
 
+class OpenedDataset(NamedTuple):
+    name: str
+    parts: Parts
+    mock: Parts | None = None
+
+    @property
+    def about(self) -> About:
+        return self.parts.about
+
+
 class Host(Protocol):
     """What a worker needs from the node around it."""
 
     def dataset_tags(self) -> dict[str, tuple[str, ...]]: ...
 
-    def open_dataset(self, name: str) -> DatasetRecord: ...
+    def open_dataset(self, name: str) -> OpenedDataset: ...
 
     def call(self, service: str, *args: Any, upload: Sequence[Any] = ()) -> tuple[Any, list[int]]:
         """One of the services in `node/sessions/services.py`: its answer, and any open files."""

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from syftnode.datasets.labels import Labels
+from syftnode.datasets.parts import Parts
 from syftnode.privacy import queries
 from syftnode.privacy.secure_sum import Keys
 from syftnode.process.devices import Device
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError, TrainingError
+from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError
 from syftnode.protocol.job_calls import Call, EndJob, FileJob, StepJob, TakeUpJob
 from syftnode.serde import blob_file
-from syftnode.training.made_up import Form
-from syftnode.training.rehearsal import Rehearsal, made_up_for_site
+from syftnode.training.rehearsal import rehearse
 from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.worker import job_calls
@@ -53,31 +52,27 @@ class Training:
         """For public data. They are not the node's own, since a worker could sign anything with them."""
         return Keys.from_secret(self._host.call("secret")[0])
 
-    def _is_private(self, dataset: m.DatasetRecord) -> bool:
-        return self._store.is_private(dataset.data)
+    def _is_private(self, parts: Parts) -> bool:
+        return self._store.is_private(parts["data"])
 
     def _signer(self, message: m.GetSigner) -> bytes:
-        private = self._is_private(self._host.open_dataset(message.dataset))
+        private = self._is_private(self._host.open_dataset(message.dataset).parts)
         return self._host.call("signer")[0] if private else self._keys().public
 
     def _open(self, message: m.OpenJob) -> m.JobState:
         if isinstance(message.job, str):
             return m.JobState(*self._ask(TakeUpJob(message.job)))
         spec = TrainingSpec.from_value(message.job)
-        dataset = self._host.open_dataset(spec.dataset)
-        if self._is_private(dataset):
+        parts = self._host.open_dataset(spec.dataset).parts
+        if self._is_private(parts):
             return m.JobState(*self._ask(FileJob(spec.kind, message.reason), spec.to_value()))
-        if dataset.targets is None:
-            raise TrainingError(f"the dataset {spec.dataset!r} has no targets; its owner can name them with --target")
         if len(self._sites) >= _OPEN_JOBS:
             raise LimitError(f"a connection may have {_OPEN_JOBS} jobs open; close one, or connect again")
         self._store.check_readable([plan_state(plan) for plan in spec.plans.values()])
-        state = spec.public_state(len(dataset.data))
-        rows = Rows(dataset.data, dataset.targets, (dataset.columns, dataset.classes))
-        labels = Labels.from_value(self._host.call("describe_dataset", spec.dataset)[0][0])
-        Rehearsal(spec, made_up_for_site(spec, Form.of(rows.data), Form.of(rows.targets), rows.names, labels)).check()
+        rehearse(spec, parts.about)
+        state, rows = spec.public_state(parts.about["people"] or len(parts["data"])), Rows.of(parts)
         call = None if self._device.is_cpu else self._device.call
-        trainer = Trainer(spec, lambda: rows, self._device.device, call, self._check)
+        trainer = Trainer(spec, rows, self._device.device, call, self._check)
         self._sites[state.id] = Site(spec, self._keys(), trainer)
         return state
 
@@ -96,8 +91,8 @@ class Training:
 
     def _query(self, message: m.Query) -> Any:
         dataset = self._host.open_dataset(message.dataset)
-        dataset = dataset.mock if message.on_mock and dataset.mock else dataset
-        if self._is_private(dataset):
+        parts = dataset.mock if message.on_mock and dataset.mock else dataset.parts
+        if self._is_private(parts):
             return self._ask(FileJob("query", ""), (message.dataset, message.query))
-        tensors = {"data": dataset.data, "targets": dataset.targets}
-        return queries.answer(queries.read_query(message.query, tensors), tensors)
+        query = queries.read_query(message.query)
+        return query.run(parts.column(query.column) if query.reads_values else parts["data"], parts.people)

@@ -29,6 +29,7 @@ REPEATED = [
     *(("bench_flower.py", "W5"), ("bench_federated.py", "W5"), ("bench_federated.py", "loop")),
     *(("bench_crypten.py", "W6"), ("bench_sharing.py", "W6"), ("bench_paillier.py", "W7")),
     *(("bench_pysyft.py", workload) for workload in ("W1", "W2", "W4")),
+    *(("bench_datasets.py", workload) for workload in ("preview.numbers", "preview.export")),
 ]
 ONCE = [
     (OURS, "link"),
@@ -116,6 +117,8 @@ def comparisons(figures):
         row("W7 encrypt, add and decrypt", "values/s", "W7", "phe", ">= 50"),
         *(row(f"W7 {stage} alone", "values/s", f"W7.{stage}", "phe", None) for stage in ("encrypt", "add", "decrypt")),
         row("W7 with one operand reversed", "values/s", "W7.reversed", "phe", None, figures["phe", "W7"]),
+        row("Previewing a 45 MB CSV of numbers", "s", "preview.numbers", "pandas", "<= 1"),
+        row("Previewing a 45 MB CSV of mixed columns", "s", "preview.export", "pandas", "<= 1"),
         linear("W2", "ops/s", "W2", ">= 0.8"),
         linear("W3 put", "MB/s", "W3.put", ">= 0.8"),
         linear("W3 get", "MB/s", "W3.get", ">= 0.8"),
@@ -149,12 +152,13 @@ def table(rows, passes):
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{os.cpu_count()} cores ({cpu[1] if cpu else platform.machine()}), {platform.system()}"
     software = f"Python {platform.python_version()}, torch {version('torch')}, Opacus {version('opacus')}"
+    software += f", pandas {version('pandas')}"
     return "\n".join([*lines, "", f"{machine}, {software}; medians of {passes} passes."])
 
 
 def plot(rows, path):
     against = [
-        row for row in rows if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe")
+        row for row in rows if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas")
     ][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
     figure = Figure(figsize=(8, 5), layout="constrained")

@@ -112,16 +112,18 @@ class UserObjects:
 
     def _public_dataset(self, name: str) -> StoredObject | None:
         """None for a private dataset. It is asked for each time, so one that its owner has removed is gone at once."""
-        record = self._store.host.open_dataset(name)
-        if type(record.data) is Recorded:
+        parts = self._store.host.open_dataset(name).parts
+        if type(parts["data"]) is Recorded:
             return None
 
         def part(tensor: torch.Tensor) -> StoredObject:
             self._store.read_only.add(memory_of(tensor))
             return StoredObject(new_id(), tensor.detach())
 
-        dataset = PySyftDataset(part(record.data), None if record.targets is None else part(record.targets))
-        return StoredObject(_HOSTED + name, dataset, PySyftLabels(frozenset(record.tags), record.description))
+        dataset = PySyftDataset(part(parts["data"]), part(parts["targets"]) if parts.about["targets"] else None)
+        return StoredObject(
+            _HOSTED + name, dataset, PySyftLabels(frozenset(parts.about["tags"]), parts.about["description"])
+        )
 
     def deliver(self, object_id: Id, message: bytes) -> None:
         """Hold what a peer has brought, unread and out of any listing, until the user names its id."""

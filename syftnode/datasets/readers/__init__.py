@@ -1,11 +1,4 @@
-"""Read an owner's file as a Table, or refuse it with the cause and the way out.
+"""Readers of owners' sources. Each gives an `Export`, or refuses with the cause and the way out, but no cell's value.
 
-`formats` picks a reader by suffix. A format of arrays (`npz`, `tensor_file`) hands them to `arrays`. A format made
-of cells only supplies a `Sheet` of strings (`delimited`, `workbook`) or blocks of columns (`parquet`), and `cells`
-turns those into a Table. No error holds a cell's value.
+`sources` picks the reader. Text files and workbooks only give rows of text, in which `layout` finds the table.
 """
-
-from syftnode.datasets.readers.formats import read_table
-from syftnode.datasets.readers.table import Table
-
-__all__ = ["Table", "read_table"]

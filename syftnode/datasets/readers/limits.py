@@ -1,10 +1,16 @@
-"""How much a reader accepts. Below these limits, time and memory grow in proportion to the file."""
+"""How much a reader accepts."""
 
 from syftnode.protocol.errors import LimitError
 from syftnode.protocol.limits import GIB
 
-# A dataset is held in memory. This is ten times CIFAR-10 in float32, and applies to a file and to what it unpacks to.
-MAX_BYTES = 8 * GIB
+# Of a source, and of what it unpacks or decodes to. It is streamed, so this is a matter of disk and not of memory.
+MAX_BYTES = 2048 * GIB
+
+# Of what a library can only read whole: a workbook, one image, or an array that is saved in Fortran order.
+MAX_WHOLE_BYTES = 8 * GIB
+
+# A table is typed one column at a time, in memory.
+MAX_ROWS = 100_000_000
 
 # A gene expression table has about 60,000 columns, and a spreadsheet at most 16,384.
 MAX_COLUMNS = 100_000
@@ -13,6 +19,15 @@ MAX_COLUMNS = 100_000
 MAX_LINE_CHARACTERS = 10_000_000
 
 
-def check_unpacked(size: int) -> None:
-    if size > MAX_BYTES:
-        raise LimitError(f"the contents unpack to {size:,} bytes, and the limit is {MAX_BYTES // GIB} GiB; split them")
+def check_unpacked(size: int, whole: bool = False) -> None:
+    """`whole` says that all of it would be in memory at once."""
+    limit = MAX_WHOLE_BYTES if whole else MAX_BYTES
+    if size > limit:
+        raise LimitError(f"the contents unpack to {size:,} bytes, and the limit is {limit // GIB:,} GiB; split them")
+
+
+def check_shape(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise LimitError(f"there are {columns:,} columns, and the limit is {MAX_COLUMNS:,}; use a .npz file")
+    if rows > MAX_ROWS:
+        raise LimitError(f"there are more than {MAX_ROWS:,} rows, which is the limit; split them")

@@ -1,21 +1,12 @@
-"""What CSV files and workbooks are read into: numbered rows of strings."""
+"""What text files and workbooks are read into: numbered rows of text."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-Row = tuple[int, list[str]]
+Row = tuple[int, Sequence[str]]
 """A row's number, as a spreadsheet would show it, and its cells."""
 
 # The rows that decide the layout: far more than any title and notes above a header.
 SAMPLE_ROWS = 100
-
-
-@dataclass(frozen=True)
-class Sheet:
-    rows: Callable[[], Iterator[Row]]
-    """Starts again from the top at each call, and skips blank rows."""
-    decimal_mark: str | None
-    """The mark that the format implies, if any. It settles 1.234 when no other number in the sheet does."""
 
 
 def spell(number: str) -> str:

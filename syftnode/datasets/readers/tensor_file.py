@@ -1,36 +1,48 @@
-"""safetensors files, with the tensors `data` and, optionally, `targets`."""
+"""safetensors files."""
 
+import contextlib
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from syftnode.datasets.readers.arrays import NAMES, check_rows, table_from_arrays
-from syftnode.datasets.readers.table import Table
+from syftnode.datasets.arrays import Array
+from syftnode.datasets.options import ReadOptions
+from syftnode.datasets.readers.export import Export
+from syftnode.datasets.readers.named_arrays import export_of_arrays
+from syftnode.datasets.scratch import Scratch
 from syftnode.protocol.errors import DatasetError
+from syftnode.serde.blob_file import DTYPES
 
-# The types that numpy has. A node reads its files without torch.
-DTYPES = frozenset({"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "F16", "F32", "F64", "C64"})
-SAVER = "safetensors.torch.save_file({'data': ..., 'targets': ...}, file)"
+_NAMES = {stored: name for name, stored in DTYPES.items()}
 
 
-def read_safetensors(path: Path) -> Table:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        # Mapping the file would hold it in memory a second time, beside the arrays.
-        with safe_open(path, framework="numpy", backend="pread") as file:
-            names = file.keys()
-            arrays = {name: _array(name, file) for name in NAMES if name in names}
+        with safe_open(path, framework="numpy") as file:
+            yield file
     except SafetensorError:
-        raise DatasetError(f"the file is damaged or is not safetensors; save it again with {SAVER}") from None
-    return table_from_arrays(arrays, tuple(name for name in names if name not in NAMES), SAVER)
+        raise DatasetError("the file is damaged or is not safetensors; save it again with save_file") from None
 
 
-def _array(name: str, file: Any) -> np.ndarray:
-    about = file.get_slice(name)
-    if about.get_dtype() not in DTYPES:
-        raise DatasetError(
-            f"{name!r} has the type {about.get_dtype()}, which cannot be hosted; convert it with .float()"
-        )
-    check_rows(name, tuple(about.get_shape()))
-    return file.get_tensor(name)
+def _array(path: Path, name: str, stored: str, shape: tuple[int, ...]) -> Array:
+    if stored not in _NAMES:
+        raise DatasetError(f"{name!r} has the type {stored}, which cannot be hosted; convert it with .float()")
+
+    def read(rows: slice) -> np.ndarray:
+        with _opened(path) as file:  # for each block, so that its mapped pages do not add up
+            return file.get_slice(name)[rows]
+
+    dtype = np.dtype(_NAMES[stored])
+    return Array.by_rows(shape, dtype, read) if shape else Array(shape, dtype, lambda: iter(()))
+
+
+def read_safetensors(path: Path, options: ReadOptions, scratch: Scratch) -> Export:
+    with _opened(path) as file:
+        slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        loaders = {n: partial(_array, path, n, each.get_dtype(), tuple(each.get_shape())) for n, each in slices.items()}
+    return export_of_arrays(loaders, options)  # type: ignore[arg-type]

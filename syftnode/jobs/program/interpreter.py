@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.parts import Parts
 from syftnode.ops import allowlist
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
@@ -51,9 +52,7 @@ def _read(reader: Reader, fields: Tree) -> Operation:
     return Operation(name, tuple(values), ids or (), KEYWORDS.read(reader, kwargs) if kwargs else (), layouts, rng)
 
 
-def run(
-    program: RecordedProgram, datasets: dict[str, dict[str, torch.Tensor]], device: Device, running: Any
-) -> list[Any]:
+def run(program: RecordedProgram, datasets: dict[str, Parts], device: Device, running: Any) -> list[Any]:
     """The values of the program's outputs. The datasets are read-only."""
     sources = {number: datasets[source.dataset][source.part] for number, source in program.sources.items()}
     rows = {tensor.untyped_storage() for tensor in sources.values()}

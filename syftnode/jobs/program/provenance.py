@@ -9,14 +9,18 @@ from typing import Any
 
 from syftnode.ops.allowlist import Operator
 
-# Beside views and pointwise operators, these pass values on without combining one with another.
-_PASSING = frozenset(
+# Beside views, these only put values in other places.
+MOVING = frozenset(
     """
     _to_copy to copy clone contiguous reshape cat stack repeat flip roll constant_pad_nd where masked_fill tril triu
     index index_select gather take narrow_copy index_put index_copy index_fill scatter slice_scatter select_scatter
-    diagonal_scatter sort topk kthvalue max min amax amin aminmax median nanmedian mode cumsum cummax cummin
+    diagonal_scatter
     """.split()  # noqa: SIM905
 )
+
+# Beside those and pointwise operators, these pass values on without combining one with another.
+_PICKING = "sort topk kthvalue max min amax amin aminmax median nanmedian mode cumsum cummax cummin"
+_PASSING = MOVING.union(_PICKING.split())
 _REGROUPING = frozenset(
     {"view", "_unsafe_view", "reshape", "flatten", "cat", "stack", "repeat", "unfold", "as_strided"}
 )

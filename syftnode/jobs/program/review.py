@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from syftnode.datasets.schema import COLUMN, fields_of, part_facts
 from syftnode.jobs.kind import Output, Reading, Review
+from syftnode.jobs.program.gaps import GapWatch
 from syftnode.jobs.program.provenance import Provenance, Shape
 from syftnode.jobs.wording import counted
 from syftnode.ops import allowlist, internals
@@ -66,13 +68,18 @@ class ProgramCheck:
         self.counts: Counter[str] = Counter()
         self._random = False
         self.provenance = Provenance()
+        self._gaps = GapWatch()
         self.lines: list[str] = []
 
         for number, source in program.sources.items():
             about = datasets.get(source.dataset)
-            if about is None or about["version"] != source.version or source.part not in about["tensors"]:
+            facts = about and about["version"] == source.version and part_facts(about, source.part)
+            if not about or not facts:
                 raise ObjectNotFoundError(f"the dataset {source.dataset[:80]!r} has changed or gone; open it again")
-            self._define(number, f"{source.dataset}.{source.part}", layout_of(about["tensors"][source.part]))
+            column = source.part.partition(":")[2]
+            self._define(number, source.dataset + (f"[{column!r}]" if column else f".{source.part}"), layout_of(facts))
+            if source.part.startswith(COLUMN) or about["gaps"].get(source.part):
+                self._gaps.start(number, source[:2])
             self.provenance.start(number, self.layouts[number].shape[0])
             self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
         for position, (number, constant) in enumerate(program.constants.items(), 1):
@@ -145,6 +152,7 @@ class ProgramCheck:
                 self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
         inputs, results = ([(each, self.layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
         self.provenance.follow(op, inputs, results)
+        self._gaps.follow(op, operation, used, {each: self.layouts[each] for each in (*defined, *targets)})
         names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
         kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"
@@ -173,7 +181,16 @@ class ProgramCheck:
         window, constant = self._windows[source.id], self._program.constants[index.id]
         return window.add_picked(self.layouts[source.id], dimension, constant)
 
+    def _read_with_gaps(self, name: str, part: str) -> list[str]:
+        """The columns of a table that are read of this part, and have gaps. An array's NaN are torch's own affair."""
+        about, footprint = self._datasets[name], self._footprints[name, part]
+        names = {"data": about["columns"], "targets": about["targets"]}.get(part, [part.partition(":")[2]])
+        read = names if len(names) == 1 else footprint.column_names(names) if names else []
+        with_gaps = {field.name for field in fields_of(about).values() if field.gaps and not field.part}
+        return [column for column in read if column in with_gaps and footprint.rows.any()]
+
     def review(self) -> Review:
+        self._gaps.check(self._read_with_gaps)
         outputs = [
             Output(name, layout.wire[0], layout.shape, number, layout.numel * layout.dtype.itemsize)
             for number, name in self._program.outputs.items()
@@ -194,9 +211,11 @@ class ProgramCheck:
 
     def _reading(self, name: str) -> Reading:
         about = self._datasets[name]
-        data, targets = self._footprints.get((name, "data")), self._footprints.get((name, "targets"))
+        own = {part: footprint for (dataset, part), footprint in self._footprints.items() if dataset == name}
+        data, targets = own.get("data"), own.get("targets")
         columns = data.column_names(about["columns"]) if data else []
-        rows = np.logical_or.reduce([each.rows for each in (data, targets) if each])
+        columns += [part.partition(":")[2] for part, footprint in own.items() if ":" in part and footprint.rows.any()]
+        rows, columns = np.logical_or.reduce([each.rows for each in own.values()]), list(dict.fromkeys(columns))
         total = about["tensors"]["data"]["shape"][0]
         return Reading(about["version"], total, int(rows.sum()), columns, bool(targets and targets.rows.any()))
 
@@ -214,7 +233,10 @@ class ProgramCheck:
                 yield f"The result has {counted(numbers, 'number')}, enough for one per record of {name} that is read."
             elif position == 0 and is_individual:
                 yield "The result appears to hold values of single records, and not sums over many."
-            if 0 < read <= FEW_ROWS and read < rows:
+            people = self._datasets[name]["people"] or rows
+            if FEW_ROWS < read < rows and read * people <= FEW_ROWS * rows:
+                yield f"The {read:,} records of {name} that are read may be of a few people, since each has several."
+            elif 0 < read <= FEW_ROWS and read < rows:
                 verb = "is" if read == 1 else "are"
                 yield f"Only {read} of the {rows:,} records of {name} {verb} read, so the result is about individuals."
             if rows in sizes:

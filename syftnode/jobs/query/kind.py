@@ -8,12 +8,13 @@ from syftnode.privacy.privacy_filter import Charge
 
 class QueryReview(Review, kw_only=True):
     epsilon: float
+    of_people: bool = False
 
     def terms(self) -> Terms:
         return Terms(cost=Charge(self.epsilon), unmet={})
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
-        return {"Privacy": [f"epsilon {self.epsilon:g}"]}
+        return {"Privacy": [f"epsilon {self.epsilon:g}, for each {'person' if self.of_people else 'row'}"]}
 
 
 QUERY = Kind(
@@ -23,6 +24,6 @@ QUERY = Kind(
     label="query",
     steps={"answer": StepTerms(begins_round=True, ends_round=True, releases="a noised answer")},
     immediate=True,
-    preload=("opendp.measurements",),
+    preload=("opendp.measurements", "pyarrow", "syftnode.datasets.arrow"),
     no_preview="a query is answered as it is filed",
 )

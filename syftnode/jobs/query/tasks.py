@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from syftnode.datasets.schema import queried_part
 from syftnode.jobs.context import Context
 from syftnode.jobs.kind import Output, Reading
 from syftnode.jobs.query.kind import QueryReview
-from syftnode.privacy.queries import Count, Histogram, Query, answer, read_query
+from syftnode.privacy.queries import Histogram, Query, read_query
 from syftnode.protocol.errors import ProtocolError
 from syftnode.serde.blob_reader import read_value
-from syftnode.worker.host import layout_of
 
 _SHOWN_CHARACTERS = 400
 
@@ -17,8 +17,7 @@ _SHOWN_CHARACTERS = 400
 def _read(context: Context) -> tuple[str, Query]:
     match read_value(context.program):
         case (str(name), asked):
-            tensors = context.about(name)["tensors"]
-            return name, read_query(asked, {part: layout_of(facts) for part, facts in tensors.items()})
+            return name, read_query(asked)
     raise ProtocolError("a query is filed with its dataset's name; see docs/protocol.md")
 
 
@@ -26,13 +25,14 @@ def review(context: Context) -> QueryReview:
     """All that can be wrong with a query is found here, before anything is charged."""
     name, query = _read(context)
     about = context.about(name)
-    rows, is_count = about["tensors"]["data"]["shape"][0], isinstance(query, Count)
-    columns = []
-    if not is_count and query.column is not None:
-        columns = [about["columns"][query.column] if about["columns"] else f"column {query.column}"]
+    rows, columns, targets = about["tensors"]["data"]["shape"][0], [], False
+    if query.reads_values:
+        part, place = queried_part(about, query.column)
+        targets = part == "targets"
+        columns = [] if targets else [part.partition(":")[2] if place is None else f"column {place}"]
     shape = (len(query.edges) - 1,) if isinstance(query, Histogram) else ()
     return QueryReview(
-        datasets={name: Reading(about["version"], rows, rows, columns, targets=not (is_count or columns))},
+        datasets={name: Reading(about["version"], rows, rows, columns, targets)},
         outputs=[Output(f"a noised {type(query).__name__.lower()}", "numbers", shape)],
         bytes=8 * (shape[0] if shape else 1),
         warnings=[],
@@ -40,10 +40,13 @@ def review(context: Context) -> QueryReview:
         program=[repr(query)[:_SHOWN_CHARACTERS]],
         abridged=False,
         epsilon=query.epsilon,
+        of_people=bool(about["people"]),
     )
 
 
 def serve(context: Context) -> Callable[[str, Any], Any]:
     name, query = _read(context)
-    tensors = context.rows()[name]
-    return lambda step, given: answer(query, tensors)
+    parts = context.rows()[name]
+    return lambda step, given: query.run(
+        parts.column(query.column) if query.reads_values else parts["data"], parts.people
+    )

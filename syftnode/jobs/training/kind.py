@@ -15,6 +15,7 @@ class Privacy(msgspec.Struct):
     delta: float
     clip: float
     noise: float
+    of_people: bool = False
 
 
 class TrainingFacts(msgspec.Struct):
@@ -28,6 +29,13 @@ class TrainingFacts(msgspec.Struct):
     dp: Privacy | None
     unvetted: list[str]
     classes: list[str]
+    fills: bool = False
+    drops: bool = False
+
+    def gaps(self) -> list[str]:
+        return ["missing inputs get the requester's values"] * self.fills + [
+            "rows with a gap are left out"
+        ] * self.drops
 
 
 class EvaluationReview(Review, kw_only=True):
@@ -40,7 +48,7 @@ class EvaluationReview(Review, kw_only=True):
         return describe_outputs(self.outputs, self.bytes, "at most, in each round")
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
-        return {"Job": [f"one evaluation, with the loss {self.job.loss}"]}
+        return {"Job": [f"one evaluation, with the loss {self.job.loss}"], "Gaps": self.job.gaps()}
 
 
 class TrainingReview(EvaluationReview, kw_only=True):
@@ -102,7 +110,8 @@ class TrainingReview(EvaluationReview, kw_only=True):
         privacy = ["no noise"]
         if dp := job.dp:
             privacy = [
-                f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g} in all (clip {dp.clip:g}, noise {dp.noise:.3g})"
+                f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g} in all (clip {dp.clip:g}, noise {dp.noise:.3g}), "
+                f"for each {'person' if dp.of_people else 'row'}"
             ]
             if job.unvetted:
                 privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job.unvetted)}")
@@ -113,6 +122,7 @@ class TrainingReview(EvaluationReview, kw_only=True):
                 ", ".join(f"{name}={value}" for name, value in job.settings.items() if value not in (None, {})),
             ],
             "Classes": [", ".join(job.classes)] if job.classes else [],
+            "Gaps": job.gaps(),
             "Sites": sites,
             "Secure": [f"only sums over at least {job.threshold} sites are opened" if job.threshold else "no"],
             "Privacy": privacy,

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from syftnode.datasets.labels import Labels
+from syftnode.datasets.row_source import RowSource
+from syftnode.datasets.schema import fields_of
 from syftnode.jobs.context import Context
 from syftnode.jobs.kind import Output, Reading
 from syftnode.jobs.program.review import abridged
@@ -19,12 +20,10 @@ from syftnode.serde.blob_reader import read_value
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.dp.sgd import Mechanism
 from syftnode.training.dp.vetting import unvetted
-from syftnode.training.made_up import Form
-from syftnode.training.rehearsal import Rehearsal, made_up_for_site
+from syftnode.training.rehearsal import rehearse
 from syftnode.training.site import Rows, Site, Trainer
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import LocalTerms
-from syftnode.worker.host import layout_of
 
 _REHEARSAL_ROWS = 2
 
@@ -34,10 +33,7 @@ def _read(context: Context) -> tuple[TrainingSpec, dict[str, Any]]:
     spec = TrainingSpec.from_value(read_value(context.program))
     if context.kind != spec.kind:
         raise TrainingError(f"this job was filed as {context.kind}, which it is not")
-    about = context.about(spec.dataset)
-    if "targets" not in about["tensors"]:
-        raise TrainingError(f"the dataset {spec.dataset!r} has no targets; its owner can name them with --target")
-    return spec, about
+    return spec, context.about(spec.dataset)
 
 
 def _lines(spec: TrainingSpec) -> list[str]:
@@ -53,16 +49,13 @@ def _rehearse(spec: TrainingSpec, about: dict[str, Any], operators: list[str]) -
 
     Returns what keeps a private job from running on a budget, and the shape of an evaluation's confusion matrix.
     """
-    layouts = (layout_of(about["tensors"][part]) for part in ("data", "targets"))
-    forms = (Form(tuple(each.shape[1:]), each.dtype) for each in layouts)
-    names, labels = (about["columns"], about["classes"]), Labels.from_value(about["labels"])
-    rehearsal = Rehearsal(spec, made_up_for_site(spec, next(forms), next(forms), names, labels))
-    rehearsal.check()
-    if spec.dp and not spec.columns:  # Tables with named columns have neither gaps nor integers.
-        rehearsal.check_values(about["gaps"], about["extremes"])
+    rehearsal = rehearse(spec, about)
+    if spec.dp:
+        rehearsal.check_extremes(about["extremes"])
     data, targets = rehearsal.made_up.data.zeros(_REHEARSAL_ROWS), next(rehearsal.accepted_targets(_REHEARSAL_ROWS))
-    brief = replace(spec, settings=replace(spec.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None)
-    trainer = Trainer(brief, lambda: Rows(data, targets, (spec.columns, spec.classes)))
+    source = RowSource.of(data, targets)
+    brief = replace(spec, settings=replace(spec.settings, batch_size=_REHEARSAL_ROWS, epochs=1), dp=None, dropna=False)
+    trainer = Trainer(brief, Rows(source, (spec.columns, spec.classes)))
     if not spec.trains:
         confusion = trainer.evaluate().confusion
         return [], (0,) if confusion is None else tuple(confusion.shape)
@@ -74,7 +67,7 @@ def _rehearse(spec: TrainingSpec, about: dict[str, Any], operators: list[str]) -
     obstacles = unvetted(
         operators, lambda: functions.loss(functions.forward(copy, data[:1].clone()), targets[:1].clone())
     )
-    RowGradients(functions.forward, functions.loss, state, spec.layout.parameters, data, targets, 1)
+    RowGradients(functions.forward, functions.loss, state, spec.layout.parameters, source, 1)
     return obstacles, ()
 
 
@@ -98,8 +91,10 @@ def _warnings(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
 
 def _outputs(spec: TrainingSpec, confusion: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """The shape of each thing that a round releases."""
+    counted: dict[str, tuple[int, ...]] = {"the number of rows with no gap": ()} if spec.dropna and not spec.dp else {}
     if not spec.trains:
         return {
+            **counted,
             "the confusion matrix": confusion,
             "the accuracy and the loss": (2,),
             "the total weight of the targets, and how many are not ignored": (2,),
@@ -110,6 +105,7 @@ def _outputs(spec: TrainingSpec, confusion: tuple[int, ...]) -> dict[str, tuple[
         **{f"the change in {name}": shapes[name] for name in changing},
         **{f"the control for {name}": shapes[name] for name in spec.layout.parameters if spec.control},
         **({} if spec.dp else {"the training loss": ()}),
+        **counted,
     }
 
 
@@ -120,8 +116,8 @@ def review(context: Context) -> EvaluationReview:
     rows, outputs = about["tensors"]["data"]["shape"][0], _outputs(spec, confusion)
     numbers, privacy, renyi = sum(map(math.prod, outputs.values())), None, None
     if spec.dp:
-        mechanism, cost = spec.dp.mechanism(spec.settings, rows, spec.rounds)
-        privacy = Privacy(cost.epsilon, cost.delta, mechanism.clip, mechanism.noise_multiplier)
+        mechanism, cost = spec.dp.mechanism(spec.settings, about["people"] or rows, spec.rounds)
+        privacy = Privacy(cost.epsilon, cost.delta, mechanism.clip, mechanism.noise_multiplier, bool(about["people"]))
         renyi = list(mechanism.round_costs().items())
     facts = TrainingFacts(
         trains=spec.trains,
@@ -134,8 +130,11 @@ def review(context: Context) -> EvaluationReview:
         dp=privacy,
         unvetted=obstacles,
         classes=list(spec.classes),
+        fills=spec.fillna is not None,
+        drops=spec.dropna,
     )
-    reading = Reading(about["version"], rows, rows, list(spec.columns) or ["(all)"], targets=True)
+    array = [each.name for each in fields_of(about).values() if each.part == "data" and each.name != "data"]
+    reading = Reading(about["version"], rows, rows, list(spec.columns) or array or ["(all)"], targets=True)
     found: dict[str, Any] = {
         "job": facts,
         "datasets": {spec.dataset: reading},
@@ -150,11 +149,11 @@ def review(context: Context) -> EvaluationReview:
 
 def serve(context: Context) -> Callable[[str, Any], Any]:
     spec, about = _read(context)
-    tensors, device = context.rows()[spec.dataset], context.device
-    names = about["columns"], about["classes"]
-    rows = Rows(tensors["data"], tensors["targets"], names, context.rare_labels[spec.dataset])
+    rows, device = Rows.of(context.rows()[spec.dataset], context.rare_labels[spec.dataset]), context.device
     torch.set_flush_denormal(spec.dp is not None)  # Denormal numbers are slow, and a plan could make them from a row.
     privacy = context.approved(EvaluationReview).job.dp  # The noise is the one that was charged for.
-    mechanism = Mechanism(spec.settings, len(rows.data), privacy.clip, privacy.noise) if privacy else None
-    trainer = Trainer(spec, lambda: rows, device.device, None if device.is_cpu else device.call, mechanism=mechanism)
+    mechanism = (
+        Mechanism(spec.settings, about["people"] or len(rows.source), privacy.clip, privacy.noise) if privacy else None
+    )
+    trainer = Trainer(spec, rows, device.device, None if device.is_cpu else device.call, mechanism=mechanism)
     return Site(spec, context.keys, Measured(trainer, spec.layout.parameters, context.measure)).answer

@@ -42,7 +42,7 @@ def check_datasets(state: StateFolder, job: Job) -> list[Hosted]:
     """The job's datasets, if they are still the ones that it was reviewed for and their present rules allow it."""
     hosted, unmet = datasets.hosted(state), job.terms.unmet or {}
     for name, reading in job.review.datasets.items():
-        if name not in hosted or hosted[name].file != reading.version:
+        if name not in hosted or hosted[name].file != reading.version or not hosted[name].policy.admits(job.user_name):
             raise ObjectNotFoundError(f"the dataset {name!r} has changed or gone; open it again, and start over")
         for rule in RULES:
             if rule in hosted[name].policy.require and rule in unmet:

@@ -89,8 +89,8 @@ class JobProcesses:
         self._seconds = seconds
         self._signer = Signer(state)
 
-    def _private(self) -> dict[str, Hosted]:
-        return {name: each for name, each in restored.served(self._state).items() if not each.public}
+    def _private(self, user: str) -> dict[str, Hosted]:
+        return {name: each for name, each in restored.served(self._state, user).items() if not each.public}
 
     def _task(self, name: TaskName, kind: Kind, datasets: dict[str, Hosted]) -> Task:
         about = {each.name: {**each.about, "version": each.file} for each in datasets.values()}
@@ -110,9 +110,9 @@ class JobProcesses:
             on_failure.pop_all()
         return JobProcess(child, ours, self._seconds, self._signer.sign)
 
-    async def review(self, kind: Kind, program: Path) -> Review:
+    async def review(self, kind: Kind, program: Path, user: str) -> Review:
         """A fresh process reads the program, since whoever wrote it is not believed. It is given no rows."""
-        task = self._task("review", kind, await asyncio.to_thread(self._private))
+        task = self._task("review", kind, await asyncio.to_thread(self._private, user))
         with program.open("rb") as file, open(os.devnull, "wb") as nothing:
             process = await self._start(task, kind, [file.fileno(), nothing.fileno()])
         with contextlib.closing(process):
@@ -127,7 +127,7 @@ class JobProcesses:
         if job.program_file is None:
             raise StateError(f"request {job.id} is {job.status_for_requester}, and its program is gone")
         restored.refuse_waiting(self._state, job.review.datasets)
-        private, readings = self._private(), job.review.datasets
+        private, readings = self._private(job.user_name), job.review.datasets
         read = {n: private[n] for n, was in readings.items() if n in private and private[n].file == was.version}
         task = self._task(name, job.kind, read)
         if name != "listing":

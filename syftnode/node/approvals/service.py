@@ -173,7 +173,7 @@ class JobService:
             except TimeoutError:
                 raise LimitError("the node is still checking another request of yours; try again later") from None
             try:
-                review = await self._processes.review(kind, program)
+                review = await self._processes.review(kind, program, user.name)
             finally:
                 self._reviewing[user].release()
             return await to_the_end(asyncio.to_thread(file))

@@ -132,13 +132,13 @@ class Services:
         self._lent.append(os.open(self._state.files / file, os.O_RDONLY))
 
     def _datasets(self) -> dict[str, datasets.Hosted]:
-        hosted = restored.served(self._state)
+        hosted = restored.served(self._state, self._user.name)
         return {name: dataset for name, dataset in hosted.items() if dataset.public or self._user != GUEST}
 
     def _dataset(self, name: str) -> datasets.Hosted:
         hosted = self._datasets()
         if name not in hosted:
-            restored.refuse_waiting(self._state, [name])
+            restored.refuse_waiting(self._state, [name], self._user.name)
             raise no_such_dataset(self._node, name, list(hosted))
         return hosted[name]
 
@@ -151,7 +151,7 @@ class Services:
     @staticmethod
     def _describe(dataset: datasets.Hosted, signer: Signer) -> tuple[Any, str]:
         """The version is keyed, so that no guess at the rows can be checked against it."""
-        return dataset.about["labels"], signer.derive(f"version {dataset.digest}").hex()[:32]
+        return dataset.about["labels"], signer.derive(f"version {dataset.checksum}").hex()[:32]
 
     def _job_call(self, encoded: bytes) -> None:
         """The answer comes later, on a socket that is lent now. If the worker closes that, the call is cancelled."""

@@ -22,12 +22,15 @@ class Record(NamedTuple):
     name: str
     require: tuple[str, ...]
     paused: bool
+    users: tuple[str, ...] | None
     is_hosted: bool
 
 
 def _record(row: Any) -> Record:
     rules = json.loads(row["rules"])
-    return Record(row["number"], row["account"], row["name"], tuple(rules["require"]), rules["paused"], row["hosted"])
+    users = None if rules.get("users") is None else tuple(rules["users"])
+    facts = tuple(rules["require"]), rules["paused"], users
+    return Record(row["number"], row["account"], row["name"], *facts, row["hosted"])
 
 
 def _fingerprint(state: StateFolder, number: int) -> Fingerprint | None:
@@ -53,6 +56,10 @@ def related(
 def _with_same_rows(state: StateFolder, number: int, if_in_doubt: bool) -> list[Record]:
     digest = state.rows("SELECT digest FROM records WHERE number = ?", number)[0][0]
     return related(state, "", digest, _fingerprint(state, number), if_in_doubt)
+
+
+def sharing_with(state: StateFolder, number: int) -> list[Record]:
+    return _with_same_rows(state, number, if_in_doubt=True)
 
 
 def any_records(state: StateFolder) -> bool:
@@ -83,19 +90,30 @@ def add(state: StateFolder, name: str, digest: str, rows: Fingerprint | None, ot
     return number
 
 
-def store_rules(state: StateFolder, number: int, require: Collection[str], paused: bool) -> None:
+def store_rules(
+    state: StateFolder, number: int, require: Collection[str], paused: bool, users: Collection[str] | None = None
+) -> None:
     with state.transaction() as db:
-        rules = json.dumps({"require": sorted(require), "paused": paused})
+        rules = json.dumps(
+            {"require": sorted(require), "paused": paused} | ({} if users is None else {"users": sorted(users)})
+        )
         db.execute("UPDATE records SET rules = ? WHERE number = ?", (rules, number))
 
 
-def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool) -> None:
+def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool, all_users: bool) -> None:
     """Lift rules from the removed datasets with this record's rows, or its next version would inherit them again."""
-    if lifted or unpause:
+    if lifted or unpause or all_users:
         with state.transaction():
             for each in _with_same_rows(state, number, if_in_doubt=True):
                 if not each.is_hosted:
-                    store_rules(state, each.number, set(each.require) - set(lifted), each.paused and not unpause)
+                    rules = set(each.require) - set(lifted), each.paused and not unpause
+                    store_rules(state, each.number, *rules, None if all_users else each.users)
+
+
+def strike_user(state: StateFolder, user: str) -> None:
+    for each in map(_record, state.rows("SELECT *, 0 AS hosted FROM records")):
+        if each.users and user in each.users:
+            store_rules(state, each.number, each.require, each.paused, set(each.users) - {user})
 
 
 def start_afresh(state: StateFolder, number: int) -> None:
@@ -112,6 +130,7 @@ def forget_unneeded(state: StateFolder) -> None:
         db.execute(f"""
             DELETE FROM records WHERE number NOT IN ({_HOSTED}) AND (
                 account NOT IN (SELECT account FROM charges) AND NOT json_array_length(rules, '$.require')
+                AND json_type(rules, '$.users') ISNULL
                 OR NOT has_name AND EXISTS (
                     SELECT 1 FROM records AS later WHERE later.number > records.number
                     AND (later.account, later.digest, later.rules) = (records.account, records.digest, records.rules)

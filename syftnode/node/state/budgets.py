@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from syftnode.datasets.labels import Labels
+from syftnode.datasets.schema import for_users
 from syftnode.node.state import audit, jobs, restored
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import StateFolder
@@ -106,7 +107,11 @@ def datasets_listed(state: StateFolder) -> list[dict[str, Any]]:
             "public": dataset.public,
             "rows": dataset.about["tensors"]["data"]["shape"][0],
             "shape": dataset.about["tensors"]["data"]["shape"],
+            "version": dataset.number,
+            "people": dataset.about["people"],
             "mock": bool(dataset.mock_file),
+            "users": dataset.policy.users and list(dataset.policy.users),
+            "schema": {each.pop("name"): each for each in for_users(dataset.about)["columns"]},
             **{fact: dataset.about[fact] for fact in ("columns", "classes", "tags")},
             "labels": (labels := Labels.from_value(dataset.about["labels"])) and labels.values,
             "rare_labels": dataset.rare_labels,

@@ -1,33 +1,37 @@
 """Hosted datasets. Each is copied into the state folder once, in a form that every worker can map."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 
-from syftnode.datasets import schema
+from syftnode.datasets.contents import Contents
+from syftnode.datasets.digests import digests_of
 from syftnode.datasets.fingerprints import Fingerprint
-from syftnode.datasets.labels import MIN_CELL
-from syftnode.datasets.readers import Table
-from syftnode.node.state import accounts, audit, jobs
+from syftnode.datasets.publishing import layouts
+from syftnode.node.state import accounts, audit, dataset_files, jobs
+from syftnode.node.state.dataset_files import Written
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
+from syftnode.node.state.origins import Origin
 from syftnode.node.state.users import OWNER, check_name
 from syftnode.privacy.accounting import Cost
 from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import DatasetError, StateError
-from syftnode.serde import blob_file
 
 
 class Policy(NamedTuple):
-    """What may be released of a private dataset without approval, and what its training jobs must use."""
+    """Who sees a dataset, what may be released of it without approval, and what its training jobs must use."""
 
     epsilon: float | None = None
     delta: float = 1e-4
     require: tuple[str, ...] = ()  # of `RULES`
     paused: bool = False  # a job on the budget has crashed, so until the owner has looked, all need approval
+    users: tuple[str, ...] | None = None  # who alone can see it, beside the owner
+
+    def admits(self, user: str) -> bool:
+        return self.users is None or user in self.users or user == OWNER.name
 
 
 class Hosted(NamedTuple):
@@ -42,68 +46,44 @@ class Hosted(NamedTuple):
     record: int | None
     rare_labels: dict[str, str]
     account: int | None
+    number: int  # of this version
+    checksum: str
+    origin: Origin
 
 
 def hosted(state: StateFolder) -> dict[str, Hosted]:
     def read(row: Any) -> Hosted:
-        policy = json.loads(row["policy"])
         flags = {flag: bool(row[flag]) for flag in ("public", "transient")}
         parsed = {name: json.loads(row[name]) for name in ("about", "rare_labels")}
-        return Hosted(**{**row, **flags, **parsed, "policy": Policy(**{**policy, "require": tuple(policy["require"])})})
+        policy = Policy(**{k: tuple(v) if type(v) is list else v for k, v in json.loads(row["policy"]).items()})  # type: ignore[arg-type]
+        return Hosted(
+            **{**row, **flags, **parsed, "policy": policy, "origin": msgspec.json.decode(row["origin"], type=Origin)}
+        )
 
-    query = "SELECT datasets.*, account FROM datasets LEFT JOIN records ON number = record ORDER BY datasets.name"
+    query = (
+        "SELECT datasets.*, account FROM datasets LEFT JOIN records ON records.number = record ORDER BY datasets.name"
+    )
     return {row["name"]: read(row) for row in state.rows(query)}
 
 
-def _arrays(table: Table) -> dict[str, np.ndarray]:
-    return {"data": table.data} if table.targets is None else {"data": table.data, "targets": table.targets}
-
-
-def _bytes(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
-
-
-def _save(state: StateFolder, stack: contextlib.ExitStack, table: Table) -> str:
-    arrays = _arrays(table)
-    parts = {"data": _bytes(table.data), "padding": memoryview(bytes(-table.data.nbytes % blob_file.ALIGNMENT))}
-    if table.targets is not None:
-        parts["targets"] = _bytes(table.targets)
-    typed = {name: (blob_file.DTYPES[array.dtype.name], array.shape) for name, array in arrays.items()}
-    path = stack.enter_context(state.adding_file(".safetensors"))
-    with state.writing(path) as draft, draft.open("wb") as file:
-        file.writelines([blob_file.header({name: len(part) for name, part in parts.items()}, typed), *parts.values()])
-    return path.name
-
-
-def _contents(table: Table) -> tuple[dict[str, Any], str]:
-    """What describes the table, and a hash of that and its values."""
-    arrays = _arrays(table)
-    for array in arrays.values():
-        if array.dtype.name not in blob_file.DTYPES:
-            raise DatasetError(
-                f"{array.dtype.name} cannot be hosted; save the array as one of {', '.join(blob_file.DTYPES)}"
-            )
-    shapes = {part: {"dtype": array.dtype.name, "shape": list(array.shape)} for part, array in arrays.items()}
-    contents = {"columns": list(table.columns), "classes": list(table.classes), "tensors": shapes}
-    digest = hashlib.sha256(json.dumps(contents).encode())
-    for array in arrays.values():
-        digest.update(_bytes(array))
-    return contents, digest.hexdigest()
-
-
-def _refuse_others_rows(state: StateFolder, mock: Table) -> None:
+def _refuse_others_rows(state: StateFolder, mock: Contents) -> None:
     for other in accounts.related(state, "", "", Fingerprint.of(mock), if_in_doubt=False):
         raise DatasetError(
             f"the mock has rows of the private dataset {other.name!r}, and a mock is public; make some up"
         )
 
 
-def _inherited(policy: Policy, others: Sequence[accounts.Record], public: bool, lift: Collection[str]) -> Policy:
-    """With the rules of the datasets that have had its name or its rows."""
+def _inherited(
+    policy: Policy, others: Sequence[accounts.Record], public: bool, lift: Collection[str], all_users: bool
+) -> Policy:
+    """With the rules of the datasets that have had its name or its rows. Its own list of users overrides theirs."""
+    lists = [set(other.users) for other in others if other.users is not None]
+    if lists and policy.users is None and not all_users:
+        policy = policy._replace(users=tuple(sorted(set.intersection(*lists))))
     rules = {rule: other.name for other in others for rule in other.require if rule not in lift}
     if not public:
         require = tuple(sorted({*policy.require, *rules}))
-        return policy._replace(require=require, paused=any(other.paused for other in others))
+        return policy._replace(require=require, paused=policy.paused or any(other.paused for other in others))
     for rule, other in rules.items():
         raise StateError(
             f"this has the name or rows of the private dataset {other!r}, for which you required {RULES[rule]}; "
@@ -112,63 +92,155 @@ def _inherited(policy: Policy, others: Sequence[accounts.Record], public: bool, 
     return policy
 
 
+def _check_unit(name: str, policy: Policy, origin: Origin, is_read: bool) -> None:
+    """A budget that counted rows would protect a person with fifty of them fifty times less."""
+    if policy.epsilon is not None and (column := origin.repeating):
+        command = "give" if is_read else f"run `syftnode data update {name} SOURCE` with"
+        raise StateError(
+            f"several rows have the same {column!r}, so people seem to have several rows, and a budget must know "
+            f"whom it protects; {command} --id and the column that names the person, or give --no-id if each row is "
+            "another person"
+        )
+
+
+def _is_same(dataset: Hosted, contents: Contents, min_cell: int) -> bool:
+    if dataset.about["tensors"] != layouts(contents):
+        return False
+    return dataset.checksum == digests_of(contents, min_cell).of_all
+
+
+def _write_mock(state: StateFolder, stack: contextlib.ExitStack, mock: Contents, real: Written, public: bool) -> str:
+    file = dataset_files.write_mock(state, stack, mock, real)
+    if not public:
+        _refuse_others_rows(state, mock)
+    return file
+
+
+def _store(
+    state: StateFolder, dataset: Hosted, written: Written, lift: Collection[str], fresh_budget: bool, all_users: bool
+) -> list[str]:
+    """Call it in a transaction. `dataset` says all that `written` does not."""
+    name, public, (digest, checksum) = dataset.name, dataset.public, written.digests
+    others = accounts.related(state, name, digest, written.fingerprint)
+    # A new version keeps its rules. From others it takes over only what those that it newly overlaps have.
+    known = {each.number for each in accounts.sharing_with(state, dataset.record)} if dataset.record else set()
+    policy = _inherited(dataset.policy, [each for each in others if each.number not in known], public, lift, all_users)
+    _check_unit(name, policy, dataset.origin, is_read=True)
+    record = None if public else accounts.add(state, name, digest, written.fingerprint, [] if fresh_budget else others)
+    row = dataset._asdict() | {
+        "digest": digest,
+        "checksum": checksum,
+        "file": written.file,
+        "record": record,
+        "about": json.dumps(written.published.about | {fact: dataset.about[fact] for fact in ("description", "tags")}),
+        "rare_labels": json.dumps(written.published.rare_labels),
+        "policy": _stored(policy, public),
+        "origin": msgspec.json.encode(dataset.origin).decode(),
+    }
+    del row["account"]
+    with state.transaction() as db:
+        db.execute(f"REPLACE INTO datasets ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+        facts = {"dataset": name, "public": public, "rows": written.contents.rows, **policy._asdict()}
+        is_first = dataset.number == 1
+        audit.record(state, OWNER.name, f"{'add' if is_first else 'update'} dataset", **facts, version=dataset.number)
+        jobs.mark_stale(state)
+        if record:
+            accounts.store_rules(state, record, policy.require, policy.paused, policy.users)
+            accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False, all_users=all_users)
+        if fresh_budget:
+            refill_budget(state, name)
+    return [other.name for other in others if other.is_hosted and other.name != name]
+
+
 def add(
     state: StateFolder,
     name: str,
-    table: Table,
+    contents: Contents,
     *,
     public: bool,
     transient: bool = False,
-    mock: Table | None = None,
+    mock: Contents | None = None,
     description: str | None = None,
     tags: Sequence[str] = (),
-    policy: Policy | None = None,
-    min_cell: int = MIN_CELL,
+    policy: Policy = Policy(),  # noqa: B008
+    origin: Origin = Origin(),  # noqa: B008
     lift: Collection[str] = (),
     fresh_budget: bool = False,
+    all_users: bool = False,
 ) -> list[str]:
     """It takes over the charges and the rules of every private dataset that has had its name or some of its rows.
 
     Returns the names of those that are hosted now.
     """
     check_name(name, "dataset")
-    contents, digest = _contents(table)
+    _stored(policy, public)
+    _check_unit(name, policy, origin, is_read=True)
+    min_cell = 1 if public else origin.min_cell
 
-    def is_there_already() -> bool:
-        existing = hosted(state).get(name)
-        if existing and not (existing.transient and transient):
+    def existing() -> Hosted | None:
+        found = hosted(state).get(name)
+        if found and not (found.transient and transient):
             raise StateError(
-                f"there is a dataset called {name!r} already; `syftnode data remove` it, or choose another name"
+                f"there is a dataset called {name!r} already; use `syftnode data update` for a new version of it, or "
+                "choose another name"
             )
-        return existing is not None and (existing.public, existing.digest) == (public, digest)
+        return found
 
-    if is_there_already():
+    if (found := existing()) and found.public == public and _is_same(found, contents, min_cell):
         return []
-    if mock and not public:
-        _refuse_others_rows(state, mock)
-    rows = Fingerprint.of(table) if not public or accounts.any_records(state) else None
-    min_cell = 1 if public else min_cell
-    table, mock, shown = schema.renumber_and_publish(table, mock, min_cell)
-    about = {**contents, **shown.about, "description": description, "tags": sorted(set(tags))}
     with contextlib.ExitStack() as stack:
-        files = _save(state, stack, table), mock and _save(state, stack, mock)
-        with state.transaction() as db:
-            is_there_already()
-            others = accounts.related(state, name, digest, rows)
-            policy = _inherited(policy or Policy(), others, public, lift)
-            record = None if public else accounts.add(state, name, digest, rows, [] if fresh_budget else others)
-            row = name, public, transient, digest, json.dumps(about), *files, _stored(policy, public), record
-            db.execute(f"REPLACE INTO datasets VALUES ({'?, ' * len(row)}?)", (*row, json.dumps(shown.rare_labels)))
-            facts = {"dataset": name, "public": public, "rows": len(table.data), **policy._asdict()}
-            audit.record(state, OWNER.name, "add dataset", **facts)
-            jobs.mark_stale(state)
-            if record:
-                accounts.store_rules(state, record, policy.require, policy.paused)
-                accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False)
-            if fresh_budget:
-                refill_budget(state, name)
+        written = dataset_files.write(state, stack, contents, min_cell, not public or accounts.any_records(state))
+        mock_file = _write_mock(state, stack, mock, written, public) if mock else None
+        about = {"description": description, "tags": sorted(set(tags))}
+        dataset = Hosted(name, public, transient, "", about, "", mock_file, policy, None, {}, None, 1, "", origin)
+        with state.transaction():
+            existing()
+            overlaps = _store(state, dataset, written, lift, fresh_budget, all_users)
     accounts.forget_unneeded(state)
-    return [other.name for other in others if other.is_hosted and other.name != name]
+    return overlaps
+
+
+class Updated(NamedTuple):
+    overlaps: list[str]
+    stale: list[str]  # the requests
+    mock_problem: str | None  # why the owner's earlier mock is no longer used
+
+
+def update(
+    state: StateFolder, before: Hosted, contents: Contents, origin: Origin, mock: Contents | None
+) -> Updated | None:
+    """A new version, with the present rules, users and spent budget. None if nothing would change."""
+    name, public, min_cell = before.name, before.public, 1 if before.public else origin.min_cell
+    _check_unit(name, before.policy, origin, is_read=True)
+    if not mock and _is_same(before, contents, min_cell):
+        set_origin(state, name, origin)
+        return None
+    with contextlib.ExitStack() as stack:
+        written = dataset_files.write(state, stack, contents, min_cell, not public or accounts.any_records(state))
+        mock_file, mock_problem = _write_mock(state, stack, mock, written, public) if mock else None, None
+        if before.mock_file and not mock:
+            try:
+                earlier = dataset_files.read(state, before.mock_file, before.about)
+                mock_file = dataset_files.write_mock(state, stack, earlier, written)
+            except DatasetError as error:
+                mock_problem = str(error)
+        with state.transaction():
+            present, were_open = get(state, name), jobs.with_status(state, *jobs.OPEN)
+            if present.file != before.file:
+                raise StateError(f"the dataset {name!r} was changed meanwhile; run this again")
+            dataset = present._replace(mock_file=mock_file, number=present.number + 1, origin=origin)
+            overlaps = _store(state, dataset, written, (), fresh_budget=False, all_users=public)
+            stale = [job for job in were_open if jobs.get(state, job).status == "stale"]
+    accounts.forget_unneeded(state)
+    return Updated(overlaps, stale, mock_problem)
+
+
+def set_origin(state: StateFolder, name: str, origin: Origin) -> None:
+    with state.transaction() as db:
+        if origin != (before := get(state, name).origin):
+            db.execute("UPDATE datasets SET origin = ? WHERE name = ?", (msgspec.json.encode(origin).decode(), name))
+            if before.repeating and not origin.repeating:
+                audit.record(state, OWNER.name, "count each row as a person", dataset=name)
 
 
 def get(state: StateFolder, name: str) -> Hosted:
@@ -182,10 +254,14 @@ def set_policy(state: StateFolder, /, name: str, actor: str = OWNER.name, **chan
     with state.transaction() as db:
         dataset = get(state, name)
         policy = dataset.policy._replace(**changes)
+        if "epsilon" in changes:
+            _check_unit(name, policy, dataset.origin, is_read=False)
         db.execute("UPDATE datasets SET policy = ? WHERE name = ?", (_stored(policy, dataset.public), name))
         if dataset.record:
-            accounts.store_rules(state, dataset.record, policy.require, policy.paused)
+            accounts.store_rules(state, dataset.record, policy.require, policy.paused, policy.users)
         audit.record(state, actor, "set policy", dataset=name, **policy._asdict())
+        if "users" in changes:
+            jobs.stop_unadmitted(state, name, policy.admits, actor)
 
 
 @even_on_a_full_disk
@@ -197,10 +273,21 @@ def change_policy(
         dataset = get(state, name)
         before = dataset.policy
         if dataset.record:
-            accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused)
+            accounts.lift_from_removed(
+                state, dataset.record, {*lift} - {*require}, before.paused, changes.get("users", ()) is None
+            )
         rules = {*before.require} - {*lift} | {*require}
         set_policy(state, name, require=tuple(sorted(rules)), paused=False, **changes)
     return before
+
+
+def strike_user(state: StateFolder, user: str) -> None:
+    """Take a revoked name off every list, since whoever is invited under it later is somebody else."""
+    with state.transaction():
+        for name, dataset in hosted(state).items():
+            if user in (users := dataset.policy.users or ()):
+                set_policy(state, name, users=tuple(each for each in users if each != user))
+        accounts.strike_user(state, user)
 
 
 def refill_budget(state: StateFolder, name: str) -> None:
@@ -213,9 +300,11 @@ def refill_budget(state: StateFolder, name: str) -> None:
 
 
 def _stored(policy: Policy, public: bool) -> str:
-    if public and policy != Policy():
+    if public and policy != Policy(users=policy.users):
         raise StateError("a public dataset can be read whole, so a budget or a requirement would protect nothing")
     Cost(policy.epsilon or 0, policy.delta)
+    for user in policy.users or ():
+        check_name(user, "user")
     return json.dumps(policy._asdict())
 
 

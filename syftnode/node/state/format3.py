@@ -1,29 +1,13 @@
 """Fills in format 3 of the state folder: stored datasets gain their labels, and charges and rules their records."""
 
 import json
-import os
 from typing import Any
-
-import numpy as np
 
 from syftnode.datasets.fingerprints import Fingerprint
 from syftnode.datasets.labels import MIN_CELL
-from syftnode.datasets.readers import Table
-from syftnode.datasets.schema import publish
-from syftnode.node.state import accounts
+from syftnode.datasets.publishing import publish_labels
+from syftnode.node.state import accounts, dataset_files
 from syftnode.node.state.folder import StateFolder
-from syftnode.serde import blob_file
-
-
-def _table(state: StateFolder, dataset: Any) -> Table:
-    about = json.loads(dataset["about"])
-    with (state.files / dataset["file"]).open("rb") as file:
-        data, entries = blob_file.map_file(os.dup(file.fileno()))
-    arrays = {
-        part: np.frombuffer(data[slice(*entries[part]["data_offsets"])], facts["dtype"]).reshape(facts["shape"])
-        for part, facts in about["tensors"].items()
-    }
-    return Table(arrays["data"], arrays.get("targets"), tuple(about["columns"]), tuple(about["classes"]))
 
 
 def _add_record(state: StateFolder, name: str, digest: str, rows: Fingerprint | None, policy: dict[str, Any]) -> int:
@@ -47,12 +31,12 @@ def migrate(state: StateFolder) -> None:
         for name in rules.keys() - {dataset["name"] for dataset in hosted}:
             _add_record(state, name, f"removed {name}", None, rules[name])
         for dataset in hosted:
-            table, record = _table(state, dataset), None
+            contents, record = dataset_files.read(state, dataset["file"], json.loads(dataset["about"])), None
             if not dataset["public"]:
-                given = dataset["name"], dataset["digest"], Fingerprint.of(table), json.loads(dataset["policy"])
+                given = dataset["name"], dataset["digest"], Fingerprint.of(contents), json.loads(dataset["policy"])
                 record = _add_record(state, *given)
             # The names of two classes were published when they were added, and stored models depend on them.
-            shown = publish(table, 1 if dataset["public"] or len(table.classes) == 2 else MIN_CELL)
+            shown = publish_labels(contents, 1 if dataset["public"] or len(contents.classes) == 2 else MIN_CELL)
             about = {**json.loads(dataset["about"]), **shown.about}
             row = record, json.dumps(about), json.dumps(shown.rare_labels), dataset["name"]
             db.execute("UPDATE datasets SET record = ?, about = ?, rare_labels = ? WHERE name = ?", row)

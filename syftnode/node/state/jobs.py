@@ -11,7 +11,7 @@ removal of its dataset (stale).
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -171,6 +171,17 @@ def change(state: StateFolder, job_id: str, actor: str, action: str, **columns: 
         db.execute(f"UPDATE requests SET {assignments} WHERE id = ?", (*columns.values(), job_id))
         told = {name: columns[name] for name in ("status", "note") if columns.get(name)}
         audit.record(state, actor, action, request=job_id, **told)
+
+
+def stop_unadmitted(state: StateFolder, dataset: str, admits: Callable[[str], bool], actor: str) -> None:
+    """Call it in the transaction that changes who can see the dataset."""
+    for job in select(state, f"status IN {OPEN}"):
+        if dataset in job.review.datasets and not admits(job.user_name):
+            decision = {"decided_by": actor, "decided": audit.now()} if job.status == "pending" else {}
+            note = "you are no longer among the dataset's users"
+            change(
+                state, job.id, actor, "deny request", status="denied" if decision else "stopped", note=note, **decision
+            )
 
 
 def mark_stale(state: StateFolder) -> None:

@@ -28,15 +28,15 @@ def waiting(state: StateFolder) -> dict[str, Hosted]:
     return {name: each for name, each in hosted(state).items() if each.file in files} if files else {}
 
 
-def served(state: StateFolder) -> dict[str, Hosted]:
-    """The datasets that users may see and that jobs may read."""
+def served(state: StateFolder, user: str) -> dict[str, Hosted]:
+    """The datasets that this user may see, and that their jobs may read."""
     files = _unconfirmed(state)
-    return {name: each for name, each in hosted(state).items() if each.file not in files}
+    return {name: each for name, each in hosted(state).items() if each.file not in files and each.policy.admits(user)}
 
 
-def refuse_waiting(state: StateFolder, names: Collection[str]) -> None:
-    for name in waiting(state):
-        if name in names:
+def refuse_waiting(state: StateFolder, names: Collection[str], user: str = OWNER.name) -> None:
+    for name, dataset in waiting(state).items():
+        if name in names and dataset.policy.admits(user):
             raise StateError(
                 f"the dataset {name!r} was restored from a back-up, and is not served until its owner has checked "
                 "its rules with `syftnode data confirm`"

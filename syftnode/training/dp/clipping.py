@@ -17,6 +17,7 @@ from collections.abc import Sequence
 
 import torch
 
+from syftnode.datasets.row_source import RowSource
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.dp.operators import OperatorSurvey
 from syftnode.training.dp.vetting import NeverRaising
@@ -41,12 +42,12 @@ class RowGradients:
         loss: Loss,
         state: StateDict,
         names: Sequence[str],
-        data: torch.Tensor,
-        targets: torch.Tensor,
+        source: RowSource,
         batch_size: int,
     ) -> None:
         self._forward, self._loss, self._state, self._names = forward, loss, state, names
-        self._data, self._targets = data, targets
+        self._source = source
+        data, targets = source.no_rows()
         self._chunk, self._vectorized = 1, False
         blank, blank_target = data.new_zeros(1, *data.shape[1:]), targets.new_zeros(1, *targets.shape[1:])
         sizes = [state[name].nbytes for name in names] + [blank.nbytes]
@@ -78,18 +79,19 @@ class RowGradients:
 
     def clipped_sum(self, rows: torch.Tensor, clip: float) -> StateDict:
         """Flat float64 tensors by name. Each row's part has a norm of at most `clip` over all of them."""
-        device, seed = self._data.device, secrets.randbits(63)
+        device, seed = self._source.device, secrets.randbits(63)
         sums = {
             name: torch.zeros(self._state[name].numel(), dtype=torch.float64, device=device) for name in self._names
         }
-        pending = list(rows.to(device).split(self._chunk)) if len(rows) else []
+        pending = list(rows.split(self._chunk)) if len(rows) else []
         with warnings.catch_warnings(action="ignore"):
             while pending:
                 part = pending.pop()
                 filled = torch.cat([part, part[:1].expand(self._chunk - len(part))])
+                batch = self._source.take(filled)
                 try:
                     with seeded(seed, device):
-                        found = self._gradients(self._data[filled], self._targets[filled])
+                        found = self._gradients(*batch)
                     clipped = _clip_and_add([found[name][: len(part)] for name in sums], clip)
                 except Exception:
                     pending += part.tensor_split(2) if len(part) > 1 else ()

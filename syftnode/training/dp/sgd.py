@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from syftnode.datasets.row_source import RowSource
 from syftnode.privacy.accounting import MAX_NOISE, MIN_NOISE, noise_for, renyi_costs, spent_epsilon
 from syftnode.privacy.noise import gaussian, poisson_sample
+from syftnode.privacy.people import RowsByPerson
 from syftnode.protocol.checks import check_number, check_whole
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
 from syftnode.training.dp.clipping import RowGradients
-from syftnode.training.loop import count_rows
 from syftnode.training.updates import Forward, LocalTerms, Loss, StateDict, StateKeys
 
 
@@ -20,7 +21,7 @@ class Mechanism:
 
     settings: LocalSettings
     rows: int
-    """The dataset's size as the scientist already knows it, exactly or with noise. It sets the sampling rate, the
+    """The number of rows, or else of people, as the scientist already knows it. It sets the sampling rate, the
     number of steps and the update's count; the guarantee holds whether or not it is the true size."""
     clip: float
     noise_multiplier: float
@@ -72,8 +73,7 @@ def train_privately(
     loss: Loss,
     state: StateDict,
     layout: StateKeys,
-    data: torch.Tensor,
-    targets: torch.Tensor,
+    source: RowSource,
     mechanism: Mechanism,
     *,
     terms: LocalTerms | None = None,
@@ -85,12 +85,18 @@ def train_privately(
     The buffers' changes are zero, there is no loss, and no seed can make it repeat. `forward` and `loss` are not
     trusted, but must keep nothing between calls: all that they write to must be in `state`, which is copied for each.
     """
-    rows = count_rows(data, targets)
+    people = None if source.people is None else RowsByPerson(source.people)
     descent = Descent(state, layout, mechanism.settings, terms or LocalTerms(), site_control)
-    gradients = RowGradients(forward, loss, descent.state, layout.parameters, data, targets, mechanism.batch_size)
+    gradients = RowGradients(forward, loss, descent.state, layout.parameters, source, mechanism.batch_size)
+
+    def sample() -> torch.Tensor:
+        """Where people have several rows, it is they who are sampled, and each gives one row."""
+        if people is None:
+            return poisson_sample(len(source), mechanism.sample_rate)
+        return torch.from_numpy(people.one_row_of(poisson_sample(len(people), mechanism.sample_rate).numpy()))
 
     def backward() -> None:
-        sums = gradients.clipped_sum(poisson_sample(rows, mechanism.sample_rate), mechanism.clip)
+        sums = gradients.clipped_sum(sample(), mechanism.clip)
         for name, parameter in descent.parameters.items():
             total = sums[name]
             total.add_(gaussian(len(total)).to(total.device), alpha=mechanism.noise_multiplier * mechanism.clip)

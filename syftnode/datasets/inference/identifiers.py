@@ -1,0 +1,156 @@
+"""Whether a column looks as if it could name a person, by its name or by its values.
+
+These are guesses. A wrong one withholds a column, which `preview` shows and a flag corrects.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from syftnode.datasets.contents import FLOAT64_EXACT, ColumnType
+from syftnode.datasets.inference.cells import Distinct, matches
+from syftnode.protocol.names import fold
+
+
+class Look(NamedTuple):
+    what: str
+    type: ColumnType
+    of_person: bool = False
+    """Whether two rows with the same value would be about the same person."""
+
+
+PERSON = Look("an identifier of people", "id", True)
+IDENTIFIER = Look("an identifier", "id", True)
+CONTACT = Look("phone numbers or e-mail addresses", "id", True)
+NAMES = Look("people's names", "text", True)
+STAFF = Look("names of staff", "text")
+ADDRESS = Look("addresses or postcodes", "text")
+BIRTH = Look("dates of birth", "date")
+FREE_TEXT = Look("free text", "text")
+MOSTLY_DISTINCT = Look("free text or codes, as most of its values differ", "text")
+
+_WHO = "patient|patienten|paciente|pat|pt|subject|subj|usubj|person|participant|individual|member|client|proband|donor"
+_WHAT = "record|rec|case|fall|study|visit|encounter|admission|episode|sample|specimen|chart|file|account|row|p"
+_REGISTER = "nhs|hospital|medicare|medicaid|insurance|policy|passport|social ?security|national|serial"
+_NUMBER = "no|nr|num|number|nummer|numero|key|code|#"
+_ID = "id|ids|identifier|uid|uuid|guid"
+_CONTACT = "(tele|cell|mobile)?phone|tel|telefon|telefono|fax|mobile|e ?mail"
+
+# Each pattern matches all of a name, written as words in lower case. Beside it is what the values must be like.
+_BY_NAME = [
+    (re.compile(pattern), look, needs)
+    for pattern, look, needs in (
+        (rf"(.* )?({_WHO}) ?({_ID}|{_NUMBER})|{_ID}|eid|(.* )?(mrn|ssn|bsn|cpr number)( .*)?", PERSON, "any"),
+        (rf"(.* )?({_REGISTER}) ?({_NUMBER})|(id|numero) ({_WHO})", PERSON, "any"),
+        (_WHO, PERSON, "not binary"),
+        (rf"(.* )?({_ID}|accession)( .*)?", IDENTIFIER, "any"),
+        (rf"({_WHAT}) ?({_ID})|pid ?({_NUMBER})", IDENTIFIER, "many"),
+        (rf"(.* )?(record|case|fall|chart|account|file) ?({_NUMBER})", IDENTIFIER, "many"),
+        (rf"{_WHAT}|{_NUMBER}|obs|idx|index|seq|row ?names", IDENTIFIER, "counter"),
+        (rf"(.* )?({_CONTACT})( .*)?", CONTACT, "long"),
+        (r"(.* )?(dob|(date ?(of )?birth|birth ?(date|day))|geburtsdatum|brthdtc?)( .*)?", BIRTH, "not binary"),
+        (r"(.* )?(zip|zip ?code|post(al)? ?code|plz)( .*)?", ADDRESS, "not binary"),
+        (r"(.* )?(address|street|adresse|strasse)( .*)?", ADDRESS, "words"),
+        (rf"((.* )?({_WHO}|first|last|sur|fore|full|given|family|middle|maiden|kin|f|l) ?)?names?", NAMES, "words"),
+        (r"(.* )?(initials|vorname|nachname|nom|prénom|prenom|nombre|apellidos?|next of kin)", NAMES, "words"),
+        (r"(.* )?(doctor|physician|surgeon|nurse|clinician|consultant|gp|entered by)( name)?", STAFF, "names"),
+        (r"(.* )?(notes?|comments?|remarks?|free ?text|narrative|bemerkung(en)?)", FREE_TEXT, "words"),
+    )
+]
+_ANY_NAME = re.compile("|".join(pattern.pattern for pattern, _, _ in _BY_NAME))
+_FEW = 12
+_SAMPLE = 200
+LONG_TEXT_BYTES = 60
+
+_WORD = r"\p{Lu}[\p{Ll}'\x{2019}-]+\p{L}*"
+_FULL_NAME = rf"(?-i:((Dr|Mr|Ms|Mrs|Prof)\.? )?({_WORD}|\p{{Lu}}\.)(,? ({_WORD}|\p{{Lu}}\.?|van|von|de|der)){{1,3}})"
+_CONTACTS = (
+    r"[^@\s]+@[^@\s]+\.\w+|\+\d[\d ().-]{7,}|\(\d{2,5}\)[\d .-]{6,}|\d{2,5}([ .-]\d{2,8}){2,4}|0\d{2,4}[ /-]\d{5,8}"
+)
+_HASHES = r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}"
+_PADDED = re.compile(r"^0\d{3,}$", re.MULTILINE)
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", fold(spaced)))
+
+
+class Clue(NamedTuple):
+    """What a column's name suggests, and what its values must be like for that to hold."""
+
+    look: Look
+    needs: str
+
+    def holds(self, distinct: int, filled: int, is_text: bool, largest: float = np.inf) -> bool:
+        """So that a `patient` of 0 and 1, a `mobile` of yes and no, or a `p` of 0.05 is not taken for a person."""
+        return {
+            "any": True,
+            "not binary": distinct > 2 or distinct == filled,
+            "many": distinct > _FEW or distinct == filled,
+            "counter": distinct == filled > 2 and largest >= filled - 1,
+            "long": distinct > 2 or distinct == filled if is_text else largest >= 10**5,
+            "words": is_text,
+            "names": is_text and (distinct > 2 or distinct == filled),
+        }[self.needs]
+
+
+def clues(name: str) -> list[Clue]:
+    if not _ANY_NAME.fullmatch(words := _words(name)):
+        return []
+    return [Clue(look, needs) for pattern, look, needs in _BY_NAME if pattern.fullmatch(words)]
+
+
+def look_of_numbers(name: str, values: np.ndarray, head: list[str]) -> Look | None:
+    """`head` is the first cells as they were spelled, if they were text."""
+    found, first = clues(name), values[:_SAMPLE]
+    is_padded = bool(_PADDED.search("\n".join(head)))
+    if not (found or is_padded or not (first < 10**4).any()):
+        return None
+    known = values[~np.isnan(values)]
+    if not len(known) or (known != np.rint(known)).any():
+        return next((clue.look for clue in found if clue.needs == "any" and len(known)), None)
+    distinct, low, high = len(np.unique(known)), known.min(), known.max()
+    for clue in found:
+        if clue.holds(distinct, len(known), False, high):
+            return clue.look
+    if is_padded and low >= 0 and (high >= 2400 or (known % 100 >= 60).any()):  # It is no time of day, such as 0830.
+        return IDENTIFIER
+    if low < 10**4 or high >= 10**20 or distinct < 2 or not (known % 100).any():  # Measurements are often rounded.
+        return None
+    is_long = low >= 10**6 and (len(f"{low:.0f}") == len(f"{high:.0f}") or low >= 10**8)
+    # So many measurements in so narrow a range would not all differ.
+    is_counter = distinct == len(known) and distinct**2 > 30 * (high - low + 1)
+    return IDENTIFIER if is_long or is_counter or high >= FLOAT64_EXACT else None
+
+
+def look_by_name(name: str, distinct: Distinct, is_text: bool) -> Look | None:
+    filled = int(distinct.counts.sum())
+    return next((clue.look for clue in clues(name) if clue.holds(len(distinct), filled, is_text)), None)
+
+
+def look_of_text(distinct: Distinct, most_levels: int) -> Look | None:
+    """For a column that is neither numbers nor dates."""
+    sample, filled = distinct.sample(_SAMPLE), int(distinct.counts.sum())
+    are_many = len(distinct) > _FEW or len(distinct) == filled
+
+    def share(pattern: str) -> float:
+        return float(matches(sample, pattern).mean())
+
+    if share(_CONTACTS) >= 0.2:
+        return CONTACT
+    if share(_HASHES) >= 0.5:
+        return IDENTIFIER
+    if share(_FULL_NAME) >= (0.8 if are_many else 2) or share(rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*)") >= 0.5:
+        return NAMES
+    if are_many and share(r"\D{0,12}\d{2,}\D?") >= 0.9:
+        prefixes = pc.count_distinct(pc.replace_substring_regex(sample, r"\d.*", "")).as_py()
+        if prefixes <= 1 + len(sample) // 40:  # as in P001 and P002, and unlike codes of diagnoses
+            return IDENTIFIER
+    if are_many and share(r".*\d{6}.*") >= 0.9:
+        return IDENTIFIER
+    if share(r"(\S+\s+){7}.*") >= 0.5:
+        return FREE_TEXT
+    return MOSTLY_DISTINCT if len(distinct) > min(max(filled / 2, _FEW), most_levels) else None

@@ -1,0 +1,139 @@
+"""Types all of an export's columns, and reports all their problems at once."""
+
+import dataclasses
+import os
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from syftnode.datasets.arrays import Array
+from syftnode.datasets.contents import Column, Contents, People, array_column
+from syftnode.datasets.inference import identifiers
+from syftnode.datasets.inference.cells import Problem
+from syftnode.datasets.inference.columns import Typed, type_column
+from syftnode.datasets.inference.hints import Hints, hints_for
+from syftnode.datasets.options import ReadOptions
+from syftnode.datasets.readers.export import Export
+from syftnode.datasets.scratch import Scratch
+from syftnode.protocol.errors import DatasetError
+from syftnode.protocol.names import fold
+
+_PROBLEMS_LISTED = 100
+_THREADS, _THREADED_FROM_ROWS = 8, 10_000
+
+# In a shorter table, such as 1, 2, 3, the last row is the sum of the others by chance.
+_MIN_ROWS_SUMMED = 5
+
+
+def _number(export: Export, place: int) -> int:
+    return place % len(export) + 1 if export.row_numbers is None else int(export.row_numbers[place])
+
+
+def _described(export: Export, problem: Problem) -> str:
+    if problem.first is None:
+        return f"column {problem.column!r}: {problem.cause}"
+    more = f" (and {problem.rows - 1:,} more)" if problem.rows > 1 else ""
+    return f"row {_number(export, problem.first)}{more}, column {problem.column!r}: {problem.cause}"
+
+
+def _unsettled_marks(typed: Collection[Typed], implied: str | None) -> list[Problem]:
+    """The mark in 1.234 is decimal only if no other decimal mark is in use."""
+    marks = [each.marks for each in typed if each.marks]
+    in_use = {each.shown for each in marks} - {None} or {implied}
+    return [each.unclear[1] for each in marks if each.unclear and in_use != {each.unclear[0]}]
+
+
+def _total_row(export: Export, columns: Collection[Column], scratch: Scratch) -> list[str]:
+    """A last row that is the sum of the others would be taken for one more record."""
+    is_shown = False
+    for column in columns:
+        if (
+            column.type == "number"
+            and isinstance(column.values, np.ndarray)
+            and not np.isnan(last := column.values[-1])
+        ):
+            above = column.values[:-1]
+            if not np.isclose(last, np.nansum(above), rtol=1e-4, atol=0):
+                return []
+            is_shown |= bool(last != 0 and (np.abs(above) > 0).sum() >= _MIN_ROWS_SUMMED)
+            scratch.release()
+    way_out = f"leave it out with --skip-rows {_number(export, -1)}, or move it up if it is a record"
+    return [f"row {_number(export, -1)}, the last, is the sum of the rows above it; {way_out}"] if is_shown else []
+
+
+def _target_problems(columns: dict[str, Column], targets: tuple[str, ...], export: Export) -> list[Problem]:
+    problems = []
+    for column in (columns[name] for name in targets if name in columns):
+        if column.name == export.data:
+            problems.append(Problem(column.name, "it is the data, so it cannot be a target too"))
+        elif len(targets) > 1 and (column.is_array or np.ndim(column.values) > 1):
+            problems.append(Problem(column.name, "it has an array for each row, so it must be the only target"))
+        elif column.missing == len(export):
+            problems.append(Problem(column.name, "every value is missing, so it cannot be a target"))
+    return problems
+
+
+def _repeating(typed: dict[str, Typed]) -> str | None:
+    """If the people's own identifiers all differ, others that repeat are of such things as sites."""
+    suspects = {name: each for name, each in typed.items() if each.look and each.look.of_person}
+    own = {name: each for name, each in suspects.items() if each.look is identifiers.PERSON}
+    return next((name for name, each in (own or suspects).items() if each.column and each.column.repeats), None)
+
+
+def _type_all(export: Export, hints: dict[str, Hints], scratch: Scratch) -> dict[str, Typed]:
+    def typed(name: str) -> Typed:
+        cells, own = export.columns[name], hints[name]
+        if name == export.data:
+            if own.type:
+                raise DatasetError(f"column {name!r} is the data, so it cannot be given to --{own.type}")
+            return Typed(array_column(name, cells))
+        if own.type == "drop":  # Whether it repeats people still matters.
+            found = Typed(None) if isinstance(cells, Array) else type_column(name, cells, Hints(missing=own.missing))
+            return Typed(found.column if found.look else None, look=found.look)
+        found = type_column(name, cells, own)
+        if found.column and isinstance(values := found.column.values, np.ndarray) and values.ndim == 1:
+            column = dataclasses.replace(found.column, values=scratch.keep(values))
+            found = found._replace(column=column, marks=found.marks and found.marks._replace(values=column.values))
+        scratch.release()
+        return found
+
+    # Each thread holds a few copies of its column.
+    threads = 1 if scratch.is_on_disk or len(export) < _THREADED_FROM_ROWS else min(_THREADS, os.cpu_count() or 1)
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(zip(export.columns, (pool.map if threads > 1 else map)(typed, export.columns), strict=True))
+
+
+def type_table(export: Export, options: ReadOptions, scratch: Scratch) -> Contents:
+    hints, targets = hints_for(export, options)
+    typed = _type_all(export, hints, scratch)
+    dropped = {name: "dropped" for name in typed if hints[name].type == "drop"}
+    columns = {name: each.column for name, each in typed.items() if each.column and name not in dropped}
+    problems = [problem for each in typed.values() for problem in each.problems]
+    problems += _unsettled_marks(typed.values(), export.decimal_mark) + _target_problems(columns, targets, export)
+
+    was_withheld = set(map(fold, options.withheld))
+    for name, column in columns.items():
+        is_unsaid = not (hints[name].type or hints[name].is_target or name == export.data)
+        if is_unsaid and fold(name) in was_withheld and not column.withheld:
+            columns[name] = Column(name, column.type, None, column.missing, withheld="one that was withheld before")
+            problems = [problem for problem in problems if problem.column != name]
+
+    lines = [*export.problems, *(_described(export, problem) for problem in problems)]
+    if not lines and not export.data:
+        lines = _total_row(export, columns.values(), scratch)
+    if len(lines) > _PROBLEMS_LISTED:
+        lines[_PROBLEMS_LISTED:] = [f"and {len(lines) - _PROBLEMS_LISTED:,} more problems"]
+    if lines:
+        raise DatasetError("\n".join(lines))
+    if not any(column.values is not None for column in columns.values()):
+        raise DatasetError(
+            "every column looks identifying or is dropped, so there is nothing to host; say what a column is with "
+            "--number, --category, --date or --text"
+        )
+
+    unusable = {name: "neither numbers, dates nor text" for name, each in typed.items() if not each.column}
+    people = next((People(name, ids.places, ids.cells) for name, each in typed.items() if (ids := each.people)), None)
+    repeating = None if people or options.no_id else _repeating(typed)
+    left_out = export.left_out | unusable | dropped
+    return Contents(len(export), columns, export.data, targets, people, repeating, left_out, export.notes, scratch)

@@ -1,0 +1,111 @@
+"""A dataset's parts as tensors, in a worker or a job process. `storage.py` and `schema.py` say what the parts are."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+
+from syftnode.datasets.made_up import made_up_column, made_up_part, mock_rows
+from syftnode.datasets.row_source import RowSource, Take, taking_from
+from syftnode.datasets.schema import COLUMN, About, column_dtype, find_field, queried_part
+from syftnode.datasets.storage import StoredFile
+from syftnode.process.devices import CPU
+from syftnode.protocol.limits import MIB
+from syftnode.serde.tensors import DTYPES
+
+MAPPED_BYTES = 512 * MIB
+"""Batches of a larger part are read from its file, so that training on it takes no more memory than this."""
+
+
+class Parts:
+    """Those that are given in memory."""
+
+    def __init__(self, about: About, tensors: Mapping[str, torch.Tensor], device: torch.device = CPU) -> None:
+        self.about, self._tensors, self._device = about, dict(tensors), device
+
+    def _load(self, part: str) -> torch.Tensor:
+        raise KeyError(part)
+
+    def __getitem__(self, part: str) -> torch.Tensor:
+        """All of the part, on the device. It must not be written to."""
+        if part in self._tensors:
+            return self._tensors[part]
+        tensor = self._placed(self._load(part))
+        if not part.startswith(COLUMN):  # A column is a copy, which would stay in its user's quota.
+            self._tensors[part] = tensor
+        return tensor
+
+    def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self._device == CPU else tensor.to(self._device)
+
+    def column(self, column: int | str | None) -> torch.Tensor:
+        """The one that a query names."""
+        part, place = queried_part(self.about, column)
+        return self[part] if place is None else self[part][:, place]
+
+    @property
+    def people(self) -> np.ndarray | None:
+        """For each row, a number that only its person's rows have. None if each row stands for a person."""
+        return None
+
+    def _taking(self, part: str) -> Take:
+        return taking_from(self[part])
+
+    def rows(self) -> RowSource:
+        size = self.about["tensors"]["data"]["shape"][0]
+        return RowSource(size, self._taking("data"), self._taking("targets"), self._device, self.people)
+
+
+class MadeUpParts(Parts):
+    def __init__(self, about: About, device: torch.device, rows: int | None = None) -> None:
+        super().__init__(about, {}, device)
+        self._rows = rows or mock_rows(about)
+
+    def _load(self, part: str) -> torch.Tensor:
+        if part.startswith(COLUMN):
+            return torch.from_numpy(made_up_column(find_field(self.about, part.removeprefix(COLUMN)), self._rows))
+        shape = self._rows, *self.about["tensors"][part]["shape"][1:]
+        return torch.from_numpy(made_up_part(self.about, part, self._rows)).expand(shape)
+
+
+class StoredParts(Parts):
+    def __init__(self, about: About, descriptor: int, device: torch.device) -> None:
+        """Takes over the descriptor."""
+        super().__init__(about, {}, device)
+        self._file = StoredFile(descriptor)
+
+    def _load(self, part: str) -> torch.Tensor:
+        if part.startswith(COLUMN):
+            field = find_field(self.about, part.removeprefix(COLUMN))
+            if column := self._file.column(field.name):
+                return torch.from_numpy(column.numbers().astype(column_dtype(field), copy=False))
+            if field.name in self.about["columns"]:  # It was stored before columns were.
+                return self["data"][:, self.about["columns"].index(field.name)].double()
+        elif part in self._file:
+            shape, stored = self._file.layout(part)
+            dtype = DTYPES[stored.name]
+            flat = torch.frombuffer(self._file.bytes_of(part), dtype=dtype) if math.prod(shape) else torch.empty(0)
+            return flat.to(dtype).view(shape)
+        return self._absent(part)
+
+    def _absent(self, part: str) -> torch.Tensor:
+        raise KeyError(part)
+
+    @property
+    def people(self) -> np.ndarray | None:
+        return self._file.mapped("people") if "people" in self._file else None
+
+    def _read(self, part: str, rows: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self._file.take(part, rows.numpy())).to(self._device)
+
+    def _taking(self, part: str) -> Take:
+        return partial(self._read, part) if len(self._file.bytes_of(part)) > MAPPED_BYTES else super()._taking(part)
+
+
+class StoredMock(StoredParts):
+    """The owner's mock. What it lacks is made up."""
+
+    def _absent(self, part: str) -> torch.Tensor:
+        return MadeUpParts(self.about, CPU, self._file.layout("data")[0][0])[part]
