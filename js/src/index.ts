@@ -1,7 +1,7 @@
 /** The client's whole public surface. docs/javascript.md is its manual. */
 
 export { Connection, type ConnectionOptions } from "./connection.ts";
-export { Dataset } from "./dataset.ts";
+export { Dataset, type Field, type QueryOptions } from "./dataset.ts";
 export * from "./errors.ts";
 export { connect, type ConnectOptions, type Found, RemoteWorker } from "./node.ts";
 export { dtype, op, ops } from "./operators.ts";

@@ -52,7 +52,12 @@ export interface Hosted {
   description: string;
   public: boolean;
   mock: boolean;
+  version: number;
   rows: number;
+  /** Null unless the owner has named the column that tells them apart. */
+  people: number | null;
+  /** Who alone can see it, or null for every invited user. */
+  users: string[] | null;
   shape: number[];
   columns: string[];
   classes: string[];

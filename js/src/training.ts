@@ -24,6 +24,8 @@ export interface TrainOptions {
   maxBatches?: number;
   shuffle?: boolean;
   dropLast?: boolean;
+  fillna?: number | Record<string, number>;
+  dropna?: boolean;
   rounds?: number;
   seed?: number;
   dp?: { epsilon: number; delta?: number; clip?: number; noiseMultiplier?: number };
@@ -49,7 +51,7 @@ export interface Trained {
 
 type Dataset = { name: string; columns: readonly string[]; classes: readonly string[]; location: Location };
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 3;
 const randomWord = () => crypto.getRandomValues(new Uint32Array(1))[0];
 
 function refuseUnknown(others: object, where: string): void {
@@ -101,7 +103,15 @@ export class Job {
   static async open(dataset: Dataset, model: Plan, options: TrainOptions): Promise<Job> {
     const { loss = "cross_entropy", transform, optimizer, optimizerArgs, schedule, scheduleArgs, ...rest } = options;
     const { batchSize, epochs, maxBatches, shuffle, dropLast, rounds = 10, seed = randomWord(), ...last } = rest;
-    const { dp, columns = dataset.columns, classes = dataset.classes, reason = "", ...others } = last;
+    const {
+      dp,
+      columns = dataset.columns,
+      classes = dataset.classes,
+      reason = "",
+      fillna = null,
+      dropna = false,
+      ...others
+    } = last;
     refuseUnknown(others, "train()");
     if (!(model instanceof Plan)) throw new TrainingError("the model must be a plan; get() one that is on a node");
     const settings = {
@@ -117,7 +127,7 @@ export class Job {
       ...{ version: FORMAT_VERSION, dataset: dataset.name, model, loss, transform, layout, trains: true, rounds },
       settings: Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined)),
       run: [randomWord(), randomWord()].map((word) => word.toString(16)).join(""),
-      ...{ participants: new Map([[site, signer]]), site, columns, classes, dp: dp && privacy(dp) },
+      ...{ participants: new Map([[site, signer]]), site, columns, classes, fillna, dropna, dp: dp && privacy(dp) },
     };
     const state = JobState.expect(await connection.call(OpenJob({ job, reason })));
     return new Job(connection, state, model, { live: [...layout.parameters, ...layout.buffers], rounds, seed });

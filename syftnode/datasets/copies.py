@@ -95,12 +95,12 @@ def _copies(mock: np.ndarray, real: np.ndarray, near: bool) -> np.ndarray:
     return np.zeros(len(mock), bool)
 
 
-def refuse_real_rows(mock: np.ndarray, real: np.ndarray) -> None:
+def refuse_real_rows(mock: np.ndarray, real: np.ndarray, near: bool = True) -> None:
     is_start = np.array_equal(mock, real[: len(mock)], equal_nan=True) and len(mock) >= min(len(real), MIN_CELL)
     if is_start or (len(mock) == len(real) and (np.sort(row_hashes(mock)) == np.sort(row_hashes(real))).all()):
         copies = np.ones(len(mock), bool)
     else:
-        found = (_copies(mock, each, near=each is real) for each in _roundings(mock, real))
+        found = (_copies(mock, each, near and each is real) for each in _roundings(mock, real))
         copies = next(filter(np.any, found), np.zeros(0, bool))
     if copies.any():
         raise DatasetError(

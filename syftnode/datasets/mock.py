@@ -40,7 +40,9 @@ def options_for_mock(options: ReadOptions, real: Contents) -> ReadOptions:
         ),
         text=(),
     )
-    return dataclasses.replace(typed, id=None, skip_rows=(), query=None, optional=tuple(typed.typed_columns()))
+    return dataclasses.replace(
+        typed, id=None, no_id=True, skip_rows=(), query=None, optional=tuple(typed.typed_columns())
+    )
 
 
 def _renumbered(own: Column, levels: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
@@ -111,7 +113,7 @@ def _refuse_copies(mock: Contents, real: Contents, data: np.ndarray, real_data: 
     used = {*real.data_columns, *real.target_names}
     if others := tuple(name for name, each in mock.columns.items() if name not in used and not each.is_array):
         rest = (each.matrix(others[:MAX_COLUMNS], np.float32).whole() for each in (mock, real))
-        refuse_real_rows(*(np.hstack(pair) for pair in zip((made_up, private), rest, strict=True)))
+        refuse_real_rows(*(np.hstack(pair) for pair in zip((made_up, private), rest, strict=True)), near=False)
 
 
 def aligned(given: Contents, real: Contents, real_data: np.ndarray, fields: dict[str, Field]) -> Mock:

@@ -94,7 +94,12 @@ def _extremes(contents: Contents, min_cell: int) -> list[list[int]]:
 def _codes(contents: Contents, column: Column, min_cell: int) -> tuple[tuple[int, ...], bool]:
     """The listed ones, and whether there are others. Of 0 and 1, that is not told."""
     head = column.values[:_HEAD_ROWS]
-    if column.infinite or (np.abs(head - np.rint(head)) > 0).any() or len(np.unique(head)) > MAX_CODES + 1 or not column.is_whole:
+    if (
+        column.infinite
+        or (np.abs(head - np.rint(head)) > 0).any()
+        or len(np.unique(head)) > MAX_CODES + 1
+        or not column.is_whole
+    ):
         return (), False
     by_person = count_labels(Array.of(column.values), contents.people_of_rows)[0]
     contents.scratch.release()

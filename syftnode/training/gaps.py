@@ -117,6 +117,6 @@ def refusal(data: Sequence[int], targets: bool, columns: Sequence[str]) -> Datas
     where = f"in {shown([columns[at] for at in data])}" if columns else "in the data"
     others = ", use other columns with columns=[...]" if columns else ""
     return DatasetError(
-        f"there are missing values (NaN or infinity) {where}; leave out those rows with TrainConfig(dropna=True), fill them with "
-        f"TrainConfig(fillna=...){others}, or replace them in the transform with torch.nan_to_num"
+        f"there are missing values (NaN or infinity) {where}; leave out those rows with TrainConfig(dropna=True), "
+        f"fill them with TrainConfig(fillna=...){others}, or replace them in the transform with torch.nan_to_num"
     )

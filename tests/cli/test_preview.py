@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 from importlib.resources import files
 
 import numpy as np
@@ -13,19 +16,62 @@ def preview(file, target, as_json):
 
 
 def test_text(tmp_path, capsys):
-    (tmp_path / "a.csv").write_text("patient,age,weight,diagnosis\nP1,54,70.5,malignant\nP2,61,82.25,benign\n")
-    preview(str(tmp_path / "a.csv"), "diagnosis", as_json=False)
+    arms = ["b", "ac", *["a", "ac"] * 5]
+    ages = ["" if row == 3 else 50 + row for row in range(12)]
+    rows = [f"{40012000 + row},{ages[row]},{arms[row]},2024-03-1{row % 10},{row % 2}" for row in range(12)]
+    (tmp_path / "a.csv").write_text("\n".join(["id,age,arm,visit,relapse", *rows]))
+    preview(str(tmp_path / "a.csv"), "relapse", as_json=False)
     assert capsys.readouterr().out.splitlines() == [
-        "rows      2",
-        "data      float32, 2 x 2",
-        "targets   int64, 2",
-        "classes   0 = benign, 1 = malignant",
-        "left out  patient",
+        "rows     12",
+        "data     float32, 12 x 1",
+        "targets  int64, 12, of relapse",
         "",
-        "column  mean",
-        "age     57.5",
-        "weight  76.375",
+        "column   type      gaps  values                    users see",
+        "id       id        0                               nothing: it looks like an identifier",
+        "age      number    1     mean 55.72727             its name and type; that it has gaps",
+        "arm      category  0     a, ac, b                  its name and type; the levels a, ac; "
+        "that it has rare levels",
+        "visit    date      0     2024-03-10 to 2024-03-19  its name and type",
+        "relapse  number    0     mean 0.5                  its name and type; the levels 0, 1",
+        "",
+        "Users also see the number of rows, the shapes and dtypes above and the targets' labels 0, 1.",
+        "Withheld from users, and not stored: id. To keep such a column, give it to --number, "
+        "--category, --date or --text.",
     ]
+    preview(str(tmp_path / "a.csv"), None, as_json=True)
+    schema = json.loads(capsys.readouterr().out)["schema"]
+    found = [(each["type"], each["missing"]) for each in schema.values()]
+    assert found == [("id", 0), ("number", 1), ("category", 0), ("date", 0), ("number", 0)]
+
+
+def test_all_problems_are_printed_each_on_its_line(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("a,b,c\n1,70 kg,03/04/2024\n<0.01,71,05/06/2024\n1,2,3,4\n2,72 kg,\n")
+    assert main(["data", "preview", str(tmp_path / "a.csv")]) == 1
+    first, *problems = capsys.readouterr().err.splitlines()
+    assert first.endswith("a.csv has 4 problems:")
+    places = [line.partition(":")[0].partition(" has ")[0].strip() for line in problems]
+    assert places == ["row 4", "row 3, column 'a'", "row 2 (and 1 more), column 'b'", "row 2 (and 1 more), column 'c'"]
+    ways_out = "--skip-rows", "4", "--replace", "<0.01=0.005", "--unit", "b=kg", "--date", "c=%d/%m/%Y"
+    assert main(["data", "preview", str(tmp_path / "a.csv"), *ways_out, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["means"] == pytest.approx({"a": 3.005 / 3, "b": 71})
+
+
+def test_neither_pandas_nor_torch_is_imported(tmp_path):
+    (tmp_path / "a.csv").write_text('id;a;b;c;d\nP1;1,5;x;25/04/2024 10:30;TRUE\nP2;NA;"y";;false\n')
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "syftnode",
+        "data",
+        "preview",
+        tmp_path / "a.csv",
+        "--id",
+        "id",
+    ]
+    log = subprocess.run([*command, "--missing", "9"], capture_output=True, text=True, check=True).stderr
+    assert set(re.findall(r"\| +(pyarrow|pandas|torch)$", log, re.MULTILINE)) == {"pyarrow"}
 
 
 def test_the_demo_data(capsys):
@@ -42,7 +88,7 @@ def test_the_demo_data(capsys):
     [
         (np.array([[2**24, np.nan], [1, 1]], np.float32), {"0": 8388608.5, "1": None}),
         (np.full((2, 3, 3), 200, np.uint8), {"all": 200}),
-        (np.array([1j]), {}),
+        (np.array([1j], np.complex64), {}),
     ],
 )
 def test_means_of_arrays(tmp_path, capsys, data, means):

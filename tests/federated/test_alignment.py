@@ -11,7 +11,8 @@ FIRST = Schema((3,), ("Age", "blood pressure", "BMI"), ("cat", "Dog", "eel"))
 def test_another_order_and_a_missing_class_are_aligned():
     alignment = align({"a": FIRST, "b": Schema((3,), ("bmi", "AGE ", "Blood  Pressure"), ("dog.", "EEL"))})
     assert (alignment.columns, alignment.classes, alignment.views["a"]) == (FIRST.columns, FIRST.classes, SiteView())
-    data, targets = alignment.views["b"].apply(torch.tensor([[22, 50, 120]] * 2), torch.tensor([0, 1]))
+    view = alignment.views["b"]
+    data, targets = view.ordered(torch.tensor([[22, 50, 120]] * 2)), view.renumbered(torch.tensor([0, 1]))
     assert (data[0].tolist(), targets.tolist()) == ([50, 120, 22], [1, 2])
 
 

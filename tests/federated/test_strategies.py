@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import syftnode as sy
+from syftnode.datasets.row_source import RowSource
 from syftnode.federated.aggregation import Aggregation
 from syftnode.protocol.errors import TrainingError, UpdateError
 from syftnode.training.descent import LocalSettings
@@ -33,7 +34,13 @@ def federate(strategy, chosen=lambda _: range(5), **sgd):
         for site in chosen(index):
             data = torch.from_numpy(CENTRES[site]).repeat(ROWS[site], 1)
             result = train(
-                *model, state, LAYOUT, data, data, settings, terms=aggregation.terms, site_control=controls.get(site)
+                *model,
+                state,
+                LAYOUT,
+                RowSource.of(data, data),
+                settings,
+                terms=aggregation.terms,
+                site_control=controls.get(site),
             )
             controls[site] = result.site_control
             aggregation.add(str(site), result.update)
@@ -177,7 +184,9 @@ class Federation:
         )
         terms, inputs = aggregation.terms, {}
         for site, rows in self.tables.items():
-            update = train(self.forward, cross_entropy, state, self.layout, *rows, settings, terms=terms, seed=0).update
+            update = train(
+                self.forward, cross_entropy, state, self.layout, RowSource.of(*rows), settings, terms=terms, seed=0
+            ).update
             inputs[site] = to_arrays(update, terms.weight(update.count)), terms.weight(update.count)
             aggregation.add(site, update)
         if not secure:

@@ -138,7 +138,8 @@ def test_a_job_of_its_own_plan_is_denied_or_paid_for(clinic, link):
             await assert.rejects(denied.result(), { name: "RequestDeniedError", message: /not today/ });
 
             const before = await budgeted.budget();
-            const job = await budgeted.train(model, { rounds: 2, batchSize: 10, dp: { epsilon: 2 } });
+            const gaps = { fillna: { c0: 0.5 }, dropna: true };
+            const job = await budgeted.train(model, { rounds: 2, batchSize: 10, dp: { epsilon: 2 }, ...gaps });
             const { model: trained, rounds, epsilon } = await job.result();
             assert.deepEqual([epsilon, rounds[1].loss, before - (await budgeted.budget())], [2, null, 2]);
             assert.ok(trained.state.weight.data.every((value) => value !== 0));

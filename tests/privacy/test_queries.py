@@ -1,6 +1,7 @@
 import math
 from statistics import fmean
 
+import numpy as np
 import pytest
 import torch
 
@@ -44,6 +45,7 @@ def test_no_column_makes_a_query_fail(column, epsilon):
     "make",
     [
         lambda: Count(0),
+        lambda: Count(1, max_rows=0),
         lambda: Count(math.inf),
         lambda: Count(math.nan),
         lambda: Mean(1, (1, 1)),
@@ -57,3 +59,23 @@ def test_no_column_makes_a_query_fail(column, epsilon):
 def test_bad_arguments_are_refused_before_any_row_is_read(make):
     with pytest.raises(TrainingError):
         make()
+
+
+def test_a_query_takes_a_bounded_number_of_each_persons_rows():
+    people, values = np.array([*range(10), *[77] * 50]), torch.tensor([1.0] * 10 + [math.nan] * 10 + [9.0] * 40)
+    assert [Count(1e6, max_rows=rows).run(values, people) for rows in (1, 3, 100)] == [11, 13, 60]
+    assert Histogram(1e6, [0, 5, 10], max_rows=3).run(values, people) == [10, 3]
+    assert Mean(1e6, (0, 10)).run(values, people) == pytest.approx(19 / 11, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("error", "scale"),
+    [
+        (lambda *given: Count(0.5, max_rows=5).run(*given) - 5000, 10),
+        (lambda *given: Histogram(0.5, [-1, 1], max_rows=5).run(*given)[0] - 5000, 10),
+        (lambda *given: 5000 * Mean(0.5, (-1, 1), max_rows=5).run(*given), 20),
+    ],
+)
+def test_the_noise_grows_with_that_bound(error, scale):
+    given = torch.zeros(5000), np.arange(5000) // 5
+    assert fmean(abs(error(*given)) for _ in range(300)) == pytest.approx(scale, rel=0.3)

@@ -86,7 +86,7 @@ def samples(alice, bob):
         *(m.Unpublish(("#a",)), m.FileRequest("why", [m.Ref(1)]), m.ListRequests(), m.ListRequests("r")),
         *(m.GetResult("r"), m.Withdraw("r"), m.RequestState("r", "denied", "why", "today", "no")),
         *(m.GetSigner("a"), m.OpenJob({"rounds": 1}, "why"), m.JobState("j", "active", 2, 0.5), m.GetBudget("a")),
-        m.DescribeDataset("a"),
+        *(m.DescribeDataset("a"), m.GetSchema("a"), m.OpenColumn("a", "age", 1)),
         *(m.JobStep("j", "round", [1]), m.CloseJob("j", False), m.Query("a", {"kind": "count"}, True)),
         *(m.HasPeer("i"), m.Expect(), m.Claim("t"), m.Outcome((1.0, None), b"state")),
         m.DatasetRecord("a", m.Held(1), m.Held(2), ("x",), ("y",), "about", ("#a",), m.DatasetRecord("a", m.Held(3))),

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.optim import lr_scheduler
 
+from syftnode.datasets.row_source import RowSource
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.loop import train
@@ -17,7 +18,9 @@ from tests.training.models import as_function, network, table
 
 def run(model, data, targets, frozen=(), options=None, **settings):
     forward, state, layout = as_function(model, frozen)
-    return train(forward, cross_entropy, state, layout, data, targets, LocalSettings(**settings), **(options or {}))
+    return train(
+        forward, cross_entropy, state, layout, RowSource.of(data, targets), LocalSettings(**settings), **(options or {})
+    )
 
 
 def plain_changes(model, optimizer, batches, penalty=lambda model: 0):
@@ -99,7 +102,7 @@ def test_a_normalised_change_is_one_step_of_a_constant_gradient(args):
     _, state, layout = as_function(nn.Linear(1, 1, bias=False))
     settings = LocalSettings("sgd", {"lr": 0.1, **args}, "exponential", {"gamma": 0.5}, batch_size=5, epochs=3)
     forward, loss, terms = lambda state, _: state["weight"], lambda out, _: 3 * out.sum(), LocalTerms(normalize=True)
-    update = train(forward, loss, state, layout, *table(), settings, terms=terms, round_index=1).update
+    update = train(forward, loss, state, layout, RowSource.of(*table()), settings, terms=terms, round_index=1).update
     assert update.changes["weight"].item() == pytest.approx(-0.3, rel=1e-5)
     if not args:
         assert update.extras[STEPS] == 5 * (0.5**3 + 0.5**4 + 0.5**5)

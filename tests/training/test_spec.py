@@ -8,6 +8,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode import serde
+from syftnode.datasets.row_source import RowSource
 from syftnode.privacy.secure_sum import Keys
 from syftnode.training.descent import LocalSettings
 from syftnode.training.site import Rows, Site, Trainer
@@ -87,7 +88,7 @@ def test_a_malformed_spec_is_refused(spec, change):
     ids=lambda change: next(iter(change)),
 )
 def test_a_malformed_round_is_refused(spec, change):
-    site = Site(spec, KEYS, Trainer(spec, lambda: Rows(torch.ones(4, 5), torch.zeros(4, dtype=torch.int64))))
+    site = Site(spec, KEYS, Trainer(spec, Rows(RowSource.of(torch.ones(4, 5), torch.zeros(4, dtype=torch.int64)))))
     site.answer("round", ROUND)
     assert list(site.answer("collect", None)) == ["count", "changes", "extras", "loss", "sealed"]
     with pytest.raises(sy.TrainingError):

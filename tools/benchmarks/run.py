@@ -158,7 +158,9 @@ def table(rows, passes):
 
 def plot(rows, path):
     against = [
-        row for row in rows if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas")
+        row
+        for row in rows
+        if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas")
     ][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
     figure = Figure(figsize=(8, 5), layout="constrained")

@@ -38,6 +38,9 @@ function Budget({ dataset }: { dataset: Hosted }) {
 function Dataset({ dataset }: { dataset: Hosted }) {
   const facts = {
     Shape: dataset.shape.map(whole).join(" × "),
+    People: dataset.people ? whole(dataset.people) : "",
+    Version: dataset.version > 1 ? whole(dataset.version) : "",
+    "Seen only by": dataset.users && some(["you", ...dataset.users]),
     Columns: some(dataset.columns),
     Classes: some(dataset.classes),
     Requires: dataset.require.map((rule) => REQUIREMENTS[rule] ?? rule).join(" and "),

@@ -46,6 +46,8 @@ export const JobStep = record(143, { job: TEXT, step: TEXT, given: VALUE });
 export const CloseJob = record(144, { job: TEXT, final: BOOLEAN });
 export const Query = record(145, { dataset: TEXT, query: VALUE, onMock: BOOLEAN });
 export const GetBudget = record(146, { dataset: TEXT });
+export const GetSchema = record(148, { dataset: TEXT });
+export const OpenColumn = record(149, { dataset: TEXT, column: TEXT, data: ID });
 
 export const Held = record(78, {
   id: ID,

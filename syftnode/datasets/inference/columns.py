@@ -116,6 +116,11 @@ def _number_column(name: str, found: Numbers, hints: Hints, head: list[str], lon
             return _date_column(name, days, hints, [])
         if "e" not in "".join(head).lower() and (look := identifiers.look_of_numbers(name, values, head)):
             return _withheld_values(name, look, values)
+        if not (values[: numbers.HEAD_ROWS] < 10**4).any() and dates.could_be_serials(
+            identifiers.words_of(name), values
+        ):
+            cause = "its numbers could be a spreadsheet's dates; give it to --date COLUMN=excel or to --number"
+            found = found._replace(problems=(Problem(name, cause),))
     column, problems = _measured(name, values, hints)
     if long is not None:
         problems += Problem.where(name, long, "the whole number is too long for float64; give it to --id or --drop")
@@ -161,7 +166,8 @@ def _from_text(name: str, cells: Any, hints: Hints, is_category: bool) -> Typed:
         kinds = kinds_of(distinct.cells) if is_possible else None
     are_dates = is_date_allowed and (said == "date" or dates.look_like_dates(distinct))
     is_numeric = kinds is not None and (said == "number" or numbers.is_numeric(distinct, kinds, hints.is_target))
-    look = identifiers.look_by_name(name, distinct, not (is_numeric or are_dates)) if is_guessed else None
+    is_text = not are_dates and (kinds is None or not is_numeric or Kind.TEXT in kinds)
+    look = identifiers.look_by_name(name, distinct, is_text) if is_guessed else None
     if not look and are_dates:
         days, problems = dates.spelled_dates(name, distinct, hints.date_format)
         return _date_column(name, days, hints, problems)

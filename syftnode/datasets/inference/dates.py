@@ -33,6 +33,8 @@ _SPELLINGS = [
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _CLOCK = re.compile(r"(\d\d?)(:[\d:.]+) ?([ap]m)? ?(z|utc|[-+][\d:]+)?", re.IGNORECASE | re.ASCII)
 _SAMPLE = 200
+_SERIAL_ZERO = datetime(1899, 12, 30)
+_DATE_WORDS = re.compile(r"dat(e|um)\b|\b(date|dt|fecha)\b|^(visit|seen|admitted|discharged)$|ed (at|on)$")
 
 
 def _day(year: str, month: str, day: str) -> date | None:
@@ -108,8 +110,23 @@ def compact_dates(numbers: np.ndarray) -> np.ndarray | None:
     return None if np.isnat(days).any() else np.where(gaps, NO_DATE, days[places])
 
 
+def could_be_serials(words: str, numbers: np.ndarray) -> bool:
+    """Whether these are dates that lost their format in a spreadsheet, by the column's name or their narrow range."""
+    if not ((numbers > _serial(1930)) & (numbers < _serial(2040)) | np.isnan(numbers)).all() or np.isnan(numbers).all():
+        return False
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    is_recent = _serial(2000) < low < high < min(_serial(2030), low + 10 * 365) and len(np.unique(numbers)) >= 10
+    return bool(is_recent or _DATE_WORDS.search(words))
+
+
+def _serial(year: int) -> int:
+    return (datetime(year, 1, 1) - _SERIAL_ZERO).days
+
+
 def _in_format(text: str, spelling: str) -> datetime | None:
     with contextlib.suppress(ValueError, OverflowError, re.error):
+        if spelling.lower() == "excel":
+            return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         parsed = datetime.strptime(text, spelling)
         return parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
     return None
@@ -142,7 +159,7 @@ def _by_their_look(name: str, distinct: Distinct) -> tuple[np.ndarray, list[Prob
 
 
 def spelled_dates(name: str, distinct: Distinct, spelling: str | None) -> tuple[np.ndarray, list[Problem]]:
-    """`spelling` is a format of `strptime`."""
+    """`spelling` is a format of `strptime`, or "excel" for a spreadsheet's numbers of days."""
     if spelling:
         values = np.array([_in_format(text, spelling) for text in distinct.cells.to_pylist()], DATES)
         problems: list[Problem] = []

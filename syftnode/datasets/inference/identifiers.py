@@ -23,6 +23,7 @@ class Look(NamedTuple):
 
 PERSON = Look("an identifier of people", "id", True)
 IDENTIFIER = Look("an identifier", "id", True)
+PLACE = Look("an identifier", "id")
 CONTACT = Look("phone numbers or e-mail addresses", "id", True)
 NAMES = Look("people's names", "text", True)
 STAFF = Look("names of staff", "text")
@@ -34,6 +35,7 @@ MOSTLY_DISTINCT = Look("free text or codes, as most of its values differ", "text
 _WHO = "patient|patienten|paciente|pat|pt|subject|subj|usubj|person|participant|individual|member|client|proband|donor"
 _WHAT = "record|rec|case|fall|study|visit|encounter|admission|episode|sample|specimen|chart|file|account|row|p"
 _REGISTER = "nhs|hospital|medicare|medicaid|insurance|policy|passport|social ?security|national|serial"
+_PLACE = "site|center|centre|hospital|clinic|ward|unit|practice|provider|arm|group|treatment|drug|device|batch|region"
 _NUMBER = "no|nr|num|number|nummer|numero|key|code|#"
 _ID = "id|ids|identifier|uid|uuid|guid"
 _CONTACT = "(tele|cell|mobile)?phone|tel|telefon|telefono|fax|mobile|e ?mail"
@@ -42,9 +44,10 @@ _CONTACT = "(tele|cell|mobile)?phone|tel|telefon|telefono|fax|mobile|e ?mail"
 _BY_NAME = [
     (re.compile(pattern), look, needs)
     for pattern, look, needs in (
-        (rf"(.* )?({_WHO}) ?({_ID}|{_NUMBER})|{_ID}|eid|(.* )?(mrn|ssn|bsn|cpr number)( .*)?", PERSON, "any"),
+        (rf"(.* )?({_WHO}) ?({_ID}|{_NUMBER})|eid|(.* )?(mrn|ssn|bsn|cpr number)( .*)?", PERSON, "any"),
         (rf"(.* )?({_REGISTER}) ?({_NUMBER})|(id|numero) ({_WHO})", PERSON, "any"),
         (_WHO, PERSON, "not binary"),
+        (rf"(.* )?({_PLACE}) ({_ID})", PLACE, "any"),
         (rf"(.* )?({_ID}|accession)( .*)?", IDENTIFIER, "any"),
         (rf"({_WHAT}) ?({_ID})|pid ?({_NUMBER})", IDENTIFIER, "many"),
         (rf"(.* )?(record|case|fall|chart|account|file) ?({_NUMBER})", IDENTIFIER, "many"),
@@ -73,7 +76,7 @@ _HASHES = r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}"
 _PADDED = re.compile(r"^0\d{3,}$", re.MULTILINE)
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", fold(spaced)))
 
@@ -98,7 +101,7 @@ class Clue(NamedTuple):
 
 
 def clues(name: str) -> list[Clue]:
-    if not _ANY_NAME.fullmatch(words := _words(name)):
+    if not _ANY_NAME.fullmatch(words := words_of(name)):
         return []
     return [Clue(look, needs) for pattern, look, needs in _BY_NAME if pattern.fullmatch(words)]
 
@@ -145,7 +148,7 @@ def look_of_text(distinct: Distinct, most_levels: int) -> Look | None:
         return IDENTIFIER
     if share(_FULL_NAME) >= (0.8 if are_many else 2) or share(rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*)") >= 0.5:
         return NAMES
-    if are_many and share(r"\D{0,12}\d{2,}\D?") >= 0.9:
+    if are_many and share(r"[#\pL]\D{0,11}\d{2,}\pL?|\d{4,}\pL") >= 0.9:
         prefixes = pc.count_distinct(pc.replace_substring_regex(sample, r"\d.*", "")).as_py()
         if prefixes <= 1 + len(sample) // 40:  # as in P001 and P002, and unlike codes of diagnoses
             return IDENTIFIER

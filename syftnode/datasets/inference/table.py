@@ -74,11 +74,19 @@ def _target_problems(columns: dict[str, Column], targets: tuple[str, ...], expor
     return problems
 
 
-def _repeating(typed: dict[str, Typed]) -> str | None:
-    """If the people's own identifiers all differ, others that repeat are of such things as sites."""
-    suspects = {name: each for name, each in typed.items() if each.look and each.look.of_person}
+def _repeating(looks: dict[str, Typed]) -> str | None:
+    """If there is an identifier of people, only that counts: two of them may have one name, or one phone."""
+    suspects = {name: each for name, each in looks.items() if each.look and each.look.of_person}
     own = {name: each for name, each in suspects.items() if each.look is identifiers.PERSON}
     return next((name for name, each in (own or suspects).items() if each.column and each.column.repeats), None)
+
+
+def _unflagged(export: Export, hints: dict[str, Hints], typed: dict[str, Typed]) -> dict[str, Typed]:
+    """The columns as they look with no flag. One that a flag drops or keeps can still show that people repeat."""
+    flagged = (name for name in typed if hints[name].type and not isinstance(export.columns[name], Array))
+    return typed | {
+        name: type_column(name, export.columns[name], Hints(missing=hints[name].missing)) for name in flagged
+    }
 
 
 def _type_all(export: Export, hints: dict[str, Hints], scratch: Scratch) -> dict[str, Typed]:
@@ -88,9 +96,8 @@ def _type_all(export: Export, hints: dict[str, Hints], scratch: Scratch) -> dict
             if own.type:
                 raise DatasetError(f"column {name!r} is the data, so it cannot be given to --{own.type}")
             return Typed(array_column(name, cells))
-        if own.type == "drop":  # Whether it repeats people still matters.
-            found = Typed(None) if isinstance(cells, Array) else type_column(name, cells, Hints(missing=own.missing))
-            return Typed(found.column if found.look else None, look=found.look)
+        if own.type == "drop":
+            return Typed(None)
         found = type_column(name, cells, own)
         if found.column and isinstance(values := found.column.values, np.ndarray) and values.ndim == 1:
             column = dataclasses.replace(found.column, values=scratch.keep(values))
@@ -108,7 +115,7 @@ def type_table(export: Export, options: ReadOptions, scratch: Scratch) -> Conten
     hints, targets = hints_for(export, options)
     typed = _type_all(export, hints, scratch)
     dropped = {name: "dropped" for name in typed if hints[name].type == "drop"}
-    columns = {name: each.column for name, each in typed.items() if each.column and name not in dropped}
+    columns = {name: each.column for name, each in typed.items() if each.column}
     problems = [problem for each in typed.values() for problem in each.problems]
     problems += _unsettled_marks(typed.values(), export.decimal_mark) + _target_problems(columns, targets, export)
 
@@ -134,6 +141,6 @@ def type_table(export: Export, options: ReadOptions, scratch: Scratch) -> Conten
 
     unusable = {name: "neither numbers, dates nor text" for name, each in typed.items() if not each.column}
     people = next((People(name, ids.places, ids.cells) for name, each in typed.items() if (ids := each.people)), None)
-    repeating = None if people or options.no_id else _repeating(typed)
+    repeating = None if people or options.no_id else _repeating(_unflagged(export, hints, typed))
     left_out = export.left_out | unusable | dropped
     return Contents(len(export), columns, export.data, targets, people, repeating, left_out, export.notes, scratch)

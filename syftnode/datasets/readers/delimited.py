@@ -107,7 +107,9 @@ def _find_separator(lines: list[str]) -> str:
         if len(set(map(len, rows[1:] or rows))) == 1 and median_high(numbers(rows)) > 1:
             return spaces
     if median_high(numbers(list(_split(lines, _SPACES)))) > 1:
-        raise DatasetError("the columns seem to be separated by spaces, but the rows have different numbers of cells; give --separator")
+        raise DatasetError(
+            "the columns seem to be separated by spaces, but not every row has as many; give --separator"
+        )
     return ","
 
 
@@ -181,6 +183,6 @@ def read_delimited(path: Path, options: ReadOptions, scratch: Scratch) -> Export
             )
     except UnicodeError:
         raise DatasetError(
-            f"the file is not {encoding.upper()} text; name its encoding, as in --encoding windows-1252 or "
-            "--encoding utf-16"
+            f"the file is not {encoding.upper()} text, or holds NUL bytes; name its encoding, as in "
+            "--encoding windows-1252 or --encoding utf-16"
         ) from None

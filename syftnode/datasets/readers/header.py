@@ -8,7 +8,7 @@ from statistics import multimode
 import numpy as np
 
 from syftnode.datasets.arrow import strings
-from syftnode.datasets.inference.cells import NUMBERS, Kind, kinds_of
+from syftnode.datasets.inference.cells import GAPS, NUMBERS, Kind, kinds_of
 from syftnode.datasets.inference.dates import share_of_dates
 from syftnode.datasets.options import ReadOptions
 from syftnode.datasets.readers.export import column_names
@@ -50,7 +50,8 @@ def _are_steps(cells: Sequence[str]) -> bool:
 def _is_record(cells: Sequence[str], kinds: np.ndarray, below: Sequence[Row], kinds_below: list[np.ndarray]) -> bool:
     numbers = [cells[at] for at in np.flatnonzero(np.isin(kinds, NUMBERS)).tolist()]
     words = [cells[at].strip() for at in np.flatnonzero(kinds >= Kind.DECORATED).tolist()]
-    if not words or (numbers and not _are_steps(numbers)):
+    has_gap = any(cell.strip() in GAPS and cell.strip().lower() != "na" for cell in cells)  # Na is sodium.
+    if has_gap or not words or (numbers and not _are_steps(numbers)):
         return True
     numeric = [np.isin(each, NUMBERS) for each in kinds_below]
     over_numbers = (
@@ -80,10 +81,16 @@ def _place(sample: Sequence[Row], kinds: list[np.ndarray]) -> int:
     records = [row for row, flag in zip(sample, has_numbers, strict=True) if flag] or sample
     width = max(multimode(_extent(cells) for _, cells in records))
     at = next(at for at, (_, cells) in enumerate(sample) if _extent(cells) >= width or kinds[at][0] in NUMBERS)
-    if at and has_numbers[at] and not has_numbers[at - 1] and _extent(sample[at - 1][1]) == width - 1 and _has_row_labels(sample[at:]):
+    if (
+        at
+        and has_numbers[at]
+        and not has_numbers[at - 1]
+        and _extent(sample[at - 1][1]) == width - 1
+        and _has_row_labels(sample[at:])
+    ):
         return at - 1
     while at + 1 < len(sample) and _extent(sample[at + 1][1]) > _extent(sample[at][1]) and not has_numbers[at + 1]:
-        if len(sample[at][1]) == len(sample[at + 1][1]) and not any(has_numbers):
+        if kinds[at][0] in NUMBERS or (len(sample[at][1]) == len(sample[at + 1][1]) and not any(has_numbers)):
             break
         at += 1
     return at

@@ -22,7 +22,19 @@ from syftnode.protocol.names import fold
 _BATCH_CELLS, _MIN_BATCH_ROWS = 1 << 18, 256
 _FOOT_ROWS = 20
 _LONG_ROWS_LISTED = 10
+_RULE = r"\s*([-=_*`~]{3,})?\s*"  # a blank cell, or part of a line that is drawn across the table
+_NO_UNIT = r"[\s\[(]*[-\x{2013}\x{2014}]*[\s\])]*"  # in a row of units below the header
 _SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?")
+
+
+def _all_match(rows: Any, pattern: str) -> np.ndarray:
+    """For each row, whether all its cells are empty or match."""
+    found = np.ones(len(rows), bool)
+    for column in rows.columns:
+        found &= matches(column, pattern) | to_numpy(pc.is_null(column), bool)
+        if not found.any():
+            break
+    return found
 
 
 class Body:
@@ -52,12 +64,10 @@ class Body:
 
     def _filled(self, numbered: Iterable[tuple[np.ndarray, Any]]) -> Iterator[Any]:
         for numbers, batch in numbered:
-            is_blank = np.ones(len(batch), bool)
-            for column in batch.columns:
-                is_blank &= to_numpy(pc.utf8_is_space(column), bool, True)
-                if not is_blank.any():
-                    break
-            unwanted = is_blank | np.isin(numbers, list(self.skipped))
+            unwanted = _all_match(batch, _RULE) | np.isin(numbers, list(self.skipped))
+            if self.width > 1 and not any(map(len, self._numbers)) and not unwanted.all():
+                first = unwanted.argmin()
+                unwanted[first] = _all_match(batch[first : first + 1], _NO_UNIT)[0]
             self._numbers.append(numbers[~unwanted])
             yield batch.filter(from_numpy(~unwanted)) if unwanted.any() else batch
 
@@ -116,11 +126,9 @@ def _notes_at_foot(table: Any, numbers: np.ndarray) -> int:
     if table.num_columns < 2 or len(table) < 2:
         return 0
     start = max(1, len(table) - _FOOT_ROWS)
-    is_alone = np.ones(len(table) - start, bool)
-    for column in table.columns[1:]:
-        is_alone &= to_numpy(pc.utf8_is_space(column[start:]), bool, True)
-        if not is_alone[-1]:
-            return 0
+    is_alone = _all_match(table[start:].remove_column(0), _RULE)
+    if not is_alone[-1]:
+        return 0
     first = table.column(0)
     is_alone &= kinds_of(trimmed(first[start:]).combine_chunks()) >= Kind.DECORATED
     top = start + int(np.flatnonzero(~is_alone).max(initial=-1)) + 1

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from syftnode.datasets.readers import delimited, formats, header, read_table
+from syftnode.datasets import reading, scratch
+from syftnode.datasets.readers import delimited, limits
 from syftnode.protocol.errors import DatasetError, LimitError
+from tests.datasets.tables import cells, data, read, targets
 
 CLEAN = "age,weight,smoker,diagnosis\n54,70.5,1,malignant\n61,1082.25,0,benign\n47,-0.125,0,benign\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -41,6 +43,14 @@ EXPORTS = {
     "thousands spaces": SEMICOLONS.replace("1082", "1\u202f082"),
     "minus sign": CLEAN.replace("-", "\u2212"),
     "full-width digits": CLEAN.replace("70.5", "\uff17\uff10\uff0e\uff15"),
+    "spaces between cells": CLEAN.replace(",", " "),
+    "aligned columns": each_line(CLEAN, lambda line: "".join(f"{cell:>12}" for cell in line.split(","))),
+    "R's row labels": CLEAN.replace("\n54", "\n1,54").replace("\n61", "\n2,61").replace("\n47", "\n3,47"),
+    "names in single quotes": "'age','weight','smoker','diagnosis'" + CLEAN[CLEAN.index("\n") :],
+    "no units": CLEAN.replace("\n", "\n-,[-],-,\n", 1),
+    "ruled lines": CLEAN.replace("\n", "\n---,---,---,---\n"),
+    "notes at the foot": CLEAN + "\nSource: ward 3\nConfidential\n",
+    "a note right below": CLEAN + "Exported on 3 March,,,\n",
     "exponents": CLEAN.replace("70.5", "7.05E+01"),
 }
 
@@ -49,70 +59,114 @@ EXPORTS = {
 def test_exports_read_alike(tmp_path, export):
     path = tmp_path / "table.csv"
     path.write_bytes(EXPORTS[export].encode())
-    table = read_table(path, "diagnosis")
-    assert table.data.tolist() == [[54, 70.5, 1], [61, 1082.25, 0], [47, -0.125, 0]]
+    table = read(path, "diagnosis")
+    assert data(table) == [[54, 70.5, 1], [61, 1082.25, 0], [47, -0.125, 0]]
     assert table.data.dtype == np.float32
-    assert table.data.flags.c_contiguous
-    assert table.targets.tolist() == [1, 0, 0]
-    assert (table.columns, table.classes, table.left_out) == (("age", "weight", "smoker"), ("benign", "malignant"), ())
+    assert targets(table) == [1, 0, 0]
+    assert (list(table.columns), table.classes) == (["age", "weight", "smoker", "diagnosis"], ("benign", "malignant"))
 
 
 @pytest.mark.parametrize("name", ["a.CSV", "a.Tsv", "données 1.txt"])
 def test_suffixes(tmp_path, name):
     (tmp_path / name).write_text("x\n1.5\n")
-    assert read_table(str(tmp_path / name)).data.tolist() == [[1.5]]
+    assert data(read(str(tmp_path / name))) == [[1.5]]
 
 
 @pytest.mark.parametrize(
     "text",
-    ["a,b,codes\n1.5,2,x;y;z\n3,4,u;v;w\n", "a, kg;b, cm;codes\n1,5;2;x,y\n3;4;u,v\n", 'a,b,c\n1.5,2,"x\ny"\n3,4'],
+    ["a,b,codes\n1.5,2,x;y;z\n3,4,u;v;w\n", "a, kg;b, cm;codes\n1,5;2;x,y\n3;4;u,v\n", 'a,b,c\n1.5,2,"x\ny"\n3,4\n'],
 )
 def test_other_separators_inside_cells(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
-    assert read_table(tmp_path / "a.csv").data.tolist() == [[1.5, 2], [3, 4]]
+    assert data(read(tmp_path / "a.csv")) == [[1.5, 2], [3, 4]]
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"a,b\n", "no rows of numbers"),
-        ("größe\n1\n".encode("latin-1"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        (b"a,b\n", "no rows below the header"),
+        ("größe\n1\n".encode("latin-1"), "not UTF-8.*--encoding"),
+        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8.*--encoding"),
         (b'a,b\n1,"open\n2,x\n', "row 2 has a misplaced or unclosed quotation mark"),
-        (b"height weight\n170 100\n", "separated by spaces"),
+        (b'a,b\n1,x\n2,"open\n', "row 3 has a misplaced or unclosed quotation mark"),
+        (b"a,b,c\n1,2,3\n4,5", "ends within row 3, so it may be cut off"),
+        (b"a b c\n1 2 3\n4 5\n6 7 8\n", "separated by spaces, but"),
     ],
 )
 def test_refused_files(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(DatasetError, match=rf"a\.csv: .*{cause}"):
-        read_table(tmp_path / "a.csv")
+        read(tmp_path / "a.csv")
 
 
 def test_refused_paths(tmp_path):
     (tmp_path / "a.pdf").touch()
-    for name, cause in [("a.pdf", "save it as one of .csv"), ("gone.csv", "cannot be read"), (".", "folder")]:
+    for name, cause in [
+        ("a.pdf", "save it as one of .csv"),
+        ("gone.csv", "cannot be read"),
+        ("/dev/null", "pipe or a device"),
+    ]:
         with pytest.raises(DatasetError, match=cause):
-            read_table(tmp_path / name)
+            read(tmp_path / name)
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(formats, "MAX_BYTES"), (delimited, "MAX_LINE_CHARACTERS"), (header, "MAX_COLUMNS")]
+    ("module", "limit"),
+    [(limits, "MAX_BYTES"), (delimited, "MAX_LINE_CHARACTERS"), (limits, "MAX_COLUMNS"), (limits, "MAX_ROWS")],
 )
 def test_limits(tmp_path, monkeypatch, module, limit):
     (tmp_path / "a.csv").write_text(CLEAN)
-    monkeypatch.setattr(module, limit, 3)
+    monkeypatch.setattr(module, limit, 2)
     with pytest.raises(LimitError, match="limit"):
-        read_table(tmp_path / "a.csv")
+        read(tmp_path / "a.csv")
 
 
 def test_a_file_that_is_still_being_written(tmp_path, monkeypatch):
-    def grow(path):
+    def grow(path, *others):
         path.write_text(CLEAN + "1,2,0,benign\n")
-        return delimited.open_delimited(path)
+        return delimited.read_delimited(path, *others)
 
     (tmp_path / "a.csv").write_text(CLEAN)
-    monkeypatch.setattr(formats, "open_delimited", grow)
+    monkeypatch.setitem(reading.READERS, ".csv", grow)
     with pytest.raises(DatasetError, match="changed while"):
-        read_table(tmp_path / "a.csv")
+        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16"])
+def test_another_encoding_is_read_once_it_is_named(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("größe,ort\n1,Köln\n", encoding)
+    assert cells(read(tmp_path / "a.csv", encoding=encoding), "ort") == ["Köln"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("1,?\n3,4\n", {}),
+        ("A,B\n1,\n3,4\n", {}),
+        ("Ward 3\n1,\n3,4\n", {}),
+        ("x,y\n1,\n3,4\n", {"header": 1}),
+        ("x,y\nkg,cm\n1,\n3,4\nTotal,4\n", {"header": 1, "skip_rows": (2, 5)}),
+        ("1:\n3:4\n", {"separator": ":"}),
+    ],
+)
+def test_the_owner_names_the_columns(tmp_path, text, flags):
+    (tmp_path / "a.data").write_text(text)
+    table = read(tmp_path / "a.data", names=("a", "b"), **flags)
+    assert (cells(table, "a"), cells(table, "b")) == ([1, 3], [None, 4])
+
+
+@pytest.mark.parametrize("odd", ["", '7,"two\nlines",7\n', "7\n", "\n", '7, "a,b",7\n'])
+@pytest.mark.parametrize("memory", [0, scratch.MEMORY_BYTES])
+def test_blocks_and_the_disk_change_neither_values_nor_row_numbers(tmp_path, monkeypatch, odd, memory):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(scratch, "MEMORY_BYTES", memory)
+    half = "".join(f"{row % 90},{'xy'[row % 2]},{row}.5\n" for row in range(3000))
+    (tmp_path / "a.csv").write_text("a,b,c\n" + half + odd + half)
+    table, own = read(tmp_path / "a.csv"), [row % 90 for row in range(3000)]
+    assert cells(table, "a") == own + [7] * bool(odd.strip()) + own
+    assert (cells(table, "b")[-2:], cells(table, "c")[-1], table.scratch.is_on_disk) == (["x", "y"], 2999.5, not memory)
+    (tmp_path / "a.csv").write_text("a,b,c\n" + half + odd + half + "1,x,<2\n")
+    with pytest.raises(DatasetError, match=f"row {6002 + bool(odd)}, column 'c'"):
+        read(tmp_path / "a.csv")

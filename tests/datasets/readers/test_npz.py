@@ -4,8 +4,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from syftnode.datasets.readers import limits, read_table
+from syftnode.datasets.readers import limits
 from syftnode.protocol.errors import DatasetError, LimitError
+from tests.datasets.tables import cells, data, read, targets, withheld
 
 
 @pytest.fixture
@@ -15,47 +16,69 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["?", "u1", ">i2", "i8", "f2", ">f8", "c8"])
 def test_arrays_keep_their_values_and_types(path, dtype):
-    data = np.asfortranarray(np.arange(24).reshape(2, 3, 4).astype(dtype))
-    np.savez_compressed(path, data=data, targets=data[:, 0])
-    table = read_table(path, "ignored")
-    for read, saved in [(table.data, data), (table.targets, data[:, 0])]:
-        assert read.tolist() == saved.tolist()
-        assert read.dtype == np.dtype(dtype).newbyteorder("=")
-        assert read.flags.c_contiguous
-        assert read.flags.writeable
-    assert table.columns == table.classes == table.left_out == ()
+    values = np.asfortranarray(np.arange(24).reshape(2, 3, 4).astype(dtype))
+    np.savez_compressed(path, data=values, targets=values[:, 0].copy())
+    table = read(path, "ignored")
+    for array, saved in [(table.data, values), (table.targets, values[:, 0])]:
+        assert array.whole().tolist() == saved.tolist()
+        assert all(
+            block.dtype == np.dtype(dtype).newbyteorder("=") and block.flags.c_contiguous for block in array.blocks()
+        )
+    assert table.data_columns == table.classes == ()
 
 
-def test_spare_arrays_are_named_and_not_loaded(path):
-    np.savez(path, data=[1.0], labels=np.array([{}]))
-    table = read_table(path)
-    assert (table.targets, table.left_out) == (None, ("labels",))
+def test_arrays_that_do_not_fit_are_named_and_not_loaded(path):
+    np.savez(path, data=[1.0], labels=np.array([{}]), means=np.ones(3))
+    table = read(path)
+    assert (table.targets, list(table.columns), list(table.left_out)) == (None, ["data"], ["labels", "means"])
+
+
+def test_several_named_parts(path):
+    scans, table = np.arange(48, dtype=np.uint8).reshape(3, 1, 4, 4), np.eye(3)
+    np.savez(
+        path,
+        table=table,
+        scan=scans,
+        age=[50, np.nan, 70],
+        label=["b", "a", "b"],
+        patient_id=[7, 7, 8],
+        mrn=[[1], [2], [3]],
+    )
+    found = read(path, "label")
+    assert (found.data_name, data(found), targets(found), found.classes) == (
+        "scan",
+        scans.tolist(),
+        [1, 0, 1],
+        ("a", "b"),
+    )
+    assert (cells(found, "age"), found.parts["array:table"].whole().tolist()) == ([50, None, 70], table.tolist())
+    assert (withheld(found), found.repeating) == (["patient_id", "mrn"], "patient_id")
+    assert data(read(path, image="table")) == table.tolist()
 
 
 @pytest.mark.parametrize("dtype", ["U", "S"])
 def test_text_targets_become_classes(path, dtype):
     np.savez(path, data=[1, 2, 3], targets=np.array(["dog", "cat", "Dog "], dtype))
-    table = read_table(path)
-    assert (table.targets.tolist(), table.targets.dtype, table.classes) == ([1, 0, 1], np.int64, ("cat", "dog"))
+    table = read(path)
+    assert (targets(table), table.targets.dtype, table.classes) == ([1, 0, 1], np.int64, ("cat", "dog"))
 
 
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"x": [1]}, "no array named 'data'"),
+        ({"x": 1}, "no array with one entry per row"),
         ({"data": np.array([{}])}, "pickled"),
-        ({"data": ["a"]}, "no tensor has"),
+        ({"data": ["a"]}, "cannot be hosted"),
         ({"data": 1}, "single value"),
         ({"data": np.zeros((3, 0))}, "empty"),
         ({"data": [1, 2], "targets": [1]}, "2 rows but 'targets' has 1"),
-        ({"data": [1, 2], "targets": ["a", "nan"]}, r"targets\[1\]: the label is missing"),
         ({"data": [1], "targets": [b"\xff"]}, "not UTF-8"),
     ],
 )
 def test_refusals(path, arrays, cause):
     np.savez(path, **arrays)
     with pytest.raises(DatasetError, match=cause):
-        read_table(path)
+        read(path)
 
 
 def test_damage_is_refused_or_harmless(path):
@@ -64,10 +87,10 @@ def test_damage_is_refused_or_harmless(path):
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
         try:
-            table = read_table(path)
+            values = data(read(path))
         except (DatasetError, LimitError):
             continue
-        assert table.data.tolist() == [0, 1, 2, 3]
+        assert values == [0, 1, 2, 3]
 
 
 def test_a_header_cannot_claim_more_than_the_archive_holds(path):
@@ -76,11 +99,16 @@ def test_a_header_cannot_claim_more_than_the_archive_holds(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("data.npy", header.getvalue())
     with pytest.raises(DatasetError, match="does not match its shape"):
-        read_table(path)
+        read(path)
 
 
 def test_the_limit_applies_to_the_unpacked_size(path, monkeypatch):
     np.savez_compressed(path, data=np.zeros(100_000))
     monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
-    with pytest.raises(LimitError, match="unpack to 800,128 bytes"):
-        read_table(path)
+    with pytest.raises(LimitError, match="unpack to 800,000 bytes"):
+        read(path)
+
+
+def test_a_missing_label_is_a_gap_in_targets_of_any_shape(path):
+    np.savez(path, data=[1, 2], targets=[["b", "nan"], ["a", "b"]])
+    assert np.array_equal(targets(read(path)), [[1, np.nan], [0, 1]], equal_nan=True)

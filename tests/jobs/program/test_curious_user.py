@@ -111,6 +111,8 @@ def every_message(data, request):
         m.Query("t", {"kind": "mean", "epsilon": 1.0, "column": 0, "bounds": (0, 1)}, True),
         m.GetBudget("t"),
         m.DescribeDataset("absent"),
+        m.GetSchema("t"),
+        m.OpenColumn("t", "c0", data),
         m.JobState(request, "active", 1),
         m.HasPeer("x"),
         m.Expect(),

@@ -86,7 +86,7 @@ def test_a_mock_is_aligned_by_name_or_refused(tmp_path):
     ):
         with pytest.raises(CommandFailed, match=cause):
             add(text)
-    assert "Left out: name" in add("Weight, AGE ,Sick\n2,1,Yes\n")
+    assert "Withheld from users, and not stored: name." in add("Weight, AGE ,Sick\n2,1,Yes\n")
     assert not any(b"Secret" in path.read_bytes() for path in state.rglob("*") if path.is_file())
     with site(state) as node, node.connect("ann") as ann:
         rehearsal = ann.datasets["d"].mock

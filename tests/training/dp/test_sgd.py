@@ -1,18 +1,24 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, embedding
 
+from syftnode.datasets.row_source import RowSource
+from syftnode.privacy.accounting import MIN_NOISE
 from syftnode.privacy.noise import gaussian, poisson_sample
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.dp.sgd import Mechanism, train_privately
+from syftnode.training.updates import StateKeys
 from tests.training.models import as_function, network, table
 
 
 def clipped(forward, state, names, data, targets, clip, loss=cross_entropy):
-    gradients = RowGradients(forward, loss, state, names, data, targets, batch_size=6)
+    gradients = RowGradients(forward, loss, state, names, RowSource.of(data, targets), batch_size=6)
     return torch.cat(list(gradients.clipped_sum(torch.arange(len(data)), clip).values()))
 
 
@@ -131,7 +137,9 @@ def test_a_model_that_cannot_work_fails_alike_on_any_rows():
     messages = set()
     for rows in (0, 3, 50):
         with pytest.raises(TrainingError, match="GroupNorm") as raised:
-            train_privately(forward, cross_entropy, state, layout, *table(rows), Mechanism(LocalSettings(), 9, 1, 1))
+            train_privately(
+                forward, cross_entropy, state, layout, RowSource.of(*table(rows)), Mechanism(LocalSettings(), 9, 1, 1)
+            )
         messages.add(str(raised.value))
     assert len(messages) == 1
 
@@ -139,7 +147,7 @@ def test_a_model_that_cannot_work_fails_alike_on_any_rows():
 def test_the_update_holds_no_buffer_loss_or_true_count():
     forward, state, layout = as_function(convolutional(nn.BatchNorm2d(2)))
     mechanism = Mechanism(LocalSettings(batch_size=5, epochs=9, max_batches=6), 20, 1, 1)
-    result = train_privately(forward, cross_entropy, state, layout, *table(), mechanism)
+    result = train_privately(forward, cross_entropy, state, layout, RowSource.of(*table()), mechanism)
     assert (result.loss, result.update.count, result.steps) == (None, 20, mechanism.steps)
     assert [result.update.changes[name].any().item() for name in layout.buffers] == [False] * 3
 
@@ -152,7 +160,9 @@ def test_the_noise_has_the_accounted_size_and_no_seed_repeats_it(rows):
     for _ in range(2):
         torch.manual_seed(0)
         flat = lambda state, _: 0 * state["weight"].sum(), lambda out, _: out
-        changes.append(train_privately(*flat, state, layout, *table(rows), mechanism).update.changes["weight"])
+        changes.append(
+            train_privately(*flat, state, layout, RowSource.of(*table(rows)), mechanism).update.changes["weight"]
+        )
     assert changes[0].std().item() == pytest.approx(4**0.5 * 3 * 0.5 / 10, rel=0.03)
     assert abs((changes[0] * changes[1]).mean()) < 0.04 * changes[0].var()
 
@@ -162,7 +172,7 @@ def test_private_training_learns_with_dropout():
     forward, state, layout = as_function(model)
     targets, settings = (data[:, 0] > 0).long(), LocalSettings(optimizer_args={"lr": 1}, batch_size=200, epochs=3)
     update = train_privately(
-        forward, cross_entropy, state, layout, data, targets, Mechanism(settings, 2000, 1, 1)
+        forward, cross_entropy, state, layout, RowSource.of(data, targets), Mechanism(settings, 2000, 1, 1)
     ).update
     model.load_state_dict({name: state[name] + update.changes[name] for name in state})
     assert (model.eval()(data).argmax(1) == targets).float().mean() > 0.9
@@ -180,3 +190,13 @@ def test_samples_are_poisson():
 def test_noise_is_normal():
     quantiles = torch.special.ndtr(gaussian(100_000).sort().values)
     assert (quantiles - torch.linspace(0, 1, 100_000)).abs().max() < 0.01
+
+
+def test_a_person_with_many_rows_moves_a_step_no_more_than_one_with_one():
+    """Every row's gradient is 1 or, for the last person's fifty, -1. All are sampled, and each gives one."""
+    data, people = torch.tensor([[1.0]] * 20 + [[-1.0]] * 50), np.array([*range(20), *[99] * 50])
+    source = replace(RowSource.of(data, data), people=people)
+    mechanism = Mechanism(LocalSettings(optimizer_args={"lr": 1}, batch_size=21), 21, 1, MIN_NOISE)
+    given = lambda state, x: state["w"] * x, lambda out, _: out.sum(), {"w": torch.zeros(1)}, StateKeys(("w",))
+    update = train_privately(*given, source, mechanism).update
+    assert (update.count, update.changes["w"].item()) == (21, pytest.approx(-19 / 21, abs=6 * MIN_NOISE / 21))
