@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from syftnode.datasets.labels import Labels
 from syftnode.privacy.queries import Histogram
 from syftnode.protocol import messages as m
@@ -118,6 +120,8 @@ class Dataset:
         """By a name, that column: numbers in float64, a category's places in its levels, or the days since 1970."""
         if isinstance(index, str):
             return pointer_to(self.location.channel.ask(m.OpenColumn(self.name, index, self._data_id)))
+        if isinstance(index, list) and index and all(isinstance(name, str) for name in index):
+            return torch.stack([self[name].double() for name in index], 1)
         return self.data[index] if self.targets is None else (self.data[index], self.targets[index])
 
     def __repr__(self) -> str:

@@ -34,8 +34,10 @@ def changes(before: About, after: About) -> list[str]:
             lines.append(f"The column {name} {', and '.join(found)}.")
     if list(before["targets"]) != list(after["targets"]):
         lines.append(f"Its targets were {listed(before['targets']) or 'none'}, and are {listed(after['targets'])}.")
-    if not added and not gone and list(before["columns"]) != list(after["columns"]):
-        lines.append("The columns of its `data` are in another order.")
+    for what, fact in (("columns of its `data`", "columns"), ("classes", "classes")):
+        places = {name: place for place, name in enumerate(after[fact])}
+        if moved := [name for place, name in enumerate(before[fact]) if places.get(name, place) != place]:
+            lines.append(f"These {what} now have other numbers: {listed(moved)}.")
     for part in sorted(before["tensors"].keys() & after["tensors"].keys()):
         forms = [
             (facts["dtype"], list(facts["shape"][1:])) for facts in (before["tensors"][part], after["tensors"][part])

@@ -33,6 +33,8 @@ class Column:
     """
     missing: int = 0
     levels: tuple[str, ...] = ()
+    rare: int = 0
+    """How many of the last levels are too rare to list, once that is known."""
     withheld: str | None = None
     """What it looks like, if that is a reason to keep it from users. It then has no values, and is not stored."""
     infinite: int = 0
@@ -118,7 +120,10 @@ class Contents:
             transposed = np.empty((len(names), rows.stop - rows.start), dtype)
             with np.errstate(over="ignore", under="ignore"):
                 for at, name in enumerate(names):
-                    transposed[at] = self.columns[name].numbers(rows)
+                    column = self.columns[name]
+                    # A rare level's number depends on the others, so one person could change it for many.
+                    most = len(column.levels) - column.rare
+                    transposed[at] = np.minimum(column.numbers(rows), most) if column.rare else column.numbers(rows)
             self.scratch.release()
             return np.ascontiguousarray(transposed.T)
 
@@ -162,8 +167,9 @@ class Contents:
             lines.append(f"Infinite values are kept in {listed(unbounded)}. If they are gaps, give them to --missing.")
         if self.repeating:
             lines.append(
-                f"Several rows have the same {self.repeating}. Give --id the column that names the person, or give "
-                "--no-id if each row is another person. Until then each row counts as one, and no budget can be set."
+                f"Several rows have the same {self.repeating}, or none. Give --id the column that names the person, "
+                "or give --no-id if each row is another person. Until then each row counts as one, and no budget can "
+                "be set."
             )
         return lines
 

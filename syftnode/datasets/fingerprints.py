@@ -7,6 +7,7 @@ there are more than chance explains.
 import io
 import itertools
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -22,6 +23,7 @@ _BLOCK = 1 << 16
 _MAX_COLUMNS, _SAMPLED_ROWS, _SAMPLED_COLUMNS = 4096, 4096, 64
 _DISTINCTIVE_VALUES = 16  # A column with fewer distinct values could be any table's.
 _NEARLY_ALL = 0.9
+_NOBODY = np.zeros((2, 0), np.uint64)
 
 
 def value_hashes(values: np.ndarray) -> np.ndarray:
@@ -58,13 +60,25 @@ def _sample(hashes: np.ndarray) -> np.ndarray:
     return np.stack([part[:_KEPT].astype(np.uint64) for part in np.unique(hashes, return_counts=True)])
 
 
+def _is_distinctive(values: np.ndarray) -> bool:
+    """Values such as the numbers from 1 to n could be in any table."""
+    with np.errstate(invalid="ignore"):
+        return len(np.unique(np.diff(np.unique(values)))) >= _DISTINCTIVE_VALUES
+
+
+def _are_distinctive_ids(ids: list[str]) -> bool:
+    """Those of a hospital's records are. A study's own, such as P001 to P250, are not."""
+    numbers = np.array([float(re.sub(r"\D", "", each)[-15:] or 0) for each in ids[:_SAMPLED_ROWS]])
+    return _is_distinctive(numbers) and bool(np.ptp(numbers) > 10 * len(ids))
+
+
 def _column_hashes(contents: Contents, names: tuple[str, ...]) -> Iterator[int]:
-    """Hashes of the distinctive columns. One such as the numbers from 1 to n could be in any table, and is skipped."""
+    """Hashes of the distinctive columns."""
     for column in (contents.columns[name] for name in names):
-        values = column.values.whole() if column.is_array else column.values
-        with np.errstate(over="ignore", invalid="ignore"):
-            steps = np.unique(np.diff(np.unique(values.astype(np.float32))))
-        if len(steps) >= _DISTINCTIVE_VALUES:
+        values = column.values.whole() if column.is_array else column.numbers()
+        with np.errstate(over="ignore"):
+            is_distinctive = _is_distinctive(values.astype(np.float32))
+        if is_distinctive:
             yield int(value_hashes(values).sum(dtype=np.uint64))
         contents.scratch.release()
 
@@ -122,9 +136,10 @@ class Fingerprint(NamedTuple):
     whole: np.ndarray  # with the targets, unless they are text, which another choice of target would leave out
     columns: np.ndarray
     coincidences: np.ndarray  # for `data` and for `whole`
+    people: np.ndarray = _NOBODY  # a sample of their keyed hashes, if their identifiers are distinctive
 
     @classmethod
-    def of(cls, contents: Contents) -> Self:
+    def of(cls, contents: Contents, keyed_people: np.ndarray | None = None) -> Self:
         data, targets = contents.data, None if contents.classes else contents.targets
         if not data.nbytes:  # A table with no numbers is known by its other columns.
             others = [_as_numbers(each) for each in contents.kept.values() if each.type != "id"]
@@ -133,11 +148,14 @@ class Fingerprint(NamedTuple):
                 None,
             )
         hashes, chances = zip(*map(_hashes, [data] if targets is None else [data, targets]), strict=True)
-        names = (*contents.data_columns, *(() if targets is None else contents.target_names))
         is_table = 0 < len(contents.data_columns) <= _MAX_COLUMNS
-        columns = np.array(list(_column_hashes(contents, names)) if is_table else [], np.uint64)
-        coincidences = np.array([chances[0], math.prod(chances)])
-        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), columns, coincidences)
+        names = (*contents.data_columns, *(() if targets is None else contents.target_names)) if is_table else ()
+        dates = (name for name, column in contents.kept.items() if column.type == "date")
+        columns = np.array(list(_column_hashes(contents, (*names, *dates))), np.uint64)
+        coincidences, people = np.array([chances[0], math.prod(chances)]), _NOBODY
+        if keyed_people is not None and contents.people and _are_distinctive_ids(contents.people.ids.to_pylist()):
+            people = _sample(np.unique(keyed_people.view(np.uint64)))
+        return cls(_sample(hashes[0]), _sample(reduce(np.add, hashes)), columns, coincidences, people)
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -152,6 +170,8 @@ class Fingerprint(NamedTuple):
     def shares_rows(self, other: "Fingerprint", if_in_doubt: bool) -> bool:
         """Returns `if_in_doubt` when the rows are so common that tables of different people would match as well."""
         if np.isin(self.columns, other.columns).any():
+            return True
+        if np.isin(self.people[0], other.people[0]).sum() > min(self.people.shape[1], other.people.shape[1]) / 2:
             return True
         pairs = itertools.product(*(zip(each[:2], each.coincidences, strict=True) for each in (self, other)))
         found = [_overlap(ours, theirs, max(first, second)) for (ours, first), (theirs, second) in pairs]

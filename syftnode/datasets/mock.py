@@ -1,6 +1,7 @@
 """A mock that an owner gives: public data with a private dataset's columns, on which scientists rehearse."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from syftnode.datasets.contents import NO_LEVEL, Column, Contents
 from syftnode.datasets.copies import MAX_COLUMNS, refuse_real_rows
 from syftnode.datasets.options import ReadOptions
 from syftnode.datasets.schema import Field
+from syftnode.datasets.storage import StoredFile
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.names import fold, fold_label
 
@@ -99,10 +101,12 @@ def _matched(mock: Contents, real: Contents, fields: dict[str, Field]) -> Conten
     return Contents(mock.rows, columns, real.data_name, real.target_names)
 
 
-def _refuse_copies(mock: Contents, real: Contents, data: np.ndarray, real_data: np.ndarray) -> None:
-    made_up, private = as_matrix(data), as_matrix(real_data)
-    if private.size:
-        refuse_real_rows(made_up, private)
+def _refuse_copies(mock: Contents, parts: dict[str, Array], real: Contents, stored: StoredFile) -> None:
+    for part, array in parts.items():
+        is_labels = part == "targets" and math.prod(array.shape[1:]) <= MAX_COLUMNS  # Those alone match by chance.
+        if array.nbytes and not is_labels:
+            refuse_real_rows(as_matrix(array.whole()), as_matrix(stored.mapped(part)))
+    made_up, private = as_matrix(parts["data"].whole()), as_matrix(stored.mapped("data"))
     if private.shape[1] > MAX_COLUMNS:
         return
     # Rows whose data is common may be identified by their targets, or by their levels and dates.
@@ -113,10 +117,11 @@ def _refuse_copies(mock: Contents, real: Contents, data: np.ndarray, real_data: 
     used = {*real.data_columns, *real.target_names}
     if others := tuple(name for name, each in mock.columns.items() if name not in used and not each.is_array):
         rest = (each.matrix(others[:MAX_COLUMNS], np.float32).whole() for each in (mock, real))
-        refuse_real_rows(*(np.hstack(pair) for pair in zip((made_up, private), rest, strict=True)), near=False)
+        made_up, private = (np.hstack(pair) for pair in zip((made_up, private), rest, strict=True))
+        refuse_real_rows(made_up, private, near=False)
 
 
-def aligned(given: Contents, real: Contents, real_data: np.ndarray, fields: dict[str, Field]) -> Mock:
+def aligned(given: Contents, real: Contents, stored: StoredFile, fields: dict[str, Field]) -> Mock:
     """The mock with the real dataset's column order, numbering of levels and dtypes, so one program runs on both."""
     mock = _matched(given, real, fields)
     parts = mock.parts | {"data": mock.data if real.data_name else mock.matrix(real.data_columns, np.float32)}
@@ -125,7 +130,7 @@ def aligned(given: Contents, real: Contents, real_data: np.ndarray, fields: dict
         if mock.targets.shape[1:] != shape or not np.can_cast(mock.targets.dtype, dtype, "same_kind"):
             raise DatasetError(f"the mock's targets must be {dtype}, and shaped as the dataset's")
         parts["targets"] = Array.of(mock.targets.whole().astype(dtype))
-    _refuse_copies(mock, real, parts["data"].whole(), real_data)
+    _refuse_copies(mock, parts, real, stored)
 
     def published(column: Column) -> Column:
         listed = tuple(map(str, fields[column.name].levels))

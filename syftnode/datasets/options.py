@@ -1,6 +1,8 @@
 """What an owner says about how a source is to be read. A field has the name of its command-line flag."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from typing import Any, Self
 
 from syftnode.protocol.names import fold
@@ -44,12 +46,13 @@ class ReadOptions:
     """Columns to keep from users unless a flag says what they are, since an earlier version did."""
 
     def typed_columns(self) -> list[str]:
-        flags = (each for flag in (*TYPE_FLAGS, "unit") for each in getattr(self, flag))
+        flags: Iterable[str] = (each for flag in (*TYPE_FLAGS, "unit") for each in getattr(self, flag))
+        flags = chain(flags, (each.partition("=")[0] for each in self.missing if "=" in each))
         return [name for given in flags for name in dict.fromkeys([given, given.partition("=")[0]])]
 
     def updated(self, new: "ReadOptions") -> Self:
         """These options, for the next version of a source. Where a new one says otherwise, that counts."""
-        retyped = set(map(fold, [*replace(new, unit=()).typed_columns(), *filter(None, [new.id])]))
+        retyped = set(map(fold, [*replace(new, unit=(), missing=()).typed_columns(), *filter(None, [new.id])]))
         changes: dict[str, Any] = {}
         for name in (field.name for field in fields(self)):
             before, given = getattr(self, name), getattr(new, name)
@@ -58,7 +61,7 @@ class ReadOptions:
                     each for each in before if retyped.isdisjoint({fold(each), fold(each.partition("=")[0])})
                 )
             is_list = name in (*TYPE_FLAGS, "missing", "replace", "unit")
-            changes[name] = tuple(dict.fromkeys((*before, *given))) if is_list else given or before
+            changes[name] = (*(each for each in before if each not in given), *given) if is_list else given or before
         if new.id or new.no_id:
             changes |= {"id": new.id, "no_id": new.no_id}
         asked = set(map(fold, new.typed_columns()))

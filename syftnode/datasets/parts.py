@@ -41,9 +41,13 @@ class Parts:
         return tensor if self._device == CPU else tensor.to(self._device)
 
     def column(self, column: int | str | None) -> torch.Tensor:
-        """The one that a query names."""
-        part, place = queried_part(self.about, column)
-        return self[part] if place is None else self[part][:, place]
+        """The one that a query names. A category's rare levels count as one.
+
+        Each one's number depends on which others there are, so one person could change it for many.
+        """
+        part, place, field = queried_part(self.about, column)
+        values = self[part] if place is None else self[part][:, place]
+        return values.clamp(max=len(field.levels)) if field and field.type == "category" else values
 
     @property
     def people(self) -> np.ndarray | None:

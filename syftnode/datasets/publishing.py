@@ -61,9 +61,8 @@ def rare_levels_last(contents: Contents, min_cell: int) -> Contents:
             order = np.argsort(rare, kind="stable")
             values = np.append(np.argsort(order), NO_LEVEL).astype(np.int32)[column.values]
             values = contents.scratch.keep(values) if values.ndim == 1 else values
-            renumbered.append(
-                dataclasses.replace(column, values=values, levels=tuple(column.levels[at] for at in order))
-            )
+            levels = tuple(column.levels[at] for at in order)
+            renumbered.append(dataclasses.replace(column, values=values, levels=levels, rare=int(rare.sum())))
     return contents.with_columns(*renumbered)
 
 
@@ -111,8 +110,8 @@ def _field(contents: Contents, column: Column, min_cell: int, places: dict[str, 
     part = contents.part_of(column)
     field = Field(column.name, column.type, bool(places.get(part or "") or column.missing), part=part)
     if column.type == "category":
-        rare = _are_rare(contents, column, min_cell)
-        return msgspec.structs.replace(field, levels=column.levels[: int((~rare).sum())], rare=bool(rare.any()))
+        listed = column.levels[: len(column.levels) - column.rare]
+        return msgspec.structs.replace(field, levels=listed, rare=bool(column.rare))
     if column.type == "number" and not part:
         levels, has_others = _codes(contents, column, min_cell)
         return msgspec.structs.replace(field, levels=levels, rare=has_others)

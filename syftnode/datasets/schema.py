@@ -71,8 +71,8 @@ def part_facts(about: About, part: str) -> dict[str, Any] | None:
     return facts if part_of(field) == part else None
 
 
-def queried_part(about: About, column: int | str | None) -> tuple[str, int | None]:
-    """The part that has a query's column, and its place in a row if the part has several.
+def queried_part(about: About, column: int | str | None) -> tuple[str, int | None, Field | None]:
+    """The part that has a query's column; and its place in a row if the part has several, or else its Field.
 
     `column` is a name, a place in `data`, or None for the targets.
     """
@@ -82,11 +82,12 @@ def queried_part(about: About, column: int | str | None) -> tuple[str, int | Non
         column, place = (about["columns"][column], None) if about["columns"] else (column, column)
     elif column is None and len(about["targets"]) == 1:
         column = about["targets"][0]
-    part = part_of(find_field(about, column)) if isinstance(column, str) else "targets" if column is None else "data"
+    field = find_field(about, column) if isinstance(column, str) else None
+    part = part_of(field) if field else "targets" if column is None else "data"
     facts = part_facts(about, part)
     if not facts or "complex" in facts["dtype"] or len(facts["shape"]) != (1 if place is None else 2):
         raise TrainingError("a query needs a column with one real number for each row")
-    return part, place
+    return part, place, field
 
 
 def is_table(about: About) -> bool:

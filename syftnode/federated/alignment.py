@@ -53,7 +53,7 @@ def align(
     if not first.columns:
         _require_same(schemas, "a row's shape", lambda schema: tuple(schema.row_shape))
     if columns and not first.columns:
-        raise DatasetError("columns were given by name, but the sites' datasets have no such names")
+        raise DatasetError("columns were given by name, but the sites' data is an array, whose columns have no names")
     for site, schema in schemas.items():
         if schema.columns and tuple(schema.row_shape) != (len(schema.columns),):
             raise DatasetError(

@@ -30,7 +30,7 @@ def _column_order(site: str, own: Sequence[str], wanted: Sequence[str], allow_ex
         faults = [f"{verb} {shown(names)}" for verb, names in (("lacks", missing), ("also has", extra)) if names]
         raise DatasetError(
             f"the columns of site {site!r} do not match: it {' and '.join(faults)}; "
-            "name the columns that all sites have, or ask its owner to rename them"
+            "name the numeric columns that all sites have, or ask its owner to rename them"
         )
     order = tuple(places[key] for key in keys)
     return None if order == tuple(range(len(own))) else order

@@ -12,18 +12,18 @@ import torch
 
 import syftnode as sy
 from syftnode.cli import demo
-from syftnode.datasets.readers import read_table
+from tests.datasets.tables import data, read
 
 
 @pytest.fixture(scope="module")
 def table():
-    table = read_table(files("syftnode.samples") / "breast_cancer.csv", "diagnosis")
+    table = read(files("syftnode.samples") / "breast_cancer.csv", "diagnosis")
     return torch.from_numpy(table.data), torch.from_numpy(table.targets)
 
 
 def test_every_row_is_in_one_share_or_held_out(tmp_path, table):
     demo._split(tmp_path)
-    rows = {file.stem: read_table(file, "diagnosis").data.tolist() for file in tmp_path.iterdir()}
+    rows = {file.stem: data(read(file, "diagnosis")) for file in tmp_path.iterdir()}
     assert sorted(rows["alice"] + rows["bob"] + rows["carol"]) == sorted(rows["pooled"])
     assert sorted(rows["pooled"] + rows["held-out"]) == sorted(table[0].tolist())
 

@@ -10,8 +10,8 @@ from syftnode.datasets.contents import NO_LEVEL, Column
 from syftnode.datasets.inference.cells import Distinct, Problem
 from syftnode.datasets.labels import Classes
 
-# What a spreadsheet shows for an error, and what is typed to strike a cell out.
-_GAP = re.compile(r"#(NAME\?|[A-Z/0]+!)|\?+|\.*|[-\u2013\u2014]+")
+# What a spreadsheet shows for an error, and question marks. A dash stays a level, as it may mean "negative".
+_GAP = re.compile(r"#(NAME\?|[A-Z/0]+!)|\?+|\.*")
 _WHOLE = re.compile(r"-?[0-9]+(\.0)?")
 _GENOTYPE = re.compile(r"([a-z])/?\1", re.IGNORECASE)
 
@@ -20,8 +20,7 @@ def category(name: str, distinct: Distinct, shape: Any = -1) -> tuple[Column, li
     spellings: list[str] = distinct.cells.to_pylist()
     if all(map(_WHOLE.fullmatch, spellings)):  # pandas writes 2.0 for 2 as soon as the column has a gap.
         spellings = [text.partition(".")[0] for text in spellings]
-    has_signs = any(set(text) == {"+"} for text in spellings)  # Then "-" is a test's result.
-    are_levels = [not _GAP.fullmatch(text) or (has_signs and text[:1] in "-\u2013\u2014") for text in spellings]
+    are_levels = [not _GAP.fullmatch(text) for text in spellings]
     labels = [text for text, is_level in zip(spellings, are_levels, strict=True) if is_level]
     classes, places = Classes(labels), np.full(len(spellings), NO_LEVEL, np.int32)
     places[are_levels] = classes.encode(labels)

@@ -1,6 +1,7 @@
 """Types one column: as its owner says, or else as its source declares it, or else by its name and its cells."""
 
 import contextlib
+import dataclasses
 import math
 import re
 from typing import Any, NamedTuple
@@ -68,6 +69,10 @@ def _corrected(cells: Any, hints: Hints) -> Any:
     return without(cells, hints.missing) if hints.missing else cells
 
 
+def _clues(name: str, hints: Hints) -> list[identifiers.Clue]:
+    return identifiers.clues(name) + (identifiers.clues(hints.label) if hints.label else [])
+
+
 def _withheld(name: str, look: Look, missing: int, distinct: int, rows: int) -> Typed:
     column = Column(name, look.type, None, missing, withheld=look.what, repeats=distinct < rows - missing)
     return Typed(column, look=look)
@@ -103,7 +108,7 @@ def _measured(name: str, values: np.ndarray, hints: Hints) -> tuple[Column, list
 
 
 def _date_column(name: str, values: np.ndarray, hints: Hints, problems: list[Problem]) -> Typed:
-    if not hints.type and any(clue.look is identifiers.BIRTH for clue in identifiers.clues(name)):
+    if not hints.type and any(clue.look is identifiers.BIRTH for clue in _clues(name, hints)):
         return _withheld_values(name, identifiers.BIRTH, values)
     return Typed(Column(name, "date", values, int(np.isnat(values).sum())), problems)
 
@@ -112,13 +117,12 @@ def _number_column(name: str, found: Numbers, hints: Hints, head: list[str], lon
     """`long` marks the whole numbers that float64 has rounded, if the source shows them."""
     values = found.values
     if not (hints.type or hints.is_target or found.problems):
-        if not (values[: numbers.HEAD_ROWS] < 10**7).any() and (days := dates.compact_dates(values)) is not None:
+        clues, first = _clues(name, hints), values[: numbers.HEAD_ROWS]
+        if not clues and not (first < 10**7).any() and (days := dates.compact_dates(values)) is not None:
             return _date_column(name, days, hints, [])
-        if "e" not in "".join(head).lower() and (look := identifiers.look_of_numbers(name, values, head)):
+        if look := identifiers.look_of_numbers(clues, values, head):
             return _withheld_values(name, look, values)
-        if not (values[: numbers.HEAD_ROWS] < 10**4).any() and dates.could_be_serials(
-            identifiers.words_of(name), values
-        ):
+        if not (first < 10**4).any() and dates.could_be_serials(identifiers.words_of(name), values):
             cause = "its numbers could be a spreadsheet's dates; give it to --date COLUMN=excel or to --number"
             found = found._replace(problems=(Problem(name, cause),))
     column, problems = _measured(name, values, hints)
@@ -136,15 +140,20 @@ def _spelled_number_column(name: str, cells: Any, found: Numbers, hints: Hints, 
     return _number_column(name, found, hints, head, long)
 
 
+def _may_be(hints: Hints, is_category: bool) -> tuple[bool, bool]:
+    """Whether a column of text may be numbers, and whether dates."""
+    is_open = not (hints.type or is_category)
+    return is_open or hints.type == "number", (is_open and not hints.is_target) or hints.type == "date"
+
+
 def _from_text(name: str, cells: Any, hints: Hints, is_category: bool) -> Typed:
     """`is_category` says that the source declares it to be one."""
     cells, said = _corrected(cells, hints), hints.type
     head = [cell.strip() for cell in cells[: numbers.HEAD_ROWS].to_pylist() if cell]
-    may_parse = said in ("number", "date") or not (said or is_category)
-    if may_parse and said != "date" and (found := numbers.plain_numbers(name, cells, head, hints.decimal)):
+    may_be_numbers, may_be_dates = _may_be(hints, is_category)
+    if may_be_numbers and (found := numbers.plain_numbers(name, cells, head, hints.decimal)):
         return _spelled_number_column(name, cells, found, hints, head)
-    is_date_allowed = may_parse and said != "number" and not hints.is_target
-    if is_date_allowed and not hints.date_format and (days := dates.iso_dates(cells)) is not None:
+    if may_be_dates and not hints.date_format and (days := dates.iso_dates(cells)) is not None:
         return _date_column(name, days, hints, [])
 
     is_guessed = not (said or hints.is_target)
@@ -159,15 +168,21 @@ def _from_text(name: str, cells: Any, hints: Hints, is_category: bool) -> Typed:
         return _people(name, distinct)
     if not len(distinct):
         return _number_column(name, Numbers(np.full(len(cells), np.nan)), hints, [])
+    return _judged(name, cells, distinct, head, hints, is_category)
 
+
+def _judged(name: str, cells: Any, distinct: Distinct, head: list[str], hints: Hints, is_category: bool) -> Typed:
+    """The slow way, which looks at each different cell."""
+    said, is_guessed = hints.type, not (hints.type or hints.is_target)
+    may_be_numbers, may_be_dates = _may_be(hints, is_category)
     kinds = None
-    if may_parse and said != "date":
+    if may_be_numbers:
         is_possible = said or len(distinct) <= _JUDGED_IN_FULL or (kinds_of(distinct.sample(500)) < Kind.TEXT).any()
         kinds = kinds_of(distinct.cells) if is_possible else None
-    are_dates = is_date_allowed and (said == "date" or dates.look_like_dates(distinct))
+    are_dates = may_be_dates and (said == "date" or dates.look_like_dates(distinct))
     is_numeric = kinds is not None and (said == "number" or numbers.is_numeric(distinct, kinds, hints.is_target))
     is_text = not are_dates and (kinds is None or not is_numeric or Kind.TEXT in kinds)
-    look = identifiers.look_by_name(name, distinct, is_text) if is_guessed else None
+    look = identifiers.look_by_name(_clues(name, hints), distinct, is_text) if is_guessed else None
     if not look and are_dates:
         days, problems = dates.spelled_dates(name, distinct, hints.date_format)
         return _date_column(name, days, hints, problems)
@@ -186,7 +201,7 @@ def _from_text(name: str, cells: Any, hints: Hints, is_category: bool) -> Typed:
 def _people(name: str, spelled: Distinct) -> Typed:
     """`00123`, `123` and `123.0` are one person, and so are `ab1` and `AB1`, since exports differ in those ways."""
     plain = pc.replace_substring_regex(pc.utf8_lower(spelled.cells), r"^0*(\d+?)(\.0*)?$", r"\1")
-    ids = Distinct(blanked(plain, pc.match_substring_regex(plain, r"^\W*$"))) if len(spelled) else spelled
+    ids = Distinct(blanked(plain, pc.match_substring_regex(plain, r"^[^\pL\pN]*$"))) if len(spelled) else spelled
     if len(spelled):
         ids.places = spelled.spread(ids.places, len(ids))
     gaps = ids.places == len(ids)
@@ -202,7 +217,7 @@ def _from_array(name: str, values: Array, hints: Hints) -> Typed:
     if hints.type not in (None, "number"):
         return Typed(None, [Problem(name, f"it has an array for each row, so it cannot be given to --{hints.type}")])
     is_single = math.prod(values.shape[1:]) == 1 and not (hints.type or hints.is_target)
-    if is_single and (look := next((clue.look for clue in identifiers.clues(name)), None)):
+    if is_single and (look := next((clue.look for clue in _clues(name, hints)), None)):
         return _withheld_values(name, look, values.whole().ravel())
     return Typed(array_column(name, values))
 
@@ -210,6 +225,8 @@ def _from_array(name: str, values: Array, hints: Hints) -> Typed:
 def type_column(name: str, cells: Any, hints: Hints) -> Typed:
     if isinstance(cells, Array):
         return _from_array(name, cells, hints)
+    if not (hints.type or hints.is_target) and identifiers.names_codes(name):
+        hints = dataclasses.replace(hints, type="category")
     is_category = types.is_dictionary(cells.type)
     if is_category:
         cells = pc.cast(cells, pa.large_string() if _is_text(cells.type.value_type) else cells.type.value_type)

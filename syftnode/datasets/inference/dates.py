@@ -127,6 +127,8 @@ def _in_format(text: str, spelling: str) -> datetime | None:
     with contextlib.suppress(ValueError, OverflowError, re.error):
         if spelling.lower() == "excel":
             return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+        if spelling.lower() == "unix":
+            return datetime(1970, 1, 1) + timedelta(seconds=float(text))
         parsed = datetime.strptime(text, spelling)
         return parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
     return None
@@ -159,7 +161,7 @@ def _by_their_look(name: str, distinct: Distinct) -> tuple[np.ndarray, list[Prob
 
 
 def spelled_dates(name: str, distinct: Distinct, spelling: str | None) -> tuple[np.ndarray, list[Problem]]:
-    """`spelling` is a format of `strptime`, or "excel" for a spreadsheet's numbers of days."""
+    """`spelling` is a format of `strptime`, "excel" for a spreadsheet's days, or "unix" for seconds since 1970."""
     if spelling:
         values = np.array([_in_format(text, spelling) for text in distinct.cells.to_pylist()], DATES)
         problems: list[Problem] = []

@@ -12,6 +12,7 @@ from syftnode.protocol.names import fold
 class Hints:
     type: str | None = None  # "id", or one of TYPE_FLAGS
     is_target: bool = False
+    label: str = ""  # what the source calls it in words
     date_format: str | None = None
     unit: str | None = None
     decimal: str | None = None
@@ -26,6 +27,10 @@ def _pair(given: str, flag: str, form: str) -> tuple[str, str]:
     return before.strip(), after.strip()
 
 
+def _before(given: str) -> str:
+    return fold(given.partition("=")[0])
+
+
 def _targets(export: Export, options: ReadOptions, known: dict[str, str]) -> list[str]:
     # `serve` has one --target for all its files, and a file of arrays may not have that column.
     if not options.target or (export.data == "data" and not any(fold(name) in known for name in options.target)):
@@ -36,9 +41,9 @@ def _targets(export: Export, options: ReadOptions, known: dict[str, str]) -> lis
 def hints_for(export: Export, options: ReadOptions) -> tuple[dict[str, Hints], tuple[str, ...]]:
     """Each column's hints, and the targets in order."""
     known = {fold(name): name for name in export.columns}
-    everywhere = [
-        text.strip() for text in options.missing if fold(text.partition("=")[0]) not in known or "=" not in text
-    ]
+    # "<=5" is a text, and "chol=0" is for a column, which a typing error must not make a text of.
+    for_columns = [each for each in options.missing if "=" in each and (each[0].isalpha() or _before(each) in known)]
+    everywhere = [text.strip() for text in options.missing if text not in for_columns]
     replace = dict(_pair(each, "--replace", "OLD=NEW") for each in options.replace)
     hints = {name: Hints(decimal=options.decimal, missing=[*everywhere], replace=replace) for name in export.columns}
 
@@ -60,9 +65,10 @@ def hints_for(export: Export, options: ReadOptions) -> tuple[dict[str, Hints], t
     for given in options.unit:
         name, unit = _pair(given, "--unit", "COLUMN=UNIT")
         of(name, "unit").unit = unit
-    for name, sign, text in (given.partition("=") for given in options.missing):
-        if sign and fold(name) in known:
-            of(name, "missing").missing.append(text.strip())
+    for name, _, text in (given.partition("=") for given in for_columns):
+        of(name, "missing").missing.append(text.strip())
+    for name, label in export.labels.items():
+        hints[name].label = label
 
     targets = tuple(dict.fromkeys(_targets(export, options, known)))
     for name in targets:

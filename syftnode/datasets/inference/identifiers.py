@@ -4,13 +4,14 @@ These are guesses. A wrong one withholds a column, which `preview` shows and a f
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from syftnode.datasets.contents import FLOAT64_EXACT, ColumnType
 from syftnode.datasets.inference.cells import Distinct, matches
+from syftnode.datasets.inference.given_names import GIVEN_NAMES
 from syftnode.protocol.names import fold
 
 
@@ -33,12 +34,13 @@ FREE_TEXT = Look("free text", "text")
 MOSTLY_DISTINCT = Look("free text or codes, as most of its values differ", "text")
 
 _WHO = "patient|patienten|paciente|pat|pt|subject|subj|usubj|person|participant|individual|member|client|proband|donor"
-_WHAT = "record|rec|case|fall|study|visit|encounter|admission|episode|sample|specimen|chart|file|account|row|p"
-_REGISTER = "nhs|hospital|medicare|medicaid|insurance|policy|passport|social ?security|national|serial"
+_WHO += "|respondent|volunteer|teilnehmer"
+_WHAT = "record|rec|case|fall|study|visit|encounter|admission|episode|hadm|sample|specimen|chart|file|account|row|p"
+_REGISTER = "nhs|hosp|hospital|medicare|medicaid|insurance|policy|passport|social ?security|national|serial"
 _PLACE = "site|center|centre|hospital|clinic|ward|unit|practice|provider|arm|group|treatment|drug|device|batch|region"
 _NUMBER = "no|nr|num|number|nummer|numero|key|code|#"
 _ID = "id|ids|identifier|uid|uuid|guid"
-_CONTACT = "(tele|cell|mobile)?phone|tel|telefon|telefono|fax|mobile|e ?mail"
+_CONTACT = "(tele|cell|mobile)?phone|tel|telefon|telefono|fax|mobile|e ?mail|cell(?=$| no| number)"
 
 # Each pattern matches all of a name, written as words in lower case. Beside it is what the values must be like.
 _BY_NAME = [
@@ -47,15 +49,17 @@ _BY_NAME = [
         (rf"(.* )?({_WHO}) ?({_ID}|{_NUMBER})|eid|(.* )?(mrn|ssn|bsn|cpr number)( .*)?", PERSON, "any"),
         (rf"(.* )?({_REGISTER}) ?({_NUMBER})|(id|numero) ({_WHO})", PERSON, "any"),
         (_WHO, PERSON, "not binary"),
-        (rf"(.* )?({_PLACE}) ({_ID})", PLACE, "any"),
-        (rf"(.* )?({_ID}|accession)( .*)?", IDENTIFIER, "any"),
+        (rf"(.* )?({_PLACE}) ({_ID})", PLACE, "many"),
+        (rf"(?!(.* )?({_PLACE}) ({_ID})$)(.* )?({_ID}|accession)( .*)?", IDENTIFIER, "any"),
         (rf"({_WHAT}) ?({_ID})|pid ?({_NUMBER})", IDENTIFIER, "many"),
         (rf"(.* )?(record|case|fall|chart|account|file) ?({_NUMBER})", IDENTIFIER, "many"),
-        (rf"{_WHAT}|{_NUMBER}|obs|idx|index|seq|row ?names", IDENTIFIER, "counter"),
+        (rf"{_WHAT}|(.* )?({_NUMBER})|\w+(nr|nummer)|obs|idx|index|seq|row ?names", IDENTIFIER, "counter"),
         (rf"(.* )?({_CONTACT})( .*)?", CONTACT, "long"),
-        (r"(.* )?(dob|(date ?(of )?birth|birth ?(date|day))|geburtsdatum|brthdtc?)( .*)?", BIRTH, "not binary"),
+        (r"(.* )?(dob|(date ?(of )?birth|birth ?(date|day))|geb(urts)? ?dat(um)?|brthdtc?)( .*)?", BIRTH, "not binary"),
+        (r"born|b ?date|.*(naissance|nacimiento|nascita)", BIRTH, "not binary"),
+        (r"(.* )?(lat|lon|lng|latitude|longitude)", ADDRESS, "degrees"),
         (r"(.* )?(zip|zip ?code|post(al)? ?code|plz)( .*)?", ADDRESS, "not binary"),
-        (r"(.* )?(address|street|adresse|strasse)( .*)?", ADDRESS, "words"),
+        (r"(.* )?(address|street|adresse|strasse|wohnort)( .*)?", ADDRESS, "words"),
         (rf"((.* )?({_WHO}|first|last|sur|fore|full|given|family|middle|maiden|kin|f|l) ?)?names?", NAMES, "words"),
         (r"(.* )?(initials|vorname|nachname|nom|prénom|prenom|nombre|apellidos?|next of kin)", NAMES, "words"),
         (r"(.* )?(doctor|physician|surgeon|nurse|clinician|consultant|gp|entered by)( name)?", STAFF, "names"),
@@ -69,6 +73,9 @@ LONG_TEXT_BYTES = 60
 
 _WORD = r"\p{Lu}[\p{Ll}'\x{2019}-]+\p{L}*"
 _FULL_NAME = rf"(?-i:((Dr|Mr|Ms|Mrs|Prof)\.? )?({_WORD}|\p{{Lu}}\.)(,? ({_WORD}|\p{{Lu}}\.?|van|von|de|der)){{1,3}})"
+_SURELY_A_NAME = rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*|(\p{{Lu}}\. ?)+ {_WORD}|\p{{Lu}}[\pL'-]+, \p{{Lu}}[\pL'. -]+)"
+_YES_OR_NO = "yes|no|y|n|true|false|0|1|ja|nein|unknown"
+_CODE_LISTS = re.compile(r"(?i)(.*[ _.])?(icd|snomed|cpt|loinc)[ _.-]?(\d+|ct)?([ _.]?(cm|code))?")
 _CONTACTS = (
     r"[^@\s]+@[^@\s]+\.\w+|\+\d[\d ().-]{7,}|\(\d{2,5}\)[\d .-]{6,}|\d{2,5}([ .-]\d{2,8}){2,4}|0\d{2,4}[ /-]\d{5,8}"
 )
@@ -96,6 +103,7 @@ class Clue(NamedTuple):
             "counter": distinct == filled > 2 and largest >= filled - 1,
             "long": distinct > 2 or distinct == filled if is_text else largest >= 10**5,
             "words": is_text,
+            "degrees": False,
             "names": is_text and (distinct > 2 or distinct == filled),
         }[self.needs]
 
@@ -106,32 +114,60 @@ def clues(name: str) -> list[Clue]:
     return [Clue(look, needs) for pattern, look, needs in _BY_NAME if pattern.fullmatch(words)]
 
 
-def look_of_numbers(name: str, values: np.ndarray, head: list[str]) -> Look | None:
+def look_of_numbers(found: list[Clue], values: np.ndarray, head: list[str]) -> Look | None:
     """`head` is the first cells as they were spelled, if they were text."""
-    found, first = clues(name), values[:_SAMPLE]
+    first = values[:_SAMPLE]
     is_padded = bool(_PADDED.search("\n".join(head)))
     if not (found or is_padded or not (first < 10**4).any()):
         return None
     known = values[~np.isnan(values)]
     if not len(known) or (known != np.rint(known)).any():
-        return next((clue.look for clue in found if clue.needs == "any" and len(known)), None)
+        is_place = len(known) and np.abs(known).max() <= 180 and (known != known.round(2)).any()
+        needs = ("any", "degrees") if is_place else ("any",) * bool(len(known))
+        return next((clue.look for clue in found if clue.needs in needs), None)
     distinct, low, high = len(np.unique(known)), known.min(), known.max()
-    for clue in found:
+    for clue in found if low < 0 or high > 1 or len(known) <= 2 else _of_people(found):
         if clue.holds(distinct, len(known), False, high):
             return clue.look
     if is_padded and low >= 0 and (high >= 2400 or (known % 100 >= 60).any()):  # It is no time of day, such as 0830.
         return IDENTIFIER
-    if low < 10**4 or high >= 10**20 or distinct < 2 or not (known % 100).any():  # Measurements are often rounded.
+    if (
+        "e" in "".join(head).lower() or low < 10**4 or high >= 10**20 or distinct < 2 or not (known % 100).any()
+    ):  # Measurements are often rounded.
         return None
     is_long = low >= 10**6 and (len(f"{low:.0f}") == len(f"{high:.0f}") or low >= 10**8)
+    is_long |= low >= 10**6 and high >= 10**9 and not ((known >= 10**7) & (known < 10**9)).any()  # phones, some local
     # So many measurements in so narrow a range would not all differ.
     is_counter = distinct == len(known) and distinct**2 > 30 * (high - low + 1)
     return IDENTIFIER if is_long or is_counter or high >= FLOAT64_EXACT else None
 
 
-def look_by_name(name: str, distinct: Distinct, is_text: bool) -> Look | None:
+def _of_people(found: list[Clue]) -> list[Clue]:
+    """The clues that hold even for a column of yes and no. `id_consult` and `street_drugs` are no more than that."""
+    return [clue for clue in found if clue.look is PERSON]
+
+
+def look_by_name(found: list[Clue], distinct: Distinct, is_text: bool) -> Look | None:
+    if found and len(distinct) <= _FEW and matches(distinct.cells, _YES_OR_NO).all():
+        found = _of_people(found)
     filled = int(distinct.counts.sum())
-    return next((clue.look for clue in clues(name) if clue.holds(len(distinct), filled, is_text)), None)
+    return next((clue.look for clue in found if clue.holds(len(distinct), filled, is_text)), None)
+
+
+def names_codes(name: str) -> bool:
+    """Whether the column's name is that of a code list, whose codes are levels even if they are spelled as numbers."""
+    return bool(_CODE_LISTS.fullmatch(name))
+
+
+def _are_names(sample: Any, are_many: bool) -> bool:
+    """A few levels such as `Low Dose` are spelled like names too, so with few there must be more to go by."""
+    if matches(sample, _SURELY_A_NAME).mean() >= 0.5 or (are_many and matches(sample, _FULL_NAME).mean() >= 0.8):
+        return True
+    words = [re.findall(r"[^\W\d_]+", fold(text)) for text in sample.to_pylist()]
+    known = np.mean([len(each) <= 4 and not GIVEN_NAMES.isdisjoint(each) for each in words])
+    every_word = [word for each in words for word in each]
+    are_apart = len(words) >= 5 and len(set(every_word)) == len(every_word) and matches(sample, _FULL_NAME).all()
+    return bool(known >= 0.3 or are_apart)
 
 
 def look_of_text(distinct: Distinct, most_levels: int) -> Look | None:
@@ -146,7 +182,7 @@ def look_of_text(distinct: Distinct, most_levels: int) -> Look | None:
         return CONTACT
     if share(_HASHES) >= 0.5:
         return IDENTIFIER
-    if share(_FULL_NAME) >= (0.8 if are_many else 2) or share(rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*)") >= 0.5:
+    if _are_names(sample, are_many):
         return NAMES
     if are_many and share(r"[#\pL]\D{0,11}\d{2,}\pL?|\d{4,}\pL") >= 0.9:
         prefixes = pc.count_distinct(pc.replace_substring_regex(sample, r"\d.*", "")).as_py()

@@ -35,7 +35,7 @@ _FAULTS = {
         f"--unit COLUMN=UNIT, --replace OLD=NEW or --missing TEXT, {_FOR_THE_COLUMN}"
     ),
     Kind.TEXT: (
-        "the value is not a number, though others in the column are; say what it means with --missing TEXT or "
+        "the value is not a number, in a column of numbers; say what it means with --missing TEXT or "
         f"--replace OLD=NEW, leave out a second header or a note with --skip-rows, {_FOR_THE_COLUMN}"
     ),
 }

@@ -17,7 +17,7 @@ from syftnode.datasets.options import ReadOptions
 from syftnode.datasets.readers.export import Export
 from syftnode.datasets.scratch import Scratch
 from syftnode.protocol.errors import DatasetError
-from syftnode.protocol.names import fold
+from syftnode.protocol.names import fold, listed
 
 _PROBLEMS_LISTED = 100
 _THREADS, _THREADED_FROM_ROWS = 8, 10_000
@@ -37,11 +37,15 @@ def _described(export: Export, problem: Problem) -> str:
     return f"row {_number(export, problem.first)}{more}, column {problem.column!r}: {problem.cause}"
 
 
-def _unsettled_marks(typed: Collection[Typed], implied: str | None) -> list[Problem]:
+def _unsettled_marks(typed: dict[str, Typed], hints: dict[str, Hints], implied: str | None) -> list[Problem]:
     """The mark in 1.234 is decimal only if no other decimal mark is in use."""
-    marks = [each.marks for each in typed if each.marks]
-    in_use = {each.shown for each in marks} - {None} or {implied}
-    return [each.unclear[1] for each in marks if each.unclear and in_use != {each.unclear[0]}]
+    marks = {name: each.marks for name, each in typed.items() if each.marks}
+    in_use = {each.shown for each in marks.values()} - {None} or {implied}
+    problems = [each.unclear[1] for each in marks.values() if each.unclear and in_use != {each.unclear[0]}]
+    if implied == "." and len(in_use) > 1:
+        cause = "its commas could separate several answers, as other columns have points; give --number or --category"
+        problems += [Problem(name, cause) for name, each in marks.items() if each.shown == "," and not hints[name].type]
+    return problems
 
 
 def _total_row(export: Export, columns: Collection[Column], scratch: Scratch) -> list[str]:
@@ -74,18 +78,24 @@ def _target_problems(columns: dict[str, Column], targets: tuple[str, ...], expor
     return problems
 
 
+def _repeats(found: Typed) -> bool:
+    """A spreadsheet with merged cells has a person's identifier in their first row alone."""
+    return bool(found.column and (found.column.repeats or (found.look is identifiers.PERSON and found.column.missing)))
+
+
 def _repeating(looks: dict[str, Typed]) -> str | None:
     """If there is an identifier of people, only that counts: two of them may have one name, or one phone."""
     suspects = {name: each for name, each in looks.items() if each.look and each.look.of_person}
     own = {name: each for name, each in suspects.items() if each.look is identifiers.PERSON}
-    return next((name for name, each in (own or suspects).items() if each.column and each.column.repeats), None)
+    return next((name for name, each in (own or suspects).items() if _repeats(each)), None)
 
 
 def _unflagged(export: Export, hints: dict[str, Hints], typed: dict[str, Typed]) -> dict[str, Typed]:
     """The columns as they look with no flag. One that a flag drops or keeps can still show that people repeat."""
     flagged = (name for name in typed if hints[name].type and not isinstance(export.columns[name], Array))
     return typed | {
-        name: type_column(name, export.columns[name], Hints(missing=hints[name].missing)) for name in flagged
+        name: type_column(name, export.columns[name], Hints(missing=hints[name].missing, label=hints[name].label))
+        for name in flagged
     }
 
 
@@ -117,7 +127,7 @@ def type_table(export: Export, options: ReadOptions, scratch: Scratch) -> Conten
     dropped = {name: "dropped" for name in typed if hints[name].type == "drop"}
     columns = {name: each.column for name, each in typed.items() if each.column}
     problems = [problem for each in typed.values() for problem in each.problems]
-    problems += _unsettled_marks(typed.values(), export.decimal_mark) + _target_problems(columns, targets, export)
+    problems += _unsettled_marks(typed, hints, export.decimal_mark) + _target_problems(columns, targets, export)
 
     was_withheld = set(map(fold, options.withheld))
     for name, column in columns.items():
@@ -142,5 +152,10 @@ def type_table(export: Export, options: ReadOptions, scratch: Scratch) -> Conten
     unusable = {name: "neither numbers, dates nor text" for name, each in typed.items() if not each.column}
     people = next((People(name, ids.places, ids.cells) for name, each in typed.items() if (ids := each.people)), None)
     repeating = None if people or options.no_id else _repeating(_unflagged(export, hints, typed))
+    known = set(map(fold, [*export.columns, *export.left_out]))
+    absent = [name for name in dict.fromkeys(options.optional) if fold(name) not in known and "=" not in name]
+    notes = export.notes + (f"Flags for these have no effect, as the source lacks them: {listed(absent)}.",) * bool(
+        absent
+    )
     left_out = export.left_out | unusable | dropped
-    return Contents(len(export), columns, export.data, targets, people, repeating, left_out, export.notes, scratch)
+    return Contents(len(export), columns, export.data, targets, people, repeating, left_out, notes, scratch)

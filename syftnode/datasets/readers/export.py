@@ -36,6 +36,8 @@ class Export:
     """The targets, unless the owner names others."""
     left_out: dict[str, str] = field(default_factory=dict)
     """What was not read, each with the reason."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """What the source calls a column in words, where its name may be a code such as v8."""
     notes: tuple[str, ...] = ()
     """Sentences for the owner, on what was done to read it."""
     problems: tuple[str, ...] = ()

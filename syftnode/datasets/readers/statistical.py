@@ -22,7 +22,7 @@ from syftnode.datasets.readers.export import Export, column_names, export_of, li
 from syftnode.datasets.readers.limits import check_shape, check_unpacked
 from syftnode.datasets.scratch import Scratch
 from syftnode.protocol.errors import DatasetError
-from syftnode.protocol.names import fold, fold_label, tidy
+from syftnode.protocol.names import fold, fold_label, listed, tidy
 
 _FORMATS = {
     ".dta": ("Stata", "read_dta"),
@@ -96,7 +96,13 @@ def read_statistical(path: Path, options: ReadOptions, scratch: Scratch) -> Expo
             else:
                 is_category = pa.types.is_dictionary(labelled.type)
                 columns[name] = _kept(labelled if is_category else labelled.cast(column.type), scratch)
-    return replace(export, columns=columns, notes=tuple(notes), problems=tuple(problems))
+    if coded := [name for name, column in columns.items() if pa.types.is_dictionary(column.type)]:
+        notes.append(
+            f"These are categories of their value labels, which are numbered in alphabetical order and not by the "
+            f"file's codes: {listed(coded)}. --number keeps a column's codes."
+        )
+    described = {name: label for name, label in zip(names, file.about.column_labels, strict=False) if name and label}
+    return replace(export, columns=columns, labels=described, notes=tuple(notes), problems=tuple(problems))
 
 
 class _File:

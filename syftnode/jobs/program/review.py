@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from syftnode.datasets.schema import COLUMN, fields_of, part_facts
+from syftnode.datasets.schema import About, fields_of, part_facts
 from syftnode.jobs.kind import Output, Reading, Review
 from syftnode.jobs.program.gaps import GapWatch
 from syftnode.jobs.program.provenance import Provenance, Shape
@@ -55,6 +55,13 @@ def _kind(layout: Layout) -> str:
     return f"{layout.wire[0]}{list(layout.shape)}"
 
 
+def _columns_with_gaps(about: About, part: str) -> dict[int, str]:
+    """Those of a table that this part has, by their places. An array's NaN are torch's own affair."""
+    names = {"data": about["columns"], "targets": about["targets"]}.get(part, [part.partition(":")[2]])
+    with_gaps = {field.name for field in fields_of(about).values() if field.gaps and not field.part}
+    return {place: name for place, name in enumerate(names) if name in with_gaps}
+
+
 class ProgramCheck:
     def __init__(self, program: RecordedProgram, datasets: dict[str, Any], verb: str = "release") -> None:
         """`datasets` has what the node says of each private dataset, and its version. `verb` is done to the outputs."""
@@ -69,6 +76,7 @@ class ProgramCheck:
         self._random = False
         self.provenance = Provenance()
         self._gaps = GapWatch()
+        self._with_gaps: dict[Footprint, tuple[str, dict[int, str]]] = {}  # a dataset, and columns by their places
         self.lines: list[str] = []
 
         for number, source in program.sources.items():
@@ -78,10 +86,11 @@ class ProgramCheck:
                 raise ObjectNotFoundError(f"the dataset {source.dataset[:80]!r} has changed or gone; open it again")
             column = source.part.partition(":")[2]
             self._define(number, source.dataset + (f"[{column!r}]" if column else f".{source.part}"), layout_of(facts))
-            if source.part.startswith(COLUMN) or about["gaps"].get(source.part):
-                self._gaps.start(number, source[:2])
             self.provenance.start(number, self.layouts[number].shape[0])
             self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
+            if with_gaps := _columns_with_gaps(about, source.part):
+                self._with_gaps[self._windows[number]] = source.dataset, with_gaps
+                self._note_gaps(number)
         for position, (number, constant) in enumerate(program.constants.items(), 1):
             self._define(number, f"input{position}", Layout.of(constant))
             values = f" {constant.tolist()}" if 0 < constant.numel() <= SHOWN_VALUES else ""
@@ -152,7 +161,10 @@ class ProgramCheck:
                 self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
         inputs, results = ([(each, self.layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
         self.provenance.follow(op, inputs, results)
-        self._gaps.follow(op, operation, used, {each: self.layouts[each] for each in (*defined, *targets)})
+        if self._with_gaps:
+            self._gaps.follow(op, operation, used, {each: self.layouts[each] for each in (*defined, *targets)})
+            for number in defined:
+                self._note_gaps(number)
         names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
         kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"
@@ -181,16 +193,15 @@ class ProgramCheck:
         window, constant = self._windows[source.id], self._program.constants[index.id]
         return window.add_picked(self.layouts[source.id], dimension, constant)
 
-    def _read_with_gaps(self, name: str, part: str) -> list[str]:
-        """The columns of a table that are read of this part, and have gaps. An array's NaN are torch's own affair."""
-        about, footprint = self._datasets[name], self._footprints[name, part]
-        names = {"data": about["columns"], "targets": about["targets"]}.get(part, [part.partition(":")[2]])
-        read = names if len(names) == 1 else footprint.column_names(names) if names else []
-        with_gaps = {field.name for field in fields_of(about).values() if field.gaps and not field.part}
-        return [column for column in read if column in with_gaps and footprint.rows.any()]
+    def _note_gaps(self, number: Any) -> None:
+        if (window := self._windows.get(number)) and window in self._with_gaps:
+            (dataset, columns), has = self._with_gaps[window], window.columns_of(self.layouts[number])
+            self._gaps.note(number, ((dataset, name) for place, name in columns.items() if has[place]))
 
     def review(self) -> Review:
-        self._gaps.check(self._read_with_gaps)
+        readings = self.readings()
+        targets = {name: self._datasets[name]["targets"] * reading.targets for name, reading in readings.items()}
+        self._gaps.check(lambda column: column[1] in (*readings[column[0]].columns, *targets[column[0]]))
         outputs = [
             Output(name, layout.wire[0], layout.shape, number, layout.numel * layout.dtype.itemsize)
             for number, name in self._program.outputs.items()
@@ -198,7 +209,7 @@ class ProgramCheck:
         ]
         is_individual = any(map(self.provenance.is_individual, self._program.outputs))
         return Review(
-            datasets=self.readings(),
+            datasets=readings,
             outputs=outputs,
             bytes=sum(output.bytes or 0 for output in outputs),
             warnings=list(self.warnings([output.shape for output in outputs], is_individual)),

@@ -27,9 +27,9 @@ def review(context: Context) -> QueryReview:
     about = context.about(name)
     rows, columns, targets = about["tensors"]["data"]["shape"][0], [], False
     if query.reads_values:
-        part, place = queried_part(about, query.column)
+        part, place, field = queried_part(about, query.column)
         targets = part == "targets"
-        columns = [] if targets else [part.partition(":")[2] if place is None else f"column {place}"]
+        columns = [] if targets else [field.name if field else f"column {place}"]
     shape = (len(query.edges) - 1,) if isinstance(query, Histogram) else ()
     return QueryReview(
         datasets={name: Reading(about["version"], rows, rows, columns, targets)},

@@ -110,6 +110,11 @@ def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], 
                     store_rules(state, each.number, *rules, None if all_users else each.users)
 
 
+def lift_users(state: StateFolder, number: int) -> None:
+    with state.transaction() as db:
+        db.execute("UPDATE records SET rules = json_remove(rules, '$.users') WHERE number = ?", (number,))
+
+
 def strike_user(state: StateFolder, user: str) -> None:
     for each in map(_record, state.rows("SELECT *, 0 AS hosted FROM records")):
         if each.users and user in each.users:

@@ -68,13 +68,12 @@ def write(
     stored = [dataclasses.replace(each, values=file.array(str(contents.part_of(each)))) for each in arrays]
     ordered = ordered.with_columns(*stored)
     contents = contents.with_columns(*stored)
-    rows = Fingerprint.of(contents) if fingerprint else None
+    rows = Fingerprint.of(contents, file.mapped("people") if contents.people else None) if fingerprint else None
     return Written(name, ordered, digests_of(contents, min_cell), publish(ordered, min_cell), rows)
 
 
 def write_mock(state: StateFolder, stack: contextlib.ExitStack, mock: Contents, real: Written) -> str:
-    data, fields = opened(state, real.file).mapped("data"), fields_of(real.published.about)
-    parts, columns = aligned(mock, real.contents, data, fields)
+    parts, columns = aligned(mock, real.contents, opened(state, real.file), fields_of(real.published.about))
     return _save(state, stack, parts, columns, mock.scratch)
 
 

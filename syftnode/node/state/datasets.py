@@ -74,11 +74,11 @@ def _refuse_others_rows(state: StateFolder, mock: Contents) -> None:
 
 
 def _inherited(
-    policy: Policy, others: Sequence[accounts.Record], public: bool, lift: Collection[str], all_users: bool
+    policy: Policy, others: Sequence[accounts.Record], public: bool, lift: Collection[str], keeps_users: bool
 ) -> Policy:
     """With the rules of the datasets that have had its name or its rows. Its own list of users overrides theirs."""
     lists = [set(other.users) for other in others if other.users is not None]
-    if lists and policy.users is None and not all_users:
+    if lists and policy.users is None and not keeps_users:
         policy = policy._replace(users=tuple(sorted(set.intersection(*lists))))
     rules = {rule: other.name for other in others for rule in other.require if rule not in lift}
     if not public:
@@ -97,9 +97,9 @@ def _check_unit(name: str, policy: Policy, origin: Origin, is_read: bool) -> Non
     if policy.epsilon is not None and (column := origin.repeating):
         command = "give" if is_read else f"run `syftnode data update {name} SOURCE` with"
         raise StateError(
-            f"several rows have the same {column!r}, so people seem to have several rows, and a budget must know "
-            f"whom it protects; {command} --id and the column that names the person, or give --no-id if each row is "
-            "another person"
+            f"several rows have the same {column!r}, or none, so people seem to have several rows, and a budget must "
+            f"know whom it protects; {command} --id and the column that names the person, or give --no-id if each "
+            "row is another person"
         )
 
 
@@ -124,7 +124,10 @@ def _store(
     others = accounts.related(state, name, digest, written.fingerprint)
     # A new version keeps its rules. From others it takes over only what those that it newly overlaps have.
     known = {each.number for each in accounts.sharing_with(state, dataset.record)} if dataset.record else set()
-    policy = _inherited(dataset.policy, [each for each in others if each.number not in known], public, lift, all_users)
+    keeps_users = all_users or (public and dataset.number > 1)
+    policy = _inherited(
+        dataset.policy, [each for each in others if each.number not in known], public, lift, keeps_users
+    )
     _check_unit(name, policy, dataset.origin, is_read=True)
     record = None if public else accounts.add(state, name, digest, written.fingerprint, [] if fresh_budget else others)
     row = dataset._asdict() | {
@@ -146,7 +149,10 @@ def _store(
         jobs.mark_stale(state)
         if record:
             accounts.store_rules(state, record, policy.require, policy.paused, policy.users)
-            accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False, all_users=all_users)
+            accounts.lift_from_removed(state, record, {*lift} - {*policy.require}, unpause=False, all_users=False)
+        for other in others if all_users else ():
+            if not other.is_hosted:
+                accounts.lift_users(state, other.number)
         if fresh_budget:
             refill_budget(state, name)
     return [other.name for other in others if other.is_hosted and other.name != name]
@@ -229,7 +235,7 @@ def update(
             if present.file != before.file:
                 raise StateError(f"the dataset {name!r} was changed meanwhile; run this again")
             dataset = present._replace(mock_file=mock_file, number=present.number + 1, origin=origin)
-            overlaps = _store(state, dataset, written, (), fresh_budget=False, all_users=public)
+            overlaps = _store(state, dataset, written, (), fresh_budget=False, all_users=False)
             stale = [job for job in were_open if jobs.get(state, job).status == "stale"]
     accounts.forget_unneeded(state)
     return Updated(overlaps, stale, mock_problem)
@@ -311,7 +317,13 @@ def _stored(policy: Policy, public: bool) -> str:
 @even_on_a_full_disk
 def remove(state: StateFolder, name: str) -> None:
     with state.transaction() as db:
-        db.execute("DELETE FROM datasets WHERE name = ?", (get(state, name).name,))
+        dataset = get(state, name)
+        if dataset.public and dataset.policy.users is not None:  # It has had no record to outlast it.
+            record = accounts.add(
+                state, name, dataset.digest, None, accounts.related(state, name, dataset.digest, None)
+            )
+            accounts.store_rules(state, record, (), False, dataset.policy.users)
+        db.execute("DELETE FROM datasets WHERE name = ?", (name,))
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
         jobs.mark_stale(state)
     state.sweep()

@@ -20,7 +20,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, contents: Contents, options: ReadOptions, min_cell: int = MIN_CELL) -> Self:
         """The rows that were skipped are not kept: the next export has other ones under those numbers."""
-        withheld = [name for name, column in contents.columns.items() if column.withheld]
+        withheld = [name for name, column in contents.columns.items() if column.withheld or column.type == "id"]
         withheld += [name for name in options.withheld if name not in contents.columns]
         kept = dataclasses.replace(options, skip_rows=(), optional=(), withheld=tuple(withheld))
         return cls(kept, min_cell, contents.repeating)

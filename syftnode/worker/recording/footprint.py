@@ -1,5 +1,6 @@
 """Which rows and columns of a dataset's tensor a program reads. When unsure, it overstates what is read."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ class Footprint:
         self.rows = np.zeros(whole.shape[0], bool)
         self._columns = np.zeros(self._width if len(whole.shape) == 2 else 1, bool)
         self._seen: set[object] = set()
+        self._columns_of: dict[object, np.ndarray] = {}
 
     def add_all(self) -> None:
         self.rows[:] = self._columns[:] = True
@@ -75,6 +77,16 @@ class Footprint:
                 reached |= np.roll(reached, more * stride % width)
                 covered += more
         self._columns |= reached
+
+    def columns_of(self, view: Layout) -> np.ndarray:
+        """For each column of a matrix, whether this view has some of it. It notes nothing."""
+        key = view.offset % self._width, view.shape, view.strides, view.dtype
+        if key not in self._columns_of:
+            alone = copy.copy(self)
+            alone.rows, alone._columns, alone._seen = self.rows[:0].copy(), np.zeros_like(self._columns), set()
+            alone.add(view)
+            self._columns_of[key] = alone._columns
+        return self._columns_of[key]
 
     def column_names(self, names: Sequence[str]) -> list[str]:
         if len(self._whole.shape) != 2:

@@ -57,7 +57,8 @@ def test_refusals(column, spelled, cause):
 
 
 @pytest.mark.parametrize(
-    ("spelled", "spelling"), [("03/04/2024", "%d/%m/%Y"), ("04/03/24", "%m/%d/%y"), ("45385", "excel")]
+    ("spelled", "spelling"),
+    [("03/04/2024", "%d/%m/%Y"), ("04/03/24", "%m/%d/%y"), ("45385", "excel"), ("1712102400", "unix")],
 )
 def test_a_format_settles_it(column, spelled, spelling):
     assert cells(column([spelled, "?"], date=f"X={spelling}"), "x") == [DAYS[0], None]

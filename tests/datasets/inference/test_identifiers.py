@@ -39,6 +39,17 @@ IDENTIFYING = [
             "No change since the last visit to the clinic in May",
         ],
     ),
+    ("x", ["Ada Lee", "Anna Nowak", "Zhou Min"]),
+    ("x", ["john smith", "mary jones", "ayo okafor"]),
+    ("x", ["OKAFOR, AYO", "Lee, Min"]),
+    ("x", ["J. Okafor", "M. Lee"]),
+    ("x", ["Ayo Okafor", "Min Lee", "Tuva Berg", "Ilir Hoxha", "Noor Haddad"]),
+    ("x", [5551234, 6175559876, 6175550123]),
+    ("hosp_no", [17, 52044, 903]),
+    ("mrn", [20240101, 20240102, 20240125]),
+    ("id", ["4.0012E+07", "4.0013E+07", "4.0014E+07"]),
+    ("Geb.-Datum", ["5.1.1950", "3.4.1951", "1.1.1952"]),
+    ("lat", [52.5201, 48.1372]),
     ("Surname", ["smith", "lee"]),
     ("phone", ["5551234", "5559876", "n/a"]),
     ("notes", ["well", "ill", "42"]),
@@ -63,6 +74,12 @@ def test_it_is_withheld_however_often_each_value_occurs(column, name, values, ti
     [
         ("patient", [0, 1] * 9),
         ("case", [0, 1] * 9),
+        ("id_consult", [0, 1] * 9),
+        ("street_drugs", ["yes", "no"] * 9),
+        ("site_id", [1, 2, 3] * 9),
+        ("snomed", [73211009, 38341003, 22298006] * 9),
+        ("arm", ["Low Dose", "High Dose", "Usual Care"] * 9),
+        ("lat", [1, 2] * 9),
         ("PID", [0, 1, 2, 3, 4, 5, 6] * 9),
         ("mobile", ["yes", "no"] * 9),
         ("num", [0, 1, 2, 3, 4] * 5),
@@ -93,7 +110,7 @@ def test_the_owners_word_keeps_it(column, flag, values):
 
 
 def test_one_person_however_an_export_spells_them(column):
-    table = column(["007", "7", "7.0", " ab1", "AB1", "70"], id="x")
+    table = column(["007", "7", "7.0", " ab1", "AB1", "张三"], id="x")
     assert (table.people.of_rows.tolist(), table.columns["x"].values, table.repeating) == (
         [0, 0, 0, 1, 1, 2],
         None,
@@ -119,6 +136,7 @@ def test_rows_with_no_identifier(column):
         ("visit_id,name,x\n1,Ada,1\n2,Ada,2\n3,Bo,3\n", {}, "name"),
         ("id,patient,x\n1,5,1\n2,5,2\n3,6,3\n4,7,3\n", {}, "patient"),
         ("id,name,x\n1,Ada Lee,1\n2,Ada Lee,2\n3,Ada Lee,3\n4,Bo Li,3\n", {}, "name"),
+        ("patient_id,x\n1,1\n,2\n2,3\n", {}, "patient_id"),
         ("patient_id,site_id,x\n1,1,1\n2,1,2\n3,2,3\n", {}, None),
     ],
 )

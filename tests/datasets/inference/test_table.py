@@ -33,13 +33,17 @@ def test_sites_that_spell_labels_differently_agree(read):
     ("given", "values"),
     [
         (["+", "-", "?", "NA"], ["+", "-", None, None]),
-        (["mild", "-", "None", "#VALUE!"], ["mild", None, "None", None]),
+        (["mild", "-", "None", "#VALUE!"], ["mild", "-", "None", None]),
         (["Na", "K"], ["Na", "K"]),
         (["well"] * 20 + ["42"], ["well"] * 20 + ["42"]),
     ],
 )
 def test_levels_and_gaps(column, given, values):
     assert cells(column(given), "x") == values
+
+
+def test_codes_of_diagnoses_are_levels(column):
+    assert cells(column(["250.00", "401.9", "V45"], "icd9"), "icd9") == ["250.00", "401.9", "V45"]
 
 
 def test_genotypes_are_not_merged(column):
@@ -108,6 +112,8 @@ def test_years_can_name_columns(read):
         ("id,b\nP1,2\nP2,3\nTotal,5\n", {}, "row 4, the last, is labelled as a summary.*--skip-rows 4"),
         ("a,b\n" + "1,2.5\n" * 6 + "6,15\n", {}, "row 8, the last, is the sum"),
         ("a,b\n1,2\n", {"target": "c"}, "no column is named 'c'.*--target.*'a', 'b'"),
+        ("chol,b\n1,2\n", {"missing": "chl=0"}, "no column is named 'chl'.*--missing"),
+        ('a,b\n"1,2",0.5\n3,1\n', {}, "column 'a': its commas could separate several answers"),
         ("a,b\n1,2\n", {"drop": "c"}, "no column is named 'c'.*--drop"),
         ("a,b\n1,2\n", {"drop": "a", "category": "A"}, "both --drop and --category"),
         ("a,b\n1,2\n", {"id": "a", "target": "a"}, "--id, so it cannot be a target"),

@@ -14,6 +14,7 @@ from syftnode.datasets.options import ReadOptions
 from syftnode.datasets.readers import statistical
 from syftnode.datasets.scratch import Scratch
 from syftnode.protocol.errors import DatasetError
+from tests.datasets import tables
 
 WRITERS = {
     "old.dta": lambda frame, path: frame.to_stata(path, write_index=False, version=114),
@@ -207,3 +208,12 @@ def test_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(DatasetError, match=r"syftnode\[stats\]"):
         read(tmp_path / "a.sav")
+
+
+def test_a_variables_label_can_show_that_it_identifies(tmp_path):
+    frame = pd.DataFrame({"v1": [5.0, 9, 7], "v2": [1.0, 0, 1]})
+    labels = {"column_labels": ["Patient ID", "Died"], "variable_value_labels": {"v2": {0: "survived", 1: "died"}}}
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", **labels)
+    table = tables.read(tmp_path / "a.sav")
+    assert (tables.withheld(table), tables.cells(table, "v2")) == (["v1"], ["died", "survived", "died"])
+    assert "not by the file's codes: v2" in table.notes[0]

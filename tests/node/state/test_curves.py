@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from syftnode.datasets.readers import Table
+from syftnode.datasets.contents import Contents
 from syftnode.jobs.messages import Measures
 from syftnode.node.state import StateFolder, curves, datasets, jobs
 from syftnode.node.state.users import User
@@ -13,7 +13,7 @@ from tests.support import file_query
 @pytest.fixture
 def job(tmp_path):
     state = StateFolder(tmp_path / "state", create=True)
-    table = Table(np.zeros((1, 1), np.float32), None, ("x",), ())
+    table = Contents.of_arrays(np.zeros((1, 1), np.float32))
     datasets.add(state, "d", table, public=False, policy=datasets.Policy(epsilon=1))
     job_id = file_query(state, User(1, "ada"), "d", 0.5)
 

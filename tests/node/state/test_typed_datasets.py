@@ -286,6 +286,8 @@ def test_the_list_of_users_lasts_and_ends_the_requests_of_those_it_leaves_out(ow
         lambda ds: (ds["arm"] == 1).sum(),
         lambda ds: ds.data[:, [0, 2]].T @ ds.data[:, :1],
         lambda ds: ds["bp"].mean() + ds["age"].nanmean(),
+        lambda ds: ds.data[:, 0].nanmean() + (ds.data[:, 2] > 140).sum(),
+        lambda ds: ds[["age", "bp"]].mean(0),
     ],
 )
 def test_a_program_that_would_lose_gaps_is_refused_before_it_is_filed(owner, program):
@@ -304,7 +306,58 @@ def test_a_program_that_meets_gaps_gives_what_pandas_does(owner):
     for program, expected in (
         (bp.nanmean(), frame.bp.mean()),
         (ward.data[:, :2].double().mean(), frame[["age", "dose"]].stack().mean()),
+        (ward.data[:, [0, 1]].double().mean(), frame[["age", "dose"]].stack().mean()),
         (bp.nan_to_num(100).mean(), frame.bp.fillna(100).mean()),
         ((bp > 140).sum() / (~bp.isnan()).sum(), (frame.bp.dropna() > 140).mean()),
     ):
         assert owner.approve(program.request("why")).item() == pytest.approx(expected)
+
+
+def test_one_person_cannot_move_others_from_one_rare_level_to_another(owner):
+    codes = ["flu", "cold"] * 20 + [
+        f"dx{letter}" for letter, people in zip("bcdef", (1, 4, 1, 4, 1), strict=True) for _ in range(people)
+    ]
+    found = []
+    for name, rows in (("without", codes), ("with", [*codes, "dxa"])):
+        frame = pd.DataFrame({"dx": rows, "y": 1, "x": 0.5})
+        owner.host("add", frame, "--target", "dx", "--target", "y", "--epsilon", 1e6, name=name)
+        ward = owner.ann.datasets[name]
+        found.append(ward.histogram("dx", bins=8, bounds=(-0.5, 7.5), epsilon=1e3))
+        assert owner.approve(ward.targets[:, 0].max().request("what training sees")) == 2
+    assert found == [[20, 20, 11, 0, 0, 0, 0, 0], [20, 20, 12, 0, 0, 0, 0, 0]]
+
+
+def test_a_mock_with_real_rows_in_any_array_is_refused(owner, tmp_path):
+    draw = np.random.default_rng(0)
+    real = {"data": draw.normal(size=(30, 3)), "scan": draw.normal(size=(30, 8, 8))}
+    np.savez(tmp_path / "real.npz", **real)
+    np.savez(tmp_path / "mock.npz", data=draw.normal(size=(10, 3)), scan=real["scan"][5:15])
+    with pytest.raises(CommandFailed, match="private rows themselves"):
+        owner.run("data", "add", "z", tmp_path / "real.npz", "--mock", tmp_path / "mock.npz")
+
+
+@pytest.mark.parametrize(("ids", "left"), [(np.random.default_rng(0).integers(10**7, 10**8, 40), 0.5), (range(40), 1)])
+def test_charges_follow_record_numbers_to_other_measurements_but_not_a_studys_own_numbers(owner, ids, left):
+    for seed, name in enumerate("ab"):
+        owner.host("add", export(seed).assign(patient_id=ids), "--id", "patient_id", "--epsilon", 1, name=name)
+    owner.ann.datasets["a"].count(epsilon=0.5)
+    assert owner.ann.datasets["b"].budget == left
+
+
+def test_a_public_datasets_users_outlast_it_too(owner):
+    for options, users in ((("--users", "bea"), ["bea"]), ((), ["bea"]), (("--all-users",), None), ((), None)):
+        owner.host("add", export(), "--public", *options)
+        assert owner.listed()["users"] == users
+        owner.run("data", "remove", "ward")
+
+
+def test_flags_across_versions(owner):
+    frame = export().assign(household=np.arange(40) // 2, crp=np.resize(["<1", "3"], 40))
+    owner.host("add", frame, "--public", "--id", "household", "--replace", "<1=0.5", "--missing", "dose=0.7")
+    for value in (0, 0.5):
+        owner.host("update", frame, "--replace", f"<1={value}", "--no-id")
+        ward = owner.ann.datasets["ward"]
+        assert (ward["crp"][0].item(), "household" in ward.schema) == (value, False)
+    said = owner.host("update", frame.rename(columns={"dose": "amount"}).iloc[:, ::-1])
+    assert "Flags for these have no effect, as the source lacks them: dose." in said
+    assert "columns of its `data` now have other numbers: age," in said
