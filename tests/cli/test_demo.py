@@ -18,7 +18,7 @@ from tests.datasets.tables import data, read
 @pytest.fixture(scope="module")
 def table():
     table = read(files("syftnode.samples") / "breast_cancer.csv", "diagnosis")
-    return torch.from_numpy(table.data), torch.from_numpy(table.targets)
+    return torch.from_numpy(table.data.whole()), torch.from_numpy(table.targets.whole())
 
 
 def test_every_row_is_in_one_share_or_held_out(tmp_path, table):
