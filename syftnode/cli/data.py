@@ -17,7 +17,7 @@ from syftnode.datasets.mock import options_for_mock
 from syftnode.datasets.options import ReadOptions
 from syftnode.datasets.schema import fields_of
 from syftnode.hub.folder import refuse_hub_folder
-from syftnode.node.state import StateFolder, budgets, datasets, users
+from syftnode.node.state import StateFolder, budgets, datasets, hosting, users
 from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.node.state.origins import Origin
 from syftnode.privacy.rules import RULES
@@ -25,6 +25,7 @@ from syftnode.protocol.errors import StateError
 from syftnode.protocol.names import listed
 
 _FEW_LABELS = 30  # With more, the targets are measurements, and rare values are no sign of a mistake.
+_EVERYBODY = "Every invited user can now see it."
 _LISTED = (
     "name",
     "version",
@@ -123,10 +124,14 @@ def _rule_changes(options: argparse.Namespace) -> tuple[tuple[str, ...], list[st
     return tuple(sorted(set(options.require) - {"nothing"})), lifted
 
 
+def _user_changes(options: argparse.Namespace) -> dict[str, Any]:
+    named = {} if options.users is None else {"users": tuple(sorted(set(filter(None, options.users))))}
+    return {"users": None} if options.all_users else named
+
+
 def _policy_changes(options: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in ("epsilon", "delta") if getattr(options, name) is not None}
-    named = {} if options.users is None else {"users": tuple(sorted(set(filter(None, options.users))))}
-    return given | ({"users": None} if options.all_users else named)
+    return given | _user_changes(options)
 
 
 def _count_rows_as_people(state: StateFolder, name: str) -> None:
@@ -157,7 +162,7 @@ def set_policy(options: argparse.Namespace) -> None:
     if before.paused:
         sentences.append("It is no longer paused.")
     if before.users is not None and after.users is None:
-        sentences.append("Every invited user can now see it.")
+        sentences.append(_EVERYBODY)
     print(printable(" ".join([*sentences, *_users(state, after), *_budget(state, dataset)])))
 
 
@@ -174,7 +179,7 @@ def add(options: argparse.Namespace) -> None:
     require, lift = _rule_changes(options)
     extras = {name: getattr(options, name) for name in ("public", "description", "tags", "fresh_budget", "all_users")}
     policy = Policy(require=require, **_policy_changes(options))
-    overlaps = datasets.add(state, options.name, contents, mock=mock, policy=policy, origin=origin, lift=lift, **extras)
+    overlaps = hosting.add(state, options.name, contents, mock=mock, policy=policy, origin=origin, lift=lift, **extras)
     print(describe_hosted(state, options.name, contents, overlaps))
 
 
@@ -195,9 +200,13 @@ def update(options: argparse.Namespace) -> None:
     reading = _next_options(before, options)
     contents = read_source(options.source, reading, options.state)
     origin = Origin.of(contents, reading, options.min_cell or before.origin.min_cell)
-    done = datasets.update(state, before, contents, origin, _read_mock(options, reading, contents))
+    mock = _read_mock(options, reading, contents)
+    if changed := _user_changes(options):  # first, so that nobody else ever sees the new version
+        datasets.set_policy(state, before.name, **changed)
+        print(printable(" ".join(_users(state, datasets.get(state, before.name).policy)) or _EVERYBODY))
+    done = hosting.update(state, before, contents, origin, mock)
     if done is None:
-        print(printable(f"Nothing has changed, so {before.name} stays at version {before.number}."))
+        print(printable(f"Nothing has changed in its rows, so {before.name} stays at version {before.number}."))
         return
     after = datasets.get(state, options.name)
     lines = [f"{after.name} is now at version {after.number}.", *changes(before.about, after.about)]

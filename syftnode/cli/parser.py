@@ -119,10 +119,11 @@ def _add_data(commands: Any) -> None:
     add.add_argument("--description", metavar="TEXT")
     add.add_argument("--tag", dest="tags", metavar="TAG", action="append", default=[], help="for users' searches")
     change.add_argument("--no-id", action="store_true", help="say that each row is another person")
-    for parser in (add, change):
+    for parser in (preview, add, update, change):
         who = parser.add_mutually_exclusive_group()
         who.add_argument("--users", type=source_flags.commas, metavar="NAME,...", help="let only these see it")
         who.add_argument("--all-users", action="store_true", help="let every invited user see it, whoever could before")
+    for parser in (add, change):
         parser.add_argument("--epsilon", type=float, metavar="E", help="the privacy budget, spent without approval")
         parser.add_argument("--delta", type=float, metavar="D", help="the budget's delta (default: 1e-4)")
         require = "add a rule that every training job must follow; `nothing` lifts all rules"

@@ -29,6 +29,8 @@ def preview(options: argparse.Namespace) -> None:
         print(json.dumps(_summary(contents, about), indent=2))
     else:
         print("\n".join(map(printable, _lines(contents, about, options.public))))
+        if options.users:
+            print(printable(f"Its users would be {listed(options.users)} alone."))
 
 
 def _mean(contents: Contents, column: Column) -> float:

@@ -11,7 +11,7 @@ from syftnode.datasets.options import ReadOptions
 from syftnode.hub.folder import refuse_hub_folder
 from syftnode.node.server import Node, check_settings
 from syftnode.node.settings import Settings
-from syftnode.node.state import StateFolder, datasets
+from syftnode.node.state import StateFolder, datasets, hosting
 from syftnode.node.state.origins import Origin
 from syftnode.process.allocator import keep_freed_memory
 from syftnode.process.children import ForkServer
@@ -32,7 +32,7 @@ def _host_datasets(state: StateFolder, options: argparse.Namespace) -> None:
     reading = ReadOptions(target=(options.target,) if options.target else ())
     for name, file, public in given:
         contents = read_source(file, reading, state.path)
-        overlaps = datasets.add(
+        overlaps = hosting.add(
             state, name, contents, public=public, transient=True, origin=Origin.of(contents, reading)
         )
         logger.info("%s", describe_hosted(state, name, contents, overlaps))

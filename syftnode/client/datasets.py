@@ -31,7 +31,7 @@ class Dataset:
         self._is_mock = is_mock
         self.name = record.name
         self.data = pointer_to(record.data)
-        self._opened, self._data_id = self.data, record.data.id  # Its user may give `.data` another value.
+        self._opened = self.data  # Its user may give `.data` another value.
         self.targets = record.targets and pointer_to(record.targets)
         self.columns = list(record.columns)
         self.classes = list(record.classes)
@@ -119,7 +119,7 @@ class Dataset:
     def __getitem__(self, index: Any) -> Any:
         """By a name, that column: numbers in float64, a category's places in its levels, or the days since 1970."""
         if isinstance(index, str):
-            return pointer_to(self.location.channel.ask(m.OpenColumn(self.name, index, self._data_id)))
+            return pointer_to(self.location.channel.ask(m.OpenColumn(self.name, index, self._opened.id_at_location)))
         if isinstance(index, list) and index and all(isinstance(name, str) for name in index):
             return torch.stack([self[name].double() for name in index], 1)
         return self.data[index] if self.targets is None else (self.data[index], self.targets[index])

@@ -16,7 +16,7 @@ from syftnode.datasets.contents import Contents
 from syftnode.node import signals
 from syftnode.node.server import Node
 from syftnode.node.settings import Settings
-from syftnode.node.state import StateFolder, datasets, published, temporary, users
+from syftnode.node.state import StateFolder, hosting, published, temporary, users
 from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import DatasetError
 from syftnode.protocol.url import is_loopback
@@ -94,7 +94,7 @@ class WebsocketServerWorker:
 
     def _store(self, state: StateFolder) -> None:
         for name, table in self._tables.items():
-            datasets.add(state, name, table, public=True)
+            hosting.add(state, name, table, public=True)
         for position, tensor in enumerate(self._objects):
             writer = Writer(streaming=True)
             pieces = blob_file.pack(writer.value(tensor), writer.blobs)

@@ -31,7 +31,7 @@ def mock_rows(about: About) -> int:
 
 
 def made_up_column(field: Field, rows: int) -> np.ndarray:
-    """Nothing is published of a measurement's scale, so all lie between 1 and 100."""
+    """Nothing is published of a number's scale, so all lie between 1 and 100."""
     draws = _draws(field.name)
     if field.type == "category":
         values = _cycled(draws, range(max(1, len(field.levels))), (rows,))
@@ -75,10 +75,6 @@ def made_up_part(about: About, part: str, rows: int) -> np.ndarray:
         return _made_up_array(about, part, shape, dtype)
     names = about["columns"] if part == "data" else about["targets"]
     columns = np.array([made_up_column(fields[name], rows) for name in names], np.float64).reshape(-1, rows)
-    if part == "targets" and (labels := Labels.from_value(about["labels"])):  # Whole numbers stay whole.
-        for column, name, listed in zip(columns, names, labels.columns * len(names), strict=False):
-            if not fields[name].levels:
-                column[:] = np.where(
-                    np.isnan(column), np.nan, _cycled(_draws(name), listed, (rows,)) if listed else column // 1
-                )
+    if part == "targets" and about["labels"]:  # They are whole numbers, even if none is listed.
+        columns = np.floor(columns)
     return np.ascontiguousarray(columns.T, dtype).reshape(shape)

@@ -48,10 +48,11 @@ def options_for_mock(options: ReadOptions, real: Contents) -> ReadOptions:
 
 
 def _renumbered(own: Column, levels: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
-    """Its values as places in `levels`, and its levels that are not among those."""
+    """Its values as places in `levels`, and the levels of its rows that are not among those."""
     places = {fold_label(level): place for place, level in enumerate(levels)}
     numbers = np.array([*(places.get(fold_label(level), NO_LEVEL) for level in own.levels), NO_LEVEL], np.int32)
-    return numbers[own.values], [level for level in own.levels if fold_label(level) not in places]
+    used = (own.levels[place] for place in np.unique(own.values) if place != NO_LEVEL)
+    return numbers[own.values], [level for level in used if fold_label(level) not in places]
 
 
 def _target(own: Column | None, real: Column) -> Column:

@@ -16,16 +16,10 @@ from syftnode.datasets.labels import (
     common_labels,
     count_labels,
     list_labels,
-    listed_labels,
     placeholder,
 )
 from syftnode.datasets.schema import Field
 from syftnode.protocol.errors import DatasetError
-
-MAX_CODES = 12
-"""A column with so few different whole numbers holds codes, such as a grade. Its common ones are listed as levels."""
-
-_HEAD_ROWS = 256
 
 
 class Published(NamedTuple):
@@ -90,32 +84,19 @@ def _extremes(contents: Contents, min_cell: int) -> list[list[int]]:
     return [[column[0], column[-1]] if column else [0, 0] for column in listed.columns] if listed else []
 
 
-def _codes(contents: Contents, column: Column, min_cell: int) -> tuple[tuple[int, ...], bool]:
-    """The listed ones, and whether there are others. Of 0 and 1, that is not told."""
-    head = column.values[:_HEAD_ROWS]
+def _field(contents: Contents, column: Column, places: dict[str, list[int]], labels: Labels | None) -> Field:
+    """Nothing is told of a number's values, unless it is a target with labels."""
+    part, levels = contents.part_of(column), column.levels[: len(column.levels) - column.rare]
+    gaps, targets = bool(places.get(part or "") or column.missing), contents.target_names
     if (
-        column.infinite
-        or (np.abs(head - np.rint(head)) > 0).any()
-        or len(np.unique(head)) > MAX_CODES + 1
-        or not column.is_whole
+        column.type == "number"
+        and not part
+        and labels
+        and column.name in targets
+        and len(labels.columns) == len(targets)
     ):
-        return (), False
-    by_person = count_labels(Array.of(column.values), contents.people_of_rows)[0]
-    contents.scratch.release()
-    listed = listed_labels(by_person, min_cell) if 0 < len(by_person) <= MAX_CODES else ()
-    return listed, bool(listed and by_person.keys() - listed)
-
-
-def _field(contents: Contents, column: Column, min_cell: int, places: dict[str, list[int]]) -> Field:
-    part = contents.part_of(column)
-    field = Field(column.name, column.type, bool(places.get(part or "") or column.missing), part=part)
-    if column.type == "category":
-        listed = column.levels[: len(column.levels) - column.rare]
-        return msgspec.structs.replace(field, levels=listed, rare=bool(column.rare))
-    if column.type == "number" and not part:
-        levels, has_others = _codes(contents, column, min_cell)
-        return msgspec.structs.replace(field, levels=levels, rare=has_others)
-    return field
+        return Field(column.name, column.type, gaps, labels.columns[targets.index(column.name)])
+    return Field(column.name, column.type, gaps, levels, bool(column.rare), part)
 
 
 def publish_labels(contents: Contents, min_cell: int) -> Published:
@@ -152,7 +133,9 @@ def publish(contents: Contents, min_cell: int) -> Published:
         "targets": list(contents.target_names),
         "people": contents.people and len(contents.people.ids),
         "tensors": layouts(contents),
-        "schema": msgspec.to_builtins([_field(contents, each, min_cell, places) for each in contents.kept.values()]),
+        "schema": msgspec.to_builtins(
+            [_field(contents, each, places, labels["labels"]) for each in contents.kept.values()]
+        ),
         "gaps": gaps,
     }
     return Published(about | labels, rare_labels)

@@ -118,7 +118,7 @@ def read_dataset(
     """
     source, scratch = os.fspath(source), Scratch(room)
     path, status, is_database = Path(source), None, database.is_database(source)
-    shown = database.shown(source) if is_database else source
+    shown = database.shown(source)  # A mistyped URL is taken for a path, and may have a password all the same.
     with _naming(shown):
         if options.query and not is_database:
             raise DatasetError("--query is for a database; give its URL, such as postgresql://user@host/name")

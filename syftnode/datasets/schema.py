@@ -30,7 +30,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     type: ColumnType = "number"
     gaps: bool = False
     levels: tuple[str | int, ...] = ()
-    """Those that enough people have. A category's come first in its numbering. Of numbers, only codes have any."""
+    """Those that enough people have. A category's come first in its numbering. Of numbers, only targets have any."""
     rare: bool = False
     """Whether it has other levels too."""
     part: str | None = None

@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,6 @@ class Scratch:
         self._file: Any = None
         self._free = 0  # at the end of the last segment
 
-    def __del__(self) -> None:
-        if self._file:
-            self._file.close()
-
     @property
     def is_on_disk(self) -> bool:
         return bool(self._segments)
@@ -45,8 +42,8 @@ class Scratch:
         with self._lock:
             try:
                 if len(data) > self._free:
-                    self.__del__()
                     self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
                     self._free = max(_SEGMENT_BYTES, len(data))
                     os.ftruncate(self._file.fileno(), self._free)
                     self._segments.append(mmap.mmap(self._file.fileno(), self._free, access=mmap.ACCESS_READ))

@@ -14,7 +14,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import IO, Any
 
@@ -132,16 +132,15 @@ class StoredFile:
     def array(self, part: str) -> Array:
         return Array.by_rows(*self.layout(part), lambda rows: self.take(part, np.arange(rows.start, rows.stop)))
 
-    def _batches(self) -> Iterator[Any]:
-        import pyarrow as pa
-
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        stream = pa.py_buffer(self.bytes_of("columns"))
-        yield from pa.ipc.open_stream(stream, options=options, memory_pool=pa.system_memory_pool())
-
     @cached_property
     def _table(self) -> list[Any]:
-        return list(self._batches()) if "columns" in self and self.bytes_of("columns") else []
+        """Its record batches, which are views of the mapping."""
+        if "columns" not in self or not self.bytes_of("columns"):
+            return []
+        import pyarrow as pa
+
+        stream, options = pa.py_buffer(self.bytes_of("columns")), pa.ipc.IpcReadOptions(use_threads=False)
+        return list(pa.ipc.open_stream(stream, options=options, memory_pool=pa.system_memory_pool()))
 
     def column(self, name: str) -> Column | None:
         """One of the columns that are stored in Arrow."""

@@ -108,15 +108,15 @@ def check_target_gaps(gaps: Gaps, loss: object, dropna: bool, are_classes: bool)
         raise refusal((), True, ())
 
 
-def refusal(data: Sequence[int], targets: bool, columns: Sequence[str]) -> DatasetError:
+def refusal(data: Sequence[int], targets: bool, columns: Sequence[str]) -> TrainingError:
     if targets:
-        return DatasetError(
+        return TrainingError(
             "some rows have no target (NaN); leave them out with TrainConfig(dropna=True), or mask them in a loss of "
             "your own with torch.isnan"
         )
     where = f"in {shown([columns[at] for at in data])}" if columns else "in the data"
     others = ", use other columns with columns=[...]" if columns else ""
-    return DatasetError(
+    return TrainingError(
         f"there are missing values (NaN or infinity) {where}; leave out those rows with TrainConfig(dropna=True), "
         f"fill them with TrainConfig(fillna=...){others}, or replace them in the transform with torch.nan_to_num"
     )

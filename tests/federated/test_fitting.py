@@ -189,7 +189,7 @@ def test_a_slow_a_dead_and_a_nan_site(hospitals, nodes, tmp_path):
         np.savez(tmp_path / "rows.npz", data=hospital.rows[0], targets=hospital.rows[1])
         hospital.run("data", "add", "unnamed", tmp_path / "rows.npz", "--public")
     data, targets = hospitals[0].rows
-    poisoned = sy.VirtualWorker(id="nan", datasets={"unnamed": (data * torch.nan, targets)})
+    poisoned = sy.VirtualWorker(id="nan", datasets={"unnamed": (data.sign() * 3e38, targets)})
     slow = psutil.Process(hospitals[1].process.pid)
 
     def misfortune(record, model):

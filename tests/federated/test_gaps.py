@@ -105,7 +105,7 @@ def test_a_round_and_an_evaluation_equal_plain_torchs(sites, dataset, options, p
 def test_otherwise_nothing_is_filed(sites, dataset, options, cause, run):
     nodes, _ = sites
     filed = [len(node.requests) for node in nodes]
-    with pytest.raises(sy.DatasetError, match=cause):
+    with pytest.raises((sy.TrainingError, sy.DatasetError), match=cause):
         run(nn.Linear(3, 2), nodes, dataset, sy.TrainConfig(**options), columns=None if dataset == "both" else COLUMNS)
     assert [len(node.requests) for node in nodes] == filed
 
@@ -120,7 +120,7 @@ def test_the_node_refuses_a_client_that_does_not_check(sites, monkeypatch):
     monkeypatch.setattr(node.channel, "ask", lambda message: sent.append(message) or ask(message))
     sy.fit(nn.Linear(3, 2), [node], "labelled", sy.TrainConfig(fillna=0), rounds=1, progress=False)
     job = next(each for each in sent if isinstance(each, WithValue) and isinstance(each.call, FileJob))
-    with pytest.raises(sy.DatasetError, match="missing values"):
+    with pytest.raises(sy.TrainingError, match="missing values"):
         ask(job._replace(value=job.value | {"fillna": None}))
 
 
@@ -134,7 +134,7 @@ def test_one_gap_in_an_array_is_enough(dp):
             lambda config: sy.fit(nn.Linear(2, 2), [node], "t", config, **options),
             lambda config: sy.simulate(nn.Linear(2, 2), data, targets, config, sites=2, **options),
         ):
-            with pytest.raises(sy.DatasetError, match="missing values"):
+            with pytest.raises(sy.TrainingError, match="missing values"):
                 run(None)
             assert run(sy.TrainConfig(dropna=True)).rounds[0].rows == (100 if dp else 99)
             assert run(sy.TrainConfig(transform=lambda x: x[:, :1].repeat(1, 2))).rounds[0].rows == 100

@@ -244,7 +244,7 @@ def test_noised_queries_spend_the_budget(link):
         ];
         await rows.mock.count({ epsilon: 8 });
         assert.deepEqual((await rows.schema()).at(-1).levels, ["no", "yes"]);
-        const column = await rows.mock.column("C1");
+        const column = await (await rows.mock.column("C1")).get();
         assert.deepEqual([column.dtype, column.shape[0]], ["float64", rows.mock.length]);
         await assert.rejects(rows.mean("absent", { bounds: [0, 1], epsilon: 1 }), sy.ObjectNotFoundError);
         await assert.rejects(rows.count({ epsilon: 40 }), sy.BudgetError);

@@ -48,7 +48,8 @@ _BY_NAME = [
     for pattern, look, needs in (
         (rf"(.* )?({_WHO}) ?({_ID}|{_NUMBER})|eid|(.* )?(mrn|ssn|bsn|cpr number)( .*)?", PERSON, "any"),
         (rf"(.* )?({_REGISTER}) ?({_NUMBER})|(id|numero) ({_WHO})", PERSON, "any"),
-        (_WHO, PERSON, "not binary"),
+        (rf"(?!pt$)({_WHO})", PERSON, "not binary"),
+        ("pt", PERSON, "many"),  # It is also a stage of a tumour.
         (rf"(.* )?({_PLACE}) ({_ID})", PLACE, "many"),
         (rf"(?!(.* )?({_PLACE}) ({_ID})$)(.* )?({_ID}|accession)( .*)?", IDENTIFIER, "any"),
         (rf"({_WHAT}) ?({_ID})|pid ?({_NUMBER})", IDENTIFIER, "many"),
@@ -73,7 +74,8 @@ LONG_TEXT_BYTES = 60
 
 _WORD = r"\p{Lu}[\p{Ll}'\x{2019}-]+\p{L}*"
 _FULL_NAME = rf"(?-i:((Dr|Mr|Ms|Mrs|Prof)\.? )?({_WORD}|\p{{Lu}}\.)(,? ({_WORD}|\p{{Lu}}\.?|van|von|de|der)){{1,3}})"
-_SURELY_A_NAME = rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*|(\p{{Lu}}\. ?)+ {_WORD}|\p{{Lu}}[\pL'-]+, \p{{Lu}}[\pL'. -]+)"
+_TITLED = rf"(?-i:(Dr|Mr|Ms|Mrs|Prof)\.? {_WORD}.*|(\p{{Lu}}\. ?)+ {_WORD})"
+_SURNAME_FIRST = r"(?-i:\p{Lu}[\pL'-]+, \p{Lu}[\pL'. -]+)"
 _YES_OR_NO = "yes|no|y|n|true|false|0|1|ja|nein|unknown"
 _CODE_LISTS = re.compile(r"(?i)(.*[ _.])?(icd|snomed|cpt|loinc)[ _.-]?(\d+|ct)?([ _.]?(cm|code))?")
 _CONTACTS = (
@@ -131,9 +133,9 @@ def look_of_numbers(found: list[Clue], values: np.ndarray, head: list[str]) -> L
             return clue.look
     if is_padded and low >= 0 and (high >= 2400 or (known % 100 >= 60).any()):  # It is no time of day, such as 0830.
         return IDENTIFIER
-    if (
-        "e" in "".join(head).lower() or low < 10**4 or high >= 10**20 or distinct < 2 or not (known % 100).any()
-    ):  # Measurements are often rounded.
+    if low < 10**4 or high >= 10**20 or distinct < 2:
+        return None
+    if "e" in "".join(head).lower() or not (known % 100).any():  # Measurements have exponents, or are rounded.
         return None
     is_long = low >= 10**6 and (len(f"{low:.0f}") == len(f"{high:.0f}") or low >= 10**8)
     is_long |= low >= 10**6 and high >= 10**9 and not ((known >= 10**7) & (known < 10**9)).any()  # phones, some local
@@ -161,13 +163,15 @@ def names_codes(name: str) -> bool:
 
 def _are_names(sample: Any, are_many: bool) -> bool:
     """A few levels such as `Low Dose` are spelled like names too, so with few there must be more to go by."""
-    if matches(sample, _SURELY_A_NAME).mean() >= 0.5 or (are_many and matches(sample, _FULL_NAME).mean() >= 0.8):
-        return True
     words = [re.findall(r"[^\W\d_]+", fold(text)) for text in sample.to_pylist()]
-    known = np.mean([len(each) <= 4 and not GIVEN_NAMES.isdisjoint(each) for each in words])
     every_word = [word for each in words for word in each]
-    are_apart = len(words) >= 5 and len(set(every_word)) == len(every_word) and matches(sample, _FULL_NAME).all()
-    return bool(known >= 0.3 or are_apart)
+    are_apart = len(set(every_word)) == len(every_word)  # Levels share words, as in `White, Non-Hispanic`.
+    return bool(
+        matches(sample, _TITLED).mean() >= 0.5
+        or ((are_many or are_apart) and matches(sample, _SURNAME_FIRST).mean() >= 0.8)
+        or ((are_many or (are_apart and len(words) >= 5)) and matches(sample, _FULL_NAME).mean() >= 0.8)
+        or np.mean([len(each) <= 4 and not GIVEN_NAMES.isdisjoint(each) for each in words]) >= 0.3
+    )
 
 
 def look_of_text(distinct: Distinct, most_levels: int) -> Look | None:

@@ -153,7 +153,7 @@ class JointCheck:
         group = self._hash, list(terms.members), terms.holders, self.seat
         return JointReview(
             joint=JointFacts(*group, contributors, counts[HIDDEN], int(self._checks), opens),
-            datasets=self._own.readings() if self._own else {},
+            datasets=self._own.checked_readings() if self._own else {},
             outputs=released,
             bytes=sum(output.bytes or 0 for output in released),
             warnings=self._warnings(),

@@ -23,7 +23,9 @@ Column = tuple[str, str]
 
 
 class GapWatch:
-    def __init__(self) -> None:
+    def __init__(self, is_encoded: bool) -> None:
+        """Encoding a value in fixed precision asserts that it is finite, which is no way of meeting a gap."""
+        self._is_encoded = is_encoded
         self._carried: dict[Any, frozenset[Column]] = {}  # for each value, the columns whose gaps it would have as NaN
         self._lost: dict[Column, str] = {}  # each with the first operator that loses them
         self._handled: set[Column] = set()
@@ -40,7 +42,9 @@ class GapWatch:
             return
         moves = op.views or op.relayouts or packet in MOVING or packet.endswith("_copy")
         keeps = (moves or op.pointwise) and packet not in _SWALLOWING
-        if looks_for_gaps(operation):
+        if self._is_encoded and packet in ("isfinite", "eq"):
+            self._lost = dict.fromkeys(sorted(columns), "fixed precision") | self._lost
+        elif looks_for_gaps(operation):
             self._handled |= columns
         elif keeps and all(each.dtype.is_floating_point for each in results.values()):
             self._carried |= {number: columns | self._carried.get(number, frozenset()) for number in results}

@@ -75,7 +75,7 @@ class ProgramCheck:
         self.counts: Counter[str] = Counter()
         self._random = False
         self.provenance = Provenance()
-        self._gaps = GapWatch()
+        self._gaps = GapWatch(is_encoded=verb == "share")
         self._with_gaps: dict[Footprint, tuple[str, dict[int, str]]] = {}  # a dataset, and columns by their places
         self.lines: list[str] = []
 
@@ -198,10 +198,14 @@ class ProgramCheck:
             (dataset, columns), has = self._with_gaps[window], window.columns_of(self.layouts[number])
             self._gaps.note(number, ((dataset, name) for place, name in columns.items() if has[place]))
 
-    def review(self) -> Review:
+    def checked_readings(self) -> dict[str, Reading]:
+        """The readings of a program that is being filed, which is refused if it would lose gaps."""
         readings = self.readings()
         targets = {name: self._datasets[name]["targets"] * reading.targets for name, reading in readings.items()}
         self._gaps.check(lambda column: column[1] in (*readings[column[0]].columns, *targets[column[0]]))
+        return readings
+
+    def review(self) -> Review:
         outputs = [
             Output(name, layout.wire[0], layout.shape, number, layout.numel * layout.dtype.itemsize)
             for number, name in self._program.outputs.items()
@@ -209,7 +213,7 @@ class ProgramCheck:
         ]
         is_individual = any(map(self.provenance.is_individual, self._program.outputs))
         return Review(
-            datasets=readings,
+            datasets=self.checked_readings(),
             outputs=outputs,
             bytes=sum(output.bytes or 0 for output in outputs),
             warnings=list(self.warnings([output.shape for output in outputs], is_individual)),

@@ -53,13 +53,9 @@ def related(
     return [_record(row) for row in state.rows(query) if matches(row)]
 
 
-def _with_same_rows(state: StateFolder, number: int, if_in_doubt: bool) -> list[Record]:
+def with_same_rows(state: StateFolder, number: int, if_in_doubt: bool = True) -> list[Record]:
     digest = state.rows("SELECT digest FROM records WHERE number = ?", number)[0][0]
     return related(state, "", digest, _fingerprint(state, number), if_in_doubt)
-
-
-def sharing_with(state: StateFolder, number: int) -> list[Record]:
-    return _with_same_rows(state, number, if_in_doubt=True)
 
 
 def any_records(state: StateFolder) -> bool:
@@ -100,19 +96,21 @@ def store_rules(
         db.execute("UPDATE records SET rules = ? WHERE number = ?", (rules, number))
 
 
-def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool, all_users: bool) -> None:
+def lift_from_removed(state: StateFolder, number: int, lifted: Collection[str], unpause: bool) -> None:
     """Lift rules from the removed datasets with this record's rows, or its next version would inherit them again."""
-    if lifted or unpause or all_users:
+    if lifted or unpause:
         with state.transaction():
-            for each in _with_same_rows(state, number, if_in_doubt=True):
+            for each in with_same_rows(state, number):
                 if not each.is_hosted:
-                    rules = set(each.require) - set(lifted), each.paused and not unpause
-                    store_rules(state, each.number, *rules, None if all_users else each.users)
+                    rules = set(each.require) - set(lifted), each.paused and not unpause, each.users
+                    store_rules(state, each.number, *rules)
 
 
-def lift_users(state: StateFolder, number: int) -> None:
+def lift_users(state: StateFolder, records: Iterable[Record]) -> None:
+    """The same for the lists of users of the removed ones among these."""
     with state.transaction() as db:
-        db.execute("UPDATE records SET rules = json_remove(rules, '$.users') WHERE number = ?", (number,))
+        removed = [(each.number,) for each in records if not each.is_hosted]
+        db.executemany("UPDATE records SET rules = json_remove(rules, '$.users') WHERE number = ?", removed)
 
 
 def strike_user(state: StateFolder, user: str) -> None:
@@ -125,7 +123,7 @@ def start_afresh(state: StateFolder, number: int) -> None:
     """Move every record with this one's rows to a new account. Those that share only its name keep the old one."""
     with state.transaction() as db:
         account = _unused_account(state)
-        moved = [(account, each.number) for each in _with_same_rows(state, number, if_in_doubt=False)]
+        moved = [(account, each.number) for each in with_same_rows(state, number, if_in_doubt=False)]
         db.executemany("UPDATE records SET account = ? WHERE number = ?", moved)
 
 

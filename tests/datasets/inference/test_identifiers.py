@@ -80,6 +80,8 @@ def test_it_is_withheld_however_often_each_value_occurs(column, name, values, ti
         ("snomed", [73211009, 38341003, 22298006] * 9),
         ("arm", ["Low Dose", "High Dose", "Usual Care"] * 9),
         ("lat", [1, 2] * 9),
+        ("pt", [1, 2, 3, 4] * 9),
+        ("race", ["White, Non-Hispanic", "Black, Non-Hispanic"] * 9),
         ("PID", [0, 1, 2, 3, 4, 5, 6] * 9),
         ("mobile", ["yes", "no"] * 9),
         ("num", [0, 1, 2, 3, 4] * 5),

@@ -24,6 +24,7 @@ from syftnode.datasets.readers import database
 from syftnode.datasets.readers.database import is_database, read_query, shown
 from syftnode.datasets.scratch import Scratch
 from syftnode.protocol.errors import DatasetError
+from tests.support import CommandFailed, cli
 
 PASSWORD = "hunter2"
 VISITS = """
@@ -292,3 +293,21 @@ def test_what_is_shown_of_a_source(source, expected):
 def test_other_sources(source):
     assert not is_database(source)
     assert "SECRET" not in shown(source)
+
+
+def test_a_query_is_hosted_and_updated_and_its_password_is_kept_nowhere(url, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    state, query = ("--state", tmp_path / "s"), "SELECT 7 AS age, 'a' AS arm UNION ALL SELECT NULL, 'b'"
+    said = cli("data", "add", "d", url, "--query", query, *state) + cli("data", "update", "d", url, *state)
+    assert "Nothing has changed" in said
+    (listed,) = cli("data", "list", "--json", *state)
+    assert [(each["type"], each["gaps"]) for each in listed["schema"].values()] == [
+        ("number", True),
+        ("category", False),
+    ]
+    for mistake in ((url, "--query", "SELECT nothing"), (url.replace("://", ":/"),)):
+        with pytest.raises(CommandFailed) as error:
+            cli("data", "update", "d", *mistake, *state)
+        said += str(error.value)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "s").rglob("*") if path.is_file())
+    assert PASSWORD not in said + caplog.text + stored.decode("latin-1")

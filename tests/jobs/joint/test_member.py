@@ -28,6 +28,7 @@ SEATS = range(3)
 def member(seat, value, descriptors):
     program = JointProgram.read(os.open(STORED / f"{seat}.safetensors", os.O_RDONLY))
     about = json.loads((STORED / "datasets.json").read_text())[seat]
+    about = {name: each | {"schema": [], "targets": []} for name, each in about.items()}
     review = JointCheck(program, about, JointTerms.read(program.terms).members[seat])
     data = {"x": {"data": torch.tensor([[value or 0.0]])}}
     with contextlib.closing(Member(program, review.terms, review.seat, descriptors)) as running:

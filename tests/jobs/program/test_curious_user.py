@@ -108,7 +108,8 @@ def every_message(data, request):
         m.JobStep(request, "round", ref),
         m.CloseJob(request),
         m.Query("t", {"kind": "count", "epsilon": 1.0}),
-        m.Query("t", {"kind": "mean", "epsilon": 1.0, "column": 0, "bounds": (0, 1)}, True),
+        m.Query("t", {"kind": "mean", "epsilon": 1.0, "column": 0, "bounds": (0, 1)}),
+        m.Query("t", {"kind": "count", "epsilon": 1e6}, True),  # on the mock, with so little noise that it never varies
         m.GetBudget("t"),
         m.DescribeDataset("absent"),
         m.GetSchema("t"),

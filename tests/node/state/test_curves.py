@@ -5,7 +5,7 @@ import pytest
 
 from syftnode.datasets.contents import Contents
 from syftnode.jobs.messages import Measures
-from syftnode.node.state import StateFolder, curves, datasets, jobs
+from syftnode.node.state import StateFolder, curves, datasets, hosting, jobs
 from syftnode.node.state.users import User
 from tests.support import file_query
 
@@ -14,7 +14,7 @@ from tests.support import file_query
 def job(tmp_path):
     state = StateFolder(tmp_path / "state", create=True)
     table = Contents.of_arrays(np.zeros((1, 1), np.float32))
-    datasets.add(state, "d", table, public=False, policy=datasets.Policy(epsilon=1))
+    hosting.add(state, "d", table, public=False, policy=datasets.Policy(epsilon=1))
     job_id = file_query(state, User(1, "ada"), "d", 0.5)
 
     def run(number, measures):

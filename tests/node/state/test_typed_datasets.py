@@ -122,7 +122,8 @@ def test_a_level_that_one_person_has_in_many_rows_is_not_listed(owner, tmp_path,
     flags = "--id", "patient_id", "--target", target
     owner.host("add", frame, *flags)
     ward = owner.ann.datasets["ward"]
-    assert (ward.schema["arm"]["levels"], ward.schema["relapse"]["levels"]) == (["control", "treated"], [0, 1])
+    assert ward.schema["arm"]["levels"] == ["control", "treated"]
+    assert ward.schema["relapse"]["levels"] == [0, 1] * (target == "relapse")
     assert (ward.labels, ward.people) == ([0, 1, 2] if target == "arm" else [0, 1], 40)
     assert "Unheardof" not in json.dumps([ward.classes, owner.ann.channel.ask(m.GetSchema("ward"))])
 
@@ -137,7 +138,7 @@ def test_the_free_mock_depends_on_the_schema_alone(owner):
     mock = first.mock
     assert mock.data.isnan().any(0).tolist() == [False, False, True, False]
     assert same(mock["bp"].get().float(), mock.data.get()[:, 2])
-    assert (set(mock["relapse"].tolist()), mock.labels) == ({0, 1}, [0, 1])
+    assert (set(mock["arm"].nan_to_num().tolist()), mock.labels) == ({0, 1}, [0, 1])
     assert mock["age"].mean().request("at once").result(0) == pytest.approx(
         mock.mean("age", bounds=(0, 100), epsilon=1e6), 1e-3
     )
@@ -274,6 +275,8 @@ def test_the_list_of_users_lasts_and_ends_the_requests_of_those_it_leaves_out(ow
     owner.run("data", "remove", "renamed")
     owner.host("add", export(), "--all-users")
     assert owner.listed()["users"] is None
+    owner.host("update", export(1), "--users", "cy")
+    assert (owner.listed()["users"], list(owner.ann.datasets)) == (["cy"], [])
 
 
 @pytest.mark.parametrize(

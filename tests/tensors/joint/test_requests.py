@@ -251,3 +251,13 @@ def test_approvals_outlast_a_restart_and_the_requesters_connections(tmp_path):
         assert stack.enter_context(site(first.state, *arguments(tmp_path, "alice"), "--port", port)).link
         again = sy.JointRequest(request.id, *(stack.enter_context(sy.connect(link)) for link in links))
         assert again.result(60).float_precision().item() == 5
+
+
+def test_a_column_with_gaps_is_shared_only_once_they_are_filled(owners, nodes, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,\n2,5\n")
+    owners[0].run("data", "add", "gaps", tmp_path / "t.csv")
+    column = nodes[0].datasets["gaps"]["b"]
+    with pytest.raises(sy.DatasetError, match="'b' of 'gaps' has missing values"):
+        share(column, nodes).sum().request("why")
+    request = approve(share(column.nan_to_num(1), nodes).sum().request("why"), *owners)
+    assert request.result(60).float_precision().item() == 6
