@@ -16,6 +16,7 @@ from syftnode.protocol.limits import GIB, MIB
 MEMORY_BYTES = 256 * MIB
 _SEGMENT_BYTES = GIB
 _ALIGNMENT = 64
+_CHUNKS_AT_ONCE = 64
 
 
 class Scratch:
@@ -75,6 +76,16 @@ class Scratch:
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
         return pa.ipc.open_stream(pa.py_buffer(self._write(memoryview(sink.getvalue())))).read_next_batch()
+
+    def gathered(self, cells: Any) -> Any:
+        """An Arrow column in memory. Its chunks lie among the other columns', whose pages are mapped with them."""
+        import pyarrow as pa
+
+        pieces, chunks = [], cells.chunks
+        for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
+            pieces += [pa.concat_arrays([chunk]) for chunk in chunks[start : start + _CHUNKS_AT_ONCE]]
+            self.release()
+        return pa.chunked_array(pieces, cells.type)
 
     def release(self) -> None:
         """Stop counting the pages that have been read as this process's memory. They are read again when needed."""

@@ -55,7 +55,10 @@ def _write_columns(file: IO[bytes], columns: Sequence[Column], rows: int, scratc
             return pa.DictionaryArray.from_arrays(from_numpy(values, values == NO_LEVEL), levels[column.name])
         return from_numpy(values, values != values)
 
-    row_bytes = math.ceil(sum(column.values.nbytes for column in columns) / rows)
+    row_bytes = math.ceil(
+        sum(each.values.get_total_buffer_size() if each.type == "text" else each.values.nbytes for each in columns)
+        / rows
+    )
     step, names = max(_MIN_BATCH_ROWS, block_rows((rows, row_bytes), np.dtype(np.uint8))), [c.name for c in columns]
     batches = (pa.record_batch([piece(column, start) for column in columns], names) for start in range(0, rows, step))
     first = next(batches)

@@ -67,6 +67,23 @@ def test_a_folder_and_a_table_of_images_train_as_plain_torch_does(tmp_path):
         assert ann.datasets["folder"].classes == ["ill", "well"]
 
 
+def test_a_sandboxed_worker_reads_batches_from_the_file(tmp_path):
+    data = np.zeros((64, parts.MAPPED_BYTES // 63), np.uint8)
+    data[1::2, -1] = 1
+    np.savez(tmp_path / "a.npz", data=data, targets=data[:, -1])
+    model, config = (
+        nn.Linear(1, 2),
+        sy.TrainConfig(batch_size=4, optimizer_args={"lr": 5}, transform=lambda x: x[:, -1:] - 0.5),
+    )
+    with site(tmp_path / "s", "--public", f"a={tmp_path / 'a.npz'}") as node, node.connect("ann") as ann:
+        sy.fit(model, [ann], "a", config, rounds=1, progress=False)
+        assert model(torch.tensor([[-0.5], [0.5]])).argmax(1).tolist() == [0, 1]
+        (worker,) = node.workers()
+        assert sum(each.rss for each in worker.memory_maps() if each.path.startswith(str(tmp_path))) < data.nbytes / 10
+    for path in (tmp_path / "a.npz", *(tmp_path / "s" / "files").iterdir()):
+        path.unlink()
+
+
 def peak_of_command(*arguments):
     process = subprocess.Popen([sys.executable, "-m", "syftnode", *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

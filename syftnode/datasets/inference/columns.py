@@ -157,7 +157,7 @@ def _from_text(name: str, cells: Any, hints: Hints, is_category: bool) -> Typed:
         return _date_column(name, days, hints, [])
 
     is_guessed = not (said or hints.is_target)
-    if said == "text" or (is_guessed and cells.nbytes > identifiers.LONG_TEXT_BYTES * len(cells) + 2**20):
+    if said == "text" or (is_guessed and identifiers.is_long_text(cells)):
         gaps = sum(trimmed(chunk).null_count for chunk in cells.chunks)
         if said:
             return Typed(Column(name, "text", cells, gaps))

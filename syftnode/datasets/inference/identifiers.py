@@ -70,7 +70,7 @@ _BY_NAME = [
 _ANY_NAME = re.compile("|".join(pattern.pattern for pattern, _, _ in _BY_NAME))
 _FEW = 12
 _SAMPLE = 200
-LONG_TEXT_BYTES = 60
+_LONG_TEXT_BYTES = 60
 
 _WORD = r"\p{Lu}[\p{Ll}'\x{2019}-]+\p{L}*"
 _FULL_NAME = rf"(?-i:((Dr|Mr|Ms|Mrs|Prof)\.? )?({_WORD}|\p{{Lu}}\.)(,? ({_WORD}|\p{{Lu}}\.?|van|von|de|der)){{1,3}})"
@@ -154,6 +154,11 @@ def look_by_name(found: list[Clue], distinct: Distinct, is_text: bool) -> Look |
         found = _of_people(found)
     filled = int(distinct.counts.sum())
     return next((clue.look for clue in found if clue.holds(len(distinct), filled, is_text)), None)
+
+
+def is_long_text(cells: Any) -> bool:
+    """Whether an Arrow column is free text by its size alone, so that it need never be in memory."""
+    return bool(cells.get_total_buffer_size() > _LONG_TEXT_BYTES * len(cells) + 2**20)
 
 
 def names_codes(name: str) -> bool:

@@ -108,6 +108,8 @@ def _type_all(export: Export, hints: dict[str, Hints], scratch: Scratch) -> dict
             return Typed(array_column(name, cells))
         if own.type == "drop":
             return Typed(None)
+        if scratch.is_on_disk and not isinstance(cells, Array) and not identifiers.is_long_text(cells):
+            cells = scratch.gathered(cells)
         found = type_column(name, cells, own)
         if found.column and isinstance(values := found.column.values, np.ndarray) and values.ndim == 1:
             column = dataclasses.replace(found.column, values=scratch.keep(values))
