@@ -25,7 +25,8 @@ _ALWAYS = """
     clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times
     getpid getppid gettid getuid geteuid getgid getegid getgroups getcpu getrusage getrlimit setrlimit getpriority
     getrandom uname sysinfo getcwd
-    read readv pread64 preadv preadv2 write writev pwrite64 pwritev lseek fadvise64 close close_range dup dup2 dup3 pipe pipe2
+    read readv pread64 preadv preadv2 write writev pwrite64 pwritev lseek fadvise64
+    close close_range dup dup2 dup3 pipe pipe2
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2
     recvfrom recvmsg sendto sendmsg shutdown getsockname getpeername getsockopt setsockopt
     stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getdents64
