@@ -1,6 +1,9 @@
 """The public names, which `syftnode` exports: all that are imported here, unless they begin with an underscore."""
 
 import syftnode.serde as serde
+from syftnode.analysis.models import cox, glm, kaplan_meier
+from syftnode.analysis.study import Study
+from syftnode.analysis.table import Table
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
@@ -28,6 +31,7 @@ from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.strategies.robust import Krum, Median, TrimmedMean
 from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
+    AnalysisError,
     AuthenticationError,
     BudgetError,
     CancelledError,
@@ -35,6 +39,7 @@ from syftnode.protocol.errors import (
     DatasetError,
     EncodingError,
     GetNotPermittedError,
+    HeldError,
     LimitError,
     NodeConnectionError,
     ObjectNotFoundError,

@@ -18,6 +18,7 @@ Every name in `syftnode`, which the manual imports as `sy`. `make reference` wri
 """
 SECTIONS = {
     "Nodes and connections": ("syftnode.client", "syftnode.node", "syftnode.compat"),
+    "Tables and studies": ("syftnode.analysis",),
     "Pointers and requests": ("syftnode.tensors.pointer", "syftnode.tensors.joint"),
     "Plans": ("syftnode.tensors.programs",),
     "Kinds of tensor": ("syftnode.tensors", "syftnode.crypto"),

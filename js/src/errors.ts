@@ -73,6 +73,9 @@ export class GetNotPermittedError extends SyftError {
 export class RequestDeniedError extends GetNotPermittedError {
   static override readonly code: string = "denied";
 }
+export class HeldError extends GetNotPermittedError {
+  static override readonly code: string = "held";
+}
 export class RequestFailedError extends SyftError {
   static override readonly code: string = "request_failed";
 }
@@ -84,6 +87,9 @@ export class TrainingError extends SyftError {
 }
 export class UpdateError extends TrainingError {
   static override readonly code: string = "update";
+}
+export class AnalysisError extends SyftError {
+  static override readonly code: string = "analysis";
 }
 export class BudgetError extends SyftError {
   static override readonly code: string = "budget";
@@ -121,10 +127,12 @@ const KINDS = {
   PlacementError,
   GetNotPermittedError,
   RequestDeniedError,
+  HeldError,
   RequestFailedError,
   PlanError,
   TrainingError,
   UpdateError,
+  AnalysisError,
   BudgetError,
   DatasetError,
   StateError,

@@ -1,6 +1,7 @@
 """Every command and option."""
 
 import argparse
+import datetime
 import math
 import re
 from pathlib import Path
@@ -29,6 +30,13 @@ def _seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError("give a number of seconds above 0")
     return float(text)
+
+
+def _day(text: str) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("write it as YEAR-MONTH-DAY, such as 2027-06-30") from None
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -139,7 +147,7 @@ def _add_data(commands: Any) -> None:
 
 
 def _add_requests(commands: Any) -> None:
-    requests = _group(commands, "requests", "review and approve users' requests")
+    requests = _group(commands, "requests", "review and approve users' requests, analyses and studies")
     _command(requests, "list", "requests:list_requests", "list the requests", state=True, listing=True)
     show = _command(
         requests, "show", "requests:show", "show what a request reads and releases", state=True, listing=True
@@ -147,10 +155,17 @@ def _add_requests(commands: Any) -> None:
     show.add_argument("--preview", action="store_true", help="run it, and show the result to you alone")
     show.add_argument("--full", action="store_true", help="show every line of a long program")
     approve = _command(requests, "approve", "requests:approve", "run a request and release its result", state=True)
-    deny = _command(requests, "deny", "requests:deny", "refuse a request, or stop its job", state=True)
+    deny = _command(requests, "deny", "requests:deny", "refuse a request, or stop its job or study", state=True)
     deny.add_argument("--note", metavar="TEXT", help="what to tell the requester")
-    for parser in (show, approve, deny):
+    narrow = _command(requests, "narrow", "requests:narrow", "take something away from a study", state=True)
+    for name in ("member", "dataset", "column", "analysis"):
+        narrow.add_argument(f"--drop-{name}", metavar="NAME", action="append", default=[])
+    narrow.add_argument("--until", type=_day, metavar="DATE", help="an earlier last day, such as 2027-06-30")
+    narrow.add_argument("--min-cell", type=int, metavar="N", help="a larger smallest group")
+    for parser in (show, narrow):
         parser.add_argument("id", metavar="ID")
+    for parser in (approve, deny):
+        parser.add_argument("ids", metavar="ID", nargs="+")
 
 
 def _add_peers(commands: Any) -> None:

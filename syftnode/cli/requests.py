@@ -8,23 +8,29 @@ from collections.abc import Awaitable, Callable
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.approvals import decisions, request_summary
+from syftnode.node.approvals import decisions, request_summary, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, datasets, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.process.children import ForkServer
+from syftnode.protocol.errors import StateError
 
 
 def list_requests(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
+    studies.expire(state)
     hosted = datasets.hosted(state)
     rows = [request_summary.facts(state, job, hosted) for job in jobs.listed(state)]
     for row in rows:
         del row["program"]
         if not options.json:
-            row.update(datasets=", ".join(row["datasets"]), reason=row["reason"][:60], warnings=len(row["warnings"]))
-    columns = ("id", "status", "user", "filed", "datasets", "bytes", "warnings", "reason")
+            row.update(
+                datasets=", ".join(row["datasets"]),
+                reason=(row.get("title") or row["reason"] or row.get("sentence", ""))[:60],
+                warnings=len(row["warnings"]),
+            )
+    columns = ("id", "status", "kind", "user", "filed", "datasets", "bytes", "warnings", "reason")
     print_rows(rows, options.json, columns, "There are no requests.")
 
 
@@ -47,6 +53,12 @@ def _from_job(
         fork_server.stop()
 
 
+def _print_sections(state: StateFolder, request: Job) -> None:
+    for title, lines in request_summary.sections(request, state).items():
+        for position, line in enumerate(lines):
+            print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
+
+
 def show(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
     request = jobs.get(state, options.id)
@@ -58,9 +70,7 @@ def show(options: argparse.Namespace) -> None:
         facts = request_summary.facts(state, request, datasets.hosted(state))
         print(json.dumps(facts | {"program": program, "preview": preview}, indent=2))
         return
-    for title, lines in request_summary.sections(request, state).items():
-        for position, line in enumerate(lines):
-            print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
+    _print_sections(state, request)
     abridged = " (abridged; --full shows all)" if request.review.abridged and not options.full else ""
     for title, block in ((f"Program{abridged}", program), ("Preview, for you alone", preview)):
         if block:
@@ -69,9 +79,31 @@ def show(options: argparse.Namespace) -> None:
 
 
 def approve(options: argparse.Namespace) -> None:
-    decisions.approve(StateFolder(options.state), options.id)
-    print(f"Request {options.id} is approved.")
+    """All of them, or none."""
+    state, ids = StateFolder(options.state), dict.fromkeys(options.ids)
+    with state.transaction():
+        for each in ids:
+            decisions.approve(state, each)
+    sys.stdout.writelines(f"Request {each} is approved.\n" for each in ids)
 
 
 def deny(options: argparse.Namespace) -> None:
-    print(f"Request {options.id} is {decisions.deny(StateFolder(options.state), options.id, options.note)}.")
+    state = StateFolder(options.state)
+    for each in dict.fromkeys(options.ids):
+        print(f"Request {each} is {decisions.deny(state, each, options.note)}.")
+
+
+def narrow(options: argparse.Namespace) -> None:
+    state = StateFolder(options.state)
+    changes = {
+        "members": options.drop_member,
+        "dataset_names": options.drop_dataset,
+        "columns": options.drop_column,
+        "analyses": options.drop_analysis,
+        "until": options.until,
+        "min_cell": options.min_cell,
+    }
+    if all(each in (None, []) for each in changes.values()):
+        raise StateError("say what to take away, as with --drop-column NAME; --help lists the ways")
+    studies.narrow(state, options.id, **changes)
+    _print_sections(state, jobs.get(state, options.id))

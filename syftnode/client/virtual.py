@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from syftnode.client.base import BaseWorker
+from syftnode.datasets.frames import Rows
 from syftnode.datasets.parts import Parts
 from syftnode.datasets.schema import About
 from syftnode.ops import internals
@@ -16,6 +17,7 @@ from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
 from syftnode.protocol.errors import DatasetError, ObjectNotFoundError, no_such_dataset
 from syftnode.protocol.messages import Id
+from syftnode.protocol.names import fold
 from syftnode.serde import deserialize, serialize
 from syftnode.serde.codecs import find_codec
 from syftnode.serde.tensors import labels, set_labels
@@ -46,14 +48,23 @@ def _about(tensors: dict[str, torch.Tensor]) -> About:
 
 
 class _Tables:
-    """The node around a VirtualWorker: datasets that were given as tensors, and no other user."""
+    """The node around a VirtualWorker: datasets that were given as tensors or DataFrames, and no other user."""
 
-    def __init__(self, node: str, datasets: Mapping[str, Any]) -> None:
+    def __init__(self, node: str, datasets: Mapping[str, Any], person: str | None, target: str | None) -> None:
         self._node = node
         self._secret = secrets.token_bytes(32)
-        self._tensors = {name: self._checked(name, given) for name, given in datasets.items()}
+        frames = {name: given for name, given in datasets.items() if hasattr(given, "select_dtypes")}
+        self._tensors = {name: self._checked(name, given) for name, given in datasets.items() if name not in frames}
         self._opened: dict[str, OpenedDataset] = {}
         self._versions: dict[str, str] = {}
+        for column in filter(None, (person, target)):
+            if not any(fold(column) == fold(str(each)) for frame in frames.values() for each in frame.columns):
+                raise DatasetError(f"no DataFrame among the datasets has a column {column!r}")
+        for name, frame in frames.items():
+            from syftnode.datasets.in_memory import parts_of
+
+            self._opened[name] = OpenedDataset(name, parts := parts_of(name, frame, person, target))
+            self._tensors[name] = {part: parts[part] for part in parts.about["tensors"]}
 
     @staticmethod
     def _checked(name: str, given: Any) -> dict[str, torch.Tensor]:
@@ -101,7 +112,8 @@ def _own_copy(obj: Any) -> Any:
 class VirtualWorker(BaseWorker):
     """For tests, teaching and simulation. It has no process of its own, so no memory quota and no shield from crashes.
 
-    `data` are tagged objects for `search` to find, and `datasets` maps names to `(data, targets)`.
+    `data` are tagged objects for `search` to find, and `datasets` maps names to `(data, targets)` or to DataFrames.
+    `person` and `target` name their columns that `--id` and `--target` would.
     """
 
     def __init__(
@@ -112,6 +124,8 @@ class VirtualWorker(BaseWorker):
         verbose: bool = False,
         *,
         datasets: Mapping[str, Any] | None = None,
+        person: str | None = None,
+        target: str | None = None,
         codec: str = "msgpack",
         device: str = "cpu",
     ) -> None:
@@ -125,7 +139,7 @@ class VirtualWorker(BaseWorker):
                 session.receive(frame)
 
         super().__init__(name, wire, transmit)
-        self._store = store = Store(name, _Tables(name, datasets or {}))
+        self._store = store = Store(name, _Tables(name, datasets or {}, person, target))
         self.load_data(data or ())
         self._session = session = Router(store, wire, self.channel.deliver, Device(device))
         self.verbose = verbose
@@ -139,6 +153,9 @@ class VirtualWorker(BaseWorker):
         """What pointers refer to, by id, which PySyft 0.2's programs look at under this name."""
         self.synchronize()
         return dict(self._session.objects)
+
+    def _table(self, dataset: str) -> Rows:
+        return self._store.host.open_dataset(dataset).parts.table(self.id)
 
     def _disconnect(self) -> None:
         self._session.close()

@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 import torch
 
+from syftnode.datasets.contents import Column
+from syftnode.datasets.frames import Rows, column_of, usable_columns
 from syftnode.datasets.made_up import made_up_column, made_up_part, mock_rows
 from syftnode.datasets.row_source import RowSource, Take, taking_from
-from syftnode.datasets.schema import COLUMN, About, column_dtype, find_field, queried_part
+from syftnode.datasets.schema import COLUMN, About, column_dtype, find_field, part_of, queried_part
 from syftnode.datasets.storage import StoredFile
 from syftnode.process.devices import CPU
 from syftnode.protocol.limits import MIB
@@ -54,6 +56,16 @@ class Parts:
         """For each row, a number that only its person's rows have. None if each row stands for a person."""
         return None
 
+    def typed(self, name: str) -> Column:
+        """One of the columns that `usable_columns` lists."""
+        field = find_field(self.about, name)
+        values = self[part_of(field)].to(CPU, torch.float64).numpy()
+        return column_of(field, values)
+
+    def table(self, site: str) -> Rows:
+        size = self.about["tensors"]["data"]["shape"][0]
+        return Rows(site, size, tuple(usable_columns(self.about)), self.typed, self.people)
+
     def _taking(self, part: str) -> Take:
         return taking_from(self[part])
 
@@ -96,6 +108,9 @@ class StoredParts(Parts):
 
     def _absent(self, part: str) -> torch.Tensor:
         raise KeyError(part)
+
+    def typed(self, name: str) -> Column:
+        return self._file.column(name) or super().typed(name)
 
     @property
     def people(self) -> np.ndarray | None:

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from syftnode.analysis.study import Study
+from syftnode.analysis.table import Table
 from syftnode.client.base import BaseWorker, Requests
 from syftnode.client.datasets import Dataset, Datasets
-from syftnode.display import programs, remote
+from syftnode.display import analyses, programs, remote
 from syftnode.federated.history import Run
 from syftnode.federated.scoring import Evaluation
 from syftnode.tensors.joint.requests import JointRequest
@@ -24,6 +26,8 @@ _VIEWS: dict[type, Callable[[Any], str]] = {
     JointRequest: remote.joint_request,
     Plan: programs.plan,
     PointerPlan: programs.plan,
+    Table: analyses.cohort,
+    Study: analyses.study,
     Run: programs.run,
     Evaluation: programs.evaluation,
 }
@@ -33,5 +37,7 @@ def install() -> None:
     """Give the displays to the IPython shell that this runs in, if there is one."""
     ipython = sys.modules.get("IPython")
     if shell := ipython and ipython.get_ipython():
+        formatter = shell.display_formatter.formatters["text/html"]
         for kind, view in _VIEWS.items():
-            shell.display_formatter.formatters["text/html"].for_type(kind, view)
+            formatter.for_type(kind, view)
+        formatter.for_type_by_name("syftnode.analysis.results", "Result", analyses.result)  # Its module loads pandas.

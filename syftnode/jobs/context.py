@@ -10,18 +10,18 @@ A kind's `tasks` module has these functions, each of which takes a Context:
 """
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 import msgspec
 
 from syftnode.datasets.parts import Parts, StoredParts
 from syftnode.jobs.kind import Review
-from syftnode.jobs.messages import Measures, Sign, Task, report
+from syftnode.jobs.messages import Measures, Sign, Standing, Task, report
 from syftnode.privacy.secure_sum import Keys
 from syftnode.process import ipc
 from syftnode.process.devices import Device
-from syftnode.protocol.errors import ObjectNotFoundError
+from syftnode.protocol.errors import AnalysisError, ObjectNotFoundError
 
 _Review = TypeVar("_Review", bound=Review)
 
@@ -32,6 +32,10 @@ class Context:
         self.datasets = task.datasets
         self.rare_labels = task.rare_labels
         self.keys = Keys(task.signer, self._sign, task.sealing)
+        self.secret = task.secret
+        self.standing = Standing()
+        self.remembered: dict[str, bytes] = {}
+        """Entries for the node to keep, before the present step's answer leaves."""
         self.device = device
         self.running = running  # where to note the operator under way, so that a crash can name it
         self.program, output, *others = files
@@ -44,7 +48,7 @@ class Context:
         self._node = node
 
     def about(self, dataset: str) -> dict[str, Any]:
-        """What is published of it, as `datasets/schema.py` lists, and its "version"."""
+        """What is published of it, as `datasets/schema.py` lists, its "version" and its "min_cell"."""
         if dataset not in self.datasets:
             raise ObjectNotFoundError(f"the dataset {dataset[:80]!r} has changed or gone; open it again")
         return self.datasets[dataset]
@@ -55,6 +59,13 @@ class Context:
         Call it once. A review or a listing gets none.
         """
         return {name: StoredParts(self.datasets[name], file, self.device.device) for name, file in self._rows.items()}
+
+    def site_among(self, keys: Mapping[str, bytes]) -> str:
+        """This node's name among the sites."""
+        own = [name for name, key in keys.items() if key == self.keys.public]
+        if len(own) != 1 or len(set(keys.values())) != len(keys):
+            raise AnalysisError("the sites must have this node among them, and each node only once")
+        return own[0]
 
     def approved(self, kind: type[_Review]) -> _Review:
         return msgspec.convert(self._review, kind)

@@ -44,6 +44,16 @@ class Group(msgspec.Struct):
     seat: int  # this node's position among the members
 
 
+class Claim(NamedTuple):
+    """What a study must cover, for the job to need no approval of its own."""
+
+    study: str | None
+    analysis: str | None
+    """None if no study can cover it."""
+    sites: Mapping[str, str]
+    min_cell: int
+
+
 class Terms(NamedTuple):
     """What the node enforces of a job."""
 
@@ -60,18 +70,23 @@ class Terms(NamedTuple):
     other_sites: frozenset[str] = frozenset()
     """The keys of the sites whose sums would hide this one's."""
     group: Group | None = None
+    id: str | None = None
+    """The id that it must have, since it is the same at several nodes."""
+    claim: Claim | None = None
+    most_releases: int | None = None
+    """For a job whose one round has many steps that release, and may be repeated."""
 
 
 class Review(msgspec.Struct, kw_only=True):
     """What a job process found in a job, before anything ran. It is stored with the job and shown to the owner."""
 
     datasets: dict[str, Reading]
-    outputs: list[Output]
-    bytes: int
-    warnings: list[str]
-    operators: dict[str, int]
-    program: list[str]
-    abridged: bool
+    outputs: list[Output] = []
+    bytes: int = 0
+    warnings: list[str] = []
+    operators: dict[str, int] = {}
+    program: list[str] = []
+    abridged: bool = False
 
     def terms(self) -> Terms:
         return Terms()
@@ -85,6 +100,10 @@ class Review(msgspec.Struct, kw_only=True):
 
     def all_warnings(self) -> list[str]:
         return self.warnings
+
+    def judgement(self) -> str:
+        """What the owner should bear in mind as they decide."""
+        return "A program can hide a record in any number, so having no warning does not make a request safe."
 
 
 def describe_outputs(outputs: list[Output], size: int, how: str) -> list[str]:
@@ -125,7 +144,11 @@ class Kind:
     label: str
     """What the console's list calls it."""
     steps: Mapping[str, StepTerms] = field(default_factory=dict)
-    """Only recorded programs have none: a worker files them, and the node runs them once and keeps their result."""
+    """Recorded programs have none: a worker files them, and the node runs them once and keeps their result."""
+    standing: bool = False
+    """It never runs. Once approved it is active until it is ended, and outlasts its datasets' versions."""
+    remembers: bool = False
+    """Each step gets `Context.standing`, and may be held for the owner. Filing it again takes up the open one."""
     result: str = "the result"
     """What such a result is, for the record of releases."""
     immediate: bool = False
@@ -134,3 +157,7 @@ class Kind:
     """Why the owner cannot see its result beforehand. None if its tasks have `preview`."""
     preload: tuple[str, ...] = ()
     """Slow imports that its tasks need, which the fork server then makes once for all its children."""
+
+    @property
+    def keeps_result(self) -> bool:
+        return not (self.steps or self.standing)

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import socket
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,7 +10,8 @@ from typing import IO, Any
 import msgspec
 
 from syftnode.jobs.context import Context
-from syftnode.jobs.messages import Task, TaskDone, TaskFailed, plain, report
+from syftnode.jobs.messages import Standing, Task, TaskDone, TaskFailed, TaskHeld, plain, report
+from syftnode.privacy.holds import Held
 from syftnode.process import ipc
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
@@ -26,7 +26,9 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, r
 
         def attempt(work: Callable[[], Any]) -> None:
             try:
-                outcome: TaskDone | TaskFailed = TaskDone(work())
+                outcome: TaskDone | TaskFailed | TaskHeld = TaskDone(work())
+            except Held as held:
+                outcome = TaskHeld(held.reasons)
             except Exception as cause:
                 error = cause if isinstance(cause, SyftError) else explain(cause, "the job", settings["node"])
                 outcome = TaskFailed(error.code, str(error))
@@ -39,7 +41,7 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, r
             return attempt(lambda: _deliver(task, function(), context.output))
         served = cache(function)
         while True:  # until the node hangs up
-            attempt(partial(_take_step, served, *ipc.receive(node)))
+            attempt(partial(_take_step, context, served, *ipc.receive(node)))
 
 
 def _deliver(task: Task, result: Any, output: IO[bytes]) -> Any:
@@ -56,9 +58,22 @@ def _deliver(task: Task, result: Any, output: IO[bytes]) -> Any:
     return None
 
 
-def _take_step(served: Callable[[], Callable[[str, Any], Any]], step: str, files: Sequence[int]) -> None:
-    """A step comes with a file to read and one to write. With none, the node only asks whether the job is ready."""
+def _take_step(
+    context: Context, served: Callable[[], Callable[[str, Any], Any]], step: str, files: Sequence[int]
+) -> None:
+    """A step comes with a file to read and one to write, and one more of each if its kind remembers.
+
+    With none, the node only asks whether the job is ready.
+    """
     answer = served()
-    if files:
-        with os.fdopen(files[1], "wb") as output:
-            output.writelines(blob_file.pack_value(answer(step, read_value(files[0]))))
+    if not files:
+        return
+    with contextlib.ExitStack() as stack:
+        output, *memory = (
+            stack.enter_context(open(*each)) for each in zip(files[1:], ("wb", "rb", "wb"), strict=False)
+        )
+        if memory:
+            context.standing, context.remembered = msgspec.msgpack.decode(memory[0].read(), type=Standing), {}
+        output.writelines(blob_file.pack_value(answer(step, read_value(files[0]))))
+        if memory:
+            memory[1].write(msgspec.msgpack.encode(context.remembered))

@@ -22,6 +22,7 @@ class Task(msgspec.Struct):
     rows: tuple[str, ...] = ()  # the datasets whose files it is given. A review or a listing is given none.
     rare_labels: dict[str, dict[str, str]] = {}  # of those: the true name behind each placeholder
     sealing: bytes = b""  # a key for what the requester keeps on the job's behalf
+    secret: bytes = b""  # the same for every job of its kind on this node
     review: Any = None  # for a job with steps, the one that was approved
 
 
@@ -32,6 +33,20 @@ class TaskDone(msgspec.Struct, tag=True):
 class TaskFailed(msgspec.Struct, tag=True):
     code: str
     text: str
+
+
+class TaskHeld(msgspec.Struct, tag=True):
+    """The step would break a disclosure rule, so it gave no answer."""
+
+    reasons: list[str]
+
+
+class Standing(msgspec.Struct):
+    """What a step of a kind that remembers is told. It comes in a file, and the step's own entries go back in one."""
+
+    entries: dict[str, bytes] = {}  # those of `privacy/coverage.py` that are new since the process's last step
+    waived: list[str] = []  # the reasons for holds that the owner has allowed
+    min_cell: int = 1  # that its study asks for
 
 
 class Sign(msgspec.Struct, tag=True):
@@ -48,7 +63,7 @@ class Measures(msgspec.Struct, tag=True):
     change: float | None = None
 
 
-Report = TaskDone | TaskFailed | Sign | Measures
+Report = TaskDone | TaskFailed | TaskHeld | Sign | Measures
 
 
 def plain(record: msgspec.Struct) -> Any:

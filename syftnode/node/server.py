@@ -16,7 +16,7 @@ from websockets.asyncio.server import Server
 from websockets.http11 import Request, Response
 
 from syftnode.node import certificates, health, listener
-from syftnode.node.approvals import runner
+from syftnode.node.approvals import runner, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.approvals.service import JobService
 from syftnode.node.auth import Admission, Authenticator
@@ -176,3 +176,4 @@ class Node:
         self._registry.enforce_buffer_limit()
         await self._registry.end_revoked()
         await asyncio.to_thread(self._tickets.drop_stale, self._state)
+        await asyncio.to_thread(studies.expire, self._state)

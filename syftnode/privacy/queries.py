@@ -28,7 +28,7 @@ _GRID = 1 << 20
 """A mean rounds each value to one of this many steps on either side of the middle of its bounds."""
 
 
-def _noised(totals: list[int], sensitivity: int, epsilon: float) -> list[int]:
+def noised(totals: list[int], sensitivity: int, epsilon: float) -> list[int]:
     """`sensitivity` is the most that one person changes the totals, added up."""
     dp_library("opendp.mod").enable_features("contrib")
     domains = dp_library("opendp.domains")
@@ -80,7 +80,7 @@ class Count(_Query):
 
     def run(self, data: torch.Tensor, people: np.ndarray | None = None) -> int:
         counted, each = self._bounded(torch.zeros(len(data)), people)
-        return max(0, _noised([len(counted)], each, self.epsilon)[0])
+        return max(0, noised([len(counted)], each, self.epsilon)[0])
 
 
 class Mean(_Query):
@@ -98,7 +98,7 @@ class Mean(_Query):
         values, each = self._bounded(column, people)
         shares = (values.clip(low, high) - low) / (high - low)
         steps = np.rint((2 * shares - 1) * _GRID).astype(np.int64)
-        total, count = _noised([int(steps.sum()), len(steps) * _GRID], 2 * _GRID * each, self.epsilon)
+        total, count = noised([int(steps.sum()), len(steps) * _GRID], 2 * _GRID * each, self.epsilon)
         return min(max(low + (total / max(count, _GRID) + 1) / 2 * (high - low), low), high)
 
 
@@ -124,7 +124,7 @@ class Histogram(_Query):
     def run(self, column: torch.Tensor, people: np.ndarray | None = None) -> list[int]:
         values, each = self._bounded(column, people)
         counts, _ = np.histogram(values, np.array(self.edges, np.float64))
-        return [max(0, count) for count in _noised(counts.tolist(), each, self.epsilon)]
+        return [max(0, count) for count in noised(counts.tolist(), each, self.epsilon)]
 
 
 Query = Count | Mean | Histogram

@@ -105,6 +105,10 @@ class RequestDeniedError(GetNotPermittedError, code="denied"):
     """The owner said no, or the request was withdrawn."""
 
 
+class HeldError(GetNotPermittedError, code="held"):
+    """An analysis would break a disclosure rule, so only a steward can allow it."""
+
+
 class RequestFailedError(SyftError, code="request_failed"):
     """An approved program failed. Only the owner is told why."""
 
@@ -123,6 +127,10 @@ class TrainingError(SyftError, ValueError, code="training"):
 
 class UpdateError(TrainingError, code="update"):
     """A site's update is not valid, and is not used."""
+
+
+class AnalysisError(SyftError, ValueError, code="analysis"):
+    """An expression, a formula or the data does not allow this analysis."""
 
 
 class BudgetError(SyftError, code="budget"):

@@ -64,7 +64,14 @@ class AwaitJob(_Record, tag="await"):
     seconds: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_WAIT_SECONDS)]
 
 
-Call = FileJob | TakeUpJob | StepJob | EndJob | AwaitJob
+class ShowStudy(_Record, tag="study"):
+    """For any of its members. The answer is a value: JSON text."""
+
+    job: _Name
+    with_history: bool
+
+
+Call = FileJob | TakeUpJob | StepJob | EndJob | AwaitJob | ShowStudy
 
 
 class CallHead(_Record):

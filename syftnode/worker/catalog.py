@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from syftnode.datasets.frames import usable_columns
 from syftnode.datasets.parts import Parts
 from syftnode.datasets.schema import find_field, for_users, part_of
 from syftnode.ops.layout import Layout
@@ -31,7 +32,7 @@ class Catalog:
         return {
             Code.LIST_DATASETS: lambda _: list(self._host.dataset_tags()),
             Code.OPEN_DATASET: lambda message: self._lend_dataset(self._host.open_dataset(message.name)),
-            Code.GET_SCHEMA: lambda message: for_users(self._host.open_dataset(message.dataset).about),
+            Code.GET_SCHEMA: self._schema,
             Code.OPEN_COLUMN: self._lend_column,
             Code.SEARCH: self._search,
             Code.PUBLISH: self._publish,
@@ -43,6 +44,10 @@ class Catalog:
                 self._unpack(self._host.call("claim", message.ticket)[1][0])
             ),
         }
+
+    def _schema(self, message: m.GetSchema) -> dict[str, Any]:
+        about = self._host.open_dataset(message.dataset).about
+        return for_users(about) | {"usable": list(usable_columns(about)), "own_mock": bool(about.get("mock"))}
 
     def _lend_part(self, parts: Parts, part: str) -> m.Held:
         tensor = parts[part]

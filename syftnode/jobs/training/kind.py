@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from syftnode.jobs.kind import Kind, Review, Sections, StepTerms, Terms, describe_outputs, secure_sum_steps
-from syftnode.jobs.wording import counted
+from syftnode.jobs.wording import counted, site
 from syftnode.privacy.privacy_filter import Charge
 
 
@@ -93,17 +93,7 @@ class TrainingReview(EvaluationReview, kw_only=True):
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         job = self.job
-
-        def who(name: str, key: str) -> str:
-            return (
-                "this node"
-                if name == job.site
-                else f"your peer {peers[key]}"
-                if key in peers
-                else f"UNVERIFIED key {key}"
-            )
-
-        sites = [f"{name}: {who(name, key)}" for name, key in job.participants.items()]
+        sites = [site(name, key, job.site, peers) for name, key in job.participants.items()]
         if job.threshold and not self.terms().other_sites <= peers.keys():
             sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
             sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")

@@ -1,12 +1,15 @@
-"""The one place that decides whether a job may run: by its owner's word, or because a privacy budget pays for it."""
+"""The one place that decides whether a job may run: by its owner's word, within a study, or on a privacy budget."""
 
 import hashlib
+import json
 import secrets
 from pathlib import Path
 from typing import IO
 
 from syftnode.jobs.kind import Kind, Review
+from syftnode.jobs.study.kind import StudyReview
 from syftnode.jobs.wording import role
+from syftnode.node.approvals import releases, studies
 from syftnode.node.state import StateFolder, audit, budgets, datasets, jobs, peers, restored
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.folder import even_on_a_full_disk
@@ -19,6 +22,7 @@ from syftnode.protocol.errors import (
     GetNotPermittedError,
     LimitError,
     ObjectNotFoundError,
+    ProtocolError,
     SharingError,
     StateError,
 )
@@ -32,9 +36,10 @@ def digest_of(file: IO[bytes]) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def check_room(state: StateFolder, user: User) -> None:
+def check_room(state: StateFolder, user: User, filed: int = 0) -> None:
+    """`filed` is how many of the pending requests are only being stored."""
     (pending,) = state.rows("SELECT count(*) FROM requests WHERE user = ? AND status = 'pending'", user.number)[0]
-    if pending >= limits.PENDING_REQUESTS:
+    if (pending := pending - filed) >= limits.PENDING_REQUESTS:
         raise LimitError(f"{pending} of your requests await the owner, which is the limit; wait, or withdraw() some")
 
 
@@ -76,18 +81,23 @@ def job_of_group(state: StateFolder, group_hash: str, asker: str) -> Job | None:
 
 
 def file(state: StateFolder, user: User, kind: Kind, reason: str, program: Path, review: Review, size: int) -> str:
-    """Store a reviewed job, and allow it at once if a budget can. `size` is the disk that it takes, with any result."""
-    group = review.terms().group
-    job_id = group.hash[:_GROUP_ID_CHARACTERS] if group else secrets.token_hex(5)
+    """Store a reviewed job, and allow it at once if a study or a budget can. `size` is its disk, with any result."""
+    terms = review.terms()
+    group = terms.group
+    job_id = group.hash[:_GROUP_ID_CHARACTERS] if group else terms.id or secrets.token_hex(5)
     with program.open("rb") as opened:
         digest = digest_of(opened)
     with state.transaction():
-        if not kind.immediate:
-            check_room(state, user)
+        if terms.id and jobs.select(state, "id = ?", job_id):
+            raise ProtocolError(f"this {kind.name} has been filed here before, as {job_id}")
+        study_id = terms.claim.study if terms.claim else None
+        if isinstance(review, StudyReview):
+            review, study_id = studies.as_filed(state, user, review), review.amends
+        study = studies.of_member(state, study_id, user.name) if study_id else None
         # Otherwise the other owners' approvals could be met with different inputs.
         if group and jobs.select(state, "id = ?", job_id):
             raise SharingError("this joint program has been filed here before; call request() again for a new one")
-        who = {"user": user.number, "user_name": user.name, "reason": reason}
+        who = {"user": user.number, "user_name": user.name, "reason": reason, "study": study and study.id}
         jobs.insert(
             state, review, id=job_id, kind=kind.name, digest=digest, program_file=program.name, size=size, **who
         )
@@ -100,6 +110,14 @@ def file(state: StateFolder, user: User, kind: Kind, reason: str, program: Path,
             _allow(state, job, BUDGET)
         elif kind.immediate:
             raise budgets.none_set(*review.datasets)
+        elif studies.adds_nothing(job):
+            jobs.change(state, job_id, NODE, "finish job", status="done")
+        elif terms.claim and study_id and not studies.why_outside(state, job):
+            _allow(state, job, jobs.by_study(study_id))
+        else:
+            check_room(state, user, filed=1)
+            if terms.claim and study_id:
+                jobs.change(state, job_id, NODE, "refer to owner", outside=studies.why_outside(state, job))
     return job_id
 
 
@@ -129,13 +147,53 @@ def _is_paused(job: Job, dataset: Hosted) -> bool:
 
 
 def _allow(state: StateFolder, job: Job, decider: str) -> None:
-    actor, action = (NODE, "allow within budget") if decider == BUDGET else (decider, "approve request")
-    status = "active" if job.kind.steps else "approved"
-    jobs.change(state, job.id, actor, action, status=status, decided_by=decider, decided=audit.now())
+    by_node = {BUDGET: (NODE, "allow within budget"), jobs.by_study(job.study): (NODE, "allow within study")}
+    actor, action = by_node.get(decider, (decider, "approve request"))
+    status = "approved" if job.kind.keeps_result else "active"
+    if job.kind.standing and job.study:
+        studies.apply_amendment(state, job, decider)
+        status = "done"
+    elif job.held and job.study:
+        studies.count_hold(state, job.study, -1)
+    waiver = {"held": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
+    jobs.change(state, job.id, actor, action, status=status, decided_by=decider, decided=audit.now(), **waiver)
+
+
+def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
+    """A step would have broken a disclosure rule. The reasons tell of the rows, so they are not logged."""
+    with state.transaction():
+        job = jobs.get(state, job_id)
+        # It counts even if the job has just ended, since its requester may have timed the step.
+        jobs.change(
+            state,
+            job_id,
+            NODE,
+            "hold release",
+            held=json.dumps(reasons),
+            **{"status": "pending"} if job.is_open else {},
+        )
+        if job.study:
+            studies.count_hold(state, job.study, 1)
+
+
+def check_step(state: StateFolder, job_id: str) -> Job:
+    """The job, if it may take a step or release an answer now. If its study no longer covers it, it is pending."""
+    with state.transaction():
+        job = jobs.get(state, job_id)
+        if job.status == "active" and job.is_by_study and (why := studies.why_outside(state, job)):
+            undecided = {"status": "pending", "outside": why, "decided_by": None, "decided": None}
+            jobs.change(state, job_id, NODE, "refer to owner", **undecided)
+            job = jobs.get(state, job_id)
+    if job.status != "active":
+        raise releases.refusal(job)
+    if job.terms.most_releases and releases.of_job(state, job_id).times >= job.terms.most_releases:
+        raise GetNotPermittedError(f"job {job_id} has had all the steps that were approved; file another")
+    return job
 
 
 def approve(state: StateFolder, job_id: str) -> None:
     with state.transaction():
+        studies.expire(state)
         job = jobs.get(state, job_id)
         if job.status != "pending":
             why = ", since its dataset was removed or replaced" if job.status == "stale" else ""
@@ -152,6 +210,7 @@ def deny(state: StateFolder, job_id: str, note: str | None) -> str:
         if not job.is_open:
             raise StateError(f"request {job_id} is {job.status}, so it can no longer be denied")
         decision = {"decided_by": OWNER.name, "decided": audit.now()} if job.status == "pending" else {}
+        decision = {} if job.kind.standing and job.held else decision  # A paused study had been approved.
         status = "denied" if decision else "stopped"
         jobs.change(state, job_id, OWNER.name, "deny request", status=status, note=note, **decision)
     return status
@@ -161,10 +220,14 @@ def take_up(state: StateFolder, user: User, job_id: str) -> Job:
     """The job, as its requester comes back to it. If they had left it, its budget is reserved again."""
     with state.transaction():
         job = jobs.get(state, job_id, user)
-        if not job.kind.steps:
+        if job.kind.keeps_result:
             raise ObjectNotFoundError(f"request {job_id} has no steps; wait for its values with result()")
         if job.status == "abandoned":
             jobs.change(state, job_id, user.name, "take up job", status="active")
+            job = jobs.get(state, job_id)
+        # Its study may have been amended or resumed since.
+        if job.status == "pending" and job.outside and not job.held and not studies.why_outside(state, job):
+            _allow(state, job, jobs.by_study(job.study))
             job = jobs.get(state, job_id)
         if job.is_open and job.terms.cost and not job.reserved:
             _reserve(state, job)

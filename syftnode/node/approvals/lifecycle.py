@@ -54,7 +54,7 @@ def leave(state: StateFolder, job_id: str) -> None:
         job = jobs.get(state, job_id)
         if job.kind.immediate:  # Nobody can come back for it.
             close(state, job.requester, job_id)
-        elif job.status == "active":
+        elif job.status == "active" and job.kind.steps:
             jobs.change(state, job_id, NODE, "abandon job", status="abandoned")
 
 
@@ -68,7 +68,7 @@ def close(state: StateFolder, user: User, job_id: str) -> None:
             if job.error and released.last_round != job.rounds_used:
                 status = "failed"
             else:
-                status = "done" if released.rounds >= job.terms.rounds else "ended"
+                status = "done" if released.rounds >= job.terms.rounds or job.kind.standing else "ended"
             jobs.change(state, job_id, user.name, "close job", status=status, **_NO_FILES)
 
 

@@ -11,13 +11,14 @@ from typing import IO, Any
 import msgspec
 
 from syftnode.jobs.kind import Kind, Review
-from syftnode.jobs.messages import Measures, Report, Sign, Task, TaskDone, TaskFailed, TaskName, plain
+from syftnode.jobs.messages import Measures, Report, Sign, Task, TaskDone, TaskFailed, TaskHeld, TaskName, plain
 from syftnode.node.approvals import decisions
 from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder, restored
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.jobs import Job
+from syftnode.privacy.holds import Held
 from syftnode.process import ipc
 from syftnode.process.children import JOB_MAIN, Child, ForkServer
 from syftnode.protocol import errors
@@ -46,6 +47,8 @@ class JobProcess:
                     return value
                 case TaskFailed(code, text):
                     raise errors.from_code(code, text)
+                case TaskHeld(reasons):
+                    raise Held(reasons)
                 case Measures() as measures:
                     self.measures = measures
                 case Sign(statement) if statement.startswith(_SIGNABLE):
@@ -93,7 +96,10 @@ class JobProcesses:
         return {name: each for name, each in restored.served(self._state, user).items() if not each.public}
 
     def _task(self, name: TaskName, kind: Kind, datasets: dict[str, Hosted]) -> Task:
-        about = {each.name: {**each.about, "version": each.file} for each in datasets.values()}
+        about = {
+            each.name: {**each.about, "version": each.file, "min_cell": each.origin.min_cell}
+            for each in datasets.values()
+        }
         return Task(name, kind.name, kind.tasks, about, self._signer.public)
 
     async def _start(self, task: Task, kind: Kind, descriptors: Sequence[int]) -> JobProcess:
@@ -134,6 +140,7 @@ class JobProcesses:
             task.rows, task.rare_labels = tuple(read), {n: each.rare_labels for n, each in read.items()}
         if name == "serve":
             task.sealing = self._signer.derive(f"sealing {job.user} {' '.join(each.file for each in read.values())}")
+            task.secret = self._signer.derive(f"secret of {job.kind.name}")
             task.review = plain(job.review)
         with contextlib.ExitStack() as on_failure:
             names = job.program_file, *(read[each].file for each in task.rows)

@@ -11,6 +11,7 @@ from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import (
     GetNotPermittedError,
+    HeldError,
     ObjectNotFoundError,
     RequestDeniedError,
     RequestFailedError,
@@ -43,6 +44,8 @@ def refusal(job: Job) -> SyftError:
     if status == "stale":
         kind = ObjectNotFoundError if job.kind.steps else RequestFailedError
         return kind(f"request {job.id} is stale: a dataset that it reads has changed or gone; file it again")
+    if status == "pending" and job.held:
+        return HeldError(f"job {job.id} would break a disclosure rule, and is held for the owner; wait for them")
     if job.kind.steps:
         denied = RequestDeniedError if status in ("denied", "withdrawn", "failed") else GetNotPermittedError
         return denied(f"job {job.id} is {status}{said}; {_WAYS_OUT.get(status, 'file another')}")

@@ -18,7 +18,20 @@ from syftnode.node.state.users import OWNER
 from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import StateError
 
-_STORED = ("id", "status", "reason", "filed", "note", "error", "digest", "rounds_used")
+_STORED = (
+    "id",
+    "status",
+    "reason",
+    "filed",
+    "note",
+    "error",
+    "digest",
+    "rounds_used",
+    "study",
+    "outside",
+    "held",
+    "waived",
+)
 _HISTORY = ("decided_by", "decided", "ended_by", "ended", "withdrawn")
 _ENDINGS = {
     "done": "done",
@@ -26,6 +39,7 @@ _ENDINGS = {
     "failed": "failed",
     "stopped": "stopped by {who}",
     "withdrawn": "withdrawn by {who}",
+    "expired": "expired",
     "stale": "stale, since its dataset was removed or replaced",
 }
 
@@ -44,14 +58,15 @@ def facts(state: StateFolder, job: Job, hosted: Mapping[str, datasets.Hosted]) -
 
 
 def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
-    """The review's, and one for each of the owner's present requirements that does not bind this job."""
+    """Why it is held, the review's, and one for each of the owner's requirements that does not bind it."""
     unbound = [
         f"You require {' and '.join(RULES[rule] for rule in hosted[name].policy.require)} for {name}, but that binds "
         "only training. If you approve this request, it is answered without."
         for name in job.review.datasets
         if job.terms.unmet is None and name in hosted and hosted[name].policy.require
     ]
-    return [*unbound, *job.review.all_warnings()]
+    held = [f"{'Paused' if job.kind.standing else 'Held'}: {reason}" for reason in job.held]
+    return [*held, *unbound, *job.review.all_warnings()]
 
 
 def _reading(name: str, reading: Reading) -> str:
@@ -67,6 +82,8 @@ def _history(state: StateFolder, job: Job) -> list[str]:
     lines = []
     if job.decided_by == jobs.BUDGET:
         lines.append(f"{job.decided}: allowed within the privacy budget")
+    elif job.is_by_study:
+        lines.append(f"{job.decided}: allowed within its study")
     elif job.decided:
         lines.append(f"{job.decided}: {'denied' if job.status == 'denied' else 'approved'} by {_who(job.decided_by)}")
     if job.ended and job.status in _ENDINGS:
@@ -77,6 +94,13 @@ def _history(state: StateFolder, job: Job) -> list[str]:
         lines.append(f"{job.user_name} has left it, and can take it up again unless you stop it.")
     if job.result_file:
         lines.append(f"{job.user_name} can collect the result until they withdraw it, or you revoke their link.")
+    lines += [f"Allowed although held: {reason}" for reason in job.waived]
+    if job.kind.standing:
+        query = (
+            "SELECT count(DISTINCT job), max(time) FROM releases WHERE job IN (SELECT id FROM requests WHERE study = ?)"
+        )
+        count, last = state.rows(query, job.id)[0]
+        return [*lines, f"Analyses that have left the node in it: {count:,}, the last at {last}."] if count else lines
     released = releases.of_job(state, job.id)
     if not released.times:
         return [*lines, "No round has left the node." if job.kind.steps else "Nothing has left the node."]
@@ -91,19 +115,24 @@ def _who(actor: str | None) -> str:
 
 def sections(job: Job, state: StateFolder) -> Sections:
     review = job.review
+    operators = ", ".join(f"{name} x{count}" for name, count in review.operators.items())
     return {
         "Request": [f"{job.id}, {job.status}"],
         "From": [f"{job.user_name}, at {job.filed}"],
-        "Reason": [job.reason],
+        "Reason": [job.reason] if job.reason or job.review.outputs else [],
         "History": _history(state, job),
         **review.sections(peers.by_signer(state), job.rounds_used),
-        "Reads": [_reading(name, reading) for name, reading in review.datasets.items()],
+        "In study": [f"{job.study}"] * bool(job.study and not job.kind.standing),
+        "Outside": [f"It needs your approval, since {job.outside}."]
+        if job.outside and job.status == "pending" and not job.held
+        else [],
+        "Reads": [_reading(name, reading) for name, reading in review.datasets.items() if not job.kind.standing],
         "Releases": review.releases(),
         "WARNING": warnings(job, datasets.hosted(state)),
-        "Judge": ["A program can hide a record in any number, so having no warning does not make a request safe."],
+        "Judge": [review.judgement()],
         "Your note": [job.note] if job.note else [],
         "Failure": [job.error] if job.error else [],
-        "Operators": [", ".join(f"{name} x{count}" for name, count in review.operators.items()) or "none"],
+        "Operators": [operators or "none"] if review.program or review.outputs else [],
     }
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import shutil
@@ -13,7 +14,7 @@ from typing import IO
 
 from syftnode.jobs.kind import Kind
 from syftnode.jobs.registry import KINDS
-from syftnode.node.approvals import decisions, lifecycle
+from syftnode.node.approvals import decisions, lifecycle, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.approvals.runner import Runner
 from syftnode.node.approvals.steps import AT_ONCE_PER_USER, Steps
@@ -24,7 +25,7 @@ from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import GUEST, User
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ProtocolError, StateError, SyftError
-from syftnode.protocol.job_calls import AwaitJob, Call, EndJob, FileJob, StepJob, TakeUpJob
+from syftnode.protocol.job_calls import AwaitJob, Call, EndJob, FileJob, ShowStudy, StepJob, TakeUpJob
 from syftnode.protocol.messages import JobState, RequestState
 from syftnode.serde import blob_file
 
@@ -59,7 +60,13 @@ def as_failure(error: Exception) -> SyftError:
 
 def _job_state(job: Job) -> JobState:
     cost, left = job.terms.cost, job.terms.rounds - job.rounds_used
-    return JobState(job.id, job.status_for_requester, left, cost.epsilon if cost else None, job.note)
+    return JobState(
+        job.id,
+        job.status_for_requester,
+        left,
+        cost.epsilon if cost else None,
+        job.note or (job.outside if job.status == "pending" and not job.held else None),
+    )
 
 
 class JobService:
@@ -129,7 +136,25 @@ class JobService:
                 return None
             case AwaitJob(job_id, status, seconds):
                 return await self._await(user, job_id, status, seconds)
+            case ShowStudy(job_id, with_history):
+                return await asyncio.to_thread(self._show_study, user, job_id, with_history)
         raise ProtocolError("this job call lacks its value; see docs/protocol.md")
+
+    def _show_study(self, user: User, study_id: str, with_history: bool) -> IO[bytes]:
+        pieces = blob_file.pack(json.dumps(studies.shown_to(self._state, user, study_id, with_history)), [])
+        file = tempfile.TemporaryFile(dir=self._state.files)  # noqa: SIM115
+        file.writelines(pieces)
+        file.flush()
+        return file
+
+    def _left_open(self, user: User, kind: Kind, value: IO[bytes]) -> Job | None:
+        """The same job, if the user has filed it before and has not waited for the owner's word."""
+        condition = f"digest = ? AND user = ? AND kind = ? AND status IN {jobs.OPEN}"
+        for job in jobs.select(self._state, condition, decisions.digest_of(value), user.number, kind.name):
+            is_spent = job.rounds_used and not job.terms.repeatable
+            if job.id not in self._holders and not is_spent:
+                return job
+        return None
 
     async def _file(self, user: User, holder: object, kind: Kind, reason: str, value: IO[bytes]) -> Answer:
         if user == GUEST or len(reason) > limits.REASON_CHARACTERS:
@@ -142,11 +167,15 @@ class JobService:
                 raise LimitError(f"a {kind.name} may take {_IMMEDIATE_BYTES:,} bytes; send a shorter one")
             async with self._turns[user]:
                 return await self._answer_at_once(user, kind, reason, value)
-        await asyncio.to_thread(decisions.check_room, self._state, user)
+        if kind.remembers and (earlier := await asyncio.to_thread(self._left_open, user, kind, value)):
+            return _job_state(await self._take_up(user, holder, earlier.id))
+        if not kind.remembers:  # An analysis may need no approval, which only its review shows.
+            await asyncio.to_thread(decisions.check_room, self._state, user)
         await asyncio.to_thread(disk.check, self._state, user, size, self._disk_bytes)
         job = await self._store(user, holder, kind, reason, value)
-        logger.info("%s filed request %s. See it with `syftnode requests show %s`.", user.name, job.id, job.id)
-        return _job_state(job) if kind.steps else request_state(job)
+        if not job.is_by_study:
+            logger.info("%s filed request %s. See it with `syftnode requests show %s`.", user.name, job.id, job.id)
+        return request_state(job) if kind.keeps_result else _job_state(job)
 
     async def _store(self, user: User, holder: object, kind: Kind, reason: str, value: IO[bytes]) -> Job:
         state = self._state
@@ -157,7 +186,7 @@ class JobService:
                 shutil.copyfileobj(value, file)
 
         def file() -> Job:
-            size = program.stat().st_size + (0 if kind.steps else review.bytes)
+            size = program.stat().st_size + review.bytes * kind.keeps_result
             with state.transaction():
                 if not kind.immediate:
                     disk.check(state, user, size, self._disk_bytes)
@@ -202,7 +231,7 @@ class JobService:
     async def _end(self, user: User, job_id: str, final: bool) -> None:
         def end() -> None:
             with self._state.transaction():
-                if not jobs.get(self._state, job_id, user).kind.steps:
+                if jobs.get(self._state, job_id, user).kind.keeps_result:
                     raise ProtocolError(f"request {job_id} has no steps, so it cannot be closed; withdraw() it")
                 self._holders.pop(job_id, None)
                 lifecycle.close(self._state, user, job_id) if final else lifecycle.leave(self._state, job_id)
@@ -278,8 +307,9 @@ class JobService:
             logger.exception("The node could not act on its state folder.")
 
     def _leave_unheld(self) -> None:
+        stepped = f"+kind NOT IN ({', '.join(repr(name) for name, kind in KINDS.items() if kind.standing)})"
         for (job_id,) in self._state.rows(
-            "SELECT id FROM requests WHERE status = 'active' OR (status = 'pending' AND reserved)"
+            f"SELECT id FROM requests WHERE (status = 'active' OR (status = 'pending' AND reserved)) AND {stepped}"
         ):
             if job_id not in self._holders:
                 with self._state.transaction():  # A job is taken up inside one too, so this cannot undo that.

@@ -4,20 +4,27 @@ The node counts every round before the process sees it, and each answer leaves t
 """
 
 import asyncio
+import contextlib
 import logging
 import os
 import tempfile
 import time
-from typing import IO
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import IO, NamedTuple
+
+import msgspec
 
 from syftnode.jobs.kind import StepTerms
-from syftnode.jobs.messages import Measures
-from syftnode.node.approvals import decisions, lifecycle, releases
+from syftnode.jobs.messages import Measures, Standing
+from syftnode.node.approvals import decisions, lifecycle, releases, studies
 from syftnode.node.approvals.processes import JobProcess, JobProcesses
 from syftnode.node.approvals.threads import to_the_end
-from syftnode.node.state import StateFolder, curves, jobs
+from syftnode.node.state import StateFolder, coverage, curves, jobs
+from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
+from syftnode.privacy.holds import Held
 from syftnode.protocol.errors import LimitError, RequestFailedError, StateError, SyftError, TrainingError
 
 logger = logging.getLogger("syftnode.node")
@@ -40,6 +47,7 @@ class _Slot:
         self.process: JobProcess | None = None
         self.seconds = 0.0  # that the latest round took to compute
         self.measures: Measures | None = None
+        self.seen = 0  # the last entry of the coverage that the process has been given
 
     @property
     def is_busy(self) -> bool:
@@ -53,7 +61,29 @@ class _Slot:
     def close(self) -> None:
         if self.process:
             self.process.close()
-        self.process, self.mid_round = None, False
+        self.process, self.mid_round, self.seen = None, False, 0
+
+
+class _Memory(NamedTuple):
+    """The two files by which a step learns of earlier releases, and tells of its own."""
+
+    state: StateFolder
+    job_id: str
+    dataset: Hosted
+    slot: _Slot
+    told: IO[bytes]
+    new: IO[bytes]
+
+    def prepare(self) -> list[int]:
+        job = decisions.check_step(self.state, self.job_id)
+        entries, self.slot.seen = coverage.since(self.state, self.dataset, self.slot.seen)
+        self.told.write(msgspec.msgpack.encode(Standing(entries, job.waived, studies.min_cell_of(self.state, job))))
+        self.told.seek(0)
+        return [self.told.fileno(), self.new.fileno()]
+
+    def store(self) -> None:
+        self.new.seek(0)
+        coverage.store(self.state, self.dataset, msgspec.msgpack.decode(self.new.read(), type=dict[str, bytes]))
 
 
 class Steps:
@@ -61,6 +91,7 @@ class Steps:
         self._state = state
         self._processes = processes
         self._slots: dict[str, _Slot] = {}
+        self._remembering = defaultdict[int | None, asyncio.Lock](asyncio.Lock)  # by account
 
     async def take(self, job: Job, name: str, given: IO[bytes]) -> IO[bytes]:
         """The step's answer, as a blob file for the caller to close."""
@@ -69,7 +100,7 @@ class Steps:
         if name not in job.kind.steps:
             raise TrainingError(f"a job of the kind {job.kind.name!r} has no step {name[:20]!r}")
         step, slot = job.kind.steps[name], self._slots.setdefault(job.id, _Slot(job.requester))
-        async with slot.lock:
+        async with slot.lock, self._memory(job, slot) as memory:
             with tempfile.TemporaryFile(dir=self._state.files) as output:
                 try:
                     self._check_not_stopped(job, slot)
@@ -78,14 +109,29 @@ class Steps:
                     if step.begins_round:
                         await to_the_end(asyncio.to_thread(self._begin_round, job.id, given))
                     began = time.monotonic()
-                    await self._run(slot, process, job, name, [given.fileno(), output.fileno()])
+                    files = await asyncio.to_thread(memory.prepare) if memory else []
+                    await self._run(slot, process, job, name, [given.fileno(), output.fileno(), *files])
                 finally:
                     if self._slots.get(job.id) is not slot:
                         slot.close()
                 slot.used, slot.mid_round = time.monotonic(), not step.ends_round
                 if step.begins_round:
                     slot.seconds, slot.measures = slot.used - began, process.measures
-                return await to_the_end(asyncio.to_thread(self._release, job, step, output, slot))
+                return await to_the_end(asyncio.to_thread(self._release, job, step, output, slot, memory))
+
+    @contextlib.asynccontextmanager
+    async def _memory(self, job: Job, slot: _Slot) -> AsyncIterator[_Memory | None]:
+        """Steps on the same rows take turns, so that each is checked against all that has left before it."""
+        if not job.kind.remembers:
+            yield None
+            return
+        (dataset,) = await asyncio.to_thread(decisions.check_datasets, self._state, job)
+        async with self._remembering[dataset.account]:
+            with (
+                tempfile.TemporaryFile(dir=self._state.files) as told,
+                tempfile.TemporaryFile(dir=self._state.files) as new,
+            ):
+                yield _Memory(self._state, job.id, dataset, slot, told, new)
 
     def _check_not_stopped(self, job: Job, slot: _Slot) -> None:
         """No step may start in a stopped slot, where nothing could end it and its crash would not pause the budget."""
@@ -102,6 +148,10 @@ class Steps:
     async def _run(self, slot: _Slot, process: JobProcess, job: Job, name: str, files: list[int]) -> None:
         try:
             await process.step(name, files)
+        except Held as held:
+            slot.close()
+            await to_the_end(asyncio.to_thread(decisions.hold, self._state, job.id, held.reasons))
+            raise releases.refusal(await asyncio.to_thread(jobs.get, self._state, job.id)) from None
         except BaseException as error:
             slot.close()
             if not isinstance(error, SyftError):
@@ -117,8 +167,12 @@ class Steps:
                 "sees it; rehearse on the dataset's .mock, or ask them"
             ) from None
 
-    def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot) -> IO[bytes]:
+    def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot, memory: _Memory | None) -> IO[bytes]:
+        if memory:
+            decisions.check_step(self._state, job.id)
         with self._state.transaction():  # The round's measures are stored with its release, which saves a commit.
+            if memory:
+                memory.store()
             if step.releases and slot.measures:
                 try:
                     curves.record(self._state, job.id, slot.seconds, slot.measures)

@@ -102,7 +102,7 @@ class JobFrames:
 
     async def _answer(self, head: CallHead, upload: _Upload) -> None:
         try:
-            if isinstance(head.call, FileJob) and head.call.kind in KINDS and not KINDS[head.call.kind].steps:
+            if isinstance(head.call, FileJob) and head.call.kind in KINDS and KINDS[head.call.kind].keeps_result:
                 raise ProtocolError("a job with no steps is filed by the worker that recorded it; see docs/protocol.md")
             with contextlib.ExitStack() as stack:
                 value = None

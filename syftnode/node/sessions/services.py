@@ -206,7 +206,7 @@ class Services:
     def _get_result(self, request: str, kind: str) -> Any:
         """What the outputs are. The job's program and its result are lent."""
         job = jobs.get(self._state, request, self._user)
-        if job.kind.steps:
+        if not job.kind.keeps_result:
             raise GetNotPermittedError(
                 f"request {job.id} is a {job.kind.name} job, whose results go to the call that filed it"
             )

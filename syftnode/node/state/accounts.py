@@ -1,7 +1,8 @@
 """What a node remembers of private data, so that budgets and rules follow its rows.
 
 Each private dataset that is added gets a record, with its name and a fingerprint of its rows. Records that share a name
-or rows share an account, and charges go to the account. A record outlasts its dataset if it has rules or charges.
+or rows share an account, and charges go to the account. A record outlasts its dataset if it has rules or charges,
+or if analyses have been released of it.
 """
 
 import contextlib
@@ -128,10 +129,10 @@ def start_afresh(state: StateFolder, number: int) -> None:
 
 
 def forget_unneeded(state: StateFolder) -> None:
-    """Delete the records of removed datasets that no charge or rule needs. On a full disk, a later call does it."""
+    """Delete the records of removed datasets that nothing needs. On a full disk, a later call does it."""
     with contextlib.suppress(StateError), state.transaction() as db:
         db.execute(f"""
-            DELETE FROM records WHERE number NOT IN ({_HOSTED}) AND (
+            DELETE FROM records WHERE number NOT IN ({_HOSTED}) AND number NOT IN (SELECT record FROM coverage) AND (
                 account NOT IN (SELECT account FROM charges) AND NOT json_array_length(rules, '$.require')
                 AND json_type(rules, '$.users') ISNULL
                 OR NOT has_name AND EXISTS (

@@ -6,7 +6,7 @@ A job's status says what happened to it. What its requester did afterwards is st
             '-> active <--> abandoned --> done | ended | failed   a kind with steps
 
 The owner can end an open job (denied, or stopped once it was allowed), and so can its requester (withdrawn), and the
-removal of its dataset (stale).
+removal of its dataset (stale). An analysis that is held goes back to pending, and so does a study that is paused.
 """
 
 import functools
@@ -44,9 +44,15 @@ STATUSES = {
     "denied": Status(False, "denied"),
     "stopped": Status(False, "denied"),  # The owner took back its approval.
     "withdrawn": Status(False, "withdrawn"),
+    "expired": Status(False, "expired"),  # A study's last day has passed.
     "stale": Status(False, "stale"),  # A dataset that it reads was removed or replaced.
 }
 OPEN = tuple(name for name, status in STATUSES.items() if status.is_open)
+
+
+def by_study(study: str | None) -> str:
+    """Who has decided, if that study has. No person can have this name."""
+    return f"study #{study}"
 
 
 def _for_requester(status: str, withdrawn: str | None) -> str:
@@ -79,6 +85,11 @@ class Job:
     rounds_used: int
     last_round: str | None
     reserved: bool
+    study: str | None
+    outside: str | None
+    stored_held: str
+    stored_waived: str
+    holds: int
 
     @property
     def kind(self) -> Kind:
@@ -93,6 +104,19 @@ class Job:
     @functools.cached_property
     def terms(self) -> Terms:
         return self.review.terms()
+
+    @property
+    def held(self) -> list[str]:
+        """Why it awaits the owner, although it had been allowed."""
+        return json.loads(self.stored_held)
+
+    @property
+    def waived(self) -> list[str]:
+        return json.loads(self.stored_waived)
+
+    @property
+    def is_by_study(self) -> bool:
+        return self.decided_by == by_study(self.study)
 
     @property
     def group(self) -> Group:
@@ -124,7 +148,7 @@ def listed_kinds() -> str:
 
 def select(state: StateFolder, condition: str, *parameters: Any) -> list[Job]:
     """Oldest first."""
-    renamed = {"kind": "kind_name", "review": "stored_review"}
+    renamed = {"kind": "kind_name", **{name: f"stored_{name}" for name in ("review", "held", "waived")}}
     rows = state.rows(f"SELECT * FROM requests WHERE {condition} ORDER BY rowid", *parameters)
     return [Job(**{renamed.get(column, column): value for column, value in dict(row).items()}) for row in rows]
 
@@ -187,6 +211,8 @@ def stop_unadmitted(state: StateFolder, dataset: str, admits: Callable[[str], bo
 def mark_stale(state: StateFolder) -> None:
     """Call it in the transaction that removes or replaces a dataset."""
     gone = """EXISTS (SELECT 1 FROM json_each(review, '$.datasets')
-        WHERE json_extract(value, '$.version') NOT IN (SELECT file FROM datasets))"""
-    for (job_id,) in state.rows(f"SELECT id FROM requests WHERE status IN {OPEN} AND {gone}"):
+        WHERE json_extract(value, '$.version') NOT IN (SELECT file FROM datasets)
+        AND NOT (kind IN (SELECT value FROM json_each(?)) AND key IN (SELECT name FROM datasets)))"""
+    standing = json.dumps([name for name, kind in KINDS.items() if kind.standing])
+    for (job_id,) in state.rows(f"SELECT id FROM requests WHERE status IN {OPEN} AND {gone}", standing):
         change(state, job_id, NODE, "mark stale", status="stale")

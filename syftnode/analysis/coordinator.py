@@ -1,0 +1,131 @@
+"""Files an analysis at its sites, waits for their owners, and passes the sites' messages round."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from syftnode.analysis.sites import LocalJob, NodeJob, Site
+from syftnode.crypto.secure_sum import SecureSumError
+from syftnode.federated.site_pool import SitePool
+from syftnode.protocol.errors import (
+    BY_CODE,
+    AnalysisError,
+    HeldError,
+    ProtocolError,
+    RequestDeniedError,
+    RequestFailedError,
+    RequestTimeoutError,
+    SyftError,
+)
+from syftnode.stats import checks
+from syftnode.stats.registry import rounds_of
+from syftnode.stats.rounds import Run
+from syftnode.stats.specs import Spec
+from syftnode.tensors.pointer.requests import WAIT_SECONDS, status_line
+
+Job = NodeJob | LocalJob
+
+
+class _Interrupted(Exception):
+    """A site's job awaits its owner again, so the analysis starts afresh once they have decided."""
+
+
+def _each(sites: Sequence[Any], task: Any) -> list[Any]:
+    """Each one's answer or SyftError, in order. Nodes work side by side."""
+    pool = SitePool(1 if len(sites) == 1 or all(isinstance(each, LocalJob) for each in sites) else None)
+    answers = {site.name: answer for site, answer in pool.ask(sites, task, None)}
+    return [answers[each.name] for each in sites]
+
+
+def _at(name: str, error: SyftError) -> SyftError:
+    return BY_CODE.get(error.code, SyftError)(f"at {name!r}, {error}")
+
+
+def _ask(jobs: Sequence[Job], step: str, given: Any) -> list[Any]:
+    answers = _each(jobs, lambda job: job.step(step, given))
+    failed = [(job, error) for job, error in zip(jobs, answers, strict=True) if isinstance(error, SyftError)]
+    for job, error in failed:
+        if isinstance(job, LocalJob):
+            raise _at(job.name, error)
+        job.refresh()
+        job.is_held = isinstance(error, HeldError)
+        if not job.is_held and job.state.status != "pending":
+            raise _at(job.name, error)
+    if failed:
+        raise _Interrupted
+    return answers
+
+
+def _waiting_for(job: NodeJob) -> str:
+    why = "held under the disclosure rules" if job.is_held else job.state.note
+    return f"{job.state.id} on {job.name!r}" + (f" ({why})" if why else "")
+
+
+def _wait(jobs: Sequence[Job], deadline: float | None) -> None:
+    start, on_nodes = time.monotonic(), [job for job in jobs if isinstance(job, NodeJob)]
+    with status_line() as show:
+        while True:
+            for job in on_nodes:
+                if (status := job.state.status) not in ("pending", "active"):
+                    kind = RequestDeniedError if status in ("denied", "withdrawn") else RequestFailedError
+                    said = f": {job.state.note!r}" if job.state.note else ""
+                    raise kind(f"the analysis {job.state.id} on {job.name!r} is {status}{said}; talk to its owner")
+            if not (pending := [job for job in on_nodes if job.state.status == "pending"]):
+                return
+            subjects, left = ", ".join(map(_waiting_for, pending)), deadline and deadline - time.monotonic()
+            for job in pending:
+                job.has_waited = True
+            if left is not None and left <= 0:
+                raise RequestTimeoutError(
+                    f"the owners have not yet approved {subjects}; make the same call again later"
+                )
+            show(f"Waiting for the owners to approve {subjects} ({time.monotonic() - start:.0f} s)")
+            for job in pending:
+                job.refresh(min(WAIT_SECONDS, left or WAIT_SECONDS) * (job is pending[0]))
+
+
+def _result(spec: Spec, subject: bytes, jobs: Sequence[Job]) -> Any:
+    try:
+        run = Run(spec, subject, rounds_of(spec), messages := _ask(jobs, "start", None))
+        while run.question is not None:
+            run.advance(messages := _ask(jobs, "round", messages))
+    except SecureSumError as error:
+        raise ProtocolError(str(error)) from None
+    return run.result
+
+
+def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, reason: str) -> list[Any]:
+    """Each one's result. All are filed first, so that their owners can decide side by side."""
+    for spec, sites in runs:
+        for site in sites:
+            checks.check(spec, site.schema.types, site.schema.has_people)
+            site.check(spec)
+    filed: list[tuple[Spec, bytes, list[Job]]] = []
+    deadline, is_over, results = None if timeout is None else time.monotonic() + timeout, True, list[Any]()
+    try:
+        for spec, sites in runs:
+            subject = checks.encoded(spec)
+            opened = _each(sites, lambda site: site.open(spec, subject, reason))  # noqa: B023
+            filed.append((spec, subject, [each for each in opened if not isinstance(each, SyftError)]))
+            for site, error in zip(sites, opened, strict=True):
+                if isinstance(error, SyftError):
+                    raise _at(site.name, error)
+        while len(results) < len(filed):
+            spec, subject, jobs = filed[len(results)]
+            _wait(jobs, deadline)
+            try:
+                results.append(_result(spec, subject, jobs))
+            except _Interrupted:
+                pass
+            except AnalysisError as error:
+                raise error if len(runs) == 1 or str(error).startswith("at ") else _at(jobs[0].name, error) from None
+        return results
+    except (RequestTimeoutError, KeyboardInterrupt):
+        is_over = False
+        raise
+    finally:
+        # What an owner has yet to decide, has approved or has been paid for is kept for the next such call.
+        is_noised = any(spec.noise for spec, _ in runs)
+        on_nodes = [job for *_, jobs in filed for job in jobs if isinstance(job, NodeJob)]
+        if on_nodes:
+            _each(on_nodes, lambda job: job.close(is_over or not (job.has_waited or is_noised)))

@@ -1,0 +1,41 @@
+"""What the results' plots share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from syftnode.protocol.errors import AnalysisError
+
+
+def axes_for(given: Any, height: float = 4) -> Any:
+    if given is not None:
+        return given
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise AnalysisError("plots need matplotlib; install syftnode with its [plot] extra") from None
+    return pyplot.subplots(figsize=(6, height), layout="constrained")[1]
+
+
+def as_text(label: object) -> str:
+    """matplotlib would typeset what lies between dollar signs, and hide a label that begins with an underscore."""
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def forest(ax: Any, labels: Sequence[object], figures: np.ndarray, ratio: str | None, pooled: bool = False) -> Any:
+    """`figures` has the estimates, and their lower and upper limits. `ratio` is what their exponentials are called."""
+    ax, places = axes_for(ax, 1.2 + 0.35 * len(labels)), np.arange(len(labels))
+    middle, low, high = np.exp(figures) if ratio else figures
+    ax.errorbar(middle, places, xerr=[middle - low, high - middle], fmt="s", markersize=5, capsize=3)
+    if pooled:
+        ax.plot(middle[-1], places[-1], "D", color="black", markersize=9)
+    ax.axvline(1 if ratio else 0, color="grey", linewidth=0.8)
+    ax.set_yticks(places, list(map(as_text, labels)))
+    ax.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"{ratio or 'coefficient'}, with its 95% interval")
+    if ratio:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" * (f"{value:e}"[0] in "25"))
+    return ax

@@ -1,0 +1,65 @@
+"""An analysis, as the node sees it."""
+
+from collections.abc import Mapping
+
+from syftnode.jobs import wording
+from syftnode.jobs.kind import Claim, Kind, Review, Sections, StepTerms, Terms
+from syftnode.privacy.privacy_filter import Charge
+
+# A fit has at most 70 rounds. It starts again after each hold, at any site.
+_MOST_RELEASES = 1000
+
+
+class AnalysisReview(Review, kw_only=True):
+    analysis: str
+    sentence: str
+    leaves: list[str]
+    site: str
+    sites: dict[str, str]  # each one's key, in hex
+    secure: bool
+    min_cell: int
+    study: str | None
+    epsilon: float | None
+    of_people: bool
+
+    def terms(self) -> Terms:
+        if self.epsilon is not None:
+            return Terms(cost=Charge(self.epsilon), unmet={}, claim=Claim(self.study, None, self.sites, self.min_cell))
+        claim = Claim(self.study, self.analysis, self.sites, self.min_cell)
+        return Terms(repeatable=True, claim=claim, most_releases=_MOST_RELEASES)
+
+    def releases(self) -> list[str]:
+        return self.leaves
+
+    def judgement(self) -> str:
+        return (
+            wording.NO_PROOF if self.epsilon is None else "The smaller epsilon is, the less can be learnt of anybody."
+        )
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        protection = [wording.rules(self.min_cell)]
+        if self.epsilon is not None:
+            protection = [
+                f"Noise, at a cost of epsilon {self.epsilon:g} for each {'person' if self.of_people else 'row'}."
+            ]
+        if self.secure:
+            protection.append(
+                f"Sums are masked, so that only their total over the {len(self.sites)} sites can be read."
+            )
+        return {
+            "Analysis": [self.sentence],
+            "Protection": protection,
+            "Sites": wording.sites(self.site, self.sites, peers),
+        }
+
+
+ANALYSIS = Kind(
+    "analysis",
+    AnalysisReview,
+    "syftnode.jobs.analysis.tasks",
+    label="analysis",
+    steps={"start": StepTerms(begins_round=True), "round": StepTerms(releases="this site's part of a statistic")},
+    remembers=True,
+    no_preview="its result is pooled with the other sites'",
+    preload=("opendp.measurements", "pyarrow", "syftnode.datasets.arrow"),
+)

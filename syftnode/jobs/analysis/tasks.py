@@ -1,0 +1,73 @@
+"""What a job process does with an analysis. Its file has the spec, as `stats/specs.py` encodes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from syftnode.datasets.frames import usable_columns
+from syftnode.datasets.schema import find_field
+from syftnode.jobs import wording as owner_wording
+from syftnode.jobs.analysis.kind import AnalysisReview
+from syftnode.jobs.context import Context
+from syftnode.jobs.kind import Reading
+from syftnode.privacy.accounting import dp_library
+from syftnode.privacy.coverage import Store
+from syftnode.protocol.errors import ProtocolError
+from syftnode.serde.blob_reader import read_value
+from syftnode.stats import checks, specs, wording
+from syftnode.stats.registry import start_site
+from syftnode.stats.rounds import Site
+
+_WEAK_EPSILON = 10
+
+
+def review(context: Context) -> AnalysisReview:
+    spec: specs.Spec = specs.decode(read_value(context.program), specs.Spec, "the analysis")
+    about, noise = context.about(spec.dataset), spec.noise
+    checks.check(spec, usable_columns(about), bool(about["people"]))
+    if noise:
+        dp_library("opendp")
+    min_cell = 1 if spec.is_exact else max(spec.min_cell, about["min_cell"])
+    warnings = [owner_wording.WAIVED] * (min_cell == 1 and not noise)
+    if noise and noise.epsilon > _WEAK_EPSILON:
+        warnings.append(
+            f"At epsilon {noise.epsilon:g} the noise hides next to nothing, and no disclosure rule applies."
+        )
+    rows, columns = about["tensors"]["data"]["shape"][0], specs.columns_in((spec.cohort, spec.analysis))
+    names = list(dict.fromkeys(find_field(about, each).name for each in columns))
+    return AnalysisReview(
+        datasets={spec.dataset: Reading(about["version"], rows, rows, names, False)},
+        warnings=warnings,
+        analysis=spec.analysis.name,
+        sentence=wording.sentence(spec),
+        leaves=wording.leaves(spec),
+        site=context.site_among(spec.sites),
+        sites={name: key.hex() for name, key in spec.sites.items()},
+        secure=spec.secure and len(spec.sites) > 1,
+        min_cell=min_cell,
+        study=spec.study,
+        epsilon=noise.epsilon if noise else None,
+        of_people=bool(about["people"]),
+    )
+
+
+def serve(context: Context) -> Callable[[str, Any], Any]:
+    subject, approved = read_value(context.program), context.approved(AnalysisReview)
+    (parts,) = context.rows().values()
+    rows, entries, runs = parts.table(approved.site), dict[str, bytes](), list[Site]()
+
+    def answer(step: str, given: Any) -> Any:
+        standing = context.standing
+        entries.update(standing.entries)
+        if step == "start":
+            min_cell = max(approved.min_cell, standing.min_cell)
+            runs[:] = [start_site(subject, rows, min_cell, standing.waived, context.secret, context.keys.sign)]
+            return runs[0].advert
+        if not runs:
+            raise ProtocolError("an analysis begins with the step 'start'; see docs/protocol.md")
+        runs[0].guard.remember_in(store := Store(entries))
+        message = runs[0].answer(given)
+        entries.update(store.changes)
+        context.remembered = store.changes
+        return message
+
+    return answer

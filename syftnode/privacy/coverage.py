@@ -1,0 +1,203 @@
+"""Remembers which rows each release covered, and finds the new sets of rows that would give somebody away.
+
+A set is a vector of ones and zeros. Whatever can be worked out by adding and subtracting releases is a sum over a
+vector in their span. So a row is isolated if its leverage in that span is near 1, and a suppressed cell is exposed if
+the span holds it. The span is kept as the coefficients that make its sets orthonormal.
+
+All of it lives in a `Store` of named entries, which the node keeps for good. They are as private as the rows.
+"""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgpack
+import numpy as np
+
+from syftnode.protocol.errors import VersionError
+
+FORMAT = 1
+_ISOLATING_LEVERAGE = 0.95
+_DEPENDENT = 1e-5
+_CELLS_AT_ONCE = 1 << 19
+
+
+class Store:
+    def __init__(self, entries: dict[str, bytes] | None = None) -> None:
+        self.entries = {} if entries is None else entries
+        self.changes: dict[str, bytes] = {}
+        """They count only once the release that they are about has been allowed."""
+
+    def get(self, name: str) -> Any:
+        entry = self.changes.get(name) or self.entries.get(name)
+        return entry and msgpack.unpackb(entry)
+
+    def put(self, name: str, value: Any) -> None:
+        self.changes[name] = msgpack.packb(value)
+
+    def series(self, prefix: str) -> list[Any]:
+        """The entries that are named by the prefix and 0, 1, 2 and so on."""
+        found: list[Any] = []
+        while entry := self.get(f"{prefix}/{len(found)}"):
+            found.append(entry)
+        return found
+
+    def names(self, suffix: str) -> list[str]:
+        return [name for name in {**self.entries, **self.changes} if name.endswith(suffix)]
+
+
+class Register:
+    """Gives a place to every row that a dataset has had in any version. `hashes` names rows by some columns' values."""
+
+    def __init__(
+        self,
+        store: Store,
+        columns: Sequence[str],
+        hashes: Callable[[Sequence[str]], np.ndarray | None],
+        people: np.ndarray | None,
+    ) -> None:
+        """`hashes` gives None if the dataset lacks one of the columns. A new register uses `columns`."""
+        self.store, known = store, store.names("/rows")
+        self.name = secrets.token_hex(8)
+        head: dict[str, Any] = {"format": FORMAT, "columns": columns, "rows": b"", "people": b""}
+        for name in known:
+            if (earlier := store.get(name))["format"] > FORMAT:
+                raise VersionError("this node's record of releases is from a later release of syftnode; upgrade it")
+            if hashes(earlier["columns"]) is not None:
+                self.name, head = name.removesuffix("/rows"), earlier
+                break
+        own, rows = hashes(head["columns"]), np.frombuffer(head["rows"], np.uint64)
+        assert own is not None
+        self.is_unmatched = bool(known) and not len(rows)
+        """Whether earlier releases were of rows that cannot be recognised any longer."""
+        self._places: np.ndarray | slice = slice(len(own))
+        if len(rows) and not np.array_equal(rows[: len(own)], own):
+            order = np.argsort(rows)
+            self._places = order[rows[order].searchsorted(own).clip(max=len(rows) - 1)]
+            is_new = rows[self._places] != own
+            self._places[is_new] = len(rows) + np.arange(is_new.sum())
+        else:
+            is_new = np.full(len(own), not len(rows))
+        if is_new.any():
+            head["rows"] += own[is_new].tobytes()
+            head["people"] += (own if people is None else people)[is_new].tobytes()
+            store.put(f"{self.name}/rows", head)
+        self.people = np.frombuffer(head["people"], np.uint64)
+        self.words = -(-len(self.people) // 64)
+
+    @cached_property
+    def most_rows(self) -> int:
+        """That one person has."""
+        ordered = np.sort(self.people)
+        return int(np.diff(np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])).max())
+
+    def packed(self, chosen: np.ndarray) -> np.ndarray:
+        every = np.zeros(64 * self.words, bool)
+        every[self._places] = chosen
+        return np.packbits(every).view(np.uint64)
+
+    def unpacked(self, bits: np.ndarray) -> np.ndarray:
+        return np.unpackbits(bits.view(np.uint8)).view(bool)[self._places]
+
+    def count_people(self, bits: np.ndarray) -> int:
+        return len(np.unique(self.people[np.flatnonzero(np.unpackbits(bits.view(np.uint8)))]))
+
+
+class Offence(NamedTuple):
+    place: int
+    """Of the first set that breaks a rule."""
+    lacking: int
+    """How many more people it would have to differ by."""
+
+
+class _Extension(NamedTuple):
+    sets: np.ndarray
+    coefficients: np.ndarray
+    leverage: np.ndarray
+    places: list[int]  # of the sets that were new, among those that were given
+
+
+class Span:
+    def __init__(self, register: Register, name: str) -> None:
+        self._register, self._store, self._name = register, register.store, f"{register.name}/{name}"
+        entries = self._store.series(f"{self._name}/sets")
+        self._entries, stored = len(entries), [each for entry in entries for each in entry]
+        self._sets = np.zeros((len(stored), register.words), np.uint64)
+        self._coefficients = np.zeros((len(stored), len(stored)))
+        for at, (bits, row) in enumerate(stored):
+            self._sets[at, : len(bits) // 8] = np.frombuffer(bits, np.uint64)
+            self._coefficients[at, : len(row) // 8] = np.frombuffer(row)
+        self._leverage = np.zeros(64 * register.words, np.float32)
+        known = np.frombuffer(self._store.get(f"{self._name}/leverage") or b"", np.float32)
+        self._leverage[: len(known)] = known
+        self._protected: list[list[int]] = self._store.get(f"{self._name}/protected") or []
+
+    def protect(self, cells: Sequence[np.ndarray]) -> None:
+        """These sets were suppressed, so no later one may expose them."""
+        known = set(map(tuple, self._protected))
+        places = (np.flatnonzero(np.unpackbits(self._register.packed(each).view(np.uint8))).tolist() for each in cells)
+        if new := [each for each in places if tuple(each) not in known]:
+            self._protected += new
+            self._store.put(f"{self._name}/protected", self._protected)
+
+    def add(self, chosen: Iterator[np.ndarray] | Sequence[np.ndarray], min_cell: int) -> Offence | None:
+        """Remember all these sets, unless one of them breaks a rule. With a `min_cell` of 1 none does."""
+        found = self._extended([self._register.packed(each) for each in chosen], min_cell)
+        if isinstance(found, Offence):
+            return found
+        if found.places:
+            new = range(len(self._sets), len(found.sets))
+            self._sets, self._coefficients, self._leverage, _ = found
+            entry = [(self._sets[at].tobytes(), np.trim_zeros(self._coefficients[at], "b").tobytes()) for at in new]
+            self._store.put(f"{self._name}/sets/{self._entries}", entry)
+            self._store.put(f"{self._name}/leverage", self._leverage.tobytes())
+            self._entries += 1
+        return None
+
+    def _extended(self, new: Sequence[np.ndarray], min_cell: int) -> _Extension | Offence:
+        before = count = len(self._sets)
+        sets = np.concatenate([self._sets, np.zeros((len(new), self._register.words), np.uint64)])
+        coefficients, places = np.pad(self._coefficients, (0, len(new))), []
+        sizes = np.bitwise_count(sets).sum(1, np.int64)
+        for place, bits in enumerate(new):
+            size, shared = int(np.bitwise_count(bits).sum()), np.bitwise_count(sets[:count] & bits).sum(1, np.int64)
+            differences = sizes[:count] + size - 2 * shared
+            if not size or not differences.all():
+                continue
+            for near in np.flatnonzero(differences <= (min_cell - 1) * self._register.most_rows):
+                if (people := self._register.count_people(sets[near] ^ bits)) < min_cell:
+                    return Offence(place, min_cell - people)
+            along = coefficients[:count, :count] @ shared
+            if (beyond := size - along @ along) > _DEPENDENT:
+                coefficients[count, : count + 1] = np.append(-along @ coefficients[:count, :count], 1) / beyond**0.5
+            sets[count], sizes[count], count = bits, size, count + 1
+            places.append(place)
+        sets, coefficients = sets[:count], coefficients[:count, :count]
+        leverage, offends = self._leverages(sets, coefficients[before:])
+        if min_cell > 1 and places and (offends := offends | self._exposing(sets, coefficients, before)).any():
+            return Offence(places[int(offends.argmax())], min_cell - 1)
+        return _Extension(sets, coefficients, leverage, places)
+
+    def _leverages(self, sets: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's leverage with the new directions, and for each of those whether somebody is isolated by then."""
+        leverage, isolates = self._leverage.copy(), np.zeros(len(new), bool)
+        used = np.flatnonzero((np.abs(new) > 1e-9).any(0))
+        weights, words = new[:, used].astype(np.float32), max(1, _CELLS_AT_ONCE // 64 // max(1, len(used)))
+        for start in range(0, sets.shape[1] * bool(len(used)), words):
+            members = np.unpackbits(sets[used, start : start + words].view(np.uint8), axis=1).astype(np.float32)
+            own = leverage[64 * start : 64 * (start + words)]
+            grown = own + np.cumsum((weights @ members) ** 2, 0)
+            isolates |= ((grown > _ISOLATING_LEVERAGE) & (own <= _ISOLATING_LEVERAGE)).any(1)
+            own[:] = grown[-1]
+        return leverage, isolates
+
+    def _exposing(self, sets: np.ndarray, coefficients: np.ndarray, before: int) -> np.ndarray:
+        """For each new set, whether a protected one lies in the span by then."""
+        if not self._protected:
+            return np.zeros(len(sets) - before, bool)
+        places, sizes = np.concatenate(self._protected), np.array(list(map(len, self._protected)))
+        members = (sets.view(np.uint8)[:, places >> 3] >> (7 - (places & 7)).astype(np.uint8)) & 1
+        shared = np.add.reduceat(members.astype(np.float64), sizes.cumsum() - sizes, axis=1)
+        is_within = np.cumsum((coefficients @ shared) ** 2, 0) > sizes * (1 - _DEPENDENT)
+        return (is_within[before:] & ~is_within[:before].any(0)).any(1)

@@ -1,0 +1,312 @@
+"""Applies the disclosure rules at one site. Every analysis gets its rows from here; docs/disclosure.md has the rules.
+
+What a table can leave out is suppressed. Any other breach is noted as a reason, and the work goes on as if the steward
+had allowed it, so that they see all the reasons at once. `raise_if_held` then keeps the round's answer from leaving.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from syftnode.datasets.expressions import CONDITIONS, Expr, conjuncts
+from syftnode.datasets.frames import Frame, word_of
+from syftnode.privacy import disclosure
+from syftnode.privacy.coverage import Register, Span, Store
+from syftnode.privacy.holds import Held
+from syftnode.stats import specs as s
+from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain
+from syftnode.stats.table import SiteTable
+
+T = TypeVar("T")
+
+_ATTEMPTS = 60  # at setting people aside
+_SPARED = 4  # Nobody is set aside from a group below so many times the smallest, if others will do.
+_NEAR = "Together with earlier releases, {} could single out fewer than {} people."
+
+
+class Used(NamedTuple):
+    rows: np.ndarray
+    set_aside: int = 0
+    """At most so many people were left out to protect others. The exact number would tell how many have a gap."""
+
+
+class Memory:
+    """What earlier releases covered: the sets that were asked for, and those over which values were added up."""
+
+    def __init__(self, table: SiteTable, store: Store) -> None:
+        self.store = store
+        self.register = Register(store, table.naming_columns, table.hashes, table.frame.rows.people)
+
+    @cached_property
+    def asked(self) -> Span:
+        return Span(self.register, "asked")
+
+    @cached_property
+    def summed(self) -> Span:
+        return Span(self.register, "summed")
+
+
+class Guard:
+    def __init__(
+        self, table: SiteTable, steps: Sequence[s.Step], min_cell: int, waived: Collection[str] | None
+    ) -> None:
+        """`waived` has the reasons that the steward has seen and allowed. None stands for all."""
+        self.table, self.frame, self.site = table, table.frame, table.frame.rows.site
+        self.steps, self.min_cell, self._waived = steps, min_cell, waived
+        self._reasons: dict[str, None] = {}
+        self._kept: dict[Any, Any] = {}
+        self.is_waived = min_cell == 1
+        """Whether the cohort is allowed as it is, so that nobody is set aside from it."""
+        self.remember_in(Store())
+
+    def remember_in(self, store: Store) -> None:
+        """Call it before each round, since other analyses may have added to the store meanwhile."""
+        self._store = store
+        self.__dict__.pop("memory", None)
+
+    @cached_property
+    def memory(self) -> Memory:
+        memory = Memory(self.table, self._store)
+        if memory.register.is_unmatched and self.min_cell > 1:
+            self.hold("The dataset has lost columns, so its rows cannot be compared with those of earlier releases.")
+        return memory
+
+    def kept(self, make: Callable[["Guard"], T]) -> T:
+        """What that function gave when it was first called, in this round or an earlier one."""
+        if make not in self._kept:
+            self._kept[make] = make(self)
+        return self._kept[make]
+
+    def hold(self, reason: str) -> None:
+        if self.min_cell > 1:
+            self._reasons[reason] = None
+
+    def raise_if_held(self) -> None:
+        if self._waived is not None and (new := [each for each in self._reasons if each not in self._waived]):
+            raise Held(new)
+
+    @cached_property
+    def _filled(self) -> Frame:
+        return FilledFrame(self.frame, self.table.row_keys, self.table.secret)
+
+    def filled(self, *exprs: Expr) -> Frame:
+        """The frame in which these have their `asked` values."""
+        return self._filled if self.min_cell > 1 and self.table.gaps(exprs) else self.frame
+
+    def is_small(self, chosen: np.ndarray) -> bool:
+        return 0 < self.table.count(chosen) < self.min_cell
+
+    def check_sides(self, words: str, chosen: np.ndarray, parent: np.ndarray) -> bool:
+        """Whether a group, and the rest of its parent, each have enough people or none."""
+        for side, how in ((chosen & parent, "holds"), (parent & ~chosen, "leaves out")):
+            if self.is_small(side):
+                self.hold(f"{words} {how} fewer than {self.min_cell} people.")
+                return False
+        return True
+
+    def _check_step(self, step: s.Step, selection: Selection) -> Selection:
+        exprs = list(s.expressions_in(step))
+        rows, asked = self.table.narrowed(selection.rows, step, self.frame), selection.asked
+        if self.min_cell == 1:
+            return Selection(rows, rows, {})
+        gaps, is_fine = dict(selection.gaps), True
+        if isinstance(step, s.Where):
+            for part in conjuncts(step.condition):
+                # Those who lack a value may be asked for as such. Within another condition, they are nobody's choice.
+                frame = self.frame if part.op == "isna" else self.filled(part)
+                gaps |= {} if part.op == "isna" else self.table.gaps([part])
+                for each in (node for node in part.nodes() if node.op in CONDITIONS):
+                    is_fine &= self.check_sides(f"The condition {each}", frame.matches(each), selection.asked)
+                asked = asked & frame.matches(part)
+        else:
+            asked, gaps = self.table.narrowed(asked, step, self.filled(*exprs)), gaps | self.table.gaps(exprs)
+        if isinstance(step, s.FirstPerPerson) and self.is_small(later := selection.asked & ~asked):
+            return Selection(rows, selection.asked, gaps | {"": later})
+        words = "The split" if isinstance(step, s.Part) else f"Choosing rows by {', '.join(map(str, exprs))}"
+        self.is_waived |= not (is_fine and self.check_sides(words, asked, selection.asked))
+        return Selection(rows, asked, gaps)
+
+    def _checked(self, selection: Selection) -> Selection:
+        if self.is_small(selection.rows) or self.is_small(selection.asked):
+            if not self.is_waived:
+                self.hold(f"The cohort holds fewer than {self.min_cell} people.")
+            self.is_waived = True
+        if self.memory.asked.add([selection.asked], 1 if self.is_waived else self.min_cell):
+            self.hold(_NEAR.format("this cohort", self.min_cell))
+            self.memory.asked.add([selection.asked], 1)
+            self.is_waived = True
+        return selection
+
+    @cached_property
+    def cohort(self) -> Selection:
+        every = np.ones(self.table.size, bool)
+        selection = Selection(every, every, {})
+        for step in self.steps:
+            selection = self._check_step(step, selection)
+        return self._checked(selection)
+
+    @cached_property
+    def is_cohort_plain(self) -> bool:
+        """Whether it is made of conditions on one column each. Others can join a chosen person to a known group."""
+        conditions = (each.condition for each in self.steps if isinstance(each, s.Where))
+        return all(is_plain(part) for each in conditions for part in conjuncts(each))
+
+    def select(self, *needed: Expr | None) -> Selection:
+        """The rows of the cohort that have all these values."""
+        if not (values := tuple(each for each in needed if each)):
+            return self.cohort
+        selection = self._check_step(s.DropGaps(values), self.cohort)
+        return (
+            selection
+            if np.array_equal(selection.rows, self.cohort.rows) and not selection.gaps
+            else self._checked(selection)
+        )
+
+    def _chosen(self, among: np.ndarray, spared: np.ndarray | None, count: int, ranks: np.ndarray) -> np.ndarray:
+        """The rows of so many people, those of the lowest ranks."""
+        if spared is not None and self.table.count(among & ~spared) >= count:
+            among = among & ~spared
+        return np.isin(ranks, np.unique(ranks[among])[:count])
+
+    def top_up(self, selection: Selection, spared: np.ndarray | None = None) -> Used | None:
+        """Sets people aside, so that the count does not tell how many of a few gaps are among these rows, or if any is.
+
+        None if too few would be left.
+        """
+        rows, asked, gaps = selection
+        if self.is_waived or not gaps or not rows.any():
+            return Used(rows)
+        count, least, lost, lacking = self.table.count, self.min_cell, asked & ~rows, sum(gaps.values())
+        common = [each for each in gaps.values() if count(lost & each & (lacking == 1)) >= least]
+        few = count(lost) - count(rows & ~asked) - count(lost & np.any(common, 0))
+        if len(common) == len(gaps) or few <= -least:
+            return Used(rows)
+        wanted = least * max(1, math.ceil(few / least)) - few
+        if count(rows) - wanted < least:
+            return None if few else Used(rows)
+        return Used(rows & ~self._chosen(rows, spared, wanted, self.table.ranks("gaps", *sorted(gaps))), least)
+
+    def counted(self, selection: Selection, spared: np.ndarray | None = None) -> Used:
+        """As `top_up`, for rows that the analysis cannot do without."""
+        if not (used := self.top_up(selection, spared)):
+            self.hold(f"Fewer than {self.min_cell} people have a gap, and the cohort is too small to hide them in.")
+        return used or Used(selection.rows)
+
+    def tally(self, used: Used) -> list[int]:
+        """The rows and people that were used, the cohort's other people, and `set_aside`."""
+        people = self.table.count(used.rows)
+        dropped = max(0, self.table.count(self.counted(self.cohort).rows) - people)
+        return [int(used.rows.sum()), people, dropped, used.set_aside]
+
+    def settle(self, used: Used, groups: Sequence[np.ndarray], spared: np.ndarray | None = None) -> Used | None:
+        """Sets people aside, until sums over the rows and over each group are safe beside all earlier sums.
+
+        None if that would take too many.
+        """
+        memory, least, rows = self.memory, self.min_cell, used.rows
+        if self.is_waived:
+            memory.summed.add([rows, *(each & rows for each in groups if least > 1)], 1)
+            return used
+        digest = hashlib.sha256(
+            b"".join(np.trim_zeros(memory.register.packed(each & rows), "b").tobytes() for each in (rows, *groups))
+        )
+        name = f"{memory.register.name}/aside/{least}/{digest.hexdigest()}"
+        if earlier := memory.store.get(name):  # The same question gets the same answer.
+            rows = memory.register.unpacked(np.frombuffer(earlier.ljust(8 * memory.register.words, b"\0"), np.uint64))
+        for _ in range(_ATTEMPTS):
+            sets, aside = [rows, *(each & rows for each in groups)], self.table.count(used.rows & ~rows)
+            kept = [self.table.count(each) for each in sets]
+            had = [self.table.count(each & used.rows) for each in (used.rows, *groups)]
+            if any(now < before and now < max(least, before / 2) for now, before in zip(kept, had, strict=True)):
+                break
+            if not (offence := memory.summed.add(sets, least)):
+                if aside and not earlier:
+                    memory.store.put(name, memory.register.packed(rows).tobytes())
+                return Used(rows, used.set_aside + aside)
+            rows = rows & ~self._chosen(sets[offence.place], spared, offence.lacking, self.table.ranks(name[-64:]))
+        return None
+
+    def check_groups(self, selection: Selection, splits: Iterable[Split]) -> list[Group]:
+        """Holds the analysis unless each group is safe to release. Returns those that are."""
+        if self.min_cell == 1:
+            return []
+        safe = []
+        for group in (each for split in splits for each in split.groups()):
+            rows, asked, _ = selection.within(group)
+            if self.is_small(rows) or self.is_small(asked):
+                self.hold(f"Fewer than {self.min_cell} people have {group.words}.")
+                self.memory.asked.add([asked], 1)
+            elif asked.any() or rows.any():
+                safe.append(Group(group.words, rows, asked))
+        while offence := self.memory.asked.add([each.asked for each in safe], self.min_cell):
+            group = safe.pop(offence.place)
+            self.hold(_NEAR.format(f"the group with {group.words}", self.min_cell))
+            self.memory.asked.add([group.asked], 1)
+        return safe
+
+    def for_sums(self, selection: Selection, splits: Iterable[Split]) -> Used:
+        """The rows over which values may be added up, in all and within each of these groups."""
+        groups = [each.rows for each in self.check_groups(selection, splits)]
+        spared = np.any([each for each in groups if self.table.count(each) < _SPARED * self.min_cell], 0)
+        used = self.counted(selection, spared)
+        if settled := self.settle(used, groups, spared):
+            return settled
+        self.hold(_NEAR.format("leaving out the rows with gaps", self.min_cell))
+        self.memory.summed.add([used.rows, *(each & used.rows for each in groups)], 1)
+        return used
+
+    def cells(self, selection: Selection, rows: np.ndarray, down: Split, across: Split) -> np.ndarray:
+        """How many of `rows` are in each cell, with NaN where that is suppressed. The totals come last."""
+        both, shape = down.crossed(across), (len(down.names), len(across.names))
+        counts = np.bincount(both.codes[rows & (both.codes >= 0)], minlength=len(both.names)).reshape(shape)
+        counts = np.pad(counts, (0, 1))
+        counts[-1], counts[:, -1] = counts.sum(0), np.append(counts[:-1].sum(1), counts.sum())
+        if self.min_cell == 1 or not rows.any():
+            return counts.astype(np.float64)
+
+        def cell(place: tuple[int, int], codes: str, chosen: np.ndarray) -> np.ndarray:
+            for split, at in zip((down, across), place, strict=True):
+                chosen = chosen & (getattr(split, codes) == at) if at < len(split.names) else chosen
+            return chosen
+
+        places = sorted(
+            np.ndindex(counts.shape), key=lambda at: (-(at[0] == shape[0]) - (at[1] == shape[1]), -counts[at])
+        )[1:]
+        sizes, small = counts.copy(), []
+        hidden = np.zeros(counts.shape, bool)
+        # Where the requester can move a person into an empty cell, or its edge past one, it must look like a small one.
+        is_crafted = not (both.is_plain and self.is_cohort_plain)
+        for place in places:
+            asked, sizes[place] = cell(place, "asked", selection.asked), self.table.count(cell(place, "codes", rows))
+            small += [asked] * self.is_small(asked)
+            is_shown_empty = not (sizes[place] or is_crafted or both.has_edges)
+            hidden[place] = min(int(sizes[place]), self.table.count(asked)) < self.min_cell and not is_shown_empty
+        self.memory.asked.protect(small)
+        while True:
+            if down.has_edges and shape[1] == 1:
+                hidden[:-1] = disclosure.widen_runs(hidden[:-1, -1], sizes[:-1, -1], self.min_cell)[:, None]
+            hidden = disclosure.complete_suppression(hidden, sizes, self.min_cell)
+            shown = [place for place in places if sizes[place] and not hidden[place]]
+            if not (
+                offence := self.memory.asked.add((cell(at, "asked", selection.asked) for at in shown), self.min_cell)
+            ):
+                return np.where(hidden, np.nan, counts)
+            hidden[shown[offence.place]] = True
+            if is_crafted:
+                self.hold(_NEAR.format("a cell of this table", self.min_cell))
+
+    def is_dominated(self, values: np.ndarray, rows: np.ndarray, share: float = disclosure.DOMINANT_SHARE) -> bool:
+        """`values` has one for each row of the table."""
+        people = self.table.people_in(rows)
+        return self.min_cell > 1 and disclosure.is_dominated(values[rows], people, self.min_cell, share)
+
+    def blurred(self, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """As `disclosure.blurred`, for at least one row. Other rows, even nearly the same, get other blocks."""
+        offset = int(word_of(self.table.secret, str(self.table.row_keys[rows].sum())))
+        known = values[np.isfinite(values)]
+        least_step = float(np.array_equal(known, np.rint(known)))
+        return disclosure.blurred(values[rows], self.table.people_in(rows), self.min_cell, offset, least_step)
