@@ -21,9 +21,7 @@ _Pandas = TypeVar("_Pandas", pd.Series, pd.DataFrame)
 def note_set_aside(tally: Tally) -> None:
     """A pandas object does not show its `attrs`."""
     if tally.set_aside:
-        print(
-            f"Up to {tally.set_aside} people were set aside, so that a few with gaps do not stand out.", file=sys.stderr
-        )
+        print(f"Up to {tally.set_aside} people were set aside, so that nobody stands out.", file=sys.stderr)
 
 
 def with_tally(result: _Pandas, tally: Tally) -> _Pandas:

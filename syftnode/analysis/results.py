@@ -28,9 +28,7 @@ class Result:
     @property
     def footnote(self) -> str:
         rows = f"{self.nobs:,} rows of " * (self.nobs != self.people)
-        aside = f" Up to {self.set_aside} were set aside, so that a few with gaps do not stand out." * bool(
-            self.set_aside
-        )
+        aside = f" Up to {self.set_aside} were set aside, so that nobody stands out." * bool(self.set_aside)
         return f"Used {rows}{self.people:,} people, and dropped {self.dropped:,}.{aside}"
 
     def __repr__(self) -> str:

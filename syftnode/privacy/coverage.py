@@ -120,8 +120,8 @@ class _Extension(NamedTuple):
 
 class Span:
     def __init__(self, register: Register, name: str) -> None:
-        self._register, self._store, self._name = register, register.store, f"{register.name}/{name}"
-        entries = self._store.series(f"{self._name}/sets")
+        self.register, self._store, self.name = register, register.store, f"{register.name}/{name}"
+        entries = self._store.series(f"{self.name}/sets")
         self._entries, stored = len(entries), [each for entry in entries for each in entry]
         self._sets = np.zeros((len(stored), register.words), np.uint64)
         self._coefficients = np.zeros((len(stored), len(stored)))
@@ -129,35 +129,40 @@ class Span:
             self._sets[at, : len(bits) // 8] = np.frombuffer(bits, np.uint64)
             self._coefficients[at, : len(row) // 8] = np.frombuffer(row)
         self._leverage = np.zeros(64 * register.words, np.float32)
-        known = np.frombuffer(self._store.get(f"{self._name}/leverage") or b"", np.float32)
+        known = np.frombuffer(self._store.get(f"{self.name}/leverage") or b"", np.float32)
         self._leverage[: len(known)] = known
-        self._protected: list[list[int]] = self._store.get(f"{self._name}/protected") or []
+        self._protected: list[list[int]] = self._store.get(f"{self.name}/protected") or []
 
     def protect(self, cells: Sequence[np.ndarray]) -> None:
         """These sets were suppressed, so no later one may expose them."""
         known = set(map(tuple, self._protected))
-        places = (np.flatnonzero(np.unpackbits(self._register.packed(each).view(np.uint8))).tolist() for each in cells)
+        places = (np.flatnonzero(np.unpackbits(self.register.packed(each).view(np.uint8))).tolist() for each in cells)
         if new := [each for each in places if tuple(each) not in known]:
             self._protected += new
-            self._store.put(f"{self._name}/protected", self._protected)
+            self._store.put(f"{self.name}/protected", self._protected)
 
     def add(self, chosen: Iterator[np.ndarray] | Sequence[np.ndarray], min_cell: int) -> Offence | None:
         """Remember all these sets, unless one of them breaks a rule. With a `min_cell` of 1 none does."""
-        found = self._extended([self._register.packed(each) for each in chosen], min_cell)
+        found = self._extended([self.register.packed(each) for each in chosen], min_cell)
         if isinstance(found, Offence):
             return found
         if found.places:
             new = range(len(self._sets), len(found.sets))
             self._sets, self._coefficients, self._leverage, _ = found
             entry = [(self._sets[at].tobytes(), np.trim_zeros(self._coefficients[at], "b").tobytes()) for at in new]
-            self._store.put(f"{self._name}/sets/{self._entries}", entry)
-            self._store.put(f"{self._name}/leverage", self._leverage.tobytes())
+            self._store.put(f"{self.name}/sets/{self._entries}", entry)
+            self._store.put(f"{self.name}/leverage", self._leverage.tobytes())
             self._entries += 1
         return None
 
+    def would_expose(self, chosen: Sequence[np.ndarray]) -> bool:
+        found = self._extended([self.register.packed(each) for each in chosen], 1)
+        assert isinstance(found, _Extension)
+        return bool(self._exposing(found.sets, found.coefficients, len(self._sets)).any())
+
     def _extended(self, new: Sequence[np.ndarray], min_cell: int) -> _Extension | Offence:
         before = count = len(self._sets)
-        sets = np.concatenate([self._sets, np.zeros((len(new), self._register.words), np.uint64)])
+        sets = np.concatenate([self._sets, np.zeros((len(new), self.register.words), np.uint64)])
         coefficients, places = np.pad(self._coefficients, (0, len(new))), []
         sizes = np.bitwise_count(sets).sum(1, np.int64)
         for place, bits in enumerate(new):
@@ -165,8 +170,8 @@ class Span:
             differences = sizes[:count] + size - 2 * shared
             if not size or not differences.all():
                 continue
-            for near in np.flatnonzero(differences <= (min_cell - 1) * self._register.most_rows):
-                if (people := self._register.count_people(sets[near] ^ bits)) < min_cell:
+            for near in np.flatnonzero(differences <= (min_cell - 1) * self.register.most_rows):
+                if (people := self.register.count_people(sets[near] ^ bits)) < min_cell:
                     return Offence(place, min_cell - people)
             along = coefficients[:count, :count] @ shared
             if (beyond := size - along @ along) > _DEPENDENT:

@@ -44,6 +44,9 @@ class Selection(NamedTuple):
     def within(self, group: "Group") -> "Selection":
         return Selection(self.rows & group.rows, self.asked & group.asked, self.gaps)
 
+    def without(self, others: np.ndarray) -> "Selection":
+        return Selection(self.rows & ~others, self.asked, self.gaps)
+
 
 class Group(NamedTuple):
     words: str

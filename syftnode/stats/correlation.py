@@ -8,8 +8,9 @@ import numpy as np
 from syftnode.stats import derived
 from syftnode.stats import specs as s
 from syftnode.stats.design import model_rows
-from syftnode.stats.guard import Guard, Used
+from syftnode.stats.guard import Guard
 from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.setting_aside import Used
 from syftnode.stats.summaries import Tally
 
 

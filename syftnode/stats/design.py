@@ -14,9 +14,10 @@ from syftnode.protocol.names import fold_label, listed
 from syftnode.stats import derived
 from syftnode.stats import specs as s
 from syftnode.stats.cohorts import Split
-from syftnode.stats.guard import Guard, Used
+from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings
 from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.setting_aside import Used
 from syftnode.stats.summaries import Tally
 
 PEOPLE_FOR_EACH_TERM = 5

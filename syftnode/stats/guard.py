@@ -4,11 +4,9 @@ What a table can leave out is suppressed. Any other breach is noted as a reason,
 had allowed it, so that they see all the reasons at once. `raise_if_held` then keeps the round's answer from leaving.
 """
 
-import hashlib
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,19 +17,12 @@ from syftnode.privacy.coverage import Register, Span, Store
 from syftnode.privacy.holds import Held
 from syftnode.stats import specs as s
 from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain
+from syftnode.stats.setting_aside import Setter, Used
 from syftnode.stats.table import SiteTable
 
 T = TypeVar("T")
 
-_ATTEMPTS = 60  # at setting people aside
-_SPARED = 4  # Nobody is set aside from a group below so many times the smallest, if others will do.
 _NEAR = "Together with earlier releases, {} could single out fewer than {} people."
-
-
-class Used(NamedTuple):
-    rows: np.ndarray
-    set_aside: int = 0
-    """At most so many people were left out to protect others. The exact number would tell how many have a gap."""
 
 
 class Memory:
@@ -59,6 +50,8 @@ class Guard:
         self.steps, self.min_cell, self._waived = steps, min_cell, waived
         self._reasons: dict[str, None] = {}
         self._kept: dict[Any, Any] = {}
+        self._setter, self._aside = Setter(table, min_cell), np.zeros(table.size, bool)
+        self._blurred: list[np.ndarray] = []
         self.is_waived = min_cell == 1
         """Whether the cohort is allowed as it is, so that nobody is set aside from it."""
         self.remember_in(Store())
@@ -132,11 +125,11 @@ class Guard:
 
     def _checked(self, selection: Selection) -> Selection:
         if self.is_small(selection.rows) or self.is_small(selection.asked):
-            if not self.is_waived:
-                self.hold(f"The cohort holds fewer than {self.min_cell} people.")
+            self.hold(f"The cohort holds fewer than {self.min_cell} people.")
             self.is_waived = True
-        if self.memory.asked.add([selection.asked], 1 if self.is_waived else self.min_cell):
-            self.hold(_NEAR.format("this cohort", self.min_cell))
+        if self.memory.asked.add([selection.asked], self.min_cell):
+            if not self.is_small(selection.asked):
+                self.hold(_NEAR.format("this cohort", self.min_cell))
             self.memory.asked.add([selection.asked], 1)
             self.is_waived = True
         return selection
@@ -157,42 +150,19 @@ class Guard:
 
     def select(self, *needed: Expr | None) -> Selection:
         """The rows of the cohort that have all these values."""
-        if not (values := tuple(each for each in needed if each)):
-            return self.cohort
-        selection = self._check_step(s.DropGaps(values), self.cohort)
-        return (
-            selection
-            if np.array_equal(selection.rows, self.cohort.rows) and not selection.gaps
-            else self._checked(selection)
-        )
+        selection, values = self.cohort, tuple(each for each in needed if each)
+        if values:
+            selection = self._check_step(s.DropGaps(values), self.cohort)
+        if selection.gaps or not np.array_equal(selection.rows, self.cohort.rows):
+            self._checked(selection)
+        return selection.without(self._aside)
 
-    def _chosen(self, among: np.ndarray, spared: np.ndarray | None, count: int, ranks: np.ndarray) -> np.ndarray:
-        """The rows of so many people, those of the lowest ranks."""
-        if spared is not None and self.table.count(among & ~spared) >= count:
-            among = among & ~spared
-        return np.isin(ranks, np.unique(ranks[among])[:count])
+    def top_up(self, selection: Selection, groups: Sequence[np.ndarray] = ()) -> Used | None:
+        return Used(selection.rows) if self.is_waived else self._setter.top_up(selection, groups)
 
-    def top_up(self, selection: Selection, spared: np.ndarray | None = None) -> Used | None:
-        """Sets people aside, so that the count does not tell how many of a few gaps are among these rows, or if any is.
-
-        None if too few would be left.
-        """
-        rows, asked, gaps = selection
-        if self.is_waived or not gaps or not rows.any():
-            return Used(rows)
-        count, least, lost, lacking = self.table.count, self.min_cell, asked & ~rows, sum(gaps.values())
-        common = [each for each in gaps.values() if count(lost & each & (lacking == 1)) >= least]
-        few = count(lost) - count(rows & ~asked) - count(lost & np.any(common, 0))
-        if len(common) == len(gaps) or few <= -least:
-            return Used(rows)
-        wanted = least * max(1, math.ceil(few / least)) - few
-        if count(rows) - wanted < least:
-            return None if few else Used(rows)
-        return Used(rows & ~self._chosen(rows, spared, wanted, self.table.ranks("gaps", *sorted(gaps))), least)
-
-    def counted(self, selection: Selection, spared: np.ndarray | None = None) -> Used:
+    def counted(self, selection: Selection, groups: Sequence[np.ndarray] = ()) -> Used:
         """As `top_up`, for rows that the analysis cannot do without."""
-        if not (used := self.top_up(selection, spared)):
+        if not (used := self.top_up(selection, groups)):
             self.hold(f"Fewer than {self.min_cell} people have a gap, and the cohort is too small to hide them in.")
         return used or Used(selection.rows)
 
@@ -200,35 +170,36 @@ class Guard:
         """The rows and people that were used, the cohort's other people, and `set_aside`."""
         people = self.table.count(used.rows)
         dropped = max(0, self.table.count(self.counted(self.cohort).rows) - people)
-        return [int(used.rows.sum()), people, dropped, used.set_aside]
+        return [int(used.rows.sum()), people, dropped, used.set_aside + self._setter.most_blurred * len(self._blurred)]
 
-    def settle(self, used: Used, groups: Sequence[np.ndarray], spared: np.ndarray | None = None) -> Used | None:
+    def settle(self, used: Used, groups: Sequence[np.ndarray]) -> Used | None:
         """Sets people aside, until sums over the rows and over each group are safe beside all earlier sums.
 
         None if that would take too many.
         """
-        memory, least, rows = self.memory, self.min_cell, used.rows
         if self.is_waived:
-            memory.summed.add([rows, *(each & rows for each in groups if least > 1)], 1)
+            self.memory.summed.add([used.rows, *(each & used.rows for each in groups if self.min_cell > 1)], 1)
             return used
-        digest = hashlib.sha256(
-            b"".join(np.trim_zeros(memory.register.packed(each & rows), "b").tobytes() for each in (rows, *groups))
-        )
-        name = f"{memory.register.name}/aside/{least}/{digest.hexdigest()}"
-        if earlier := memory.store.get(name):  # The same question gets the same answer.
-            rows = memory.register.unpacked(np.frombuffer(earlier.ljust(8 * memory.register.words, b"\0"), np.uint64))
-        for _ in range(_ATTEMPTS):
-            sets, aside = [rows, *(each & rows for each in groups)], self.table.count(used.rows & ~rows)
-            kept = [self.table.count(each) for each in sets]
-            had = [self.table.count(each & used.rows) for each in (used.rows, *groups)]
-            if any(now < before and now < max(least, before / 2) for now, before in zip(kept, had, strict=True)):
-                break
-            if not (offence := memory.summed.add(sets, least)):
-                if aside and not earlier:
-                    memory.store.put(name, memory.register.packed(rows).tobytes())
-                return Used(rows, used.set_aside + aside)
-            rows = rows & ~self._chosen(sets[offence.place], spared, offence.lacking, self.table.ranks(name[-64:]))
-        return None
+        rows = self._setter.until_safe(self.memory.summed, used.rows, groups)
+        return None if rows is None else Used(rows, used.set_aside + self.table.count(used.rows & ~rows))
+
+    def make_room(self, selection: Selection, splits: Sequence[Split]) -> Selection:
+        """Blurs the sizes of a split's groups, if one happens to be nearly an earlier one, by setting people aside.
+
+        Related columns do that, as age and menopause do. If the requester could have arranged it, it stays a breach.
+        """
+        for split in (each for each in splits if each.is_plain and self.is_cohort_plain and not self.is_waived):
+            groups = [found for each in split.groups() if (found := each.asked & selection.asked).any()]
+            is_near = self._setter.can_blur(groups) and self._offender(groups) is not None
+            if is_near and not self.memory.asked.would_expose(groups):
+                self._aside, self._blurred = self._aside | self._setter.blurring(groups), self._blurred + groups
+        return selection.without(self._aside)
+
+    def _offender(self, sets: Iterable[np.ndarray]) -> int | None:
+        """The place of the first that breaks a rule. If none does, all are remembered, but for those that are blurred."""
+        exact = (each & (not any(np.array_equal(each, other) for other in self._blurred)) for each in sets)
+        offence = self.memory.asked.add(exact, self.min_cell)
+        return offence.place if offence else None
 
     def check_groups(self, selection: Selection, splits: Iterable[Split]) -> list[Group]:
         """Holds the analysis unless each group is safe to release. Returns those that are."""
@@ -242,18 +213,18 @@ class Guard:
                 self.memory.asked.add([asked], 1)
             elif asked.any() or rows.any():
                 safe.append(Group(group.words, rows, asked))
-        while offence := self.memory.asked.add([each.asked for each in safe], self.min_cell):
-            group = safe.pop(offence.place)
+        while (offender := self._offender(each.asked for each in safe)) is not None:
+            group = safe.pop(offender)
             self.hold(_NEAR.format(f"the group with {group.words}", self.min_cell))
             self.memory.asked.add([group.asked], 1)
         return safe
 
-    def for_sums(self, selection: Selection, splits: Iterable[Split]) -> Used:
+    def for_sums(self, selection: Selection, splits: Sequence[Split]) -> Used:
         """The rows over which values may be added up, in all and within each of these groups."""
+        selection = self.make_room(selection, splits) if self.min_cell > 1 else selection
         groups = [each.rows for each in self.check_groups(selection, splits)]
-        spared = np.any([each for each in groups if self.table.count(each) < _SPARED * self.min_cell], 0)
-        used = self.counted(selection, spared)
-        if settled := self.settle(used, groups, spared):
+        used = self.counted(selection, groups)
+        if settled := self.settle(used, groups):
             return settled
         self.hold(_NEAR.format("leaving out the rows with gaps", self.min_cell))
         self.memory.summed.add([used.rows, *(each & used.rows for each in groups)], 1)
@@ -291,11 +262,9 @@ class Guard:
                 hidden[:-1] = disclosure.widen_runs(hidden[:-1, -1], sizes[:-1, -1], self.min_cell)[:, None]
             hidden = disclosure.complete_suppression(hidden, sizes, self.min_cell)
             shown = [place for place in places if sizes[place] and not hidden[place]]
-            if not (
-                offence := self.memory.asked.add((cell(at, "asked", selection.asked) for at in shown), self.min_cell)
-            ):
+            if (offender := self._offender(cell(at, "asked", selection.asked) for at in shown)) is None:
                 return np.where(hidden, np.nan, counts)
-            hidden[shown[offence.place]] = True
+            hidden[shown[offender]] = True
             if is_crafted:
                 self.hold(_NEAR.format("a cell of this table", self.min_cell))
 

@@ -12,10 +12,11 @@ from syftnode.stats import specs as s
 from syftnode.stats.cohorts import Split, is_plain
 from syftnode.stats.design import Design, grouped_values, model_rows
 from syftnode.stats.distributions import Distribution, Sample
-from syftnode.stats.guard import Guard, Used
+from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings, split_of
 from syftnode.stats.regression import binary, durations, inverse_link, outcomes
 from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.setting_aside import Used
 from syftnode.stats.summaries import Tally
 
 
@@ -48,8 +49,9 @@ def kaplan_meier(spec: s.Spec, analysis: s.KaplanMeier) -> Rounds[ByOutcome]:
 
     def own(guard: Guard) -> tuple[Used, list[Sample]]:
         selection = guard.select(analysis.time, analysis.event, analysis.by)
-        used, groups = guard.counted(selection), split_of(guard, by)
-        times, events = durations(guard, analysis.time, used.rows), _events(guard, analysis.event, used.rows)
+        times, events = durations(guard, analysis.time, selection.rows), _events(guard, analysis.event, selection.rows)
+        groups = split_of(guard, by)
+        used = guard.counted(selection := guard.make_room(selection, [groups, events, groups.crossed(events)]))
         crafted = (each for each in (analysis.event, analysis.by) if each and not is_plain(each))
         derived.check_derived(guard, list(crafted), used.rows)
         hidden = np.isnan(guard.cells(selection, used.rows, groups, events)).any(1)
@@ -101,7 +103,8 @@ def evaluate(spec: s.Spec, analysis: s.Evaluate) -> Rounds[ByOutcome | Errors]:
 
     def scores(guard: Guard) -> tuple[Used, list[Sample]]:
         selection = guard.select(*design.values, *others)
-        used, events = guard.counted(selection), _events(guard, model.outcome, selection.rows)
+        events = _events(guard, model.outcome, selection.rows)
+        used = guard.counted(selection := guard.make_room(selection, [events]))
         guard.check_groups(selection._replace(rows=used.rows), [events])
         derived.check_derived(guard, [each for each in (*design.values, *others) if not is_plain(each)], used.rows)
         predictor = _predictor(guard, analysis, design, used.rows)

@@ -13,9 +13,10 @@ from syftnode.stats import derived, distributions
 from syftnode.stats import specs as s
 from syftnode.stats.cohorts import Selection, Split, is_plain
 from syftnode.stats.distributions import Sample
-from syftnode.stats.guard import Guard, Used
+from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings, split_of
 from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.setting_aside import Used
 
 QUARTILES = (0.25, 0.5, 0.75)
 _QUARTILES_FROM = 4  # times the smallest group: below that, a quartile is among the lowest few values
@@ -76,6 +77,8 @@ class _Summariser:
         self._whole, selection = Split.whole(guard.table.size), guard.select(self._value)
         if by and not is_plain(by.value):
             derived.check_derived(guard, [by.value], selection.rows)
+        if by:
+            selection = guard.make_room(selection, [self._by])
         self.used, _, is_lost = _by_group(guard, selection, self._by)
         self.sizes = np.where(is_lost, np.nan, guard.cells(selection, self.used.rows, self._by, self._whole)[:, -1])
 
