@@ -155,11 +155,6 @@ class Span:
             self._entries += 1
         return None
 
-    def would_expose(self, chosen: Sequence[np.ndarray]) -> bool:
-        found = self._extended([self.register.packed(each) for each in chosen], 1)
-        assert isinstance(found, _Extension)
-        return bool(self._exposing(found.sets, found.coefficients, len(self._sets)).any())
-
     def _extended(self, new: Sequence[np.ndarray], min_cell: int) -> _Extension | Offence:
         before = count = len(self._sets)
         sets = np.concatenate([self._sets, np.zeros((len(new), self.register.words), np.uint64)])

@@ -40,12 +40,14 @@ class Selection(NamedTuple):
     asked: np.ndarray
     gaps: Mapping[str, np.ndarray]
     """For each column that makes the two differ, the rows that lack it."""
+    unsplit: np.ndarray
+    """`asked`, without its splits by person. Nobody knows who is in those, so this is what is remembered."""
 
     def within(self, group: "Group") -> "Selection":
-        return Selection(self.rows & group.rows, self.asked & group.asked, self.gaps)
+        return Selection(self.rows & group.rows, self.asked & group.asked, self.gaps, self.unsplit & group.asked)
 
     def without(self, others: np.ndarray) -> "Selection":
-        return Selection(self.rows & ~others, self.asked, self.gaps)
+        return self._replace(rows=self.rows & ~others)
 
 
 class Group(NamedTuple):

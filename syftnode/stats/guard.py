@@ -101,43 +101,52 @@ class Guard:
                 return False
         return True
 
-    def _check_step(self, step: s.Step, selection: Selection) -> Selection:
-        exprs = list(s.expressions_in(step))
-        rows, asked = self.table.narrowed(selection.rows, step, self.frame), selection.asked
+    def _as_asked(self, chosen: np.ndarray, step: s.Step) -> np.ndarray:
+        if not isinstance(step, s.Where):
+            return self.table.narrowed(chosen, step, self.filled(*s.expressions_in(step)))
+        for part in conjuncts(step.condition):
+            chosen = chosen & self._frame_for(part).matches(part)
+        return chosen
+
+    def _frame_for(self, part: Expr) -> Frame:
+        """Those who lack a value may be asked for as such. Within another condition, they are nobody's choice."""
+        return self.frame if part.op == "isna" else self.filled(part)
+
+    def _check_step(self, step: s.Step, parent: Selection) -> Selection:
+        exprs, rows = list(s.expressions_in(step)), self.table.narrowed(parent.rows, step, self.frame)
         if self.min_cell == 1:
-            return Selection(rows, rows, {})
-        gaps, is_fine = dict(selection.gaps), True
-        if isinstance(step, s.Where):
-            for part in conjuncts(step.condition):
-                # Those who lack a value may be asked for as such. Within another condition, they are nobody's choice.
-                frame = self.frame if part.op == "isna" else self.filled(part)
-                gaps |= {} if part.op == "isna" else self.table.gaps([part])
-                for each in (node for node in part.nodes() if node.op in CONDITIONS):
-                    is_fine &= self.check_sides(f"The condition {each}", frame.matches(each), selection.asked)
-                asked = asked & frame.matches(part)
-        else:
-            asked, gaps = self.table.narrowed(asked, step, self.filled(*exprs)), gaps | self.table.gaps(exprs)
-        if isinstance(step, s.FirstPerPerson) and self.is_small(later := selection.asked & ~asked):
-            return Selection(rows, selection.asked, gaps | {"": later})
+            return Selection(rows, rows, {}, rows)
+        asked, is_fine = self._as_asked(parent.asked, step), True
+        parts = conjuncts(step.condition) if isinstance(step, s.Where) else []
+        gaps = {**parent.gaps, **self.table.gaps([each for each in parts if each.op != "isna"] if parts else exprs)}
+        for part in parts:
+            for each in (node for node in part.nodes() if node.op in CONDITIONS):
+                is_fine &= self.check_sides(f"The condition {each}", self._frame_for(part).matches(each), parent.asked)
+        if isinstance(step, s.FirstPerPerson) and self.is_small(later := parent.asked & ~asked):
+            return parent._replace(rows=rows, gaps=gaps | {"": later})
         words = "The split" if isinstance(step, s.Part) else f"Choosing rows by {', '.join(map(str, exprs))}"
-        self.is_waived |= not (is_fine and self.check_sides(words, asked, selection.asked))
-        return Selection(rows, asked, gaps)
+        self.is_waived |= not (is_fine and self.check_sides(words, asked, parent.asked))
+        if isinstance(step, s.Part):
+            return Selection(rows, asked, gaps, parent.unsplit)
+        return Selection(
+            rows, asked, gaps, asked if parent.unsplit is parent.asked else self._as_asked(parent.unsplit, step)
+        )
 
     def _checked(self, selection: Selection) -> Selection:
         if self.is_small(selection.rows) or self.is_small(selection.asked):
             self.hold(f"The cohort holds fewer than {self.min_cell} people.")
             self.is_waived = True
-        if self.memory.asked.add([selection.asked], self.min_cell):
+        if self.memory.asked.add([selection.unsplit], self.min_cell):
             if not self.is_small(selection.asked):
                 self.hold(_NEAR.format("this cohort", self.min_cell))
-            self.memory.asked.add([selection.asked], 1)
+            self.memory.asked.add([selection.unsplit], 1)
             self.is_waived = True
         return selection
 
     @cached_property
     def cohort(self) -> Selection:
         every = np.ones(self.table.size, bool)
-        selection = Selection(every, every, {})
+        selection = Selection(every, every, {}, every)
         for step in self.steps:
             selection = self._check_step(step, selection)
         return self._checked(selection)
@@ -189,9 +198,8 @@ class Guard:
         Related columns do that, as age and menopause do. If the requester could have arranged it, it stays a breach.
         """
         for split in (each for each in splits if each.is_plain and self.is_cohort_plain and not self.is_waived):
-            groups = [found for each in split.groups() if (found := each.asked & selection.asked).any()]
-            is_near = self._setter.can_blur(groups) and self._offender(groups) is not None
-            if is_near and not self.memory.asked.would_expose(groups):
+            groups = [found for each in split.groups() if (found := each.asked & selection.unsplit).any()]
+            if self._setter.can_blur(groups) and self._offender(groups) is not None:
                 self._aside, self._blurred = self._aside | self._setter.blurring(groups), self._blurred + groups
         return selection.without(self._aside)
 
@@ -207,12 +215,12 @@ class Guard:
             return []
         safe = []
         for group in (each for split in splits for each in split.groups()):
-            rows, asked, _ = selection.within(group)
+            rows, asked, _, unsplit = selection.within(group)
             if self.is_small(rows) or self.is_small(asked):
                 self.hold(f"Fewer than {self.min_cell} people have {group.words}.")
-                self.memory.asked.add([asked], 1)
+                self.memory.asked.add([unsplit], 1)
             elif asked.any() or rows.any():
-                safe.append(Group(group.words, rows, asked))
+                safe.append(Group(group.words, rows, unsplit))
         while (offender := self._offender(each.asked for each in safe)) is not None:
             group = safe.pop(offender)
             self.hold(_NEAR.format(f"the group with {group.words}", self.min_cell))
@@ -253,7 +261,8 @@ class Guard:
         is_crafted = not (both.is_plain and self.is_cohort_plain)
         for place in places:
             asked, sizes[place] = cell(place, "asked", selection.asked), self.table.count(cell(place, "codes", rows))
-            small += [asked] * self.is_small(asked)
+            unsplit = cell(place, "asked", selection.unsplit)
+            small += [unsplit] * self.is_small(unsplit)
             is_shown_empty = not (sizes[place] or is_crafted or both.has_edges)
             hidden[place] = min(int(sizes[place]), self.table.count(asked)) < self.min_cell and not is_shown_empty
         self.memory.asked.protect(small)
@@ -262,7 +271,7 @@ class Guard:
                 hidden[:-1] = disclosure.widen_runs(hidden[:-1, -1], sizes[:-1, -1], self.min_cell)[:, None]
             hidden = disclosure.complete_suppression(hidden, sizes, self.min_cell)
             shown = [place for place in places if sizes[place] and not hidden[place]]
-            if (offender := self._offender(cell(at, "asked", selection.asked) for at in shown)) is None:
+            if (offender := self._offender(cell(at, "asked", selection.unsplit) for at in shown)) is None:
                 return np.where(hidden, np.nan, counts)
             hidden[shown[offender]] = True
             if is_crafted:

@@ -42,7 +42,7 @@ class Setter:
 
         None if too few people would be left.
         """
-        rows, asked, gaps = selection
+        rows, asked, gaps, _ = selection
         if not gaps or not rows.any():
             return Used(rows)
         count, least, lost, lacking = self._table.count, self._least, asked & ~rows, sum(gaps.values())
