@@ -2,6 +2,7 @@
 
 import { type FunctionComponent, render } from "preact";
 import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { Summary } from "../src/owner.ts";
 import { LiveContext, useAnswer, useLive } from "./hooks.ts";
 import { Icon, type IconName } from "./icons.tsx";
 import { Loading, Notice, Problem } from "./parts.tsx";
@@ -19,7 +20,7 @@ interface View {
   name: IconName;
   title: string;
   /** `item` is the part of the address after the view's name. */
-  Body: FunctionComponent<{ item: string; counts: Record<string, number> }>;
+  Body: FunctionComponent<{ item: string; summary: Summary | undefined }>;
 }
 
 const VIEWS: [View, ...View[]] = [
@@ -47,7 +48,7 @@ function useRoute(): [View, string] {
 }
 
 /** A view that cannot be drawn leaves the others usable. */
-function Guarded({ view, ...rest }: { view: View; item: string; counts: Record<string, number> }) {
+function Guarded({ view, ...rest }: { view: View; item: string; summary: Summary | undefined }) {
   const [error, retry] = useErrorBoundary() as [unknown, () => void];
   return error ? <Problem text="this view could not be drawn." retry={retry} /> : <view.Body {...rest} />;
 }
@@ -103,7 +104,7 @@ function Frame() {
       </aside>
       <main ref={main} tabIndex={-1}>
         {!online && <Notice tone="bad">The node does not answer, so this may be out of date. Reconnecting.</Notice>}
-        <Guarded key={view.name} view={view} item={item} counts={summary?.requests ?? {}} />
+        <Guarded key={view.name} view={view} item={item} summary={summary} />
       </main>
     </div>
   );

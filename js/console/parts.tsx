@@ -87,8 +87,9 @@ const TONES: Record<string, string> = {
   abandoned: "warn",
 };
 
-export function Status({ of }: { of: string }) {
-  return <span class={`badge status ${TONES[of] ?? ""}`}>{of}</span>;
+/** `word` is what to call it, if not by its own name. */
+export function Status({ of, word = of }: { of: string; word?: string }) {
+  return <span class={`badge status ${TONES[of] ?? ""}`}>{word}</span>;
 }
 
 export function When({ at, exact = false }: { at: string; exact?: boolean }) {
@@ -180,14 +181,16 @@ export function Confirm({ title, verb, danger, act, done, onClose, children }: C
       <form onSubmit={submit}>
         <h2 id={id}>{title}</h2>
         {children}
-        <Problem text={action.error} />
-        <div class="actions">
-          <button type="button" onClick={() => dialog.current?.close()}>
-            Cancel
-          </button>
-          <button class={danger ? "danger" : "primary"} disabled={!online} aria-busy={action.busy}>
-            {verb}
-          </button>
+        <div class="foot">
+          <Problem text={action.error} />
+          <div class="actions">
+            <button type="button" onClick={() => dialog.current?.close()}>
+              Cancel
+            </button>
+            <button class={danger ? "danger" : "primary"} disabled={!online} aria-busy={action.busy}>
+              {verb}
+            </button>
+          </div>
         </div>
       </form>
     </dialog>

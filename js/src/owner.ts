@@ -11,6 +11,8 @@ export interface Summary {
   version: string;
   /** How many have each status. */
   requests: Record<string, number>;
+  /** How many studies are pending, active or paused. */
+  studies: number;
 }
 
 interface Filing {
@@ -21,17 +23,54 @@ interface Filing {
   filed: string;
 }
 
-export interface Filed extends Filing {
-  kind: "result" | "training" | "evaluation" | "shared";
-  /** Its first 200 characters. */
+/** What both a list and a summary say of a request. */
+export interface Described extends Filing {
+  kind: "result" | "training" | "evaluation" | "shared" | "study" | "amendment" | "analysis";
   reason: string;
+  /** A study's title, which its amendments have too, or an analysis' sentence. Otherwise it is empty. */
+  title: string;
+  /** The id of the study that it is in, or amends. */
+  study: string | null;
+  /** Whether it is pending because an analysis is held, or a study is paused. */
+  is_held: boolean;
+}
+
+/** Its reason and title are cut at 200 characters. */
+export interface Filed extends Described {
   datasets: string[];
   warnings: number;
 }
 
-export interface RequestSummary extends Filing {
-  /** Of the program. An approval names it. */
+/** What a study allows, or what an amendment would add. Only an amendment has a null. */
+export interface Scope {
+  members: string[];
+  datasets: string[];
+  /** Of all those datasets. */
+  columns: string[];
+  analyses: [name: string, title: string][];
+  /** The last day in UTC, such as 2027-06-30. */
+  until: string | null;
+  min_cell: number | null;
+}
+
+/** The names to take away from a scope, an earlier last day, and a larger smallest group. */
+export interface Narrowing {
+  members?: readonly string[];
+  datasets?: readonly string[];
+  columns?: readonly string[];
+  analyses?: readonly string[];
+  until?: string | null;
+  min_cell?: number | null;
+}
+
+export interface RequestSummary extends Described {
+  /** Of the program and the sections. An approval names it. */
   digest: string;
+  /** Why it was held or paused, unless that has been allowed since. The section WARNING has these too. */
+  held: string[];
+  study_title: string | null;
+  /** Null unless it is a study or an amendment. */
+  scope: Scope | null;
   /** What `syftnode requests show` prints, by title. */
   sections: [title: string, lines: string[]][];
   program: string[];
@@ -59,7 +98,10 @@ export interface Hosted {
   /** Who alone can see it, or null for every invited user. */
   users: string[] | null;
   shape: number[];
+  /** Those of the tensor `data`. */
   columns: string[];
+  /** Every column, labels and dates too, by name. */
+  schema: Record<string, { type: string }>;
   classes: string[];
   tags: string[];
   /** These four are null without a budget. */
@@ -146,9 +188,17 @@ export class Owner {
     return this.#ask(201, seen);
   }
 
-  /** The newest with one of these statuses, or with any if there are none. */
-  requests(statuses: readonly string[] = [], limit = 100): Promise<Filed[]> {
-    return this.#ask(202, [...statuses], limit);
+  /**
+   * The newest with one of these statuses, or with any if there are none. Given a study, only its analyses and
+   * amendments, with the held ones first.
+   */
+  requests(statuses: readonly string[] = [], limit = 100, study: string | null = null): Promise<Filed[]> {
+    return this.#ask(202, [...statuses], limit, study);
+  }
+
+  /** The open ones first, and then the newest. */
+  studies(limit = 100): Promise<Filed[]> {
+    return this.#ask(217, limit);
   }
 
   request(id: string): Promise<RequestSummary> {
@@ -165,13 +215,20 @@ export class Owner {
     return this.#ask(216, id);
   }
 
-  /** `digest` is that of the summary that was read. */
+  /** `digest` is that of the summary that was read. It rejects if the request has changed since. */
   approve(id: string, digest: string): Promise<null> {
     return this.#ask(205, id, digest);
   }
 
   deny(id: string, note: string | null = null): Promise<null> {
     return this.#ask(206, id, note);
+  }
+
+  /** Takes something away from an open study or amendment. */
+  narrow(id: string, narrowing: Narrowing): Promise<null> {
+    const { members = [], datasets = [], columns = [], analyses = [], until = null, min_cell = null } = narrowing;
+    const names = [members, datasets, columns, analyses].map((own) => own.map((name) => name.toWellFormed()));
+    return this.#ask(218, id, ...names, until, min_cell);
   }
 
   datasets(): Promise<Hosted[]> {

@@ -70,6 +70,8 @@ def samples(alice, bob):
             om.PrintProgram("a"),
             om.Approve("a", "d"),
             om.Deny("a", "no"),
+            om.ListStudies(10),
+            om.NarrowStudy("a", ("bob",), (), ("age",), ("cox",), "2027-06-30", 10),
             om.ListHosted(),
             om.ListUsers(),
             om.Invite("ada"),

@@ -20,7 +20,8 @@ function some(names: string[]): string {
 function Budget({ dataset }: { dataset: Hosted }) {
   const { epsilon, epsilon_left: left, delta } = dataset;
   if (dataset.public) return <small>Every user can read all of it.</small>;
-  if (epsilon === null || left === null) return <small>No privacy budget: every release needs your approval.</small>;
+  if (epsilon === null || left === null)
+    return <small>No privacy budget: every release needs your approval, by itself or in a study.</small>;
   return (
     <>
       <div class="line">
@@ -36,12 +37,14 @@ function Budget({ dataset }: { dataset: Hosted }) {
 }
 
 function Dataset({ dataset }: { dataset: Hosted }) {
+  const isTable = dataset.columns.length > 0; // Its shape would count only the columns that are numbers.
   const facts = {
-    Shape: dataset.shape.map(whole).join(" × "),
+    Rows: isTable ? whole(dataset.rows) : "",
+    Shape: isTable ? "" : dataset.shape.map(whole).join(" × "),
     People: dataset.people ? whole(dataset.people) : "",
     Version: dataset.version > 1 ? whole(dataset.version) : "",
-    "Seen only by": dataset.users && some(["you", ...dataset.users]),
-    Columns: some(dataset.columns),
+    "Visible to": dataset.users && some(["you", ...dataset.users]),
+    Columns: some([...new Set([...Object.keys(dataset.schema), ...dataset.columns])]),
     Classes: some(dataset.classes),
     Requires: dataset.require.map((rule) => REQUIREMENTS[rule] ?? rule).join(" and "),
   };

@@ -5,14 +5,17 @@ import { ObjectNotFoundError } from "../../src/errors.ts";
 import type { RequestSummary, Printed } from "../../src/owner.ts";
 import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
-import { Confirm, Empty, Loaded, Loading, Notice, Problem, Status, When } from "../parts.tsx";
+import { Confirm, Empty, Loaded, Loading, Notice, Problem, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
+import { KINDS, List, Standing } from "./filed.tsx";
+import { Narrow } from "./narrow.tsx";
 
 const OPEN = ["pending", "approved", "running", "active", "abandoned"];
 const NOTE_CHARACTERS = 4000;
-const TITLE_CHARACTERS = 120; // A longer reason goes among the facts.
+const TITLE_CHARACTERS = 120; // A longer heading goes among the facts.
+const WITHIN_PAGE = 10;
 /** The sections that have a place of their own. Any other goes in the list of facts. */
-const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure"];
+const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure", "In study"];
 /** Those that the question before an approval does not repeat. */
 const DETAILS = ["Classes", "Sites", "Operators"];
 
@@ -36,12 +39,36 @@ function Facts({ sections }: { sections: RequestSummary["sections"] }) {
   );
 }
 
+/** Those of a hold are shown apart. */
 function Warnings({ request }: { request: RequestSummary }) {
-  return section(request, "WARNING").map((warning) => (
+  return section(request, "WARNING")
+    .filter((warning) => !request.held.some((reason) => warning.endsWith(reason)))
+    .map((warning) => (
+      <Notice tone="warn">
+        <Text of={warning} />
+      </Notice>
+    ));
+}
+
+function Hold({ title, reasons }: { title: string; reasons: string[] }) {
+  return (
     <Notice tone="warn">
-      <Text of={warning} />
+      <div class="hold">
+        <h3>{title}</h3>
+        {reasons.map((reason) => (
+          <p>
+            <Text of={reason} />
+          </p>
+        ))}
+      </div>
     </Notice>
-  ));
+  );
+}
+
+function WhyHeld({ request: { kind, held, is_held } }: { request: RequestSummary }) {
+  if (kind === "study") return is_held ? <Hold title="This study is paused" reasons={held} /> : null;
+  const title = is_held ? "Held for your decision. Only you can see why" : "It was held, and not allowed";
+  return held.length ? <Hold title={title} reasons={held} /> : null;
 }
 
 function CutShort({ printed, command }: { printed: Printed | undefined; command: string }) {
@@ -93,12 +120,37 @@ function Preview({ id }: { id: string }) {
   );
 }
 
+/** What to call it in a sentence. */
+const noun = (request: RequestSummary | null | undefined) =>
+  request && ["study", "amendment", "analysis"].includes(request.kind) ? request.kind : "request";
+
+function Consequence({ request: { kind, held, is_held } }: { request: RequestSummary }) {
+  const final = "What is released cannot be taken back.";
+  if (kind === "amendment") return <p>It becomes part of the study at once. {final}</p>;
+  if (kind === "study") {
+    const start = is_held ? "The study resumes, and its holds are counted afresh. " : "";
+    return (
+      <p>
+        {start}Its members can run these analyses without asking you again. {final}
+      </p>
+    );
+  }
+  if (!is_held) return <p>{final}</p>;
+  return (
+    <>
+      <Hold title="You waive the following, for this one analysis" reasons={held} />
+      <p>Deny it if the result would be about somebody in particular. {final}</p>
+    </>
+  );
+}
+
 function Approval({ request, onClose }: { request: RequestSummary; onClose: () => void }) {
+  const resumes = request.kind === "study" && request.is_held;
   return (
     <Confirm
       title={
         <>
-          Approve this request from <Text of={request.user} />?
+          {resumes ? "Resume" : "Approve"} this {noun(request)} from <Text of={request.user} />?
         </>
       }
       verb="Approve"
@@ -106,23 +158,40 @@ function Approval({ request, onClose }: { request: RequestSummary; onClose: () =
       done={`Request ${request.id} is approved.`}
       onClose={onClose}
     >
-      <p>What is released cannot be taken back.</p>
+      <Consequence request={request} />
       <Warnings request={request} />
       <Facts sections={request.sections.filter(([title]) => ![...PLACED, ...DETAILS].includes(title))} />
     </Confirm>
   );
 }
 
-function Denial({ id, verb, onClose }: { id: string; verb: string; onClose: () => void }) {
+interface Refusal {
+  verb: string;
+  question: string;
+  outcome: string;
+  consequence?: string;
+}
+
+function refusalOf(request: RequestSummary | null | undefined): Refusal {
+  if (!request || (request.status === "pending" && !(request.kind === "study" && request.is_held))) {
+    return { verb: "Deny", question: `Deny this ${noun(request)}?`, outcome: "denied" };
+  }
+  if (request.kind !== "study") return { verb: "Stop", question: `Stop this ${noun(request)}?`, outcome: "stopped" };
+  const consequence = "It allows nothing more, even in the middle of an analysis, and it cannot be resumed.";
+  return { verb: "End study", question: "End this study?", outcome: "ended", consequence };
+}
+
+function Denial({ id, refusal, onClose }: { id: string; refusal: Refusal; onClose: () => void }) {
   return (
     <Confirm
-      title={`${verb} this request?`}
-      verb={verb}
+      title={refusal.question}
+      verb={refusal.verb}
       danger
       act={(owner, form) => owner.deny(id, (form.get("note") as string).trim() || null)}
-      done={`Request ${id} is ${verb === "Stop" ? "stopped" : "denied"}.`}
+      done={`Request ${id} is ${refusal.outcome}.`}
       onClose={onClose}
     >
+      {refusal.consequence && <p>{refusal.consequence}</p>}
       <label>
         A note for the requester, if you like
         <textarea name="note" rows={3} maxLength={NOTE_CHARACTERS} />
@@ -131,33 +200,70 @@ function Denial({ id, verb, onClose }: { id: string; verb: string; onClose: () =
   );
 }
 
+/** The heading, and the facts that neither it nor anything else on the page gives. */
+function arranged(request: RequestSummary): [string, RequestSummary["sections"]] {
+  const { kind, reason, title } = request;
+  const wanted = kind === "amendment" ? reason || "An amendment" : title || reason || "No reason given";
+  const heading = wanted.length <= TITLE_CHARACTERS ? wanted : title ? KINDS[kind] : "Request";
+  const why: RequestSummary["sections"] = [[kind === "study" ? "Purpose" : "Reason", reason ? [reason] : []]];
+  const facts = [...why, ...request.sections.filter(([name]) => !PLACED.includes(name))].map(
+    ([name, lines]): RequestSummary["sections"][number] => {
+      const repeats = ["Reason", "Study", "Analysis"].includes(name) && lines[0] === heading;
+      return [name, repeats ? lines.slice(1) : lines];
+    },
+  );
+  return [heading, facts.filter(([, lines]) => lines.length)];
+}
+
+function Within({ id }: { id: string }) {
+  const label = "Analyses and amendments";
+  return (
+    <section>
+      <h3>{label}</h3>
+      <List label={label} ask={(owner, limit) => owner.requests([], limit, id)} page={WITHIN_PAGE}>
+        <small>None so far.</small>
+      </List>
+    </section>
+  );
+}
+
 function Body({ request }: { request: RequestSummary }) {
-  const [reason = ""] = section(request, "Reason");
-  const isTitle = reason.length <= TITLE_CHARACTERS;
-  const facts = request.sections.filter(([title]) => !PLACED.includes(title) || (title === "Reason" && !isTitle));
+  const [heading, facts] = arranged(request);
   return (
     <>
       <header>
         <div class="line">
-          <h2>{reason ? <Text of={isTitle ? reason : "Request"} /> : "No reason given"}</h2>
-          <Status of={request.status} />
+          <h2>
+            <Text of={heading} />
+          </h2>
+          <Standing request={request} />
         </div>
         <small>
-          From{" "}
+          {KINDS[request.kind]} from{" "}
           <strong>
             <Text of={request.user} />
           </strong>{" "}
           · <When at={request.filed} /> · <code>{request.id}</code>
         </small>
+        {request.study !== null && (
+          <small>
+            For the study{" "}
+            <a href={`#/requests/${request.study}`}>
+              <Text of={request.study_title ?? request.study} />
+            </a>
+          </small>
+        )}
       </header>
       {section(request, "Failure").map((failure) => (
         <Notice tone="bad">
           It failed, and only you are told why: <Text of={failure} />
         </Notice>
       ))}
+      <WhyHeld request={request} />
       <Warnings request={request} />
       <Facts sections={facts} />
-      <Program request={request} />
+      {request.kind === "study" && <Within id={request.id} />}
+      {request.program.length > 0 && <Program request={request} />}
       {request.has_preview && request.has_program && <Preview id={request.id} />}
     </>
   );
@@ -174,6 +280,7 @@ export function Review({ id }: { id: string }) {
   // It holds the request as it was when the owner pressed Approve, whatever arrives later.
   const [approving, setApproving] = useState<RequestSummary>();
   const [denying, setDenying] = useState(false);
+  const [narrowing, setNarrowing] = useState(false);
   const article = useRef<HTMLElement>(null);
   useEffect(() => {
     scrollTo(0, 0);
@@ -181,7 +288,7 @@ export function Review({ id }: { id: string }) {
   }, []);
 
   const request = answer.value;
-  const refusal = !request || request.status === "pending" ? "Deny" : "Stop";
+  const refusal = refusalOf(request);
   // A request that cannot be shown can still be denied.
   const isOpen = request ? OPEN.includes(request.status) : answer.error !== undefined;
   return (
@@ -205,8 +312,13 @@ export function Review({ id }: { id: string }) {
         <footer>
           <small>{request?.status === "pending" && section(request, "Judge").join(" ")}</small>
           <div class="actions">
+            {request?.scope && (
+              <button type="button" disabled={!online} onClick={() => setNarrowing(true)}>
+                Narrow
+              </button>
+            )}
             <button type="button" disabled={!online} onClick={() => setDenying(true)}>
-              {refusal}
+              {refusal.verb}
             </button>
             {request?.status === "pending" && (
               <button type="button" class="primary" disabled={!online} onClick={() => setApproving(request)}>
@@ -217,7 +329,10 @@ export function Review({ id }: { id: string }) {
         </footer>
       )}
       {approving && <Approval request={approving} onClose={() => setApproving(undefined)} />}
-      {denying && <Denial id={id} verb={refusal} onClose={() => setDenying(false)} />}
+      {narrowing && request?.scope && (
+        <Narrow id={id} kind={request.kind} scope={request.scope} onClose={() => setNarrowing(false)} />
+      )}
+      {denying && <Denial id={id} refusal={refusal} onClose={() => setDenying(false)} />}
     </article>
   );
 }

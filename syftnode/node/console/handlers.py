@@ -9,13 +9,13 @@ from typing import Any
 from syftnode.node import invitations
 from syftnode.node.approvals import decisions, request_summary
 from syftnode.node.approvals.processes import JobProcesses
-from syftnode.node.console import listings
+from syftnode.node.console import listings, review
 from syftnode.node.console import messages as m
 from syftnode.node.console.activity import Activity
 from syftnode.node.state import StateFolder, audit, budgets, jobs, peers, users
 from syftnode.node.state.changes import Changes
 from syftnode.protocol import limits
-from syftnode.protocol.errors import LimitError, StateError
+from syftnode.protocol.errors import LimitError
 
 _CALM_SECONDS = 0.05  # A page reloads its lists at each change, so a burst of changes is told as one.
 _QUIET_SECONDS = 15  # the longest that a wait for a change lasts
@@ -43,10 +43,12 @@ class Handlers:
             m.GetActivity: activity.now,
         }
         self._blocking: dict[type, Callable[..., Any]] = {
-            m.GetSummary: lambda: {"version": version("syftnode"), "requests": listings.statuses(state)},
-            m.ListFiled: lambda statuses, limit: listings.filed(state, statuses, min(limit, _ROWS)),
-            m.ShowRequest: self._show,
-            m.Approve: self._approve,
+            m.GetSummary: self._summary,
+            m.ListFiled: lambda statuses, limit, study: listings.filed(state, statuses, min(limit, _ROWS), study),
+            m.ListStudies: lambda limit: listings.studies(state, min(limit, _ROWS)),
+            m.ShowRequest: lambda request: review.show(state, request),
+            m.Approve: lambda request, digest: review.approve(state, request, digest),
+            m.NarrowStudy: lambda *fields: review.narrow(state, m.NarrowStudy(*fields)),
             m.Deny: self._deny,
             m.ListHosted: lambda: budgets.datasets_listed(state),
             m.ListUsers: lambda: users.invited(state),
@@ -73,24 +75,12 @@ class Handlers:
             await asyncio.sleep(_CALM_SECONDS)
             await change.wait()
 
-    def _show(self, request_id: str) -> dict[str, Any]:
-        request = jobs.get(self._state, request_id)
-        sections = request_summary.sections(request, self._state)
+    def _summary(self) -> dict[str, Any]:
         return {
-            **{name: getattr(request, name) for name in ("id", "status", "filed", "digest")},
-            "user": request.user_name,
-            "program": request.review.program,
-            "abridged": request.review.abridged,
-            "sections": [[title, lines] for title, lines in sections.items() if lines],
-            "has_program": request.program_file is not None,
-            "has_preview": not request.kind.no_preview,
+            "version": version("syftnode"),
+            "requests": listings.statuses(self._state),
+            "studies": listings.open_studies(self._state),
         }
-
-    def _approve(self, request_id: str, digest: str) -> None:
-        with self._state.transaction():
-            if jobs.get(self._state, request_id).digest != digest:
-                raise StateError(f"request {request_id} is not the program that you were shown; read it again")
-            decisions.approve(self._state, request_id)
 
     def _deny(self, request_id: str, note: str | None) -> None:
         if note and len(note) > limits.REASON_CHARACTERS:

@@ -21,6 +21,11 @@ class AwaitChange(NamedTuple):
 class ListFiled(NamedTuple):
     statuses: tuple[str, ...]  # none stands for all
     limit: int
+    study: str | None = None  # only its analyses and amendments
+
+
+class ListStudies(NamedTuple):
+    limit: int
 
 
 class ShowRequest(NamedTuple):
@@ -37,12 +42,24 @@ class PrintProgram(NamedTuple):
 
 class Approve(NamedTuple):
     request: str
-    digest: str  # of the program that the owner was shown
+    digest: str  # of all that the owner was shown
 
 
 class Deny(NamedTuple):
     request: str
     note: str | None
+
+
+class NarrowStudy(NamedTuple):
+    """The names are those to take away."""
+
+    request: str
+    members: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    analyses: tuple[str, ...] = ()
+    until: str | None = None  # a day, such as 2027-06-30
+    min_cell: int | None = None
 
 
 class ListHosted(NamedTuple):

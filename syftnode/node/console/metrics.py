@@ -52,7 +52,7 @@ def _live(activity: dict[str, Any]) -> Iterator[Metric]:
 def _stored(state: StateFolder) -> Iterator[Metric]:
     rows = state.rows(f"SELECT kind, status FROM requests WHERE {jobs.listed_kinds()}")
     filed = Counter((bool(KINDS[kind].steps), status) for kind, status in rows)
-    for name, is_job, meaning in (("requests", False, "Requests"), ("jobs", True, "Training and evaluation jobs")):
+    for name, is_job, meaning in (("requests", False, "Requests"), ("jobs", True, "Analyses and other jobs")):
         counts = {status: count for (job, status), count in filed.items() if job == is_job}
         yield _family(name, f"{meaning}, by status.", dict.fromkeys(jobs.STATUSES, 0) | counts, "status")
     yield _family("rounds_total", "Rounds that jobs have run.", state.rows("SELECT count(*) FROM rounds")[0][0])

@@ -6,6 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import syftnode as sy
+from syftnode.node.approvals import studies
+from syftnode.node.state import StateFolder
 from syftnode.protocol import errors
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link
@@ -47,3 +49,9 @@ def get(link, path, **headers):
 def train(model, node, dataset, rounds, **options):
     config = sy.TrainConfig(optimizer_args={"lr": 0.5}, batch_size=1000)
     return sy.fit(model, [node], dataset, config, rounds=rounds, progress=False, **options)
+
+
+def pause(node, study):
+    """As enough holds do."""
+    with contextlib.closing(StateFolder(node.state)) as state:
+        studies.count_hold(state, study.id, studies.HOLDS_TO_PAUSE)

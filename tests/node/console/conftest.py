@@ -35,3 +35,26 @@ def ada(clinic):
         yield worker
     if name in [user["name"] for user in clinic.run("users", "--json")]:
         clinic.run("revoke", name)
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """A node for studies. Its `trial` has 100 people, of whom two are 21, and `odd` has markup for a column's name."""
+    folder = tmp_path_factory.mktemp("registry")
+    rows = [f"p{at},{21 if at < 2 else 40 + at % 30},{at % 3},{'ab'[at % 2]}\n" for at in range(100)]
+    (folder / "trial.csv").write_text("".join(["patient,age,grade,arm\n", *rows]))
+    (folder / "odd.csv").write_text('"<i>\u202ea</i>",b\n1,2\n3,4\n')
+    cli("data", "add", "trial", folder / "trial.csv", "--id", "patient", "--state", folder / "state")
+    cli("data", "add", "odd", folder / "odd.csv", "--state", folder / "state")
+    with site(folder / "state", "--id", "registry") as node:
+        yield node
+
+
+@pytest.fixture
+def bea(registry):
+    """As `ada` is at the clinic."""
+    name = f"bea{next(_NUMBERS)}"
+    with registry.connect(name) as worker:
+        worker.name = name
+        yield worker
+    registry.run("revoke", name)

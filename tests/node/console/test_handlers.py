@@ -48,7 +48,7 @@ def test_a_request_is_shown_previewed_approved_and_logged_as_by_the_commands(cli
 def test_an_approval_is_for_the_program_that_was_shown(ada, ask):
     data = ada.datasets["ward"].data
     harmless, greedy = data.mean().request("a mean"), (data + 0).request("a mean")
-    with pytest.raises(sy.StateError, match="not the program that you were shown"):
+    with pytest.raises(sy.StateError, match="no longer as you were shown it"):
         ask(om.Approve(greedy.id, ask(om.ShowRequest(harmless.id))["digest"]))
     assert greedy.status == "pending"
 

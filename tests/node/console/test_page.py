@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from syftnode.node.console import messages as om
 from syftnode.node.state import StateFolder, peers
 from syftnode.protocol.url import Link
 from tests.js import tools
-from tests.node.console.clients import owner_calls, token_of, train
+from tests.node.console.clients import owner_calls, pause, token_of, train
 from tests.support import approving, site
 from tests.tensors.joint.owners import shared_pair, three_owners
 
@@ -299,3 +300,133 @@ def test_a_shared_computation_is_approved_under_tls(page, tmp_path):
                 assert [row["kind"] for row in ask(om.ListFiled(("pending",), 5))] == ["shared"]
                 ask(om.Approve(request.id, ask(om.ShowRequest(request.id))["digest"]))
         assert request.result(60).float_precision().tolist() == [[5]]
+
+
+def confirm(page, verb):
+    button(page.get_by_role("dialog"), verb).click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_a_study_is_approved_and_a_held_count_is_waived(page, registry, bea):
+    study = sy.Study(bea, "Relapse after surgery", purpose="Does therapy delay it?", datasets=["trial"])
+    page.goto(console_of(registry.link))
+    listed, article = page.get_by_role("list", name="Requests"), page.get_by_role("article")
+    listed.get_by_role("link", name=re.compile("Relapse after surgery.*Study on trial")).click()
+    expect(article.get_by_role("heading", level=2)).to_have_text("Relapse after surgery")
+    expect(article).to_contain_text(re.compile(r"Purpose\s*Does therapy delay it"))
+    expect(article.get_by_role("heading", name="Program")).to_have_count(0)
+    button(page, "Approve").click()
+    expect(page.get_by_role("dialog")).to_contain_text("without asking you again")
+    confirm(page, "Approve")
+    table = study.wait(30).table("trial", approval_timeout=60)
+    assert table.count() == 100
+
+    with ThreadPoolExecutor() as pool:
+        count = pool.submit(table.where("age == 21").count)
+        row = listed.get_by_role("link", name="Analysis on trial")
+        expect(row).to_contain_text(re.compile("held.*age == 21.*warning"))
+        row.click()
+        expect(article.locator(".hold")).to_contain_text("fewer than 5 people")
+        expect(article.get_by_role("heading", level=2)).to_contain_text("age == 21")
+        expect(button(page, "Narrow")).to_have_count(0)
+        button(page, "Approve").click()
+        expect(page.get_by_role("dialog").locator(".hold")).to_contain_text(re.compile("You waive.*fewer than 5"))
+        confirm(page, "Approve")
+        assert count.result(60) == 2
+    expect(article).to_contain_text("Allowed although held")
+    article.get_by_role("link", name="Relapse after surgery").click()
+    expect(article.get_by_role("listitem")).to_have_count(2)
+    visit(page, "Training")
+    expect(page.locator(".empty")).to_be_visible()
+    visit(page, "Datasets")
+    expect(article.filter(has_text="trial")).to_contain_text(re.compile(r"People\s*100.*age, grade, arm"))
+
+
+def test_a_study_is_narrowed_amended_paused_resumed_and_ended(page, registry, bea):
+    study = sy.Study(bea, "Too wide", datasets=["trial"], members=["bob", "cai"], until="2099-12-31")
+    page.goto(console_of(registry.link))
+    article, dialog = page.get_by_role("article"), page.get_by_role("dialog")
+    status = article.locator("header .status")
+    page.get_by_role("button", name="Studies 1").click()
+    page.get_by_role("link", name="Too wide").click()
+    button(page, "Narrow").click()
+    button(dialog, "Narrow").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("Nothing would change")
+    expect(dialog.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    button(dialog.get_by_role("group", name="Analyses"), "Untick all").click()
+    for name in ("bob", "grade", "counts"):
+        dialog.get_by_label(name, exact=True).click()
+    dialog.get_by_label("Last day").fill("2098-06-30")
+    dialog.get_by_label("Smallest group").fill("10")
+    confirm(page, "Narrow")
+    expect(article).to_contain_text("2098-06-30")
+    assert registry.show(study)["scope"] == {
+        "datasets": {"trial": ["age", "arm"]},
+        "analyses": ["count"],
+        "members": [bea.name, "cai"],
+        "until": "2098-06-30T23:59:59Z",
+        "min_cell": 10,
+    }
+    button(page, "Approve").click()
+    confirm(page, "Approve")
+
+    amendment = study.amend("Two more join us", members=["dev", "eli"])
+    article.get_by_role("link", name=re.compile("Two more join us.*Amendment")).click()
+    button(page, "Narrow").click()
+    expect(dialog.locator("input")).to_have_count(2)
+    dialog.get_by_label("dev").uncheck()
+    confirm(page, "Narrow")
+    expect(article).not_to_contain_text("dev")
+    button(page, "Approve").click()
+    confirm(page, "Approve")
+    assert (amendment.status, registry.show(study)["scope"]["members"]) == ("done", [bea.name, "cai", "eli"])
+
+    article.get_by_role("link", name="Too wide").click()
+    pause(registry, study)
+    expect(status).to_have_text("paused")
+    expect(page.get_by_role("link", name="Too wide")).to_contain_text(re.compile("paused.*1 warning"))
+    button(page, "Approve").click()
+    expect(dialog).to_contain_text("The study resumes")
+    confirm(page, "Approve")
+    expect(status).to_have_text("active")
+    expect(button(page, "End study")).to_be_visible()
+
+    pause(registry, study)
+    expect(status).to_have_text("paused")
+    button(page, "End study").click()
+    confirm(page, "End study")
+    expect(status).to_have_text("ended")
+    expect(article.locator(".notice, footer")).to_have_count(0)
+    assert study.status == "ended"
+
+
+def test_a_studys_text_stays_text_and_a_late_change_stops_its_approval(page, registry, bea):
+    study = sy.Study(bea, HOSTILE[:100], purpose=HOSTILE, datasets=["odd"])
+    page.set_viewport_size(PHONE)
+    page.goto(console_of(registry.link))
+    article, dialog = page.get_by_role("article"), page.get_by_role("dialog")
+
+    def check(where, text):
+        expect(where).to_contain_text(text)
+        assert not UNSEEN.search(page.content())
+        assert page.locator("main :is(img, script, i)").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    check(page.get_by_role("list", name="Requests"), ESCAPED[:80])
+    page.get_by_role("link", name="Study on odd").click()
+    check(article, ESCAPED)
+    button(page, "Narrow").click()
+    check(dialog, "<i>")
+    button(dialog, "Cancel").click()
+
+    button(page, "Approve").click()
+    check(dialog, ESCAPED[:80])
+    registry.run("requests", "narrow", study.id, "--min-cell", "7")
+    button(dialog, "Approve").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("no longer as you were shown it")
+    button(dialog, "Cancel").click()
+    assert study.status == "pending"
+
+    registry.run("requests", "narrow", study.id, "--until", "2001-01-01")
+    expect(article.locator(".status")).to_have_text("expired")
+    expect(article.locator("footer")).to_have_count(0)

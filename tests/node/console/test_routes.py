@@ -23,9 +23,11 @@ def every_question(request, digest, user):
         *(kind(request) for kind in (om.ShowRequest, om.PreviewRequest, om.PrintProgram)),
         om.AwaitChange(None),
         om.ListFiled((), 10),
+        om.ListStudies(10),
         om.ListCurves(10),
         om.SearchAudit("", None, 10),
         om.Approve(request, digest),
+        om.NarrowStudy(request, analyses=("cox",)),
         om.Deny(request, None),
         om.Invite("mallory"),
         om.Revoke(user),
@@ -52,7 +54,8 @@ def check_none_is_answered(link, questions):
 
 def test_every_call_under_every_role(clinic, ada):
     request = ada.datasets["ward"].data.mean().request("why")
-    questions = every_question(request.id, clinic.show(request)["digest"], ada.name)
+    with owner_calls(clinic.link) as ask:
+        questions = every_question(request.id, ask(om.ShowRequest(request.id))["digest"], ada.name)
     user, peer, revoked = (clinic.run("invite", name) for name in ("bea", "university", "gone"))
     clinic.run("revoke", "gone")
     log = clinic.run("audit", "--json")
@@ -65,11 +68,12 @@ def test_every_call_under_every_role(clinic, ada):
     assert clinic.run("audit", "--json") == log
 
     second = ada.datasets["ward"].data.sum().request("why")
+    others = {om.Deny: second.id, om.NarrowStudy: sy.Study(ada, "Why", datasets=["ward"]).id}
     with owner_calls(clinic.link) as ask:
         for question in questions:
-            ask(om.Deny(second.id, None) if isinstance(question, om.Deny) else question)
+            ask(question._replace(request=others[type(question)]) if type(question) in others else question)
     done = [entry["action"] for entry in clinic.run("audit", "--json")[len(log) :] if entry["actor"] == "owner"]
-    assert {"preview request", "approve request", "deny request", "invite", "revoke"} == set(done)
+    assert {"preview request", "approve request", "narrow study", "deny request", "invite", "revoke"} == set(done)
     for name in ("bea", "university", "mallory"):
         clinic.run("revoke", name)
 
