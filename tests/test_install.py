@@ -60,6 +60,10 @@ def check_demo(machine):
     printed = machine.run("syftnode demo").stdout
     accuracies = re.findall(r"(?:across three nodes|pooled local fit) +(\S+)", printed)
     assert [float(accuracy) >= 0.95 for accuracy in accuracies] == [True, True]
+    assert "Refused: this tensor derives from private data" in printed
+    assert re.search(r"Columns +biopsies: mean texture, worst area, worst smoothness, diagnosis\n", printed)
+    assert re.findall(r"(\w+)'s owner approves", printed) == ["alice", "bob", "carol"]
+    assert re.search(r"Table 1.*\n.*Overall +benign +malignant.*\n +n +426 +264 +162\b", printed)
     assert re.search("Wolberg.*CC BY 4.0", printed, re.DOTALL)
     assert [psutil.pid_exists(int(pid)) for pid in set(re.findall(r"process (\d+)", printed))] == [False] * 3
     assert [*machine.home.iterdir(), *machine.temporary.glob("syftnode*")] == []

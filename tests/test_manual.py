@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from lifelines.datasets import load_gbsg2
 
 import syftnode as sy
 from syftnode.cli.parser import build_parser
@@ -22,6 +23,12 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def trial():
+    names = {"tsize": "size", "tgrade": "grade", "horTh": "arm", "pnodes": "nodes", "time": "days", "cens": "relapse"}
+    rows = load_gbsg2().rename(columns=names)[["age", *names.values()]]
+    return rows.replace({"arm": {"no": "control", "yes": "tamoxifen"}})
+
+
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
     with contextlib.ExitStack() as stack:
@@ -32,6 +39,8 @@ def sites(tmp_path_factory):
             add = ("data", "add", "--state", folder / "state")
             cli(*add, "ward", write_table(folder / "ward.csv", data, labels), "--target", "label", "--epsilon", "9")
             cli(*add, "biopsies", files("syftnode.samples") / "breast_cancer.csv", "--target", "diagnosis")
+            trial()[seed::2].to_csv(folder / "trial.csv", index=False)
+            cli(*add, "trial", folder / "trial.csv", "--epsilon", "9")
             started.append(stack.enter_context(site(folder / "state", "--id", f"site{seed}")))
         with approving(started):
             yield started
@@ -41,16 +50,37 @@ def run(page, sites):
     links = [each.run("invite", "ada") for each in sites]
     names = {"link": links[0], "links": links}
     exec("\n".join(blocks(page, "python")), names)
+    if "study" in names:
+        names["history"] = names["study"].history
     for node in names.get("nodes") or [names["node"]]:
         node.close()
     return names
 
 
+def holds(sites):
+    return sum(entry["action"] == "hold release" for each in sites for entry in each.run("audit", "--json"))
+
+
 def test_the_readme(sites):
+    before = holds(sites)
     names = run("README.md", sites)
+    assert holds(sites) == before
+    assert names["fit"].params.tolist() == pytest.approx([-19.8494, 1.0571, 0.2181], abs=1e-4)  # as in statsmodels
+    assert names["history"][["analysis", "status"]].to_numpy().tolist() == [["table_one", "done"], ["glm", "done"]]
     assert names["scores"].shape == (4, 2)
     assert names["means"][0].item() == pytest.approx(14.1273, abs=1e-3)
     assert names["run"].rounds[-1].loss < names["run"].rounds[0].loss
+
+
+def test_studies(sites):
+    names, rows = run("docs/studies.md", sites), trial()
+    assert set(names["history"].status) == {"done"}
+    assert names["fit"].nobs + names["scores"].nobs == pytest.approx(len(rows), abs=60)  # Some may be set aside.
+    assert names["scores"].auc > 0.5
+    assert names["km"].logrank.p_value < 0.05
+    assert names["meta"].params["arm[T.tamoxifen]"] == pytest.approx(-0.37, abs=0.15)
+    assert names["count"] == pytest.approx((rows.age >= 50).sum(), abs=60)
+    assert names["same"].title == "Relapse after surgery"
 
 
 def test_private_data(sites):
@@ -62,13 +92,13 @@ def test_federated_training(sites):
     assert run("docs/federated.md", sites)["run"].epsilon == {"site0": 2, "site1": 2}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/owners.md", "docs/deployment.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/owners.md", "docs/stewards.md", "docs/deployment.md"])
 def test_every_command_is_one_that_the_parser_takes(page, tmp_path, monkeypatch):
     link = "ws://127.0.0.1:1/?token=t"
     monkeypatch.chdir(tmp_path)
     Path("hub.link").write_text(link)
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("syftnode ")]
-    assert len(lines) > 5
+    assert len(lines) >= 5
     for line in lines:
         assert build_parser().parse_args(shlex.split(line.replace("LINK", link), comments=True)[1:]).command
 

@@ -1,33 +1,31 @@
-"""`syftnode demo`: one model, trained on a real table that three node processes each hold a private share of."""
+"""`syftnode demo`: one study, of a real table that three node processes each hold a private share of."""
 
 import argparse
 import contextlib
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import IO
 
-import torch
-from torch import Tensor, nn
+import pandas as pd
 
 import syftnode as sy
-from syftnode.datasets.options import ReadOptions
-from syftnode.datasets.reading import read_dataset
-from syftnode.jobs.training.kind import EvaluationReview
+from syftnode.analysis.fits import GlmFit
 from syftnode.node import signals
-from syftnode.node.approvals import decisions
+from syftnode.node.approvals import decisions, request_summary
 from syftnode.node.state import StateFolder, jobs, users
 from syftnode.protocol.url import Link
 
 HOSPITALS = ("alice", "bob", "carol")
 TARGET = "diagnosis"
 DATASET = "biopsies"
-ROUNDS, EPOCHS = 20, 5
-SGD_ARGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+# All 30 measurements would separate the classes, and a logistic regression then has no estimates.
+MEASUREMENTS = ("worst area", "mean texture", "worst smoothness")
 HELD_OUT_EVERY = 4
+WAIT_SECONDS = 60
 CREDIT = (
     "Data: Breast Cancer Wisconsin (Diagnostic), by W. H. Wolberg, W. N. Street and O. L. Mangasarian.\n"
     "UCI Machine Learning Repository, https://doi.org/10.24432/C5DW2B, licensed under CC BY 4.0."
@@ -43,24 +41,6 @@ def _split(folder: Path) -> None:
         (folder / f"{name}.csv").write_text("\n".join([header, *part, ""]))
 
 
-def _local(file: Path) -> tuple[Tensor, Tensor]:
-    parts = read_dataset(file, ReadOptions(target=(TARGET,))).parts
-    return torch.from_numpy(parts["data"].whole()), torch.from_numpy(parts["targets"].whole())
-
-
-def _approve_everything(states: dict[str, StateFolder], stop: threading.Event) -> None:
-    """Does what each owner would do with `syftnode requests show` and `approve`, but says yes to everything."""
-    while not stop.wait(0.1):
-        for name, state in states.items():
-            for request in jobs.select(state, "status = 'pending'"):
-                what = f"{request.review.bytes} bytes"
-                if isinstance(review := request.review, EvaluationReview):
-                    what = f"{review.job.rounds} rounds, opened only as sums of {review.job.threshold} sites"
-                print(f"  {name}'s owner approves {request.reason!r} from {request.user_name}: {what}", flush=True)
-                with contextlib.suppress(sy.StateError):  # The demo is being interrupted, and has withdrawn it.
-                    decisions.approve(state, request.id)
-
-
 @contextlib.contextmanager
 def _shown_on_failure(path: Path) -> Iterator[IO[str]]:
     with path.open("a") as log:
@@ -72,7 +52,8 @@ def _shown_on_failure(path: Path) -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def _hospitals(folder: Path) -> Iterator[list[sy.RemoteWorker]]:
+def _hospitals(folder: Path) -> Iterator[tuple[list[sy.RemoteWorker], dict[str, StateFolder]]]:
+    """The scientist's connections, and each owner's state folder."""
     with contextlib.ExitStack() as stack:
         started, states, nodes = {}, {}, []
         log = stack.enter_context(_shown_on_failure(folder / "log"))
@@ -86,59 +67,54 @@ def _hospitals(folder: Path) -> Iterator[list[sy.RemoteWorker]]:
                 stack.enter_context(sy.connect(address._replace(token=users.invite(states[name], "ada")).url()))
             )
             print(f"  {name}: process {node.process.pid}, {len(nodes[-1].datasets[DATASET])} patients", flush=True)
-        stop = threading.Event()
-        owners = threading.Thread(target=_approve_everything, args=(states, stop))
-        owners.start()
-        stack.callback(owners.join)
-        stack.callback(stop.set)
-        yield nodes
+        yield nodes, states
 
 
-def _sums(data: Tensor) -> Tensor:
-    return torch.stack([data, data * data]).double().sum(1)
+def _print_indented(text: object) -> None:
+    print(textwrap.indent(str(text), "  "), flush=True)
 
 
-class Classifier(nn.Module):
-    """Logistic regression on standardised measurements. It starts from zeros, so no seed has a say in the result."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, sums: Tensor, rows: int) -> None:
-        super().__init__()
-        mean, square = sums / rows
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("deviation", (square - mean * mean).sqrt().float())
-        self.linear = nn.Linear(len(mean), 2)
-        for parameter in self.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, data: Tensor) -> Tensor:
-        return self.linear((data - self.mean) / self.deviation)
+def _print_request(state: StateFolder, request: str) -> None:
+    """What `syftnode requests show` prints, with its long lines wrapped."""
+    for title, lines in request_summary.sections(jobs.get(state, request), state).items():
+        for position, line in enumerate(lines):
+            label = f"  {title * (position == 0):<11}"
+            print(textwrap.fill(line, 110, initial_indent=label, subsequent_indent=" " * len(label)))
 
 
-def train_across(nodes: Sequence[sy.BaseWorker]) -> nn.Module:
-    datasets = [node.datasets[DATASET] for node in nodes]
-    asked = [_sums(each.data).request("column sums, to standardise") for each in datasets]  # type: ignore[attr-defined]
-    model = Classifier(torch.stack([request.result() for request in asked]).sum(0), sum(map(len, datasets)))
-    config = sy.TrainConfig(optimizer_args=SGD_ARGS, batch_size=1000, epochs=EPOCHS, frozen=["mean", "deviation"])
-    sy.fit(model, nodes, DATASET, config, ROUNDS, secure=True, reason="a classifier", progress=sys.stderr.isatty())
-    return model
+def _approved_study(nodes: list[sy.RemoteWorker], states: dict[str, StateFolder]) -> sy.Study:
+    study = sy.Study(
+        nodes,
+        "Malignancy from a needle biopsy",
+        purpose="Do three measurements of the cell nuclei tell malignant from benign?",
+        datasets=[DATASET],
+        columns=[*MEASUREMENTS, TARGET],
+        analyses=["table_one", "glm"],
+    )
+    print(f"\nAda asks for a study. {HOSPITALS[0]}'s owner reads:")
+    _print_request(states[HOSPITALS[0]], study.id)
+    print()
+    for name, state in states.items():
+        decisions.approve(state, study.id)
+        print(f"  {name}'s owner approves it.", flush=True)
+    return study.wait(WAIT_SECONDS)
 
 
-def train_pooled(data: Tensor, targets: Tensor) -> nn.Module:
-    model = Classifier(_sums(data), len(data))
-    optimizer = torch.optim.SGD(model.parameters(), **SGD_ARGS)  # type: ignore[arg-type]
-    for _ in range(ROUNDS * EPOCHS):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(data), targets).backward()
-        optimizer.step()
-    return model
+def train(table: sy.Table) -> GlmFit:
+    """The measurements are in units that give odds ratios of a readable size."""
+    scaled = table.assign(area="`worst area` / 100", texture="`mean texture`", smoothness="`worst smoothness` * 100")
+    return sy.glm(f"I({TARGET} == 'malignant') ~ area + texture + smoothness", scaled, family="binomial")
 
 
-def _score(model: nn.Module, data: Tensor, targets: Tensor) -> str:
-    right = int((model(data).argmax(1) == targets).sum())
-    return f"{right / len(data):.3f} ({right} of {len(data)})"
+def train_pooled(rows: pd.DataFrame) -> GlmFit:
+    """The same fit in this process, with all the rows in one place and no disclosure rules."""
+    with sy.VirtualWorker(datasets={DATASET: rows}) as local:
+        return train(sy.Table(local, DATASET, min_cell=1))
+
+
+def _score(fit: GlmFit, rows: pd.DataFrame) -> str:
+    right = int(((fit.predict(rows) > 0.5) == (rows[TARGET] == "malignant")).sum())
+    return f"{right / len(rows):.3f} ({right} of {len(rows)})"
 
 
 def demo(options: argparse.Namespace) -> None:
@@ -147,17 +123,21 @@ def demo(options: argparse.Namespace) -> None:
         folder = Path(name)
         _split(folder)
         print("Starting three nodes, each with one hospital's private table of breast biopsies.", flush=True)
-        with _hospitals(folder) as nodes:
+        with _hospitals(folder) as (nodes, states):
             print("\nAda, a scientist, tries to read alice's table.")
             try:
                 nodes[0].datasets[DATASET].data.get()
             except sy.GetNotPermittedError as refusal:
                 print(f"  Refused: {str(refusal).partition(';')[0]}.")
-            print("\nTraining one classifier under secure aggregation, with what the owners approve.", flush=True)
-            federated = train_across(nodes)
-        pooled = train_pooled(*_local(folder / "pooled.csv"))
-        held_out = _local(folder / "held-out.csv")
+            table = _approved_study(nodes, states).table(DATASET, WAIT_SECONDS)
+            print("\nTable 1, of all three hospitals. Nothing needs another approval.", flush=True)
+            _print_indented(table.table_one(MEASUREMENTS, by=TARGET, pvalues=True).to_string())
+            print("\nTraining a logistic regression, from sums that are masked until they are added up.", flush=True)
+            federated = train(table)
+            _print_indented(federated)
+        pooled = train_pooled(pd.read_csv(folder / "pooled.csv"))
+        held_out = pd.read_csv(folder / "held-out.csv")
     print("\nAccuracy on held-out patients")
-    print(f"  across three nodes  {_score(federated, *held_out)}")
-    print(f"  pooled local fit    {_score(pooled, *held_out)}")
+    print(f"  across three nodes  {_score(federated, held_out)}")
+    print(f"  pooled local fit    {_score(pooled, held_out)}")
     print(f"\nThe nodes have stopped, and their files are removed.\n{CREDIT}")

@@ -205,7 +205,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="syftnode", description="PyTorch on data that you cannot see.")
     parser.add_argument("--version", action="version", version=f"syftnode {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    _command(commands, "demo", "demo:demo", "train one model across three nodes, on real data")
+    _command(commands, "demo", "demo:demo", "run a study across three nodes, on real data")
     _add_serve(commands)
     _add_server(commands, "hub", "run a meeting point for nodes that only dial out", 8700)
     _add_users(commands)

@@ -6,36 +6,37 @@ import subprocess
 import sys
 from importlib.resources import files
 
+import pandas as pd
 import psutil
 import pytest
-import torch
+import statsmodels.api as sm
 
 import syftnode as sy
 from syftnode.cli import demo
-from tests.datasets.tables import data, read
 
 
 @pytest.fixture(scope="module")
 def table():
-    table = read(files("syftnode.samples") / "breast_cancer.csv", "diagnosis")
-    return torch.from_numpy(table.data.whole()), torch.from_numpy(table.targets.whole())
+    return pd.read_csv(files("syftnode.samples") / "breast_cancer.csv")
 
 
 def test_every_row_is_in_one_share_or_held_out(tmp_path, table):
     demo._split(tmp_path)
-    rows = {file.stem: data(read(file, "diagnosis")) for file in tmp_path.iterdir()}
+    rows = {file.stem: pd.read_csv(file).to_numpy().tolist() for file in tmp_path.iterdir()}
     assert sorted(rows["alice"] + rows["bob"] + rows["carol"]) == sorted(rows["pooled"])
-    assert sorted(rows["pooled"] + rows["held-out"]) == sorted(table[0].tolist())
+    assert sorted(rows["pooled"] + rows["held-out"]) == sorted(table.to_numpy().tolist())
 
 
 @pytest.mark.parametrize("fold", range(demo.HELD_OUT_EVERY))
 def test_the_accuracy_does_not_depend_on_which_rows_are_held_out(table, fold):
-    data, targets = table
-    held = torch.arange(len(data)) % demo.HELD_OUT_EVERY == fold
-    shares = [(data[~held][start::3], targets[~held][start::3]) for start in range(3)]
-    nodes = [sy.VirtualWorker(datasets={demo.DATASET: share}) for share in shares]
-    for model in (demo.train_across(nodes), demo.train_pooled(data[~held], targets[~held])):
-        assert (model(data[held]).argmax(1) == targets[held]).float().mean() >= 0.95
+    """A VirtualWorker raises where a node would hold the fit."""
+    held = table.index % demo.HELD_OUT_EVERY == fold
+    rows, is_malignant = table[~held], table.diagnosis == "malignant"
+    nodes = [sy.VirtualWorker(datasets={demo.DATASET: rows[start::3]}) for start in range(3)]
+    expected = sm.Logit(is_malignant[~held], sm.add_constant(rows[list(demo.MEASUREMENTS)])).fit(disp=False)
+    for fit in (demo.train(sy.Table(nodes, demo.DATASET)), demo.train_pooled(rows)):
+        assert ((fit.predict(table[held]) > 0.5) == is_malignant[held]).mean() >= 0.95
+        assert fit.tvalues.tolist() == pytest.approx(expected.tvalues.tolist(), rel=1e-5)
 
 
 @pytest.mark.parametrize(
