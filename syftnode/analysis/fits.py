@@ -64,8 +64,8 @@ class Fit(Estimated):
         for grouping in design.groupings.values():
             if (grouping.codes(rows) == -2).any():
                 raise AnalysisError(f"{grouping.value} has a level that the fit did not see; it saw {grouping.labels}")
-        slopes = self.params.to_numpy()[len(self.params) - len(design.names) :]
-        return slopes @ design.matrix(rows, np.ones(len(frame), bool)) + (rows.numbers(offset) if offset else 0)
+        predictor = design.predictor(rows, np.ones(len(frame), bool), self.params.tolist())
+        return predictor + (rows.numbers(offset) if offset else 0)
 
     def plot(self, ax: Any = None) -> Any:
         """The estimates and their intervals, without the intercept."""
@@ -95,7 +95,7 @@ class CoxFit(Fit):
 
     def __init__(self, table: Table, model: Any, formula: str, found: Estimates) -> None:
         super().__init__(table, model, formula, found)
-        self.events, self.hazard_ratios = int(found.outcomes), np.exp(self.params)
+        self.events, self.hazard_ratios = int(found.outcomes), self.summary()[self.ratio]
         self.title = f"Cox regression, with {self.events:,} events: {formula}"
 
     def predict(self, frame: pd.DataFrame, *, site: str | None = None) -> pd.Series:

@@ -80,6 +80,13 @@ class Design:
                     into *= np.where(codes[factor.value] < 0, np.nan, codes[factor.value] == place)
         return matrix
 
+    def predictor(self, frame: Frame, rows: np.ndarray, coefficients: Sequence[float]) -> np.ndarray:
+        """Without the intercept. A matrix product could round two equal rows differently, and so break their tie."""
+        slopes, total = coefficients[len(coefficients) - len(self.names) :], np.zeros(int(rows.sum()))
+        for slope, column in zip(slopes, self.matrix(frame, rows), strict=True):
+            total += slope * column
+        return total
+
 
 class _Term(NamedTuple):
     splits: list[Split]

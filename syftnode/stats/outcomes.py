@@ -81,8 +81,9 @@ def _predictor(guard: Guard, analysis: s.Evaluate, design: Design, rows: np.ndar
         derived.require(guard, rows & (grouping.codes(guard.frame) < 0), problem)
     for each in filter(None, [*(value for value in design.values if value not in design.groupings), model.offset]):
         derived.finite(guard, each, rows)
-    slopes = np.array(analysis.coefficients[model.intercept :])
-    values[rows] = slopes @ design.matrix(guard.frame, rows) + sum(analysis.coefficients[: model.intercept])
+    values[rows] = design.predictor(guard.frame, rows, analysis.coefficients) + sum(
+        analysis.coefficients[: model.intercept]
+    )
     values += guard.frame.numbers(model.offset) if model.offset else 0
     derived.require(guard, rows & ~(np.abs(values) < 1e60), "the predictions overflow; check the coefficients")
     if guard.is_dominated(values, rows):
