@@ -86,8 +86,8 @@ class GlmFit(Fit):
 
     def evaluate(self, table: Table) -> "Scores":
         """How well it predicts on other rows, such as the test rows of a split."""
-        levels = tuple(each.levels for each in self._found.design.groupings.values())
-        return Scores(self.title, table._run(s.Evaluate(self._model, levels, tuple(self.params.tolist()))))
+        assert self._found.evaluation
+        return Scores(self.title, table._run(self._found.evaluation))
 
 
 class CoxFit(Fit):

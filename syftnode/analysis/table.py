@@ -15,6 +15,7 @@ from syftnode.analysis.sites import Site, site_of
 from syftnode.client.base import BaseWorker
 from syftnode.datasets.expressions import MAX_DEPTH, Expr, call, constant, type_of
 from syftnode.datasets.frames import OTHER
+from syftnode.protocol import limits
 from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold, fold_label, listed
 from syftnode.stats import specs as s
@@ -51,7 +52,11 @@ def as_names(given: Names) -> list[str]:
 
 
 def check_min_cell(min_cell: Any) -> int:
-    if isinstance(min_cell, bool) or not isinstance(min_cell, numbers.Integral) or not 1 <= int(min_cell) <= 10_000:
+    if (
+        isinstance(min_cell, bool)
+        or not isinstance(min_cell, numbers.Integral)
+        or not 1 <= int(min_cell) <= limits.LARGEST_MIN_CELL
+    ):
         raise AnalysisError("min_cell is the smallest group of people, a whole number from 1 to 10,000")
     return int(min_cell)
 

@@ -25,6 +25,8 @@ def list_requests(options: argparse.Namespace) -> None:
     for row in rows:
         del row["program"]
         if not options.json:
+            if row["held"] and row["status"] == "pending":
+                row["status"] = "paused" if row["kind"] == "study" else "held"
             row.update(
                 datasets=", ".join(row["datasets"]),
                 reason=(row.get("title") or row["reason"] or row.get("sentence", ""))[:60],
@@ -82,9 +84,11 @@ def approve(options: argparse.Namespace) -> None:
     """All of them, or none."""
     state, ids = StateFolder(options.state), dict.fromkeys(options.ids)
     with state.transaction():
-        for each in ids:
-            decisions.approve(state, each)
-    sys.stdout.writelines(f"Request {each} is approved.\n" for each in ids)
+        allowed = {each: decisions.approve(state, each) for each in ids}
+    for each, reasons in allowed.items():
+        print(
+            f"Request {each} is approved.", *(f"You allowed it although: {printable(why)}" for why in reasons), sep="\n"
+        )
 
 
 def deny(options: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ import msgspec
 from syftnode.protocol.errors import AnalysisError
 
 MAX_DEPTH = 40
+MAX_LABEL = 1000  # characters
 EPOCH = datetime.datetime(1970, 1, 1)
 
 CONSTANTS = ("number", "label", "date")
@@ -115,7 +116,7 @@ def _printed(expr: Expr, outer: int) -> str:
 
 def _constant_type(expr: Expr) -> str | None:
     match expr.op, expr.value:
-        case "label", str():
+        case "label", str(label) if len(label) <= MAX_LABEL:
             return "category"
         case "number", float(value) if not math.isnan(value):
             return "number"
@@ -147,7 +148,7 @@ def type_of(expr: Expr, column_type: Callable[[str], str], depth: int = 0) -> st
             return column_type(expr.value)
         if found := "category" if expr.op == "site" else _constant_type(expr):
             return found
-        raise AnalysisError("an expression is malformed; see docs/protocol.md")
+        raise AnalysisError(f"a constant must be a number, a date, or a label of up to {MAX_LABEL:,} characters")
     types = [type_of(each, column_type, depth + 1) for each in expr.args]
     as_numbers = [each.replace("condition", "number") for each in types]
     if expr.op in ("in", "cut", "recode"):

@@ -47,6 +47,28 @@ class Store:
         return [name for name in {**self.entries, **self.changes} if name.endswith(suffix)]
 
 
+class _Match(NamedTuple):
+    hashes: np.ndarray
+    places: np.ndarray | slice
+    """Of each row in a register, once the new ones have been added to its end."""
+    is_new: np.ndarray
+    is_fitting: bool
+    """Whether at least half of the rows, or of the register's, are in both."""
+
+
+def _match(own: np.ndarray | None, head: dict[str, Any]) -> _Match | None:
+    if own is None:
+        return None
+    rows = np.frombuffer(head["rows"], np.uint64)
+    if not len(rows) or np.array_equal(rows[: len(own)], own):
+        return _Match(own, slice(len(own)), np.full(len(own), not len(rows)), True)
+    order = np.argsort(rows)
+    places = order[rows[order].searchsorted(own).clip(max=len(rows) - 1)]
+    is_new = rows[places] != own
+    places[is_new] = len(rows) + np.arange(is_new.sum())
+    return _Match(own, places, is_new, 2 * int((~is_new).sum()) >= min(len(own), len(rows)))
+
+
 class Register:
     """Gives a place to every row that a dataset has had in any version. `hashes` names rows by some columns' values."""
 
@@ -58,31 +80,24 @@ class Register:
         people: np.ndarray | None,
     ) -> None:
         """`hashes` gives None if the dataset lacks one of the columns. A new register uses `columns`."""
-        self.store, known = store, store.names("/rows")
-        self.name = secrets.token_hex(8)
-        head: dict[str, Any] = {"format": FORMAT, "columns": columns, "rows": b"", "people": b""}
-        for name in known:
-            if (earlier := store.get(name))["format"] > FORMAT:
-                raise VersionError("this node's record of releases is from a later release of syftnode; upgrade it")
-            if hashes(earlier["columns"]) is not None:
-                self.name, head = name.removesuffix("/rows"), earlier
-                break
-        own, rows = hashes(head["columns"]), np.frombuffer(head["rows"], np.uint64)
-        assert own is not None
-        self.is_unmatched = bool(known) and not len(rows)
-        """Whether earlier releases were of rows that cannot be recognised any longer."""
-        self._places: np.ndarray | slice = slice(len(own))
-        if len(rows) and not np.array_equal(rows[: len(own)], own):
-            order = np.argsort(rows)
-            self._places = order[rows[order].searchsorted(own).clip(max=len(rows) - 1)]
-            is_new = rows[self._places] != own
-            self._places[is_new] = len(rows) + np.arange(is_new.sum())
-        else:
-            is_new = np.full(len(own), not len(rows))
-        if is_new.any():
-            head["rows"] += own[is_new].tobytes()
-            head["people"] += (own if people is None else people)[is_new].tobytes()
-            store.put(f"{self.name}/rows", head)
+        self.store, known = store, {name.removesuffix("/rows"): store.get(name) for name in store.names("/rows")}
+        if any(each["format"] > FORMAT for each in known.values()):
+            raise VersionError("this node's record of releases is from a later release of syftnode; upgrade it")
+        matches = {name: _match(hashes(each["columns"]), each) for name, each in known.items()}
+        fitting = [name for name, each in matches.items() if each and each.is_fitting]
+        self.name = max(fitting, key=lambda name: len(known[name]["rows"]), default=secrets.token_hex(8))
+        head = known.get(self.name) or {"format": FORMAT, "columns": columns, "rows": b"", "people": b"", "apart": []}
+        match = matches.get(self.name) or _match(hashes(columns), head)
+        assert match
+        others = (name for name, each in matches.items() if not (fitting and each and each.is_new.all()))
+        unmatched = [name for name in others if name != self.name and name not in head["apart"]]
+        self.is_unmatched = bool(unmatched)
+        """Whether earlier releases may have been of these rows, and cannot be compared. It is true only once."""
+        self._places = match.places
+        if unmatched or match.is_new.any():
+            head["rows"] += match.hashes[match.is_new].tobytes()
+            head["people"] += (match.hashes if people is None else people)[match.is_new].tobytes()
+            store.put(f"{self.name}/rows", head | {"apart": head["apart"] + unmatched})
         self.people = np.frombuffer(head["people"], np.uint64)
         self.words = -(-len(self.people) // 64)
 

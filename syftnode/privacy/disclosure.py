@@ -43,15 +43,30 @@ def is_dominated(values: np.ndarray, people: np.ndarray | None, min_cell: int, s
         return count_people(people, odd) < min_cell or has_dominant_weights(deviations**2, people, share)
 
 
-def singles_out(derived: np.ndarray, columns: np.ndarray, trusts_extremes: bool) -> bool:
-    """Whether some weighted sum of these columns is nearly zero in every row but one.
+def _orthonormal(matrix: np.ndarray) -> np.ndarray:
+    basis, strengths, _ = np.linalg.svd(matrix, full_matrices=False)
+    return basis[:, strengths > 1e-13 * strengths[0]]
 
-    A few honest transforms, such as a square, nearly do that for the highest values, which `trusts_extremes` allows.
+
+def singles_out(derived: np.ndarray, new: int, most: int, columns: np.ndarray, trusts_extremes: bool) -> bool:
+    """Whether a weighted sum of the plain columns and of `most` derived ones is nearly zero in every row but one.
+
+    The first `new` derived ones are joined by those most like them. A few honest transforms, such as a square, nearly
+    single out the highest values, which `trusts_extremes` allows.
     """
-    both = np.nan_to_num(np.column_stack([columns, derived]), posinf=0, neginf=0)
+    if most < 2:
+        return False
+    both = np.nan_to_num(np.column_stack([np.ones(len(derived)), columns, derived]), posinf=0, neginf=0)
     both /= np.maximum(np.abs(both).max(0), 1e-300)
-    basis, strengths, _ = np.linalg.svd(np.column_stack([np.ones(len(both)), both]), full_matrices=False)
-    is_alone = (basis[:, strengths > 1e-13 * strengths[0]] ** 2).sum(1) > _ISOLATING_LEVERAGE
+    plain, derived = np.hsplit(both, [1 + columns.shape[1]])
+    basis = _orthonormal(plain)
+    beyond = derived - basis @ (basis.T @ derived)
+    beyond /= np.maximum(np.linalg.norm(beyond, axis=0), 1e-300)
+    likeness = np.abs(beyond[:, :new].T @ beyond)
+    np.fill_diagonal(likeness, 0)
+    likeness = np.maximum(likeness.max(0), np.pad(likeness.max(1), (0, derived.shape[1] - new)))
+    chosen = derived[:, np.argsort(-likeness, kind="stable")[:most]]
+    is_alone = (_orthonormal(np.hstack([plain, chosen])) ** 2).sum(1) > _ISOLATING_LEVERAGE
     if trusts_extremes and is_alone.any():
         for order in np.argsort(columns, 0).T:
             is_alone[order[:_EXTREMES]] = is_alone[order[-_EXTREMES:]] = False
@@ -129,6 +144,6 @@ def blurred(
     )
     sizes = np.diff(starts, append=len(ordered))
     quartiles = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
-    spread = min(ordered.std(), quartiles or math.inf) or abs(ordered[0]) / 1000 or 1
+    spread = np.clip(quartiles, ordered.std() / 4, ordered.std()) or abs(ordered[0]) / 1000 or 1
     step = max(round_step(spread / _GRID_STEPS), least_step)
     return np.rint(np.add.reduceat(ordered, starts) / sizes / step) * step, sizes, step

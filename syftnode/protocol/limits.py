@@ -69,3 +69,6 @@ REQUEST_OUTPUTS = 20_000
 PENDING_REQUESTS = 100
 REASON_CHARACTERS = 4000
 PUBLISHED_OBJECTS = 1000
+
+# Of an analysis or a study. Statistical offices ask for 3 to 100.
+LARGEST_MIN_CELL = 10_000

@@ -7,9 +7,11 @@ from itertools import pairwise
 
 import msgspec
 
+from syftnode.crypto.secure_sum.lockstep import attestation
 from syftnode.datasets.expressions import Expr, type_of
+from syftnode.privacy.secure_sum import verifier
 from syftnode.protocol.errors import AnalysisError
-from syftnode.protocol.names import fold, listed
+from syftnode.protocol.names import fold, fold_label, listed
 from syftnode.stats import specs as s
 
 _NUMERIC, _GROUPING, _ANY = ("number", "condition"), ("category", "condition", "number"), ()
@@ -70,6 +72,10 @@ def _check_noise(analysis: s.Analysis, noise: s.Noise, types: Mapping[str, str])
             groupings = 2 * isinstance(analysis, s.Crosstab)
         case _:
             raise AnalysisError("only count, describe, crosstab and histogram can be noised; leave out epsilon")
+    for levels in noise.levels:  # Otherwise one row could change the group that another is found in.
+        keys = [fold_label(each) if isinstance(each, str) else each for each in levels]
+        if len(set(keys)) != len(keys) or any(each != each for each in keys):
+            raise AnalysisError("a group's levels must all differ, and none may be NaN")
     if len(noise.levels) != groupings or not 0 < math.prod(map(len, noise.levels)) <= s.MAX_CELLS:
         raise AnalysisError(f"a noised table needs the levels of each of its groups, and at most {s.MAX_CELLS} cells")
 
@@ -94,9 +100,16 @@ def check(spec: s.Spec, types: Mapping[str, str], has_people: bool) -> None:
         if expr and (found := type_of(expr, partial(column_type, types))) not in allowed and allowed:
             way_out = _WAYS_OUT.get(found, "compare it with something, as in `smoker == 1`")
             raise AnalysisError(f"{str(expr)[:200]} is a {found}, and a {allowed[0]} is needed here; {way_out}")
+    if sum(bool(node.args) for each in {expr for expr, _ in roles if expr} for node in each.nodes()) > s.MAX_OPERATORS:
+        raise AnalysisError(f"an analysis may have {s.MAX_OPERATORS:,} operators, with its assigned names written out")
     match spec.analysis:
         case s.Histogram(_, tuple(edges)) if not all(low < high for low, high in pairwise(edges)):
             raise AnalysisError("a histogram's edges must rise")
+        case s.Evaluate(witness=witness, signature=signature) as evaluation:
+            if len(witness) != 1 or not verifier(witness)(
+                next(iter(witness)), attestation(evaluation.fitted), signature
+            ):
+                raise AnalysisError("only a model that sites have fitted can be evaluated; call evaluate() on a fit")
         case s.Cox(()) | s.Glm(terms=(), intercept=False):
             raise AnalysisError("the model has no term; name at least one column")
     if spec.noise:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syftnode.datasets.expressions import CONDITIONS, CONSTANTS, Expr
+from syftnode.datasets.expressions import CONDITIONS, CONSTANTS, Expr, call, constant
 from syftnode.datasets.frames import Frame, Labels, gaps_of, mixed, word_of
 from syftnode.protocol.names import fold
 
@@ -67,6 +67,8 @@ class Split(NamedTuple):
     """Whether it is by one column's own values."""
     has_edges: bool = False
     """Whether the requester chose the edges between its groups."""
+    is_natural: bool = True
+    """As the function of that name says."""
 
     @classmethod
     def whole(cls, size: int) -> "Split":
@@ -76,12 +78,20 @@ class Split(NamedTuple):
     def groups(self) -> Iterator[Group]:
         return (Group(name, self.codes == at, self.asked == at) for at, name in enumerate(self.names))
 
+    def is_usual_beside(self, other: "Split") -> bool:
+        """Whether the requester cannot have made their groups overlap in one chosen person."""
+        return self.is_plain and other.is_plain and (self.is_natural or other.is_natural)
+
     def crossed(self, other: "Split") -> "Split":
         def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             return np.where((first < 0) | (second < 0), -1, first * len(other.names) + second)
 
         names = [f"{first} and {second}" for first in self.names for second in other.names]
-        flags = self.is_plain and other.is_plain, self.has_edges or other.has_edges
+        flags = (
+            self.is_plain and other.is_plain,
+            self.has_edges or other.has_edges,
+            self.is_natural and other.is_natural,
+        )
         return Split(names, joined(self.codes, other.codes), joined(self.asked, other.asked), *flags)
 
 
@@ -89,6 +99,19 @@ def is_plain(expr: Expr) -> bool:
     """Whether it is one column, perhaps relabelled, binned, or compared with constants."""
     allowed = (*CONDITIONS, *CONSTANTS, "column", "site", "recode", "cut", "year")
     return len(set(map(fold, expr.columns))) <= 1 and all(each.op in allowed for each in expr.nodes())
+
+
+def is_natural(expr: Expr) -> bool:
+    """Whether it is plain, and divides people by no number of the requester's choosing."""
+    return is_plain(expr) and not any(each.op in ("number", "date") for node in expr.nodes() for each in node.args)
+
+
+def taken_as(condition: Expr, name: str, truth: int) -> Expr:
+    """With each of its parts about that column, whose name is folded, replaced by true or by false."""
+    names = set(map(fold, condition.columns))
+    if name in names and len(names) > 1 and condition.op in ("and", "or", "not"):
+        return call(condition.op, *(taken_as(each, name, truth) for each in condition.args))
+    return call("==", constant(1), constant(truth)) if name in names else condition
 
 
 def first_rows(chosen: np.ndarray, order: np.ndarray, people: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold_label, listed
 from syftnode.stats import derived
 from syftnode.stats import specs as s
-from syftnode.stats.cohorts import Split
+from syftnode.stats.cohorts import Selection, Split
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings
 from syftnode.stats.rounds import Rounds, Sum
@@ -21,6 +21,7 @@ from syftnode.stats.setting_aside import Used
 from syftnode.stats.summaries import Tally
 
 PEOPLE_FOR_EACH_TERM = 5
+_LONE = 3
 
 UsedRows = Callable[[Guard], Used]
 
@@ -116,10 +117,26 @@ def _splits(guard: Guard, terms: Sequence[_Term], checks_counts: bool) -> list[S
     for first, second in combinations([each for each in terms if each.splits], 2):
         for one, other in product(first.splits, second.splits):
             is_count = not (first.is_measured or second.is_measured)
-            is_usual = is_count and one.is_plain and other.is_plain and guard.is_cohort_plain and not is_table
+            is_usual = is_count and one.is_usual_beside(other) and guard.is_cohort_plain and not is_table
             if (checks_counts or not is_count) and not is_usual and list(one.names) != list(other.names):
                 splits.append(one.crossed(other))
     return list({tuple(each.names): each for each in splits}.values())
+
+
+def _without_lone_pairs(guard: Guard, selection: Selection, terms: Sequence[_Term]) -> Selection:
+    """Without those who are one or two in having a pair of levels, since the sum of their weights would be theirs.
+
+    They count as people with a gap, so more are set aside with them.
+    """
+    pairs = combinations([each.splits for each in terms if each.splits], 2)
+    cells, rows = [one.crossed(other).codes for both in pairs for one, other in product(*both)], selection.rows
+    while True:
+        lone = (rows & np.isin(each, np.flatnonzero(guard.table.counts(each, rows) < _LONE)) for each in cells)
+        if not (found := np.any([np.zeros(len(rows), bool), *lone], 0)).any():
+            break
+        rows = rows & ~found
+    lost = selection.rows & ~rows
+    return selection._replace(rows=rows, gaps={**selection.gaps, " ": lost}) if lost.any() else selection
 
 
 def _check_products(guard: Guard, numbers: Sequence[Expr], rows: np.ndarray, splits: Sequence[Split]) -> None:
@@ -146,8 +163,12 @@ def model_rows(
     others: Sequence[Expr],
     needed: Sequence[Expr] = (),
     checks_counts: bool = True,
+    is_weighted: bool = False,
 ) -> Used:
-    """The rows of a fit. `others` are added up beside its terms, as an outcome is, and `needed` must only be known."""
+    """The rows of a fit. `others` are added up beside its terms, as an outcome is, and `needed` must only be known.
+
+    `is_weighted` says that each row counts by a weight that depends on its values, as in all but a linear model.
+    """
     every = [*terms, *((s.Factor("", each),) for each in others)]
     selection = guard.select(*dict.fromkeys(each.value for term in every for each in term), *needed)
     for value in dict.fromkeys(each.value for term in every for each in term if each.coding == "number"):
@@ -156,6 +177,9 @@ def model_rows(
         return guard.for_sums(selection, ())
     found = [_term(guard, each, levels) for each in every]
     splits = _splits(guard, found, checks_counts)
+    guard.check_padding(each.number for each in found if each.number and each.is_measured)
+    if is_weighted and not guard.is_waived:
+        selection = _without_lone_pairs(guard, selection, found[: len(terms)])
     used = guard.for_sums(selection, splits)
     numbers = list(dict.fromkeys(each.number for each in found if each.number))
     derived.check_derived(guard, [*(each for each in numbers if each.args)], used.rows)
@@ -171,14 +195,14 @@ def model_rows(
 
 
 def prepare(
-    spec: s.Spec, terms: s.Terms, others: Sequence[Expr], needed: Sequence[Expr] = ()
+    spec: s.Spec, terms: s.Terms, others: Sequence[Expr], needed: Sequence[Expr] = (), is_weighted: bool = True
 ) -> Rounds[tuple[Design, Tally, UsedRows]]:
     """Finds the levels that the cohort has at any site. The function gives a site's rows, through `Guard.kept`."""
     found: list[Grouping] = yield from groupings(spec, *grouped_values(terms))
     widest = len(Design(terms, found).names) + 1
 
     def used(guard: Guard) -> Used:
-        own = model_rows(guard, terms, {each.value: each for each in found}, others, needed)
+        own = model_rows(guard, terms, {each.value: each for each in found}, others, needed, is_weighted=is_weighted)
         if 0 < guard.table.count(own.rows) < PEOPLE_FOR_EACH_TERM * widest:
             guard.hold(f"The model has fewer than {PEOPLE_FOR_EACH_TERM} people for each of its {widest} terms.")
         return own

@@ -4,6 +4,7 @@ What a table can leave out is suppressed. Any other breach is noted as a reason,
 had allowed it, so that they see all the reasons at once. `raise_if_held` then keeps the round's answer from leaving.
 """
 
+import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,13 +16,16 @@ from syftnode.datasets.frames import Frame, word_of
 from syftnode.privacy import disclosure
 from syftnode.privacy.coverage import Register, Span, Store
 from syftnode.privacy.holds import Held
+from syftnode.protocol.names import fold
 from syftnode.stats import specs as s
-from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain
+from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain, taken_as
 from syftnode.stats.setting_aside import Setter, Used
 from syftnode.stats.table import SiteTable
 
 T = TypeVar("T")
 
+_REASON_CHARACTERS, _REASONS_AT_ONCE = 400, 20
+_MISSES = 10
 _NEAR = "Together with earlier releases, {} could single out fewer than {} people."
 
 
@@ -43,11 +47,17 @@ class Memory:
 
 class Guard:
     def __init__(
-        self, table: SiteTable, steps: Sequence[s.Step], min_cell: int, waived: Collection[str] | None
+        self,
+        table: SiteTable,
+        steps: Sequence[s.Step],
+        min_cell: int,
+        waived: Collection[str] | None,
+        sign: Callable[[bytes], bytes],
     ) -> None:
         """`waived` has the reasons that the steward has seen and allowed. None stands for all."""
         self.table, self.frame, self.site = table, table.frame, table.frame.rows.site
         self.steps, self.min_cell, self._waived = steps, min_cell, waived
+        self.sign = sign
         self._reasons: dict[str, None] = {}
         self._kept: dict[Any, Any] = {}
         self._setter, self._aside = Setter(table, min_cell), np.zeros(table.size, bool)
@@ -65,7 +75,9 @@ class Guard:
     def memory(self) -> Memory:
         memory = Memory(self.table, self._store)
         if memory.register.is_unmatched and self.min_cell > 1:
-            self.hold("The dataset has lost columns, so its rows cannot be compared with those of earlier releases.")
+            self.hold(
+                "The dataset has changed so much that its rows cannot be compared with those of earlier releases."
+            )
         return memory
 
     def kept(self, make: Callable[["Guard"], T]) -> T:
@@ -75,12 +87,15 @@ class Guard:
         return self._kept[make]
 
     def hold(self, reason: str) -> None:
+        if len(reason) > _REASON_CHARACTERS:  # A waiver goes by these words, so they must still tell reasons apart.
+            half = _REASON_CHARACTERS // 2
+            reason = f"{reason[:half]} ({hashlib.sha256(reason.encode()).hexdigest()[:16]} left out) {reason[-half:]}"
         if self.min_cell > 1:
             self._reasons[reason] = None
 
     def raise_if_held(self) -> None:
         if self._waived is not None and (new := [each for each in self._reasons if each not in self._waived]):
-            raise Held(new)
+            raise Held(new[:_REASONS_AT_ONCE])
 
     @cached_property
     def _filled(self) -> Frame:
@@ -101,6 +116,17 @@ class Guard:
                 return False
         return True
 
+    def _note_miss(self, condition: Expr, matches: np.ndarray, parent: np.ndarray) -> None:
+        """A guess at one person's value that is wrong matches nobody, and so is not held. Many of them are."""
+        own = matches[parent]
+        is_one_sided = len(own) and (not own.any() or (own.all() and condition.op != "and"))
+        if is_one_sided and (not is_plain(condition) or (matches.any() and not matches.all())):
+            name, miss = f"{self.memory.register.name}/misses", int(word_of(str(condition), str(len(own))))
+            if miss not in (earlier := self.memory.store.get(name) or []):
+                if len(earlier) >= _MISSES:
+                    self.hold(f"{_MISSES} conditions have now matched nobody, or everybody, as wrong guesses would.")
+                self.memory.store.put(name, [*earlier, miss] if len(earlier) < _MISSES else [miss])
+
     def _as_asked(self, chosen: np.ndarray, step: s.Step) -> np.ndarray:
         if not isinstance(step, s.Where):
             return self.table.narrowed(chosen, step, self.filled(*s.expressions_in(step)))
@@ -109,8 +135,11 @@ class Guard:
         return chosen
 
     def _frame_for(self, part: Expr) -> Frame:
-        """Those who lack a value may be asked for as such. Within another condition, they are nobody's choice."""
-        return self.frame if part.op == "isna" else self.filled(part)
+        """The real one, if the condition lets in many people for their gaps. They are then asked for as such."""
+        if (filled := self.filled(part)) is self.frame:
+            return filled
+        by_gaps = self.table.count(self.frame.matches(part) & ~filled.matches(part))
+        return self.frame if by_gaps >= self.min_cell else filled
 
     def _check_step(self, step: s.Step, parent: Selection) -> Selection:
         exprs, rows = list(s.expressions_in(step)), self.table.narrowed(parent.rows, step, self.frame)
@@ -118,10 +147,17 @@ class Guard:
             return Selection(rows, rows, {}, rows)
         asked, is_fine = self._as_asked(parent.asked, step), True
         parts = conjuncts(step.condition) if isinstance(step, s.Where) else []
-        gaps = {**parent.gaps, **self.table.gaps([each for each in parts if each.op != "isna"] if parts else exprs)}
+        gaps = {
+            **parent.gaps,
+            **self.table.gaps([each for each in parts if self._frame_for(each) is not self.frame] if parts else exprs),
+        }
         for part in parts:
             for each in (node for node in part.nodes() if node.op in CONDITIONS):
-                is_fine &= self.check_sides(f"The condition {each}", self._frame_for(part).matches(each), parent.asked)
+                matches = self._frame_for(part).matches(each)
+                is_fine &= self.check_sides(f"The condition {each}", matches, parent.asked)
+                self._note_miss(each, matches, parent.asked)
+        if isinstance(step, s.Where) and len(parts) > 1:
+            self._note_miss(step.condition, asked, parent.asked)
         if isinstance(step, s.FirstPerPerson) and self.is_small(later := parent.asked & ~asked):
             return parent._replace(rows=rows, gaps=gaps | {"": later})
         words = "The split" if isinstance(step, s.Part) else f"Choosing rows by {', '.join(map(str, exprs))}"
@@ -166,6 +202,19 @@ class Guard:
             self._checked(selection)
         return selection.without(self._aside)
 
+    def check_padding(self, summed: Iterable[Expr]) -> None:
+        """A condition on a column that is added up can fix some people's values, and so make any cohort look far from
+        the others. So the cohort must also be safe with that condition taken as true, and as false."""
+        conditions = {fold(name) for step in self.steps if isinstance(step, s.Where) for name in step.condition.columns}
+        for name in sorted(conditions & {fold(name) for each in summed for name in each.columns}):
+            for truth in (0, 1) if self.min_cell > 1 and not self.is_waived else ():
+                chosen = np.ones(self.table.size, bool)
+                for step in (each for each in self.steps if not isinstance(each, s.Part)):
+                    fixed = s.Where(taken_as(step.condition, name, truth)) if isinstance(step, s.Where) else step
+                    chosen = self._as_asked(chosen, fixed)
+                if self._offender([chosen]) is not None:
+                    self.hold(_NEAR.format(f"this cohort, but for its conditions on {name},", self.min_cell))
+
     def top_up(self, selection: Selection, groups: Sequence[np.ndarray] = ()) -> Used | None:
         return Used(selection.rows) if self.is_waived else self._setter.top_up(selection, groups)
 
@@ -204,7 +253,7 @@ class Guard:
         return selection.without(self._aside)
 
     def _offender(self, sets: Iterable[np.ndarray]) -> int | None:
-        """The place of the first that breaks a rule. If none does, all are remembered, but for those that are blurred."""
+        """The place of the first that breaks a rule. If none does, those that are not blurred are remembered."""
         exact = (each & (not any(np.array_equal(each, other) for other in self._blurred)) for each in sets)
         offence = self.memory.asked.add(exact, self.min_cell)
         return offence.place if offence else None

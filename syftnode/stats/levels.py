@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syftnode.datasets.expressions import CONDITIONS, Expr, number_text
+from syftnode.datasets.expressions import CONDITIONS, Expr, constant
 from syftnode.datasets.frames import OTHER, Frame, Labels, interval_labels
 from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold_label
-from syftnode.stats.cohorts import Split, is_plain
+from syftnode.stats.cohorts import Split, is_natural, is_plain
 from syftnode.stats.derived import check_derived, condition_split
 from syftnode.stats.guard import Guard
 from syftnode.stats.rounds import Gather, Rounds
@@ -44,9 +44,9 @@ class Grouping(NamedTuple):
         if self.value.op in CONDITIONS and len(self.levels) == 2:
             return condition_split(guard, self.value)
         codes, filled = self.codes(guard.frame), guard.filled(self.value)
-        names = [f"{self.value} = {each if isinstance(each, str) else number_text(each)}" for each in self.levels]
+        names = [f"{self.value} = {constant(each)}" for each in self.levels]
         asked = codes if filled is guard.frame else self.codes(filled)
-        return Split(names, codes, asked, is_plain(self.value), self.value.op == "cut")
+        return Split(names, codes, asked, is_plain(self.value), self.value.op == "cut", is_natural(self.value))
 
 
 def split_of(guard: Guard, grouping: Grouping | None) -> Split:
@@ -73,9 +73,8 @@ def _own_levels(guard: Guard, expr: Expr) -> tuple[list[Level], bool]:
     else:
         distinct = np.unique(values[~np.isnan(values)])
         codes, levels = np.where(np.isnan(values), -1, distinct.searchsorted(values)), distinct.tolist()
-    chosen, people = (codes >= 0) & (selection.rows | (guard.min_cell > 1)), guard.table.people
-    pairs = codes[chosen] if people is None else np.unique(np.stack([codes, people])[:, chosen], axis=1)[0]
-    counts = np.bincount(pairs, minlength=len(levels))
+    chosen = (codes >= 0) & (selection.rows | (guard.min_cell > 1))
+    counts = guard.table.counts(codes, chosen)
     common = np.flatnonzero(counts >= guard.min_cell)
     is_rare = chosen & ~np.isin(codes, common)
     if not is_plain(expr) and is_rare.any():

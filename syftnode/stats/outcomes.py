@@ -10,7 +10,7 @@ from syftnode.protocol.errors import AnalysisError
 from syftnode.stats import derived, distributions
 from syftnode.stats import specs as s
 from syftnode.stats.cohorts import Split, is_plain
-from syftnode.stats.design import Design, grouped_values, model_rows
+from syftnode.stats.design import Design, grouped_values
 from syftnode.stats.distributions import Distribution, Sample
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings, split_of
@@ -92,14 +92,9 @@ def _predictor(guard: Guard, analysis: s.Evaluate, design: Design, rows: np.ndar
 
 
 def evaluate(spec: s.Spec, analysis: s.Evaluate) -> Rounds[ByOutcome | Errors]:
-    """The coefficients are the requester's choice. So a classifier's predictions leave only blurred, and the errors of
-    a linear model are sums that a fit would give. A Poisson model's are not, so only its steward can allow them."""
-    model, grouped = analysis.model, grouped_values(analysis.model.terms)
-    if len(grouped) != len(analysis.levels):
-        raise AnalysisError("an evaluation needs the levels of each of the model's categories")
-    design = Design(model.terms, map(Grouping, grouped, analysis.levels))
-    if len(analysis.coefficients) != model.intercept + len(design.names):
-        raise AnalysisError("an evaluation needs one coefficient for each of the model's columns")
+    """Of a classifier, the predictions by outcome. Of another model, the sums of its errors."""
+    model = analysis.model
+    design = Design(model.terms, map(Grouping, grouped_values(model.terms), analysis.levels))
     others = [model.outcome, *filter(None, [model.offset])]
 
     def scores(guard: Guard) -> tuple[Used, list[Sample]]:
@@ -115,11 +110,20 @@ def evaluate(spec: s.Spec, analysis: s.Evaluate) -> Rounds[ByOutcome | Errors]:
         return (yield from _by_outcome(spec, None, scores))
 
     def pairs(guard: Guard) -> tuple[Used, np.ndarray, np.ndarray]:
-        used = model_rows(guard, model.terms, design.groupings, others)
-        if model.family == "poisson":
-            guard.hold("With chosen coefficients, a Poisson model's errors can add up over one person alone.")
-        means = inverse_link(model.family, _predictor(guard, analysis, design, used.rows))
-        return used, outcomes(guard, model, used.rows)[used.rows], means[used.rows]
+        selection = guard.select(*design.values, *others)
+        guard.check_padding([*design.values, *others])
+        used = guard.for_sums(selection, derived.splits_of(guard, model.outcome)[0])
+        derived.check_derived(guard, [each for each in (*design.values, *others) if not is_plain(each)], used.rows)
+        means, observed = (
+            inverse_link(model.family, _predictor(guard, analysis, design, used.rows)),
+            outcomes(guard, model, used.rows),
+        )
+        if any(
+            guard.is_dominated(each, used.rows)
+            for each in (derived.finite(guard, model.outcome, used.rows), means, observed - means)
+        ):
+            guard.hold("One or two people make up nearly all of the outcome, of the predictions or of their errors.")
+        return used, observed[used.rows], means[used.rows]
 
     def sums(guard: Guard) -> list[float]:
         used, observed, predicted = guard.kept(pairs)

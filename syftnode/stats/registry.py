@@ -41,4 +41,4 @@ def start_site(
 ) -> Site:
     """`subject` is the spec as it was filed, and `min_cell` the smallest group at this site."""
     spec = s.decode(subject, s.Spec, "the analysis")
-    return Site(spec, subject, rounds_of(spec), Guard(SiteTable(rows, secret), spec.cohort, min_cell, waived), sign)
+    return Site(spec, subject, rounds_of(spec), Guard(SiteTable(rows, secret), spec.cohort, min_cell, waived, sign))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from syftnode.crypto.secure_sum.lockstep import attestation
 from syftnode.datasets.expressions import Expr
 from syftnode.protocol.errors import AnalysisError
 from syftnode.stats import derived, newton
@@ -15,7 +16,7 @@ from syftnode.stats import specs as s
 from syftnode.stats.design import Design, UsedRows, prepare
 from syftnode.stats.guard import Guard
 from syftnode.stats.newton import Derivatives, weighted_gram
-from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.rounds import Gather, Rounds, Sum
 from syftnode.stats.summaries import Tally
 
 
@@ -31,6 +32,8 @@ class Estimates(NamedTuple):
     means: np.ndarray
     """Of its columns."""
     scale: float = 1.0
+    evaluation: s.Evaluate | None = None
+    """What to file, in order to evaluate it on other rows."""
 
 
 def binary(guard: Guard, expr: Expr, rows: np.ndarray) -> np.ndarray:
@@ -51,6 +54,8 @@ def outcomes(guard: Guard, model: s.Glm, rows: np.ndarray) -> np.ndarray:
 def durations(guard: Guard, time: Expr, rows: np.ndarray) -> np.ndarray:
     if not derived.is_scaled_column(time):
         guard.hold(f"The time {time} is more than a column or the days between two, so it could reorder chosen people.")
+    elif time.args:  # A cut-off ties all who are beyond it.
+        guard.check_groups(guard.select(time), derived.splits_of(guard, time)[0])
     values = derived.finite(guard, time, rows)
     derived.require(guard, rows & (values < 0), f"{time} is negative in some rows; leave them out with where()")
     return values
@@ -135,7 +140,9 @@ def _scaled(found: Derivatives | None, scales: np.ndarray, unit: float = 1) -> D
 
 
 def glm(spec: s.Spec, model: s.Glm) -> Rounds[Estimates]:
-    design, tally, used = yield from prepare(spec, model.terms, [model.outcome, *filter(None, [model.offset])])
+    design, tally, used = yield from prepare(
+        spec, model.terms, [model.outcome, *filter(None, [model.offset])], is_weighted=model.family != "gaussian"
+    )
     names, rows, is_linear = ["Intercept"] * model.intercept + design.names, tally.rows, model.family == "gaussian"
     if not names or rows < len(names) + is_linear:
         raise AnalysisError(f"the model has {len(names)} terms, and only {rows} rows have its columns; use fewer terms")
@@ -175,7 +182,12 @@ def glm(spec: s.Spec, model: s.Glm) -> Rounds[Estimates]:
     back = np.diag(1 / scales)
     back[: model.intercept] -= centres / scales
     covariance = scale * back @ np.linalg.inv(found.information) @ back.T
-    return Estimates(design, tally, names, shift + unit * back @ point, covariance, likelihood, total, means, scale)
+    coefficients, levels = shift + unit * back @ point, tuple(each.levels for each in design.groupings.values())
+    unsigned = s.Evaluate(model, levels, tuple(coefficients.tolist()), {}, b"")
+    # Sites can differ in the last digits, so each signs its own.
+    signed = yield Gather(lambda guard: (unsigned.coefficients, guard.sign(attestation(unsigned.fitted))))
+    evaluation = s.Evaluate(model, levels, tuple(signed[0][0]), dict([next(iter(spec.sites.items()))]), signed[0][1])
+    return Estimates(design, tally, names, coefficients, covariance, likelihood, total, means, scale, evaluation)
 
 
 class _CoxSite:

@@ -94,11 +94,9 @@ class Run:
 class Site:
     """One site's part in one run."""
 
-    def __init__(
-        self, spec: Spec, subject: bytes, rounds: Rounds[Any], guard: Guard, sign: Callable[[bytes], bytes]
-    ) -> None:
+    def __init__(self, spec: Spec, subject: bytes, rounds: Rounds[Any], guard: Guard) -> None:
         self._spec, self._subject, self._rounds, self.guard = spec, subject, rounds, guard
-        self._member = Member(hashlib.sha256(subject).digest(), guard.site, sign)
+        self._member = Member(hashlib.sha256(subject).digest(), guard.site, guard.sign)
         self.advert: Advert = self._member.advert
         self._run: Run | None = None
 

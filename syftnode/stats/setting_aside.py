@@ -60,9 +60,11 @@ class Setter:
 
     def blurring(self, groups: Sequence[np.ndarray]) -> np.ndarray:
         """From each group, a secret number of people, who are the same whenever the group is."""
-        names = [str(self._table.row_keys[each].sum()) for each in groups]
-        counts = (1 + int(word_of(self._table.secret, "blur", name)) % self.most_blurred for name in names)
-        return np.any([self._chosen(each, (), *its) for each, *its in zip(groups, counts, names, strict=True)], 0)
+        aside = np.zeros(self._table.size, bool)
+        for group in groups:
+            name = str(self._table.row_keys[group].sum())
+            aside |= self._chosen(group, (), 1 + int(word_of(self._table.secret, name)) % self.most_blurred, name)
+        return aside
 
     def until_safe(self, span: Span, given: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray | None:
         """Those of the given rows that the span then has, in all and by group. None if a group would lose half."""

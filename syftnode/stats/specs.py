@@ -12,7 +12,8 @@ from syftnode.protocol import limits
 from syftnode.protocol.errors import AnalysisError, LimitError, VersionError
 
 VERSION = 1
-MAX_BYTES = 256 * limits.KIB  # A model of the most terms, each with a long expression, takes a tenth of this.
+MAX_BYTES = 128 * limits.KIB  # That is room for a list of 5,000 diagnosis codes.
+MAX_OPERATORS = 1000  # in all its expressions. Their checks take turns with other users' analyses.
 MAX_SITES = 64
 MAX_COLUMNS = 200  # of a summary or a model
 MAX_LEVELS = 200
@@ -25,7 +26,7 @@ Sites = Annotated[
     msgspec.Meta(min_length=1, max_length=MAX_SITES),
 ]
 """Each site's name, and the public key that it signs with."""
-MinCell = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+MinCell = Annotated[int, msgspec.Meta(ge=1, le=limits.LARGEST_MIN_CELL)]
 
 
 class _Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -132,6 +133,13 @@ class Evaluate(_Analysis, frozen=True, tag="evaluate"):
     levels: tuple[tuple[str | float, ...], ...]
     """Of each categorical factor's value, as the fit found them."""
     coefficients: tuple[float, ...]
+    witness: dict[Annotated[str, msgspec.Meta(max_length=64)], bytes]
+    """The name and key of one site of that fit. Chosen coefficients could put one person's value first in order."""
+    signature: bytes
+
+    @property
+    def fitted(self) -> bytes:
+        return msgspec.msgpack.encode((self.model, self.levels, self.coefficients))
 
 
 class Cox(_Analysis, frozen=True, tag="cox"):
@@ -168,6 +176,16 @@ class Spec(_Record, frozen=True):
     secure: bool
     noise: Noise | None = None
     study: _Name | None = None
+
+    @property
+    def trusted(self) -> dict[str, bytes]:
+        """The sites, and any other whose word it rests on."""
+        witness = self.analysis.witness if isinstance(self.analysis, Evaluate) else {}
+        return self.sites | {
+            name + " (which fitted it)" * (name in self.sites): key
+            for name, key in witness.items()
+            if self.sites.get(name) != key
+        }
 
     @property
     def is_exact(self) -> bool:

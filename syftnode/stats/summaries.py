@@ -127,6 +127,7 @@ class _Summariser:
             shown = self._by._replace(codes=codes, asked=asked)
             inner = guard.check_groups(selection, [*splits, *(each.crossed(shown) for each in splits if self._value)])
             groups += [each.rows for each in inner]
+        guard.check_padding([value])
         used = guard.settle(counted, groups)
         rows = (used or counted).rows
         members = [*(rows & each.rows for each in self._by.groups()), rows]

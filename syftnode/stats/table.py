@@ -56,6 +56,13 @@ class SiteTable:
         """Of people."""
         return count_people(self.people, chosen)
 
+    def counts(self, codes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """For each code from 0, the people who have it in the chosen rows."""
+        chosen = chosen & (codes >= 0)
+        return np.bincount(
+            codes[chosen] if self.people is None else np.unique(np.stack([codes, self.people])[:, chosen], axis=1)[0]
+        )
+
     def ranks(self, *purpose: str) -> np.ndarray:
         """An order of the people that cannot be foreseen, and is the same each time."""
         return mixed(self.person_keys, word_of(self.secret, *purpose))

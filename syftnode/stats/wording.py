@@ -1,9 +1,12 @@
 """An analysis in plain sentences, for its steward. They are made of the spec alone, and of none of its labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 
-from syftnode.datasets.expressions import Expr, number_text
+from syftnode.datasets.expressions import Expr, number_text, type_of
 from syftnode.stats import specs as s
+from syftnode.stats.checks import column_type
+from syftnode.stats.design import grouped_values
 
 _FAMILIES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 
@@ -54,8 +57,8 @@ def what(analysis: s.Analysis) -> str:
             return f"The correlations of {_values(values)}"
         case s.Glm():
             return f"A {_model(analysis)}"
-        case s.Evaluate(model):
-            return f"How well a {_model(model)} predicts, with coefficients that the requester gives"
+        case s.Evaluate(model, witness=witness):
+            return f"How well a {_model(model)} predicts, as it was fitted at {in_words(map(repr, witness))}"
         case s.Cox(terms, time, event):
             return f"A Cox regression on {_terms(terms)}, with the time {time} and the event {event}"
         case s.KaplanMeier(time, event, by):
@@ -72,15 +75,20 @@ def _step(step: s.Step) -> str:
         case s.FirstPerPerson(order):
             return f"each person's row with the lowest {order}"
     share = step.fraction if step.held_out else 1 - step.fraction
-    return f"a random {100 * share:g}% of the people (split {step.seed})"
+    return f"a random {100 * share:.10g}% of the people (split {step.seed})"
 
 
 def cohort(steps: Iterable[s.Step]) -> str:
     return "; of those, ".join(map(_step, steps)) or "all rows"
 
 
-def sentence(spec: s.Spec) -> str:
-    return f"{what(spec.analysis)}, among {cohort(spec.cohort)}."
+def sentence(spec: s.Spec, types: Mapping[str, str]) -> str:
+    """`types` has each column's."""
+    terms = getattr(getattr(spec.analysis, "model", spec.analysis), "terms", ())
+    grouped = [*grouped_values(terms), *getattr(spec.analysis, "categories", ())]
+    coded = [each for each in grouped if type_of(each, partial(column_type, types)) == "number"]
+    note = f" Each value of {in_words(coded)} is a group of its own." * bool(coded)
+    return f"{what(spec.analysis)}, among {cohort(spec.cohort)}.{note}"
 
 
 def leaves(spec: s.Spec) -> list[str]:

@@ -1,12 +1,13 @@
 """A curious member aims at one planted patient, under the default rules. Honest work meets no hold."""
 
 import msgpack
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 
 import syftnode as sy
-from syftnode.stats import rounds
+from syftnode.stats import rounds, specs
 from tests.trials import gbsg2_with_gaps, remembering, trial, virtual
 
 AGE, BP = 57.123, 151.789
@@ -72,8 +73,21 @@ def test_differencing_within_a_version_and_across_versions(table):
     for changed in (reordered.drop(index=7), planted(bp=BP + 1)):
         with held("Together with earlier releases"):
             total(remembering({"a": changed}, before=table).where(f"age >= {AGE}"))
-    with held("lost columns"):
+    with held("changed so much"):
         total(remembering({"a": reordered.drop(index=7, columns="visits")}, before=table).where(f"age >= {AGE}"))
+
+
+def test_rows_that_have_gained_a_person_or_were_analysed_apart_are_not_taken_for_new(table):
+    frame = planted().assign(patient=np.arange(400))
+    table.where(f"age >= {AGE}").count()
+    with held("changed so much"):
+        remembering({"a": frame}, person="patient", before=table).where(f"age > {AGE}").count()
+
+    others = remembering({"a": trial(7, 500)[list(planted())]})
+    others.count()
+    table._sites[0].entries.update(others._sites[0].entries)  # as when their accounts become one
+    with held("changed so much"):
+        remembering({"a": pd.concat([planted(), trial(7, 500)[list(planted())]])}, before=table).count()
 
 
 @pytest.mark.parametrize(
@@ -138,7 +152,7 @@ def test_a_derived_value_that_turns_on_one_person(table, value):
         lambda: sy.glm("days ~ z", derived),
         lambda: derived.corr(["z", "days"]),
     ):
-        with held("fewer than 5|nearly all"):
+        with held("fewer than 5|nearly all|other transforms"):
             run()
 
 
@@ -148,6 +162,21 @@ def test_transforms_that_only_together_turn_on_one_person(table):
     with held("other transforms"):
         for each in kinks[1:]:
             total(table.assign(z=each), "z")
+
+
+@pytest.mark.parametrize(
+    ("value", "cohort"),
+    [
+        ("bp * floor((age - {}) / 7.7771)", "age > 0"),
+        ("bp * floor((age - {}) / 7.7771)", "54 < age < 60"),
+        ("(age - {}) / 7.7771 + 0.5 + 1.5 * 2 ** 52 - 1.5 * 2 ** 52", "age > 0"),
+    ],
+)
+def test_a_transform_is_not_forgotten(table, value, cohort):
+    total(table.where(cohort), value.format(AGE - 1e-4))
+    table.describe([f"log(age + {each})" for each in (1, 10, 100)])
+    with held("other transforms|Together with"):
+        total(table.where(cohort), value.format(AGE + 1e-4))
 
 
 def test_a_smooth_step_counts_as_a_condition(table):
@@ -183,13 +212,68 @@ def test_an_outlier_in_a_plain_column_is_suppressed_and_not_held():
         (lambda t: sy.glm("bp ~ age + days + visits", t.where("age > 83.5")), "for each of its 4 terms"),
         (lambda t: sy.glm("relapse ~ bp", t, "binomial", offset="3 * smoker"), "The offset"),
         (lambda t: sy.cox("bp", t, f"(age - {AGE}) ** 2", "relapse"), "could reorder"),
-        (lambda t: sy.glm("visits ~ age", t, "poisson").evaluate(t), "Poisson"),
+        (lambda t: sy.kaplan_meier(t, "1000 * minimum(floor(bp / 160), 1)", "relapse"), "could reorder"),
+        (lambda t: sy.cox("bp", t, "minimum(age, 84.9)", "relapse"), "Fewer than 5 people have age > 84.9"),
+        (lambda t: sy.glm(f"visits ~ I(age >= {AGE}) + I(45 < age <= {AGE}) + bp", t, "poisson"), "Fewer than 5"),
+        (lambda t: t.describe(f"(age >= {AGE}) + (45 < age <= {AGE} and smoker == 1)"), "Fewer than 5"),
     ],
 )
 def test_a_model_that_is_about_few_people(run, reason):
     frame = planted().assign(rare=lambda each: each.index.isin([7, 8]).astype(int))
     with held(reason):
         run(remembering({"a": frame.assign(ward=np.where(frame.rare, "secure", frame.arm))}))
+
+
+@pytest.mark.parametrize("padded", [f"age >= {AGE} or visits == 0", f"age >= {AGE} and visits > 0"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_padding_with_people_whose_value_the_condition_fixes(table, padded, order):
+    first, second = [f"age > {AGE}", padded][::order]
+    total(table.where(first), "visits")
+    with held("Together with earlier releases"):
+        total(table.where(second), "visits")
+
+
+@pytest.mark.parametrize("lacking", ["isna(days)", "not notna(days)", "days != days", "not days > -1"])
+def test_those_with_a_common_gap_are_remembered_too(lacking):
+    frame = planted(days=np.nan)
+    frame.loc[::3, "days"] = np.nan
+    cohort = remembering({"a": frame}).where(lacking)
+    assert cohort.where(f"age > {AGE}").count() == (frame.days.isna() & (frame.age > AGE)).sum()
+    with held("Together with earlier releases"):
+        cohort.where(f"age >= {AGE}").count()
+
+
+def test_wrong_guesses_are_counted(table):
+    def guess(bp):
+        return table.where(f"age >= {AGE} and bp > {bp} and age <= {AGE}").count()
+
+    assert [guess(bp) for bp in np.arange(155.0, 154, -0.1)] == [0] * 10
+    assert guess(155.0) == 0
+    with held("as wrong guesses would"):
+        guess(153)
+
+
+def test_the_one_person_with_a_pair_of_levels_is_set_aside_from_a_weighted_fit():
+    """The information of that pair would be their own fitted mean, which gives their pressure."""
+    frame = planted().assign(
+        ward=lambda each: each.index < 60, night=lambda each: (each.index == 7) | (each.index > 300)
+    )
+    fit = sy.glm("visits ~ ward + night + bp", remembering({"a": frame}), "poisson")
+    assert (abs(np.linalg.inv(fit.cov_params())[1, 2]) < 1e-6, fit.dropped) == (True, 5)
+
+
+def test_only_fitted_coefficients_can_be_evaluated(table):
+    fit = sy.glm("relapse ~ bp + arm", table, "binomial")
+    assert fit.evaluate(table).nobs == 400
+    with pytest.raises(sy.AnalysisError, match="only a model that sites have fitted"):
+        table._run(msgspec.structs.replace(fit._found.evaluation, coefficients=(0.0, 1.0, 1e-3)))
+
+
+def test_one_row_cannot_move_others_in_a_noised_table(table):
+    by = table._parse("visits")
+    for levels in ((3.0, np.nan, 1.0), (1.0, 1.0), ("a", "A")):
+        with pytest.raises(sy.AnalysisError, match="must all differ"):
+            table._run(specs.Crosstab(by, by), specs.Noise(1, 1, (levels, (1.0,))))
 
 
 def with_a_cell_of_two():
@@ -272,7 +356,7 @@ def test_no_message_has_an_extreme_or_the_planted_value(monkeypatch):
     table.describe(["age", "bp"], by="arm"), table.histogram("bp")
     curve = sy.kaplan_meier(table, "days", "relapse", np.arange(0, 900, 0.5))
     assert len(seen) > 500
-    assert not np.isin([AGE, BP, 333.333, *frame[["age", "bp"]].agg(["min", "max"]).to_numpy().ravel()], seen).any()
+    assert not np.isin([AGE, BP, 333.333, *frame.bp.agg(["min", "max"]), frame.age.max()], seen).any()
     steps = curve.events.KM_estimate.dropna().diff()
     assert steps[steps > 0].min() >= 5
 

@@ -39,6 +39,11 @@ def _verify(key: bytes, signature: bytes, statement: bytes, site: str) -> None:
         raise SecureSumError(f"site {site!r} did not sign this for the same analysis, sites and round") from None
 
 
+def attestation(result: bytes) -> bytes:
+    """What a site signs to say that a run which it took part in gave this result."""
+    return _statement("result", hashlib.sha256(result).digest())
+
+
 class Roster:
     """The sites' keys for one run. They are fresh, so no message of another run is accepted."""
 

@@ -43,9 +43,7 @@ class AnalysisReview(Review, kw_only=True):
                 f"Noise, at a cost of epsilon {self.epsilon:g} for each {'person' if self.of_people else 'row'}."
             ]
         if self.secure:
-            protection.append(
-                f"Sums are masked, so that only their total over the {len(self.sites)} sites can be read."
-            )
+            protection.append("Sums are masked, so that only their total over the sites can be read.")
         return {
             "Analysis": [self.sentence],
             "Protection": protection,

@@ -30,6 +30,7 @@ class StudyReview(Review, kw_only=True):
     site: str
     sites: dict[str, str]  # each one's key, in hex
     amends: str | None = None
+    min_cell: int | None = None  # of the study that it amends
 
     def terms(self) -> Terms:
         return Terms(id=self.id)
@@ -45,7 +46,7 @@ class StudyReview(Review, kw_only=True):
         return wording.NO_PROOF
 
     def all_warnings(self) -> list[str]:
-        return [wording.WAIVED] * (self.scope.min_cell == 1) + self.warnings
+        return [wording.WAIVED] * (1 in (self.scope.min_cell, self.min_cell)) + self.warnings
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         scope = self.scope
@@ -58,7 +59,8 @@ class StudyReview(Review, kw_only=True):
         }
         if self.amends:
             added = [f"{title}: {line}" for title, own in lines.items() for line in own]
-            return {"Amends": [f"the study {self.title!r} ({self.amends})"], "Adds": added}
+            kept = [f"As before: {wording.rules(self.min_cell)}"] if self.min_cell and not scope.min_cell else []
+            return {"Amends": [f"the study {self.title!r} ({self.amends})"], "Adds": added, "Protection": kept}
         return {
             "Study": [
                 self.title,

@@ -153,9 +153,14 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
     if job.kind.standing and job.study:
         studies.apply_amendment(state, job, decider)
         status = "done"
-    elif job.held and job.study:
+    elif job.kind.standing:
+        studies.forget_holds(state, job.id)
+    elif job.holds and job.study:
         studies.count_hold(state, job.study, -1)
     waiver = {"held": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
+    if decider == OWNER.name and job.study and job.terms.claim:
+        # If its study covers it now, it is allowed only for as long as that does.
+        waiver["outside"] = studies.why_outside(state, job)
     jobs.change(state, job.id, actor, action, status=status, decided_by=decider, decided=audit.now(), **waiver)
 
 
@@ -163,15 +168,11 @@ def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
     """A step would have broken a disclosure rule. The reasons tell of the rows, so they are not logged."""
     with state.transaction():
         job = jobs.get(state, job_id)
-        # It counts even if the job has just ended, since its requester may have timed the step.
-        jobs.change(
-            state,
-            job_id,
-            NODE,
-            "hold release",
-            held=json.dumps(reasons),
-            **{"status": "pending"} if job.is_open else {},
-        )
+        ending = {"status": "pending"} if job.is_open else {}
+        if job.is_open and job.is_by_study and job.outside:
+            # The owner may have read it while it was outside its study, and would approve it without seeing why not to.
+            ending = {"status": "failed", "note": "it was held under the disclosure rules; make the same call again"}
+        jobs.change(state, job_id, NODE, "hold release", held=json.dumps(reasons), holds=1, **ending)
         if job.study:
             studies.count_hold(state, job.study, 1)
 
@@ -180,7 +181,7 @@ def check_step(state: StateFolder, job_id: str) -> Job:
     """The job, if it may take a step or release an answer now. If its study no longer covers it, it is pending."""
     with state.transaction():
         job = jobs.get(state, job_id)
-        if job.status == "active" and job.is_by_study and (why := studies.why_outside(state, job)):
+        if job.status == "active" and job.is_within_study and (why := studies.why_outside(state, job)):
             undecided = {"status": "pending", "outside": why, "decided_by": None, "decided": None}
             jobs.change(state, job_id, NODE, "refer to owner", **undecided)
             job = jobs.get(state, job_id)
@@ -191,7 +192,8 @@ def check_step(state: StateFolder, job_id: str) -> Job:
     return job
 
 
-def approve(state: StateFolder, job_id: str) -> None:
+def approve(state: StateFolder, job_id: str) -> list[str]:
+    """Returns the reasons for a hold or a pause that this sets aside."""
     with state.transaction():
         studies.expire(state)
         job = jobs.get(state, job_id)
@@ -200,6 +202,7 @@ def approve(state: StateFolder, job_id: str) -> None:
             raise StateError(f"request {job_id} is {job.status}{why}, and only a pending one can be approved")
         restored.refuse_waiting(state, job.review.datasets)
         _allow(state, job, OWNER.name)
+    return job.held
 
 
 @even_on_a_full_disk
@@ -209,8 +212,7 @@ def deny(state: StateFolder, job_id: str, note: str | None) -> str:
         job = jobs.get(state, job_id)
         if not job.is_open:
             raise StateError(f"request {job_id} is {job.status}, so it can no longer be denied")
-        decision = {"decided_by": OWNER.name, "decided": audit.now()} if job.status == "pending" else {}
-        decision = {} if job.kind.standing and job.held else decision  # A paused study had been approved.
+        decision = {"decided_by": OWNER.name, "decided": audit.now()} if job.is_undecided else {}
         status = "denied" if decision else "stopped"
         jobs.change(state, job_id, OWNER.name, "deny request", status=status, note=note, **decision)
     return status

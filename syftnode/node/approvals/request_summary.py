@@ -10,7 +10,7 @@ import msgspec
 from syftnode.jobs.kind import Reading, Sections
 from syftnode.jobs.messages import TaskName
 from syftnode.jobs.wording import counted
-from syftnode.node.approvals import releases
+from syftnode.node.approvals import releases, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.state import StateFolder, audit, datasets, jobs, peers
 from syftnode.node.state.jobs import Job
@@ -65,7 +65,11 @@ def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
         for name in job.review.datasets
         if job.terms.unmet is None and name in hosted and hosted[name].policy.require
     ]
-    held = [f"{'Paused' if job.kind.standing else 'Held'}: {reason}" for reason in job.held]
+    held = [
+        f"{'Paused' if job.kind.standing else 'Held'}: {reason}"
+        for reason in job.held
+        if job.is_open or not job.kind.standing
+    ]
     return [*held, *unbound, *job.review.all_warnings()]
 
 
@@ -77,7 +81,7 @@ def _reading(name: str, reading: Reading) -> str:
 
 def _history(state: StateFolder, job: Job) -> list[str]:
     """Who decided, how it ended and what left, and then what its requester did afterwards."""
-    if job.status == "pending":
+    if job.status == "pending" and not job.decided:
         return []
     lines = []
     if job.decided_by == jobs.BUDGET:
@@ -116,6 +120,8 @@ def _who(actor: str | None) -> str:
 def sections(job: Job, state: StateFolder) -> Sections:
     review = job.review
     operators = ", ".join(f"{name} x{count}" for name, count in review.operators.items())
+    is_claimed = job.status == "pending" and job.terms.claim and job.terms.claim.study
+    outside = studies.why_outside(state, job) if is_claimed else None
     return {
         "Request": [f"{job.id}, {job.status}"],
         "From": [f"{job.user_name}, at {job.filed}"],
@@ -123,9 +129,7 @@ def sections(job: Job, state: StateFolder) -> Sections:
         "History": _history(state, job),
         **review.sections(peers.by_signer(state), job.rounds_used),
         "In study": [f"{job.study}"] * bool(job.study and not job.kind.standing),
-        "Outside": [f"It needs your approval, since {job.outside}."]
-        if job.outside and job.status == "pending" and not job.held
-        else [],
+        "Outside": [f"It needs your approval, since {outside}."] if outside else [],
         "Reads": [_reading(name, reading) for name, reading in review.datasets.items() if not job.kind.standing],
         "Releases": review.releases(),
         "WARNING": warnings(job, datasets.hosted(state)),

@@ -11,17 +11,15 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from typing import IO, NamedTuple
-
-import msgspec
+from typing import IO
 
 from syftnode.jobs.kind import StepTerms
-from syftnode.jobs.messages import Measures, Standing
+from syftnode.jobs.messages import Measures
 from syftnode.node.approvals import decisions, lifecycle, releases, studies
 from syftnode.node.approvals.processes import JobProcess, JobProcesses
+from syftnode.node.approvals.remembering import Exchange, Told
 from syftnode.node.approvals.threads import to_the_end
-from syftnode.node.state import StateFolder, coverage, curves, jobs
-from syftnode.node.state.datasets import Hosted
+from syftnode.node.state import StateFolder, curves, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
 from syftnode.privacy.holds import Held
@@ -47,7 +45,7 @@ class _Slot:
         self.process: JobProcess | None = None
         self.seconds = 0.0  # that the latest round took to compute
         self.measures: Measures | None = None
-        self.seen = 0  # the last entry of the coverage that the process has been given
+        self.told = Told()
 
     @property
     def is_busy(self) -> bool:
@@ -61,29 +59,7 @@ class _Slot:
     def close(self) -> None:
         if self.process:
             self.process.close()
-        self.process, self.mid_round, self.seen = None, False, 0
-
-
-class _Memory(NamedTuple):
-    """The two files by which a step learns of earlier releases, and tells of its own."""
-
-    state: StateFolder
-    job_id: str
-    dataset: Hosted
-    slot: _Slot
-    told: IO[bytes]
-    new: IO[bytes]
-
-    def prepare(self) -> list[int]:
-        job = decisions.check_step(self.state, self.job_id)
-        entries, self.slot.seen = coverage.since(self.state, self.dataset, self.slot.seen)
-        self.told.write(msgspec.msgpack.encode(Standing(entries, job.waived, studies.min_cell_of(self.state, job))))
-        self.told.seek(0)
-        return [self.told.fileno(), self.new.fileno()]
-
-    def store(self) -> None:
-        self.new.seek(0)
-        coverage.store(self.state, self.dataset, msgspec.msgpack.decode(self.new.read(), type=dict[str, bytes]))
+        self.process, self.mid_round, self.told = None, False, Told()
 
 
 class Steps:
@@ -109,7 +85,7 @@ class Steps:
                     if step.begins_round:
                         await to_the_end(asyncio.to_thread(self._begin_round, job.id, given))
                     began = time.monotonic()
-                    files = await asyncio.to_thread(memory.prepare) if memory else []
+                    files = await to_the_end(asyncio.to_thread(memory.prepare, step, slot.told)) if memory else []
                     await self._run(slot, process, job, name, [given.fileno(), output.fileno(), *files])
                 finally:
                     if self._slots.get(job.id) is not slot:
@@ -120,18 +96,22 @@ class Steps:
                 return await to_the_end(asyncio.to_thread(self._release, job, step, output, slot, memory))
 
     @contextlib.asynccontextmanager
-    async def _memory(self, job: Job, slot: _Slot) -> AsyncIterator[_Memory | None]:
+    async def _memory(self, job: Job, slot: _Slot) -> AsyncIterator[Exchange | None]:
         """Steps on the same rows take turns, so that each is checked against all that has left before it."""
-        if not job.kind.remembers:
+        if not job.kind.remembers or job.terms.cost:  # Noise protects a job that a budget pays for.
             yield None
             return
         (dataset,) = await asyncio.to_thread(decisions.check_datasets, self._state, job)
         async with self._remembering[dataset.account]:
             with (
-                tempfile.TemporaryFile(dir=self._state.files) as told,
-                tempfile.TemporaryFile(dir=self._state.files) as new,
+                tempfile.TemporaryFile(dir=self._state.files) as inward,
+                tempfile.TemporaryFile(dir=self._state.files) as outward,
             ):
-                yield _Memory(self._state, job.id, dataset, slot, told, new)
+                try:
+                    yield Exchange(self._state, job.id, dataset, inward, outward)
+                except BaseException:
+                    slot.close()  # What its process remembers may now differ from what the node does.
+                    raise
 
     def _check_not_stopped(self, job: Job, slot: _Slot) -> None:
         """No step may start in a stopped slot, where nothing could end it and its crash would not pause the budget."""
@@ -151,9 +131,13 @@ class Steps:
         except Held as held:
             slot.close()
             await to_the_end(asyncio.to_thread(decisions.hold, self._state, job.id, held.reasons))
+            logger.info("Request %s is held. See why with `syftnode requests show %s`.", job.id, job.id)
             raise releases.refusal(await asyncio.to_thread(jobs.get, self._state, job.id)) from None
         except BaseException as error:
             slot.close()
+            # How long the step ran, or that it failed, may have told its requester that it would be held.
+            if job.study and job.kind.steps[name].releases and not job.terms.cost:
+                await to_the_end(asyncio.to_thread(studies.count_hold, self._state, job.study, 1))
             if not isinstance(error, SyftError):
                 raise
             now = await asyncio.to_thread(jobs.get, self._state, job.id)
@@ -167,9 +151,9 @@ class Steps:
                 "sees it; rehearse on the dataset's .mock, or ask them"
             ) from None
 
-    def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot, memory: _Memory | None) -> IO[bytes]:
+    def _release(self, job: Job, step: StepTerms, output: IO[bytes], slot: _Slot, memory: Exchange | None) -> IO[bytes]:
         if memory:
-            decisions.check_step(self._state, job.id)
+            memory.check(slot.told)
         with self._state.transaction():  # The round's measures are stored with its release, which saves a commit.
             if memory:
                 memory.store()

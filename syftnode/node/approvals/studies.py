@@ -12,6 +12,7 @@ from syftnode.node.state import StateFolder, audit, datasets, jobs
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.node.state.jobs import NODE, Job
 from syftnode.node.state.users import OWNER, User
+from syftnode.protocol import limits
 from syftnode.protocol.errors import AnalysisError, ObjectNotFoundError, StateError
 from syftnode.protocol.names import fold, listed
 
@@ -59,7 +60,8 @@ def why_outside(state: StateFolder, job: Job) -> str | None:
         return "its requester is no member of that study"
     review = review_of(study)
     scope = review.scope
-    if (status := status_of(study)) != "active":
+    # A steward who has read a held analysis can allow it, and leave its study paused.
+    if (status := status_of(study)) != "active" and not (status == "paused" and (job.held or job.waived)):
         return f"its study is {status}"
     if claim.analysis not in scope.analyses:
         return f"its study does not cover {claim.analysis or 'noised answers'}"
@@ -99,7 +101,9 @@ def as_filed(state: StateFolder, user: User, review: StudyReview) -> StudyReview
         new.until if str(new.until or "") > str(old.until) else None,
         new.min_cell if new.min_cell and new.min_cell < (old.min_cell or 1) else None,
     )
-    return _with_scope(msgspec.structs.replace(review, title=present.title, sites=present.sites), added)
+    return _with_scope(
+        msgspec.structs.replace(review, title=present.title, sites=present.sites, min_cell=old.min_cell), added
+    )
 
 
 def adds_nothing(job: Job) -> bool:
@@ -166,6 +170,8 @@ def narrow(
         old, last = review_of(study).scope, until and f"{until.isoformat()}T23:59:59Z"
         if last and last > (old.until or ""):
             raise StateError(f"narrowing cannot move the last day past {last_day(old.until or 'that of the study')}")
+        if (min_cell or 0) > limits.LARGEST_MIN_CELL:
+            raise StateError(f"the smallest group may be {limits.LARGEST_MIN_CELL:,} at most")
         if min_cell is not None and min_cell < (old.min_cell or min_cell + 1):
             raise StateError(f"narrowing can only raise the smallest group, which is {old.min_cell or 'not in this'}")
         kept = set(_without("column", [each for own in old.datasets.values() for each in own], columns))
@@ -200,16 +206,21 @@ def expire(state: StateFolder) -> None:
 
 
 def count_hold(state: StateFolder, study_id: str, more: int) -> None:
-    """`more` is 1 for a hold, and -1 once a steward has allowed it."""
+    """`more` is 1 for a hold or a step that was cut short, and -1 once a steward has allowed it."""
     with state.transaction() as db:
         db.execute("UPDATE requests SET holds = max(0, holds + ?) WHERE id = ?", (more, study_id))
         study = jobs.get(state, study_id)
         if study.status == "active" and study.holds >= HOLDS_TO_PAUSE:
             reason = (
-                f"{study.holds} of its analyses were held, and each hold tells a member something about the rows. Read "
+                f"{study.holds} of its analyses were held or cut short, and each can tell a member something. Read "
                 "those requests. Approve the study again to resume it."
             )
             jobs.change(state, study_id, NODE, "pause study", status="pending", held=json.dumps([reason]))
+
+
+def forget_holds(state: StateFolder, study_id: str) -> None:
+    with state.transaction() as db:
+        db.execute("UPDATE requests SET holds = 0 WHERE study = ? AND holds", (study_id,))
 
 
 def shown_to(state: StateFolder, user: User, study_id: str, with_history: bool) -> dict[str, Any]:

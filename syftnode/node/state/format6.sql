@@ -11,7 +11,7 @@ ALTER TABLE requests ADD COLUMN held TEXT NOT NULL DEFAULT '[]';
 
 ALTER TABLE requests ADD COLUMN waived TEXT NOT NULL DEFAULT '[]';
 
--- Of a study, its holds that no steward has allowed since it was last approved.
+-- Of a study, its holds that no steward has allowed since it was last approved. Of an analysis, 1 if it is among those.
 ALTER TABLE requests ADD COLUMN holds INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX requests_by_study ON requests (study);

@@ -119,6 +119,16 @@ class Job:
         return self.decided_by == by_study(self.study)
 
     @property
+    def is_within_study(self) -> bool:
+        """Whether its approval rests on its study, although the owner may have allowed a hold."""
+        return self.is_by_study or bool(self.study and not self.outside and not self.terms.cost)
+
+    @property
+    def is_undecided(self) -> bool:
+        """A paused study is pending too, and had been approved."""
+        return self.status == "pending" and not (self.kind.standing and self.held)
+
+    @property
     def group(self) -> Group:
         assert self.terms.group is not None
         return self.terms.group
@@ -201,7 +211,7 @@ def stop_unadmitted(state: StateFolder, dataset: str, admits: Callable[[str], bo
     """Call it in the transaction that changes who can see the dataset."""
     for job in select(state, f"status IN {OPEN}"):
         if dataset in job.review.datasets and not admits(job.user_name):
-            decision = {"decided_by": actor, "decided": audit.now()} if job.status == "pending" else {}
+            decision = {"decided_by": actor, "decided": audit.now()} if job.is_undecided else {}
             note = "you are no longer among the dataset's users"
             change(
                 state, job.id, actor, "deny request", status="denied" if decision else "stopped", note=note, **decision

@@ -18,6 +18,7 @@ import torch
 import syftnode as sy
 from syftnode.analysis.sites import NodeJob
 from syftnode.datasets.expressions import Expr
+from syftnode.node.state import StateFolder, jobs
 from syftnode.protocol.url import Link
 from syftnode.stats import rounds
 from syftnode.stats import specs as s
@@ -152,7 +153,7 @@ def test_what_a_study_does_not_cover_needs_its_own_approval(sites, users):
 
     amendment = study.amend("one more", columns=["age", "bp"], analyses=["describe"], members=["bob"])
     shown = owner.run("requests", "show", amendment.id)
-    assert "Adds       Members: bob\n           Columns: t: bp\nJudge" in shown
+    assert "Adds       Members: bob\n           Columns: t: bp\nProtection As before" in shown
     assert approved([owner], amendment).status == "done"
     assert sy.Study.open(bob, study.id).table("t", 0).describe(["age", "bp"]).bp["count"] == 300
     assert study.amend(members=["bob"]).status == "done"
@@ -210,6 +211,62 @@ def test_holds_are_decided_by_the_steward_and_five_pause_the_study(sites, users)
     assert table.at("a").count() == 300
 
 
+def start_count(node, table):
+    job = NodeJob(node, msgspec.msgpack.encode(table._spec(s.Count(), table._sites)), "")
+    return job, [job.step("start", None)]
+
+
+def test_a_started_or_allowed_analysis_still_depends_on_its_study(sites, users):
+    owner, ada = sites[2], users["ada"][2]
+    study = approved([owner], sy.Study(ada, "Bound", datasets="t"))
+    table, highest = study.table("t", 0), shares(FRAME)["c"].bp.nlargest(7)
+    job, adverts = start_count(ada, table.where(f"bp >= {highest.iloc[-1]}"))
+    owner.run("requests", "narrow", study.id, "--min-cell", 50)
+    with pytest.raises(sy.GetNotPermittedError, match="raised the study's smallest group"):
+        job.step("round", adverts)
+    job.close(final=True)
+
+    with waits("held"):
+        table.where(f"bp >= {highest.iloc[0]}").count()
+    assert "although: The condition bp >= " in owner.run("requests", "approve", pending(owner)[0]["id"])
+    owner.run("requests", "deny", study.id)
+    with waits("its study is ended"):
+        table.where(f"bp >= {highest.iloc[0]}").count()
+
+
+def test_a_request_that_the_steward_may_have_read_never_becomes_a_hold(sites, users):
+    owner, study = sites[2], sy.Study(users["ada"][2], "Later", datasets="t")
+    one = study.table("t", 0).where(f"bp == {FRAME.bp[2]}")
+    with waits("its study is pending"):
+        one.count()
+    read = pending(owner)[-1]["id"]
+    approved([owner], study)
+    with pytest.raises(sy.SyftError, match="make the same call again"):
+        one.count()
+    with pytest.raises(CommandFailed, match="is failed"):
+        owner.run("requests", "approve", read)
+    with waits("held"):
+        one.count()
+
+
+def test_a_step_that_is_cut_short_counts_as_a_hold_and_ends_its_process(sites, users):
+    owner, ada = sites[2], users["ada"][2]
+    study = approved([owner], sy.Study(ada, "Timed", datasets="t"))
+    before = set(owner.workers())
+    job, adverts = start_count(ada, study.table("t"))
+    with pytest.raises(sy.RequestFailedError):
+        job.step("round", adverts * 2)
+    with contextlib.closing(StateFolder(owner.state)) as state:
+        assert jobs.get(state, study.id).holds == 1
+    eventually(lambda: set(owner.workers()) <= before)
+    job.close(final=True)
+
+
+def test_an_amendment_says_that_its_study_waives_the_rules(sites, users):
+    study = approved(sites[:1], sy.Study(users["ada"][0], "Exact", datasets="t", min_cell=1))
+    assert "you waive every disclosure rule" in sites[0].run("requests", "show", study.amend(members="eve").id)
+
+
 def test_a_fit_starts_again_once_its_hold_is_allowed(sites, users):
     study = approved(sites, sy.Study(users["ada"], "Patient", datasets="t"))
     with approving(sites) as seen:
@@ -235,20 +292,22 @@ def test_a_raw_client_chooses_nothing_after_the_spec(sites, users):
     study = approved(sites, sy.Study(users["ada"], "Raw", datasets="t"))
     table, terms = study.table("t"), ((s.Factor("age", Expr("column", "age")),),)
     spec = table._spec(s.Glm("binomial", Expr("column", "relapse"), terms), table._sites)
-    jobs = [NodeJob(node, msgspec.msgpack.encode(spec), "") for node in users["ada"]]
+    opened = [NodeJob(node, msgspec.msgpack.encode(spec), "") for node in users["ada"]]
     with pytest.raises(sy.TrainingError, match="no round under way"):
-        jobs[0].step("round", [])
-    messages = [job.step("round", adverts) for adverts in [[job.step("start", None) for job in jobs]] for job in jobs]
+        opened[0].step("round", [])
+    messages = [
+        job.step("round", adverts) for adverts in [[job.step("start", None) for job in opened]] for job in opened
+    ]
     alone = rounds._decoded(msgpack.unpackb(messages[0][0])[1][1], 1, whole=True)
     assert 300 not in alone
     with pytest.raises(sy.RequestFailedError):
-        jobs[0].step("round", [messages[0], messages[0], messages[2]])
-    assert "site 'b' did not sign" in sites[0].run("requests", "show", jobs[0].state.id, "--json")["error"]
+        opened[0].step("round", [messages[0], messages[0], messages[2]])
+    assert "site 'b' did not sign" in sites[0].run("requests", "show", opened[0].state.id, "--json")["error"]
 
     sites[1].run("requests", "narrow", study.id, "--drop-analysis", "glm")
     with pytest.raises(sy.GetNotPermittedError, match="pending"):
-        jobs[1].step("round", messages)
-    for job in jobs:
+        opened[1].step("round", messages)
+    for job in opened:
         job.close(final=True)
 
     deep = Expr("column", "age")
@@ -270,9 +329,9 @@ def test_a_raw_client_chooses_nothing_after_the_spec(sites, users):
 
 def test_extreme_coefficients_by_way_of_an_invented_site_are_held(sites, users):
     """Its rows pull the fit towards a sharp line, and its key is in the study."""
-    steep = pd.DataFrame({"age": np.linspace(ONE - 0.01, ONE + 0.01, 100_000)})
-    steep["relapse"] = (np.random.default_rng(0).random(100_000) < np.linspace(0, 1, 100_000) ** 9).astype(int)
-    steep.loc[::2, "age"], steep.loc[::2, "relapse"] = np.tile([30.0, 85.0], 25_000), np.tile([0, 1], 25_000)
+    draw = np.random.default_rng(0)
+    steep = pd.DataFrame({"age": np.append(draw.normal(ONE, 0.01, 2_000_000), np.tile([30, 85], 500))})
+    steep["relapse"] = (draw.logistic(ONE, 0.01, len(steep)) < steep.age).astype(int)
     nodes = [users["ada"][0], sy.VirtualWorker(id="invented", datasets={"t": steep})]
     study = sy.Study(nodes, "Steered", datasets="t")
     assert "invented: UNVERIFIED key" in sites[0].run("requests", "show", study.id)
