@@ -69,17 +69,18 @@ def histogram(bins: Bins, name: str) -> pd.Series:
     return with_tally(pd.Series(_whole(bins.counts), _intervals(bins.edges, name), name="count"), bins.tally)
 
 
-def _with_interval(make: Any, found: Noised, is_count: bool) -> Any:
+def _with_interval(make: Any, found: Noised, counts: Any = ...) -> Any:
     """The limits are kept as dicts, since pandas compares and copies `attrs`."""
     result = make(found.values)
     lower, upper = found.values - found.margins, found.values + found.margins
-    result.attrs |= {"lower": make(lower.clip(0) if is_count else lower).to_dict(), "upper": make(upper).to_dict()}
+    lower[counts] = lower[counts].clip(0)
+    result.attrs |= {"lower": make(lower).to_dict(), "upper": make(upper).to_dict()}
     return result
 
 
 def noised_summary(found: Noised, names: Sequence[str], by: str | None) -> pd.DataFrame:
     groups = pd.Index(found.groupings[0].labels, name=by) if found.groupings else None
-    result = _with_interval(lambda values: _by_column(values, names, groups), found, is_count=False)
+    result = _with_interval(lambda values: _by_column(values, names, groups), found, np.s_[:, :2])
     result.attrs["bounds"] = dict(zip(names, found.bounds, strict=True))
     return result
 
@@ -88,11 +89,11 @@ def noised_crosstab(found: Noised, index: str, columns: str) -> pd.DataFrame:
     down, across = (
         pd.Index(each.labels, name=name) for each, name in zip(found.groupings, (index, columns), strict=True)
     )
-    return _with_interval(lambda values: pd.DataFrame(values, down, across), found, is_count=True)
+    return _with_interval(lambda values: pd.DataFrame(values, down, across), found)
 
 
 def noised_histogram(found: Noised, edges: Sequence[float], name: str) -> pd.Series:
-    return _with_interval(lambda values: pd.Series(values, _intervals(edges, name), name="count"), found, is_count=True)
+    return _with_interval(lambda values: pd.Series(values, _intervals(edges, name), name="count"), found)
 
 
 def ttest(summary: Summary, by: str, equal_var: bool) -> pd.Series:

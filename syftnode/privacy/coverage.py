@@ -8,7 +8,7 @@ All of it lives in a `Store` of named entries, which the node keeps for good. Th
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -29,9 +29,9 @@ class Store:
         self.changes: dict[str, bytes] = {}
         """They count only once the release that they are about has been allowed."""
 
-    def get(self, name: str) -> Any:
+    def get(self, name: str, default: Any = None) -> Any:
         entry = self.changes.get(name) or self.entries.get(name)
-        return entry and msgpack.unpackb(entry)
+        return msgpack.unpackb(entry) if entry else default
 
     def put(self, name: str, value: Any) -> None:
         self.changes[name] = msgpack.packb(value)
@@ -128,9 +128,13 @@ class Offence(NamedTuple):
 
 class _Extension(NamedTuple):
     sets: np.ndarray
-    coefficients: np.ndarray
+    coefficients: list[np.ndarray]
     leverage: np.ndarray
     places: list[int]  # of the sets that were new, among those that were given
+
+
+def _sizes(sets: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(sets).sum(-1, np.int64)
 
 
 class Span:
@@ -138,15 +142,21 @@ class Span:
         self.register, self._store, self.name = register, register.store, f"{register.name}/{name}"
         entries = self._store.series(f"{self.name}/sets")
         self._entries, stored = len(entries), [each for entry in entries for each in entry]
-        self._sets = np.zeros((len(stored), register.words), np.uint64)
-        self._coefficients = np.zeros((len(stored), len(stored)))
-        for at, (bits, row) in enumerate(stored):
-            self._sets[at, : len(bits) // 8] = np.frombuffer(bits, np.uint64)
-            self._coefficients[at, : len(row) // 8] = np.frombuffer(row)
+        joined = b"".join(bits.ljust(8 * register.words, b"\0") for bits, _ in stored)
+        self._sets = np.frombuffer(joined, np.uint64).reshape(len(stored), register.words)
+        # For each set, how it and those before it add up to its own direction. Empty if it has none.
+        self._coefficients = [np.frombuffer(row) for _, row in stored]
         self._leverage = np.zeros(64 * register.words, np.float32)
         known = np.frombuffer(self._store.get(f"{self.name}/leverage") or b"", np.float32)
         self._leverage[: len(known)] = known
         self._protected: list[list[int]] = self._store.get(f"{self.name}/protected") or []
+
+    def __getitem__(self, place: int) -> np.ndarray:
+        return self._sets[place]
+
+    def find(self, chosen: np.ndarray) -> int | None:
+        """Its place, if it is remembered."""
+        return next(iter(np.flatnonzero((self._sets == self.register.packed(chosen)).all(1)).tolist()), None)
 
     def protect(self, cells: Sequence[np.ndarray]) -> None:
         """These sets were suppressed, so no later one may expose them."""
@@ -156,15 +166,17 @@ class Span:
             self._protected += new
             self._store.put(f"{self.name}/protected", self._protected)
 
-    def add(self, chosen: Iterator[np.ndarray] | Sequence[np.ndarray], min_cell: int) -> Offence | None:
+    def add(self, chosen: Iterable[np.ndarray], min_cell: int) -> Offence | None:
         """Remember all these sets, unless one of them breaks a rule. With a `min_cell` of 1 none does."""
-        found = self._extended([self.register.packed(each) for each in chosen], min_cell)
-        if isinstance(found, Offence):
+        return self.add_packed([self.register.packed(each) for each in chosen], min_cell)
+
+    def add_packed(self, new: Sequence[np.ndarray], min_cell: int) -> Offence | None:
+        if isinstance(found := self._extended(new, min_cell), Offence):
             return found
         if found.places:
-            new = range(len(self._sets), len(found.sets))
+            added = range(len(self._sets), len(found.sets))
             self._sets, self._coefficients, self._leverage, _ = found
-            entry = [(self._sets[at].tobytes(), np.trim_zeros(self._coefficients[at], "b").tobytes()) for at in new]
+            entry = [(self._sets[at].tobytes(), self._coefficients[at].tobytes()) for at in added]
             self._store.put(f"{self.name}/sets/{self._entries}", entry)
             self._store.put(f"{self.name}/leverage", self._leverage.tobytes())
             self._entries += 1
@@ -172,25 +184,32 @@ class Span:
 
     def _extended(self, new: Sequence[np.ndarray], min_cell: int) -> _Extension | Offence:
         before = count = len(self._sets)
-        sets = np.concatenate([self._sets, np.zeros((len(new), self.register.words), np.uint64)])
-        coefficients, places = np.pad(self._coefficients, (0, len(new))), []
-        sizes = np.bitwise_count(sets).sum(1, np.int64)
+        sets, coefficients, places = np.vstack([self._sets, *new]), list(self._coefficients), []
+        sizes = _sizes(sets)
         for place, bits in enumerate(new):
-            size, shared = int(np.bitwise_count(bits).sum()), np.bitwise_count(sets[:count] & bits).sum(1, np.int64)
+            size, shared = int(_sizes(bits)), _sizes(sets[:count] & bits).astype(np.float64)
             differences = sizes[:count] + size - 2 * shared
             if not size or not differences.all():
                 continue
             for near in np.flatnonzero(differences <= (min_cell - 1) * self.register.most_rows):
                 if (people := self.register.count_people(sets[near] ^ bits)) < min_cell:
                     return Offence(place, min_cell - people)
-            along = coefficients[:count, :count] @ shared
-            if (beyond := size - along @ along) > _DEPENDENT:
-                coefficients[count, : count + 1] = np.append(-along @ coefficients[:count, :count], 1) / beyond**0.5
+            own, beyond = np.append(np.zeros(count), 1), float(size)
+            for row in filter(len, coefficients):  # Gram and Schmidt's method
+                along = row @ shared[: len(row)]
+                own[: len(row)] -= along * row
+                beyond -= along * along
+            coefficients.append(own / beyond**0.5 if beyond > _DEPENDENT else own[:0])
             sets[count], sizes[count], count = bits, size, count + 1
             places.append(place)
-        sets, coefficients = sets[:count], coefficients[:count, :count]
-        leverage, offends = self._leverages(sets, coefficients[before:])
-        if min_cell > 1 and places and (offends := offends | self._exposing(sets, coefficients, before)).any():
+        if not places:
+            return _Extension(self._sets, coefficients, self._leverage, places)
+        sets, directions = (
+            sets[:count],
+            np.array([np.pad(each, (0, count - len(each))) for each in coefficients[before:]]),
+        )
+        leverage, offends = self._leverages(sets, directions)
+        if min_cell > 1 and (offends := offends | self._exposing(sets, coefficients, before)).any():
             return Offence(places[int(offends.argmax())], min_cell - 1)
         return _Extension(sets, coefficients, leverage, places)
 
@@ -207,12 +226,12 @@ class Span:
             own[:] = grown[-1]
         return leverage, isolates
 
-    def _exposing(self, sets: np.ndarray, coefficients: np.ndarray, before: int) -> np.ndarray:
+    def _exposing(self, sets: np.ndarray, coefficients: list[np.ndarray], before: int) -> np.ndarray:
         """For each new set, whether a protected one lies in the span by then."""
         if not self._protected:
             return np.zeros(len(sets) - before, bool)
         places, sizes = np.concatenate(self._protected), np.array(list(map(len, self._protected)))
         members = (sets.view(np.uint8)[:, places >> 3] >> (7 - (places & 7)).astype(np.uint8)) & 1
         shared = np.add.reduceat(members.astype(np.float64), sizes.cumsum() - sizes, axis=1)
-        is_within = np.cumsum((coefficients @ shared) ** 2, 0) > sizes * (1 - _DEPENDENT)
+        is_within = np.cumsum([(row @ shared[: len(row)]) ** 2 for row in coefficients], 0) > sizes * (1 - _DEPENDENT)
         return (is_within[before:] & ~is_within[:before].any(0)).any(1)

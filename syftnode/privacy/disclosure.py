@@ -116,7 +116,7 @@ def round_step(size: float) -> float:
 def _block_starts(people: np.ndarray | None, size: int, first: int, min_cell: int) -> np.ndarray:
     """The first block has `first` people, the last whatever is too few for another, and the others `min_cell`."""
     if people is None:
-        return np.array([0, *range(first, size - min_cell + 1, min_cell)])
+        return np.append(0, np.arange(first, size - min_cell + 1, min_cell))
     starts, seen = [0], set()
     for at, person in enumerate(people.tolist(), 1):
         seen.add(person)
@@ -133,14 +133,13 @@ def blurred(
 
     Returns each block's value and number of rows, and the grid's step. `offset` moves the blocks, and is a secret.
     """
-    order = np.argsort(values)
-    ordered = values[order]
+    ordered = np.sort(values)
     if len(ordered) > 2 * (_EXTREMES - 1) and min_cell > 1:
         # An outlier would show through its block's mean.
         low, high = ordered[_EXTREMES - 1], ordered[-_EXTREMES]
         ordered = ordered.clip(low - (high - low) / 2, high + (high - low) / 2)
     starts = _block_starts(
-        None if people is None else people[order], len(order), min_cell + offset % min_cell, min_cell
+        None if people is None else people[np.argsort(values)], len(values), min_cell + offset % min_cell, min_cell
     )
     sizes = np.diff(starts, append=len(ordered))
     quartiles = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]

@@ -159,7 +159,7 @@ def check_transforms(guard: Guard, exprs: Sequence[Expr], groups: Sequence[np.nd
         derived = np.column_stack([guard.filled(each).numbers(each) for each in (*own, *related)])
         plain = [each for n in sorted(names) if not isinstance(each := guard.filled(column(n)).column(n), Labels)]
         columns = np.reshape(plain, (len(plain), guard.table.size)).T
-        for rows in (np.ones(guard.table.size, bool), *groups):
+        for rows in (np.ones(guard.table.size, bool), *(each for each in groups if not each.all())):
             most = min(_COMPARED, int(rows.sum()) // _ROWS_FOR_EACH)
             if singles_out(derived[rows], len(own), most, columns[rows], len(related) <= _USUAL_TRANSFORMS):
                 guard.hold(f"Together with other transforms of the same columns, {expr} could single out one person.")

@@ -68,17 +68,20 @@ class Design:
     def values(self) -> list[Expr]:
         return list(dict.fromkeys(each.value for term in self.terms for each in term))
 
-    def matrix(self, frame: Frame, rows: np.ndarray) -> np.ndarray:
+    def matrix(self, frame: Frame, rows: np.ndarray, intercept: bool = False) -> np.ndarray:
         """With a row for each column. It has NaN where a value is missing, or is none of the levels."""
         chosen = slice(None) if rows.all() else rows
         codes = {value: each.codes(frame)[chosen] for value, each in self.groupings.items()}
-        matrix = np.ones((len(self._columns), int(rows.sum())))
-        for into, column in zip(matrix, self._columns, strict=True):
-            for factor, place in column:
-                if place is None:
-                    into *= frame.numbers(factor.value)[chosen]
-                else:
-                    into *= np.where(codes[factor.value] < 0, np.nan, codes[factor.value] == place)
+
+        def values(factor: s.Factor, place: int | None) -> np.ndarray:
+            if place is None:
+                return frame.numbers(factor.value)[chosen]
+            return np.where(codes[factor.value] < 0, np.nan, codes[factor.value] == place)
+
+        matrix = np.empty((intercept + len(self._columns), int(rows.sum())))
+        matrix[:intercept] = 1
+        for into, column in zip(matrix[intercept:], self._columns, strict=True):
+            into[:] = reduce(np.multiply, (values(*each) for each in column))
         return matrix
 
     def predictor(self, frame: Frame, rows: np.ndarray, coefficients: Sequence[float]) -> np.ndarray:

@@ -14,11 +14,12 @@ import numpy as np
 from syftnode.datasets.expressions import CONDITIONS, Expr, conjuncts
 from syftnode.datasets.frames import Frame, word_of
 from syftnode.privacy import disclosure
-from syftnode.privacy.coverage import Register, Span, Store
+from syftnode.privacy.coverage import Store
 from syftnode.privacy.holds import Held
 from syftnode.protocol.names import fold
 from syftnode.stats import specs as s
 from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain, taken_as
+from syftnode.stats.memory import Memory
 from syftnode.stats.setting_aside import Setter, Used
 from syftnode.stats.table import SiteTable
 
@@ -27,22 +28,6 @@ T = TypeVar("T")
 _REASON_CHARACTERS, _REASONS_AT_ONCE = 400, 20
 _MISSES = 10
 _NEAR = "Together with earlier releases, {} could single out fewer than {} people."
-
-
-class Memory:
-    """What earlier releases covered: the sets that were asked for, and those over which values were added up."""
-
-    def __init__(self, table: SiteTable, store: Store) -> None:
-        self.store = store
-        self.register = Register(store, table.naming_columns, table.hashes, table.frame.rows.people)
-
-    @cached_property
-    def asked(self) -> Span:
-        return Span(self.register, "asked")
-
-    @cached_property
-    def summed(self) -> Span:
-        return Span(self.register, "summed")
 
 
 class Guard:
@@ -235,6 +220,8 @@ class Guard:
 
         None if that would take too many.
         """
+        if self.memory.defers([used.rows, *(each & used.rows for each in groups)]):
+            return used
         if self.is_waived:
             self.memory.summed.add([used.rows, *(each & used.rows for each in groups if self.min_cell > 1)], 1)
             return used

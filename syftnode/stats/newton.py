@@ -17,7 +17,7 @@ _FLAT = 1e-7  # a gain in likelihood that is too small to explain a step that do
 _COLLINEAR = 1e-10  # of a column's variance, the share that the earlier ones do not explain
 _LONGEST_STEP = 3.0  # the root mean square of the change in the linear predictor
 _STEEP = 3.0  # its deviation
-_BLOCK = 2048
+_BLOCK = 8192
 
 
 class Derivatives(NamedTuple):
@@ -31,7 +31,7 @@ Derive = Callable[[Guard, np.ndarray], Derivatives | None]
 
 
 def weighted_gram(matrix: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Of a matrix with a row for each column. Blocks that fit the cache take half the time."""
+    """Of a matrix with a row for each column. It goes by blocks, which fit the cache."""
     total = np.zeros((len(matrix), len(matrix)))
     for start in range(0, matrix.shape[1], _BLOCK):
         block = matrix[:, start : start + _BLOCK]

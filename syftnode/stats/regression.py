@@ -100,9 +100,7 @@ class _GlmSite:
             guard.hold(f"The offset {offset} is more than a column or its logarithm, so it could weigh chosen people.")
         self.outcomes = outcomes(guard, model, self.rows)[self.rows]
         self.offsets = guard.frame.numbers(offset)[self.rows] if offset else np.zeros(len(self.outcomes))
-        self.matrix = design.matrix(guard.frame, self.rows)
-        if model.intercept:
-            self.matrix = np.vstack([np.ones(len(self.outcomes)), self.matrix])
+        self.matrix = design.matrix(guard.frame, self.rows, model.intercept)
 
     def totals(self) -> np.ndarray:
         is_poisson = self.family == "poisson"

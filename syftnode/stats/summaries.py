@@ -59,7 +59,7 @@ class _Column(NamedTuple):
 
 
 def _by_group(guard: Guard, selection: Selection, by: Split) -> tuple[Used, np.ndarray, np.ndarray]:
-    """Tops up each group by itself. Also gives the groups where that was done, and those where it could not be."""
+    """Tops up each group, whose gaps are to be shown. Also gives the groups where it did, and where it could not."""
     found = [guard.top_up(selection.within(group)) for group in by.groups()]
     if len(found) == 1:
         found = [guard.counted(selection)]
@@ -79,15 +79,18 @@ class _Summariser:
             derived.check_derived(guard, [by.value], selection.rows)
         if by:
             selection = guard.make_room(selection, [self._by])
-        self.used, _, is_lost = _by_group(guard, selection, self._by)
-        self.sizes = np.where(is_lost, np.nan, guard.cells(selection, self.used.rows, self._by, self._whole)[:, -1])
+        self._selection, self.used = selection, guard.counted(selection)
+        self.sizes = guard.cells(selection, self.used.rows, self._by, self._whole)[:, -1]
 
     def _counted(self, value: Expr) -> tuple[Selection, Used, np.ndarray, np.ndarray]:
         """The rows that have it, the groups that are hidden, and those whose number of gaps is."""
         selection = self.guard.select(self._value, value)
+        if selection.gaps.keys() == self._selection.gaps.keys() and np.array_equal(
+            selection.rows, self._selection.rows
+        ):
+            return selection, self.used, np.isnan(self.sizes), np.zeros(len(self.sizes), bool)
         used, is_topped, is_lost = _by_group(self.guard, selection, self._by)
-        has_gaps = bool(self.guard.table.gaps([value]))
-        return selection, used, is_lost | np.isnan(self.sizes), is_topped & has_gaps
+        return selection, used, is_lost | np.isnan(self.sizes), is_topped | (self.used.set_aside > 0)
 
     def _sizes(self, rows: np.ndarray) -> np.ndarray:
         return np.append(np.bincount(self._by.codes[rows], minlength=len(self._by.names)), rows.sum())

@@ -21,6 +21,7 @@ class SiteTable:
         """`secret` is the same for every analysis at this site."""
         self.frame, self.size, self.secret = Frame(rows), rows.size, secret
         self.naming_columns = tuple(sorted(map(fold, rows.names))[:_NAMING_COLUMNS])
+        self._gaps: dict[str, np.ndarray | None] = {}
         self._hashes: dict[tuple[str, ...], np.ndarray] = {}
 
     def hashes(self, columns: Sequence[str]) -> np.ndarray | None:
@@ -69,8 +70,10 @@ class SiteTable:
 
     def gaps(self, exprs: Sequence[Expr]) -> dict[str, np.ndarray]:
         """For each of their columns that has gaps, the rows that lack it."""
-        found = {fold(name): gaps_of(self.frame.column(name)) for each in exprs for name in each.columns}
-        return {name: rows for name, rows in found.items() if rows.any()}
+        names = [fold(name) for each in exprs for name in each.columns]
+        for name in set(names) - self._gaps.keys():
+            self._gaps[name] = rows if (rows := gaps_of(self.frame.column(name))).any() else None
+        return {name: found for name in names if (found := self._gaps[name]) is not None}
 
     def narrowed(self, chosen: np.ndarray, step: s.Step, frame: Frame) -> np.ndarray:
         match step:

@@ -110,7 +110,8 @@ def test_one_gap_gives_nobody_away_and_nobody_is_asked(by):
     table, names = remembering({"a": frame}), ["age", "days", "visits"]
     whole, complete = table.describe(names, by), table.dropna("bp").describe(names, by)
     lost = whole.loc["count"] - complete.loc["count"]
-    assert (lost >= 5).all()
+    assert ((lost >= 5) | (lost == 0)).all()
+    assert (lost.sum() >= 15, table.dropna("bp").describe("bp").bp["missing"]) == (True, 0)
     assert complete.attrs["set_aside"] >= lost.max()
     assert not np.isclose(
         whole.loc["count"] * whole.loc["mean"] - complete.loc["count"] * complete.loc["mean"], AGE

@@ -36,8 +36,9 @@ ONCE = [
     *(("bench_federated.py", name) for name in ("dp", "coordinator.4", "coordinator.12", "thousand")),
     ("bench_sharing.py", "W6.relayed"),
     *(("bench_encrypted.py", name) for name in ("functions", "cnn")),
+    *(("bench_studies.py", name) for name in ("glm", "releases")),
 ]
-TENFOLD = [(OURS, "W3"), (OURS, "link")]
+TENFOLD = [(OURS, "W3"), (OURS, "link"), ("bench_studies.py", "glm")]
 
 
 def measure(passes, flower, crypten, pysyft):
@@ -119,6 +120,10 @@ def comparisons(figures):
         row("W7 with one operand reversed", "values/s", "W7.reversed", "phe", None, figures["phe", "W7"]),
         row("Previewing a 45 MB CSV of numbers", "s", "preview.numbers", "pandas", "<= 1"),
         row("Previewing a 45 MB CSV of mixed columns", "s", "preview.export", "pandas", "<= 1"),
+        row("Logistic regression, 1,000,000 rows", "s", "glm", "statsmodels' glm", "<= 0.333"),
+        row("Logistic regression, the same", "s", "glm", "statsmodels' logit", "<= 0.333"),
+        row("A study's 1,000th release", "ms", "release.1000", "its 10th", "<= 2", ours("release.10")),
+        linear("Logistic regression", "s", "glm", "<= 1.2", 10),
         linear("W2", "ops/s", "W2", ">= 0.8"),
         linear("W3 put", "MB/s", "W3.put", ">= 0.8"),
         linear("W3 get", "MB/s", "W3.get", ">= 0.8"),
@@ -160,7 +165,8 @@ def plot(rows, path):
     against = [
         row
         for row in rows
-        if row[5] and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas")
+        if row[5]
+        and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas", "statsmodels' glm")
     ][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
     figure = Figure(figsize=(8, 5), layout="constrained")

@@ -59,5 +59,11 @@ ANALYSIS = Kind(
     steps={"start": StepTerms(begins_round=True), "round": StepTerms(releases="this site's part of a statistic")},
     remembers=True,
     no_preview="its result is pooled with the other sites'",
-    preload=("opendp.measurements", "pyarrow", "syftnode.datasets.arrow"),
+    preload=(
+        "opendp.measurements",
+        "pyarrow",
+        "syftnode.datasets.arrow",
+        "numpy.ma",
+        "cryptography.hazmat.backends.openssl",
+    ),
 )
