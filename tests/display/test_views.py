@@ -14,6 +14,7 @@ import syftnode as sy
 from syftnode import display
 from syftnode.protocol.messages import RequestState
 from syftnode.training.evaluation import Metrics
+from tests.trials import trial
 
 MARKUP = """<img src=x onerror="alert(1)">'$\\href{x}{y}$"""
 UNRULY = MARKUP + "\x1b[2J\u202e"
@@ -100,3 +101,22 @@ def test_a_display_is_small_however_large_its_subject(show, alice):
 def test_an_empty_or_flat_run_has_a_display(show):
     assert show(sy.Run()).text.startswith("Run of 0 rounds")
     assert "loss: 2 → 2" in show(sy.Run([sy.Round(n, loss=2.0) for n in (1, 2)])).text
+
+
+def test_tables_studies_and_models(show, monkeypatch):
+    frame = trial(rows=90).replace({"treated": MARKUP}).rename(columns={"bp": MARKUP})
+    with sy.VirtualWorker(id=MARKUP, datasets={MARKUP: frame}) as node:
+        study = sy.Study(node, UNRULY, min_cell=1)
+        table = study.table(MARKUP).where("age > 40")
+        fit = sy.glm("relapse ~ arm", table, "binomial")
+        results = [
+            fit,
+            sy.cox("arm", table, "days", "relapse", by="site"),
+            sy.kaplan_meier(table, "days", "relapse", [0], "arm"),
+        ]
+        monkeypatch.setattr(node.channel, "submit", lambda _: pytest.fail("a display asked the node"))
+        pages = [show(each) for each in (study, table, *results)]
+    assert all(MARKUP in each.text for each in pages)
+    assert "rows where age > 40" in pages[1].text
+    assert f"{fit.params.iloc[1]:.4g}" in pages[2].text
+    assert f"Used {(frame.age > 40).sum()} people" in pages[2].text
