@@ -107,6 +107,11 @@ class Register:
         ordered = np.sort(self.people)
         return int(np.diff(np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])).max())
 
+    @cached_property
+    def persons(self) -> np.ndarray:
+        """For each row, its person's number from 0."""
+        return np.unique(self.people, return_inverse=True)[1]
+
     def packed(self, chosen: np.ndarray) -> np.ndarray:
         every = np.zeros(64 * self.words, bool)
         every[self._places] = chosen
@@ -137,6 +142,11 @@ def _sizes(sets: np.ndarray) -> np.ndarray:
     return np.bitwise_count(sets).sum(-1, np.int64)
 
 
+def _members(sets: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """For each set, 1 for each of these rows that it has."""
+    return ((sets.view(np.uint8)[:, places >> 3] >> (7 - (places & 7)).astype(np.uint8)) & 1).astype(np.float64)
+
+
 class Span:
     def __init__(self, register: Register, name: str) -> None:
         self.register, self._store, self.name = register, register.store, f"{register.name}/{name}"
@@ -158,7 +168,7 @@ class Span:
         """Its place, if it is remembered."""
         return next(iter(np.flatnonzero((self._sets == self.register.packed(chosen)).all(1)).tolist()), None)
 
-    def protect(self, cells: Sequence[np.ndarray]) -> None:
+    def protect(self, cells: Iterable[np.ndarray]) -> None:
         """These sets were suppressed, so no later one may expose them."""
         known = set(map(tuple, self._protected))
         places = (np.flatnonzero(np.unpackbits(self.register.packed(each).view(np.uint8))).tolist() for each in cells)
@@ -196,7 +206,7 @@ class Span:
                     return Offence(place, min_cell - people)
             own, beyond = np.append(np.zeros(count), 1), float(size)
             for row in filter(len, coefficients):  # Gram and Schmidt's method
-                along = row @ shared[: len(row)]
+                along = float(row @ shared[: len(row)])
                 own[: len(row)] -= along * row
                 beyond -= along * along
             coefficients.append(own / beyond**0.5 if beyond > _DEPENDENT else own[:0])
@@ -209,8 +219,10 @@ class Span:
             np.array([np.pad(each, (0, count - len(each))) for each in coefficients[before:]]),
         )
         leverage, offends = self._leverages(sets, directions)
-        if min_cell > 1 and (offends := offends | self._exposing(sets, coefficients, before)).any():
-            return Offence(places[int(offends.argmax())], min_cell - 1)
+        if min_cell > 1:
+            offends |= self._exposing(sets, coefficients, before) | self._isolating(sets, coefficients, leverage)
+            if offends.any():
+                return Offence(places[int(offends.argmax())], min_cell - 1)
         return _Extension(sets, coefficients, leverage, places)
 
     def _leverages(self, sets: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -226,12 +238,29 @@ class Span:
             own[:] = grown[-1]
         return leverage, isolates
 
+    def _isolating(self, sets: np.ndarray, coefficients: list[np.ndarray], leverage: np.ndarray) -> np.ndarray:
+        """For each new set, whether the span has a vector by then that lies within the several rows of one person."""
+        before, found = len(self._sets), np.zeros(len(sets) - len(self._sets), bool)
+        if self.register.most_rows == 1:
+            return found
+        persons = self.register.persons
+        totals = np.bincount(persons, leverage[: len(persons)])
+        for person in np.flatnonzero(totals > _ISOLATING_LEVERAGE):  # It takes at least that much in all.
+            members, rows = np.unique(_members(sets, np.flatnonzero(persons == person)), axis=1, return_counts=True)
+            block = np.array([row @ members[: len(row)] for row in coefficients]) * np.sqrt(rows)
+
+            def is_alone(count: int) -> bool:
+                return bool(count and np.linalg.norm(block[:count], 2) ** 2 > _ISOLATING_LEVERAGE)  # noqa: B023
+
+            if is_alone(len(sets)) and not is_alone(before):
+                found |= [is_alone(before + 1 + at) for at in range(len(found))]
+        return found
+
     def _exposing(self, sets: np.ndarray, coefficients: list[np.ndarray], before: int) -> np.ndarray:
         """For each new set, whether a protected one lies in the span by then."""
         if not self._protected:
             return np.zeros(len(sets) - before, bool)
         places, sizes = np.concatenate(self._protected), np.array(list(map(len, self._protected)))
-        members = (sets.view(np.uint8)[:, places >> 3] >> (7 - (places & 7)).astype(np.uint8)) & 1
-        shared = np.add.reduceat(members.astype(np.float64), sizes.cumsum() - sizes, axis=1)
+        shared = np.add.reduceat(_members(sets, places), sizes.cumsum() - sizes, axis=1)
         is_within = np.cumsum([(row @ shared[: len(row)]) ** 2 for row in coefficients], 0) > sizes * (1 - _DEPENDENT)
         return (is_within[before:] & ~is_within[:before].any(0)).any(1)

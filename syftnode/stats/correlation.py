@@ -7,6 +7,7 @@ import numpy as np
 
 from syftnode.stats import derived
 from syftnode.stats import specs as s
+from syftnode.stats.cells import count_cells
 from syftnode.stats.design import model_rows
 from syftnode.stats.guard import Guard
 from syftnode.stats.rounds import Rounds, Sum
@@ -38,7 +39,7 @@ def _own(guard: Guard, analysis: s.Correlation) -> _Own:
             hidden[at] = not each.args and guard.is_dominated(guard.frame.numbers(each), selection.rows)
         for (first, one), (second, other) in combinations(enumerate(splits), 2):
             if one and other and not (hidden[first, first] or hidden[second, second]):
-                hidden[first, second] = np.isnan(guard.cells(selection, selection.rows, one, other)).any()
+                hidden[first, second] = np.isnan(count_cells(guard, selection, selection.rows, one, other)).any()
         shown = [each for each, is_hidden in zip(values, hidden.diagonal(), strict=True) if not is_hidden]
         used = model_rows(guard, (), {}, shown, values, checks_counts=False)
     columns = [derived.finite(guard, each, used.rows)[used.rows] for each in values]

@@ -177,6 +177,8 @@ def _is_computable(guard: Guard, expr: Expr) -> bool:
 def check_derived(guard: Guard, exprs: Sequence[Expr], rows: np.ndarray, groups: Sequence[np.ndarray] = ()) -> None:
     if guard.min_cell > 1:
         for expr in exprs:
+            if not is_plain(expr):
+                guard.check_conditions(expr)
             if is_spiked(guard, expr, rows, DOMINANT_SHARE):
                 guard.hold(f"One or two people make up nearly all of {expr}, or of a part of it.")
         check_transforms(guard, exprs, [rows, *groups])

@@ -13,7 +13,7 @@ from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold_label, listed
 from syftnode.stats import derived
 from syftnode.stats import specs as s
-from syftnode.stats.cohorts import Selection, Split
+from syftnode.stats.cohorts import Selection, Split, is_plain
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings
 from syftnode.stats.rounds import Rounds, Sum
@@ -185,7 +185,8 @@ def model_rows(
         selection = _without_lone_pairs(guard, selection, found[: len(terms)])
     used = guard.for_sums(selection, splits)
     numbers = list(dict.fromkeys(each.number for each in found if each.number))
-    derived.check_derived(guard, [*(each for each in numbers if each.args)], used.rows)
+    crafted = [each for each in levels if not is_plain(each)]
+    derived.check_derived(guard, [*(each for each in numbers if each.args), *crafted], used.rows)
     for number in numbers:
         if (
             not number.args

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syftnode.privacy.disclosure import round_step
+from syftnode.datasets.frames import word_of
+from syftnode.privacy import disclosure
 from syftnode.stats.guard import Guard
 from syftnode.stats.rounds import Gather, Rounds, Sum
 
@@ -45,6 +46,14 @@ def exact(samples: Samples) -> Rounds[list[Distribution | None]]:
     return [_pooled(*each) for each in joined]
 
 
+def _blur(guard: Guard, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """As `disclosure.blurred`, for at least one row. Other rows, even nearly the same, get other blocks."""
+    offset = int(word_of(guard.table.secret, str(guard.table.row_keys[rows].sum())))
+    known = values[np.isfinite(values)]
+    least_step = float(np.array_equal(known, np.rint(known)))
+    return disclosure.blurred(values[rows], guard.table.people_in(rows), guard.min_cell, offset, least_step)
+
+
 def _spread_out(values: np.ndarray, sizes: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, float]:
     """Spreads each block's rows evenly about its value, towards its neighbours. That uses nothing but the blocks."""
     if len(values) < 2:
@@ -62,7 +71,7 @@ def blurred(samples: Samples, spread: bool = False) -> Rounds[list[Distribution 
 
     def own(guard: Guard) -> list[tuple[np.ndarray, np.ndarray, float] | bool]:
         """True stands for no rows, and False for a suppressed sample."""
-        found = [guard.blurred(*each) if each and each[1].any() else bool(each) for each in guard.kept(samples)]
+        found = [_blur(guard, *each) if each and each[1].any() else bool(each) for each in guard.kept(samples)]
         return [_spread_out(*each) if spread and not isinstance(each, bool) else each for each in found]
 
     def extents(guard: Guard) -> list[tuple[float, ...] | bool]:
@@ -72,7 +81,7 @@ def blurred(samples: Samples, spread: bool = False) -> Rounds[list[Distribution 
     for sites in zip(*(yield Gather(extents)), strict=True):
         if found := [each for each in sites if not isinstance(each, bool)]:
             lows, highs, steps = np.array(found).T
-            step = max(steps.min(), round_step(2.5 * np.ptp([*lows, *highs]) / _GRID_POINTS or steps.min()))
+            step = max(steps.min(), disclosure.round_step(2.5 * np.ptp([*lows, *highs]) / _GRID_POINTS or steps.min()))
             first, digits = round(lows.min() / step), 1 - math.floor(math.log10(step))
             grid = ((first + np.arange(round(highs.max() / step) - first + 1, dtype=np.float64)) * step).round(digits)
         grids.append(None if False in sites else grid if found else np.zeros(0))

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _REASON_CHARACTERS, _REASONS_AT_ONCE = 400, 20
 _MISSES = 10
-_NEAR = "Together with earlier releases, {} could single out fewer than {} people."
+NEAR = "Together with earlier releases, {} could single out fewer than {} people."
 
 
 class Guard:
@@ -159,7 +159,7 @@ class Guard:
             self.is_waived = True
         if self.memory.asked.add([selection.unsplit], self.min_cell):
             if not self.is_small(selection.asked):
-                self.hold(_NEAR.format("this cohort", self.min_cell))
+                self.hold(NEAR.format("this cohort", self.min_cell))
             self.memory.asked.add([selection.unsplit], 1)
             self.is_waived = True
         return selection
@@ -197,8 +197,14 @@ class Guard:
                 for step in (each for each in self.steps if not isinstance(each, s.Part)):
                     fixed = s.Where(taken_as(step.condition, name, truth)) if isinstance(step, s.Where) else step
                     chosen = self._as_asked(chosen, fixed)
-                if self._offender([chosen]) is not None:
-                    self.hold(_NEAR.format(f"this cohort, but for its conditions on {name},", self.min_cell))
+                if self.offender([chosen]) is not None:
+                    self.hold(NEAR.format(f"this cohort, but for its conditions on {name},", self.min_cell))
+
+    def check_conditions(self, expr: Expr) -> None:
+        """Likewise, a condition within a derived value could be padded by another. So each is remembered by itself."""
+        for each in dict.fromkeys(node for node in expr.nodes() if node.op in CONDITIONS):
+            if self.offender([self.cohort.unsplit & self._frame_for(each).matches(each)]) is not None:
+                self.hold(NEAR.format(f"the condition {each}", self.min_cell))
 
     def top_up(self, selection: Selection, groups: Sequence[np.ndarray] = ()) -> Used | None:
         return Used(selection.rows) if self.is_waived else self._setter.top_up(selection, groups)
@@ -235,11 +241,11 @@ class Guard:
         """
         for split in (each for each in splits if each.is_plain and self.is_cohort_plain and not self.is_waived):
             groups = [found for each in split.groups() if (found := each.asked & selection.unsplit).any()]
-            if self._setter.can_blur(groups) and self._offender(groups) is not None:
+            if self._setter.can_blur(groups) and self.offender(groups) is not None:
                 self._aside, self._blurred = self._aside | self._setter.blurring(groups), self._blurred + groups
         return selection.without(self._aside)
 
-    def _offender(self, sets: Iterable[np.ndarray]) -> int | None:
+    def offender(self, sets: Iterable[np.ndarray]) -> int | None:
         """The place of the first that breaks a rule. If none does, those that are not blurred are remembered."""
         exact = (each & (not any(np.array_equal(each, other) for other in self._blurred)) for each in sets)
         offence = self.memory.asked.add(exact, self.min_cell)
@@ -257,9 +263,9 @@ class Guard:
                 self.memory.asked.add([unsplit], 1)
             elif asked.any() or rows.any():
                 safe.append(Group(group.words, rows, unsplit))
-        while (offender := self._offender(each.asked for each in safe)) is not None:
-            group = safe.pop(offender)
-            self.hold(_NEAR.format(f"the group with {group.words}", self.min_cell))
+        while (place := self.offender(each.asked for each in safe)) is not None:
+            group = safe.pop(place)
+            self.hold(NEAR.format(f"the group with {group.words}", self.min_cell))
             self.memory.asked.add([group.asked], 1)
         return safe
 
@@ -270,57 +276,11 @@ class Guard:
         used = self.counted(selection, groups)
         if settled := self.settle(used, groups):
             return settled
-        self.hold(_NEAR.format("leaving out the rows with gaps", self.min_cell))
+        self.hold(NEAR.format("leaving out the rows with gaps", self.min_cell))
         self.memory.summed.add([used.rows, *(each & used.rows for each in groups)], 1)
         return used
-
-    def cells(self, selection: Selection, rows: np.ndarray, down: Split, across: Split) -> np.ndarray:
-        """How many of `rows` are in each cell, with NaN where that is suppressed. The totals come last."""
-        both, shape = down.crossed(across), (len(down.names), len(across.names))
-        counts = np.bincount(both.codes[rows & (both.codes >= 0)], minlength=len(both.names)).reshape(shape)
-        counts = np.pad(counts, (0, 1))
-        counts[-1], counts[:, -1] = counts.sum(0), np.append(counts[:-1].sum(1), counts.sum())
-        if self.min_cell == 1 or not rows.any():
-            return counts.astype(np.float64)
-
-        def cell(place: tuple[int, int], codes: str, chosen: np.ndarray) -> np.ndarray:
-            for split, at in zip((down, across), place, strict=True):
-                chosen = chosen & (getattr(split, codes) == at) if at < len(split.names) else chosen
-            return chosen
-
-        places = sorted(
-            np.ndindex(counts.shape), key=lambda at: (-(at[0] == shape[0]) - (at[1] == shape[1]), -counts[at])
-        )[1:]
-        sizes, small = counts.copy(), []
-        hidden = np.zeros(counts.shape, bool)
-        # Where the requester can move a person into an empty cell, or its edge past one, it must look like a small one.
-        is_crafted = not (both.is_plain and self.is_cohort_plain)
-        for place in places:
-            asked, sizes[place] = cell(place, "asked", selection.asked), self.table.count(cell(place, "codes", rows))
-            unsplit = cell(place, "asked", selection.unsplit)
-            small += [unsplit] * self.is_small(unsplit)
-            is_shown_empty = not (sizes[place] or is_crafted or both.has_edges)
-            hidden[place] = min(int(sizes[place]), self.table.count(asked)) < self.min_cell and not is_shown_empty
-        self.memory.asked.protect(small)
-        while True:
-            if down.has_edges and shape[1] == 1:
-                hidden[:-1] = disclosure.widen_runs(hidden[:-1, -1], sizes[:-1, -1], self.min_cell)[:, None]
-            hidden = disclosure.complete_suppression(hidden, sizes, self.min_cell)
-            shown = [place for place in places if sizes[place] and not hidden[place]]
-            if (offender := self._offender(cell(at, "asked", selection.unsplit) for at in shown)) is None:
-                return np.where(hidden, np.nan, counts)
-            hidden[shown[offender]] = True
-            if is_crafted:
-                self.hold(_NEAR.format("a cell of this table", self.min_cell))
 
     def is_dominated(self, values: np.ndarray, rows: np.ndarray, share: float = disclosure.DOMINANT_SHARE) -> bool:
         """`values` has one for each row of the table."""
         people = self.table.people_in(rows)
         return self.min_cell > 1 and disclosure.is_dominated(values[rows], people, self.min_cell, share)
-
-    def blurred(self, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """As `disclosure.blurred`, for at least one row. Other rows, even nearly the same, get other blocks."""
-        offset = int(word_of(self.table.secret, str(self.table.row_keys[rows].sum())))
-        known = values[np.isfinite(values)]
-        least_step = float(np.array_equal(known, np.rint(known)))
-        return disclosure.blurred(values[rows], self.table.people_in(rows), self.min_cell, offset, least_step)

@@ -104,7 +104,7 @@ def test_an_empty_or_flat_run_has_a_display(show):
 
 
 def test_tables_studies_and_models(show, monkeypatch):
-    frame = trial(rows=90).replace({"treated": MARKUP}).rename(columns={"bp": MARKUP})
+    frame = trial(rows=90).replace({"treated": f"z{MARKUP}"}).rename(columns={"bp": MARKUP})
     with sy.VirtualWorker(id=MARKUP, datasets={MARKUP: frame}) as node:
         study = sy.Study(node, UNRULY, min_cell=1)
         table = study.table(MARKUP).where("age > 40")
@@ -114,8 +114,9 @@ def test_tables_studies_and_models(show, monkeypatch):
             sy.cox("arm", table, "days", "relapse", by="site"),
             sy.kaplan_meier(table, "days", "relapse", [0], "arm"),
         ]
-        monkeypatch.setattr(node.channel, "submit", lambda _: pytest.fail("a display asked the node"))
-        pages = [show(each) for each in (study, table, *results)]
+        with monkeypatch.context() as patch:
+            patch.setattr(node.channel, "submit", lambda _: pytest.fail("a display asked the node"))
+            pages = [show(each) for each in (study, table, *results)]
     assert all(MARKUP in each.text for each in pages)
     assert "rows where age > 40" in pages[1].text
     assert f"{fit.params.iloc[1]:.4g}" in pages[2].text

@@ -104,6 +104,27 @@ def test_a_tracker(table, cohorts):
         total(table.where(cohorts[-1]))
 
 
+@pytest.mark.parametrize("rows", ["", " and visit < 3"], ids=["all their rows", "some"])
+def test_a_tracker_for_a_person_with_many_rows(rows):
+    frame = planted().assign(patient=np.arange(400))
+    table = remembering(
+        {"a": pd.concat(frame.assign(visit=at, days=frame.days + at) for at in range(8))}, person="patient"
+    )
+    table.histogram("days"), table.where("visit > 1").count()
+    for each in (f"age >= {AGE} and age < 70", f"age > 45 and age <= {AGE}"):
+        total(table.where(each + rows))
+    with held("Together with earlier releases"):
+        total(table.where("age > 45 and age < 70" + rows))
+
+
+@pytest.mark.parametrize("padded", [f"age >= {AGE} or visits == 0", f"maximum(age >= {AGE}, visits == 0) > 0"])
+def test_a_group_that_is_padded(table, padded):
+    total(table.where(f"age > {AGE}"), "visits")
+    for run in (lambda: table.describe("visits", by=padded), lambda: sy.glm(f"visits ~ I({padded})", table)):
+        with held(f"the condition age >= {AGE}"):
+            run()
+
+
 @pytest.mark.parametrize("by", [None, "arm"])
 def test_one_gap_gives_nobody_away_and_nobody_is_asked(by):
     frame = planted(bp=np.nan)
