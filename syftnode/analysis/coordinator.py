@@ -61,6 +61,10 @@ def _waiting_for(job: NodeJob) -> str:
     return f"{job.state.id} on {job.name!r}" + (f" ({why})" if why else "")
 
 
+def _pending(jobs: Sequence[Job]) -> list[NodeJob]:
+    return [job for job in jobs if isinstance(job, NodeJob) and job.state.status == "pending"]
+
+
 def _wait(jobs: Sequence[Job], deadline: float | None) -> None:
     start, on_nodes = time.monotonic(), [job for job in jobs if isinstance(job, NodeJob)]
     with status_line() as show:
@@ -70,7 +74,7 @@ def _wait(jobs: Sequence[Job], deadline: float | None) -> None:
                     kind = RequestDeniedError if status in ("denied", "withdrawn") else RequestFailedError
                     said = f": {job.state.note!r}" if job.state.note else ""
                     raise kind(f"the analysis {job.state.id} on {job.name!r} is {status}{said}; talk to its owner")
-            if not (pending := [job for job in on_nodes if job.state.status == "pending"]):
+            if not (pending := _pending(jobs)):
                 return
             subjects, left = ", ".join(map(_waiting_for, pending)), deadline and deadline - time.monotonic()
             for job in pending:
@@ -101,7 +105,7 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
             checks.check(spec, site.schema.types, site.schema.has_people)
             site.check(spec)
     filed: list[tuple[Spec, bytes, list[Job]]] = []
-    deadline, is_over, results = None if timeout is None else time.monotonic() + timeout, True, list[Any]()
+    deadline, is_over, results = None if timeout is None else time.monotonic() + timeout, True, dict[int, Any]()
     try:
         for spec, sites in runs:
             subject = checks.encoded(spec)
@@ -110,16 +114,18 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
             for site, error in zip(sites, opened, strict=True):
                 if isinstance(error, SyftError):
                     raise _at(site.name, error)
-        while len(results) < len(filed):
-            spec, subject, jobs = filed[len(results)]
-            _wait(jobs, deadline)
-            try:
-                results.append(_result(spec, subject, jobs))
-            except _Interrupted:
-                pass
-            except AnalysisError as error:
-                raise error if len(runs) == 1 or str(error).startswith("at ") else _at(jobs[0].name, error) from None
-        return results
+        while left := [at for at in range(len(filed)) if at not in results]:
+            # Each goes as far as it can before any is waited for, so that all their holds reach the stewards at once.
+            for at in [at for at in left if not _pending(filed[at][2])] or left[:1]:
+                _wait(filed[at][2], deadline)
+                try:
+                    results[at] = _result(*filed[at])
+                except _Interrupted:
+                    pass
+                except AnalysisError as error:
+                    is_placed = len(runs) == 1 or str(error).startswith("at ")
+                    raise error if is_placed else _at(filed[at][2][0].name, error) from None
+        return [results[at] for at in range(len(filed))]
     except (RequestTimeoutError, KeyboardInterrupt):
         is_over = False
         raise
@@ -128,4 +134,4 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
         is_noised = any(spec.noise for spec, _ in runs)
         on_nodes = [job for *_, jobs in filed for job in jobs if isinstance(job, NodeJob)]
         if on_nodes:
-            _each(on_nodes, lambda job: job.close(is_over or not (job.has_waited or is_noised)))
+            _each(on_nodes, lambda job: job.close(is_over or not (job.has_waited or is_noised or _pending([job]))))

@@ -81,6 +81,7 @@ class GlmFit(Fit):
 
     def predict(self, frame: pd.DataFrame, *, site: str | None = None) -> pd.Series:
         """The expected outcome for local rows with the dataset's columns. It is NaN where a value is missing."""
+        frame = pd.DataFrame(frame)
         predictor = self._predictor(frame, site) + self.params.iloc[0] * self._model.intercept
         return pd.Series(inverse_link(self.family, predictor), frame.index)
 
@@ -100,6 +101,7 @@ class CoxFit(Fit):
 
     def predict(self, frame: pd.DataFrame, *, site: str | None = None) -> pd.Series:
         """The hazard of local rows, relative to a row with the cohort's means."""
+        frame = pd.DataFrame(frame)
         return pd.Series(np.exp(self._predictor(frame, site) - self.params.to_numpy() @ self._found.means), frame.index)
 
 

@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from syftnode.datasets.expressions import Expr
 from syftnode.protocol.errors import AnalysisError
 from syftnode.stats.levels import Grouping
 from syftnode.stats.noised import Noised
 from syftnode.stats.summaries import Bins, Cells, Summary, Tally
 
 ROWS = ("count", "missing", "mean", "std", "25%", "50%", "75%")
+
+SUPPRESSED = (
+    "Some figures are suppressed, since they are about few people at one of the sites. Merge levels or bins, or leave "
+    "a small site out with at()."
+)
 
 _Pandas = TypeVar("_Pandas", pd.Series, pd.DataFrame)
 
@@ -24,8 +30,11 @@ def note_set_aside(tally: Tally) -> None:
         print(f"Up to {tally.set_aside} people were set aside, so that nobody stands out.", file=sys.stderr)
 
 
-def with_tally(result: _Pandas, tally: Tally) -> _Pandas:
+def with_tally(result: _Pandas, tally: Tally, counts: np.ndarray | None = None) -> _Pandas:
+    """`counts` are NaN only where they are suppressed."""
     note_set_aside(tally)
+    if counts is not None and np.isnan(counts).any():
+        print(SUPPRESSED, file=sys.stderr)
     result.attrs |= tally._asdict()
     return result
 
@@ -43,7 +52,7 @@ def _by_column(numbers: np.ndarray, names: Sequence[str], groups: pd.Index | Non
 
 def described(summary: Summary, names: Sequence[str], by: str | None) -> pd.DataFrame:
     groups, places = _present(summary.by, summary.sizes, str(by)) if summary.by else (None, np.array([0]))
-    return with_tally(_by_column(summary.numbers[..., places], names, groups), summary.tally)
+    return with_tally(_by_column(summary.numbers[..., places], names, groups), summary.tally, summary.sizes)
 
 
 def _whole(counts: np.ndarray) -> np.ndarray:
@@ -58,7 +67,7 @@ def crosstab(cells: Cells, index: str, columns: str, margins: bool = False) -> p
     if margins:
         down, across = (pd.Index([*each, "All"], name=each.name) for each in (down, across))
         rows, places = np.append(rows, -1), np.append(places, -1)
-    return with_tally(pd.DataFrame(_whole(cells.counts[np.ix_(rows, places)]), down, across), cells.tally)
+    return with_tally(pd.DataFrame(_whole(cells.counts[np.ix_(rows, places)]), down, across), cells.tally, cells.counts)
 
 
 def _intervals(edges: Any, name: str) -> pd.IntervalIndex:
@@ -66,7 +75,9 @@ def _intervals(edges: Any, name: str) -> pd.IntervalIndex:
 
 
 def histogram(bins: Bins, name: str) -> pd.Series:
-    return with_tally(pd.Series(_whole(bins.counts), _intervals(bins.edges, name), name="count"), bins.tally)
+    return with_tally(
+        pd.Series(_whole(bins.counts), _intervals(bins.edges, name), name="count"), bins.tally, bins.counts
+    )
 
 
 def _with_interval(make: Any, found: Noised, counts: Any = ...) -> Any:
@@ -127,7 +138,7 @@ def _chi_squared(counts: np.ndarray, correction: bool) -> dict[str, float]:
 
 
 def chi2(cells: Cells, correction: bool) -> pd.Series:
-    return with_tally(pd.Series(_chi_squared(cells.counts[:-1, :-1], correction)), cells.tally)
+    return with_tally(pd.Series(_chi_squared(cells.counts[:-1, :-1], correction)), cells.tally, cells.counts)
 
 
 def _anova(sizes: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> float:
@@ -144,8 +155,7 @@ def _digits(spread: np.ndarray) -> int:
     return max(1, 1 - int(np.floor(np.log10(known.min())))) if len(known) else 1
 
 
-def table_one(summary: Summary, kinds: dict[str, bool], by: str | None, pvalues: bool) -> pd.DataFrame:
-    """`kinds` says of each column whether it is categorical."""
+def table_one(summary: Summary, values: dict[str, Expr], by: str | None, pvalues: bool) -> pd.DataFrame:
     groups, places = _present(summary.by, summary.sizes, str(by)) if summary.by else (pd.Index([]), np.zeros(0, int))
     shown = np.append(-1, places)
     rows: dict[tuple[str, Any], list[Any]] = {}
@@ -155,19 +165,21 @@ def table_one(summary: Summary, kinds: dict[str, bool], by: str | None, pvalues:
         cells = zip(*(each[shown] for each in figures), strict=True)
         rows[key] = [np.nan if np.isnan(each[0]) else form.format(*each).replace("nan", "-") for each in cells]
 
-    add(("n", ""), "{:.0f}", summary.sizes)
-    numbers, categories = iter(summary.numbers), iter(summary.categories)
-    for name, is_categorical in kinds.items():
+    repeats = summary.tally.rows != summary.tally.people
+    add(("n", "rows" * repeats), "{:.0f}", summary.sizes)
+    rows |= {("n", "people"): [str(summary.tally.people), *[""] * len(groups)]} if repeats else {}
+    categories = {each[0].value: each for each in summary.categories}
+    for name, value in values.items():
         first = len(rows)
-        if is_categorical:
-            grouping, (*counts, known, missing) = next(categories)
+        if value in categories:
+            grouping, (*counts, known, missing) = categories[value]
             with np.errstate(all="ignore"):
                 for label, each in zip(grouping.labels, counts, strict=True):
                     if each[-1] != 0:
                         add((name, label), "{:.0f} ({:.1f}%)", each, 100 * each / known)
             pvalue = _chi_squared(np.reshape(counts, (-1, len(known)))[:, places], correction=True)["pvalue"]
         else:
-            known, missing, means, deviations, low, middle, high = next(numbers)
+            known, missing, means, deviations, low, middle, high = summary.numbers[summary.values.index(value)]
             number = f"{{:.{_digits(deviations)}f}}"
             add((name, "mean (SD)"), f"{number} ({number})", means, deviations)
             add((name, "median [Q1, Q3]"), f"{number} [{number}, {number}]", middle, low, high)
@@ -178,7 +190,8 @@ def table_one(summary: Summary, kinds: dict[str, bool], by: str | None, pvalues:
     frame = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows), pd.Index(["Overall", *groups], name=by))
     if pvalues and by:
         frame["p"] = [_pvalue_text(tests[key]) if key in tests else "" for key in rows]
-    return with_tally(frame, summary.tally)
+    counted = [summary.sizes, *(table[:-1].ravel() for _, table in summary.categories)]
+    return with_tally(frame, summary.tally, np.concatenate(counted))
 
 
 def _pvalue_text(pvalue: float) -> Any:

@@ -42,7 +42,8 @@ def glm(
     """
     from syftnode.analysis import formulas
 
-    if not isinstance(family, str) or family.lower() not in _FAMILIES:
+    family = family if isinstance(family, str) else type(family).__name__  # as of sm.families.Binomial()
+    if family.lower() not in _FAMILIES:
         raise AnalysisError(f"family must be one of {', '.join(map(repr, _FAMILIES))}")
     outcome, intercept, terms = formulas.parse(_table(table), formula)
     if not outcome:

@@ -146,7 +146,20 @@ def _joined(op: str, parts: list[Expr]) -> Expr:
     return reduce(lambda first, second: call(op, first, second), parts)
 
 
+_HINTS = {
+    r"\^": "write a power with **",
+    r"^None$": "use isna(column) to find gaps",
+    r"^offset\(": "pass it to sy.glm as offset=",
+    r"^strata\(": "a Cox model is stratified by site alone; add the column as a term instead",
+    r"^Surv\(": "pass time= and event= to sy.cox, and leave them out of the formula",
+    r"^(bs|cr|ns|rcs)\(": "there are no splines; use powers such as I(age ** 2), or cut()",
+}
+
+
 def _unknown(node: ast.expr) -> AnalysisError:
+    for pattern, way_out in _HINTS.items():
+        if re.search(pattern, text := ast.unparse(node)[:200]):
+            return AnalysisError(f"{text} is not something that a node computes; {way_out}")
     return AnalysisError(
         f"{ast.unparse(node)[:200]} is not something that a node computes; use columns, constants, arithmetic, "
         f"comparisons, and {', '.join((*_CALLS, 'notna', 'cut'))}"

@@ -27,6 +27,8 @@ def as_text(label: object) -> str:
 def forest(ax: Any, labels: Sequence[object], figures: np.ndarray, ratio: str | None, pooled: bool = False) -> Any:
     """`figures` has the estimates, and their lower and upper limits. `ratio` is what their exponentials are called."""
     ax, places = axes_for(ax, 1.2 + 0.35 * len(labels)), np.arange(len(labels))
+    from matplotlib.ticker import MaxNLocator
+
     middle, low, high = np.exp(figures) if ratio else figures
     ax.errorbar(middle, places, xerr=[middle - low, high - middle], fmt="s", markersize=5, capsize=3)
     if pooled:
@@ -36,6 +38,10 @@ def forest(ax: Any, labels: Sequence[object], figures: np.ndarray, ratio: str | 
     ax.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"{ratio or 'coefficient'}, with its 95% interval")
     if ratio:
         ax.set_xscale("log")
+        low, high = ax.get_xlim()
+        if high < 8 * low:  # Powers of ten would leave it without labels.
+            ax.set_xticks([each for each in MaxNLocator(6).tick_values(low, high) if low <= each <= high])
+            ax.minorticks_off()
         ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" * (f"{value:e}"[0] in "25"))
+        ax.xaxis.set_minor_formatter(lambda value, _: f"{value:g}" * (f"{value:e}"[0] in "25" and high < 1e3 * low))
     return ax

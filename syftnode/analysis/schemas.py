@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from syftnode.datasets.expressions import Expr, column, number_text
+from syftnode.datasets.expressions import Expr, column, gives_labels, number_text
 from syftnode.datasets.frames import OTHER
 from syftnode.datasets.schema import Field
 from syftnode.protocol.errors import AnalysisError
@@ -73,8 +73,8 @@ class Schemas:
             raise AnalysisError(f"the column {name!r} {what}, so no analysis can use it")
         return found
 
-    def is_recodable(self, name: str) -> bool:
-        return set(self._types(name).values()) <= {"number", "category"}
+    def is_mixed(self, name: str) -> bool:
+        return set(self._types(name).values()) == {"number", "category"}
 
     def shared(self, *types: str) -> list[str]:
         """The usable columns that every site has, of these types at one site at least."""
@@ -91,10 +91,12 @@ class Schemas:
         if expr.op != "recode":
             return [], True
         inner, is_open = self._listed(expr.args[0], site)
+        if gives_labels(expr) is False or (not gives_labels(expr) and not any(isinstance(each, str) for each in inner)):
+            return [], True
         pairs = zip(expr.args[1::2], expr.args[2::2], strict=True)
-        new = {fold_label(_text(old.value)): str(label.value) for old, label in pairs}
-        renamed = [new.get(fold_label(_text(each)), _text(each)) for each in inner]
-        return list(dict.fromkeys(renamed or new.values())), is_open
+        new = {fold_label(_text(old.value)): label.value for old, label in pairs}
+        renamed = [new.get(fold_label(_text(each)), _text(each)) for each in inner] or new.values()
+        return list(dict.fromkeys(each for each in renamed if each is not None)), is_open
 
     def levels(self, expr: Expr) -> tuple[Level, ...]:
         """All that are listed at any site, with OTHER if there may be more."""

@@ -68,7 +68,9 @@ def _last_moment(until: Day) -> datetime.datetime:
     except (ValueError, TypeError):
         raise AnalysisError(f"until={until!r} is not a date; write it as '2027-12-31'") from None
     if isinstance(found, datetime.datetime):
-        return found if found.tzinfo else found.replace(tzinfo=datetime.UTC)
+        if found.tzinfo or found.time() != datetime.time():  # Midnight is how pandas has a day.
+            return datetime.datetime.combine(found.date(), found.time(), found.tzinfo or datetime.UTC)
+        found = found.date()
     return datetime.datetime.combine(found, datetime.time(23, 59, 59), datetime.UTC)
 
 
@@ -184,7 +186,7 @@ class Study(_Awaited):
             purpose,
             dict.fromkeys(everywhere, None if columns is None else tuple(as_names(columns))),
             title=title,
-            analyses=tuple(TITLES if analyses is None else as_names(analyses)),
+            analyses=tuple(TITLES if analyses is None else map(fold, as_names(analyses))),
             members=tuple(as_names(members or ())),
             until=_last_moment(until or datetime.date.today() + datetime.timedelta(_USUAL_DAYS)),
             min_cell=self._min_cell,
@@ -268,7 +270,7 @@ class Study(_Awaited):
             purpose,
             dict.fromkeys(as_names(datasets), wanted or None) | present,
             title=self.title,
-            analyses=tuple(as_names(analyses)),
+            analyses=tuple(map(fold, as_names(analyses))),
             members=tuple(as_names(members)),
             until=_last_moment(until) if until else None,
             min_cell=None if min_cell is None else check_min_cell(min_cell),

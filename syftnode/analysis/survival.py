@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from syftnode.analysis import plots
+from syftnode.analysis.frames import SUPPRESSED
 from syftnode.analysis.results import Result, normal_bound
 from syftnode.protocol.errors import AnalysisError
 from syftnode.stats.distributions import Distribution
@@ -120,6 +121,7 @@ class KaplanMeier(Result):
     @property
     def footnote(self) -> str:
         test = f" Log-rank p = {self.logrank.p_value:.3g}." if self.logrank else ""
+        test += f" {SUPPRESSED}" * (not all(self._groups.values()))
         return super().footnote + test + " Times are blurred under the disclosure rules." * (not self.is_exact)
 
     def plot(self, ax: Any = None) -> Any:

@@ -13,7 +13,7 @@ from syftnode.analysis.parsing import Parser, syntax_tree
 from syftnode.analysis.schemas import Schemas
 from syftnode.analysis.sites import Site, site_of
 from syftnode.client.base import BaseWorker
-from syftnode.datasets.expressions import MAX_DEPTH, Expr, call, constant, type_of
+from syftnode.datasets.expressions import MAX_DEPTH, Expr, call, constant, gives_labels, number_text, type_of
 from syftnode.datasets.frames import OTHER
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AnalysisError
@@ -59,6 +59,16 @@ def check_min_cell(min_cell: Any) -> int:
     ):
         raise AnalysisError("min_cell is the smallest group of people, a whole number from 1 to 10,000")
     return int(min_cell)
+
+
+def _given(value: Any, as_label: bool) -> Expr:
+    if isinstance(value, str):
+        return constant(value)
+    if str(value) in ("None", "nan", "<NA>"):
+        return Expr("gap")
+    if not isinstance(value, numbers.Real | np.bool_):
+        raise AnalysisError(f"{value!r} is neither a label, a number nor None")
+    return constant(number_text(float(value)) if as_label else float(value))
 
 
 class Table:
@@ -111,6 +121,11 @@ class Table:
         return frame
 
     @property
+    def columns(self) -> list[str]:
+        """The names in the schema."""
+        return list(self.schema.index)
+
+    @property
     def differences(self) -> "pd.DataFrame":
         """The columns whose type or labels are not the same at every site, with what each site has."""
         return self._schemas.differences()
@@ -121,12 +136,13 @@ class Table:
         table._set_sites([mock_of(each, self.dataset) for each in self._sites])
         return table
 
-    def at(self, *sites: str) -> Self:
+    def at(self, *sites: Names) -> Self:
         """The same table at these sites only."""
-        if not sites or not set(sites) <= set(self.sites):
+        wanted = {fold(name) for each in sites for name in as_names(each)}
+        if not wanted or not wanted <= set(map(fold, self.sites)):
             raise AnalysisError(f"name one or more of the sites {listed(map(repr, self.sites))}")
         table = self._with()
-        table._set_sites([each for each in self._sites if each.name in sites])
+        table._set_sites([each for each in self._sites if fold(each.name) in wanted])
         return table
 
     def _named(self, name: str) -> Expr:
@@ -137,7 +153,7 @@ class Table:
         return type_of(self._as_labels(expr), self._schemas.type_of)
 
     def _as_labels(self, expr: Expr, depth: int = 0) -> Expr:
-        if expr.op == "recode" and expr.args[0].op == "column" and self._schemas.is_recodable(str(expr.args[0].value)):
+        if expr.op == "recode" and expr.args[0].op == "column" and self._schemas.is_mixed(str(expr.args[0].value)):
             return call("recode", Expr("site"), *expr.args[1:])
         return (
             Expr(expr.op, expr.value, tuple(self._as_labels(each, depth + 1) for each in expr.args))
@@ -147,7 +163,9 @@ class Table:
 
     def _parse(self, text: Any) -> Expr:
         """A column's name as it is, or else an expression."""
-        if isinstance(text, str) and (fold(text) in self._assigned or fold(text) in self._schemas.names):
+        if not isinstance(text, str):
+            raise AnalysisError(f"name one column or expression here, as text, and not a {type(text).__name__}")
+        if fold(text) in self._assigned or fold(text) in self._schemas.names:
             self._type(found := self._named(text))
             return found
         return self._expression(syntax_tree(text))
@@ -166,12 +184,12 @@ class Table:
         """Labels such as yes and no stand for 1 and 0."""
         if self._type(found) != "category":
             return found
-        labels = {fold_label(str(each)) for each in self._schemas.levels(found)}
+        labels = {fold_label(str(each)) for each in self._schemas.levels(found) if each != OTHER}
         for yes, no in _YES_AND_NO.items():
-            if labels == {yes, no}:
+            if labels == {yes, no} and OTHER not in self._schemas.levels(found):
                 return call("==", found, constant(yes))
         self._schemas.check_labels(found, self._accepted)
-        levels = self._schemas.levels(found)
+        levels = [each for each in self._schemas.levels(found) if each != OTHER]
         example = f"{(found.columns or ['site'])[0]} == {levels[-1] if levels else 'yes'!r}"
         raise AnalysisError(
             f'{found} has labels, so say which is the event, as in "{example}", or I({example}) in a formula'
@@ -180,9 +198,8 @@ class Table:
     def where(self, condition: str) -> Self:
         """The rows that meet a condition, written as for pandas' `query`."""
         if (kind := self._type(found := self._parse(condition))) != "condition":
-            raise AnalysisError(
-                f"{condition[:200]!r} is a {kind}, and not a condition; compare it, as in `smoker == 1`"
-            )
+            example = {"category": "== 'a label'", "date": ">= '2024-03-14'"}.get(kind, "== 1")
+            raise AnalysisError(f"{condition[:200]!r} is a {kind}, and not a condition; add a test such as {example}")
         return self._with(s.Where(found))
 
     def assign(self, **columns: str) -> Self:
@@ -192,16 +209,21 @@ class Table:
             table._assigned[fold(name)] = name, table._parse(text)
         return table
 
-    def recode(self, column: str, labels: Mapping[Any, str]) -> Self:
-        """With these values of a column replaced by new labels, and its others kept."""
+    def recode(self, column: str, labels: Mapping[Any, Any]) -> Self:
+        """With these values of a column replaced, by labels or by numbers, and its others kept. None makes a gap."""
         table, value = self._with(), self._named(column)
         if not labels:
             table._accepted |= {value}
             return table
-        pairs = [
-            (constant(old if isinstance(old, str) else float(old)), constant(str(new))) for old, new in labels.items()
-        ]
+        as_labels = any(isinstance(each, str) for each in labels.values())
+        pairs = [(_given(old, False), _given(new, as_labels)) for old, new in labels.items()]
         found = call("recode", value, *(each for pair in pairs for each in pair))
+        mapped = {fold_label(str(old.value) if old.op == "label" else str(old)) for old, _ in pairs}
+        left = [
+            e for e in self._schemas.levels(value) if isinstance(e, str) and e != OTHER and fold_label(e) not in mapped
+        ]
+        if left and gives_labels(found) is False:
+            raise AnalysisError(f"give a number, or None, for every label of {column}; these have none: {listed(left)}")
         self._type(found)
         self._schemas.check_constants(value, [old for old in labels if isinstance(old, str)])
         table._assigned[fold(column)] = column, found
@@ -213,9 +235,9 @@ class Table:
         kinds = {*types, *["condition"] * ("number" in types)}
         return own + [name for name, expr in self._assigned.values() if self._type(expr) in kinds]
 
-    def dropna(self, columns: Names | None = None) -> Self:
+    def dropna(self, subset: Names | None = None) -> Self:
         """The rows that have a value in each of these columns, or in all."""
-        names = self._default_columns("number", "date", "category") if columns is None else as_names(columns)
+        names = self._default_columns("number", "date", "category") if subset is None else as_names(subset)
         return self._with(s.DropGaps(tuple(map(self._parse, names)))) if names else self._with()
 
     def first_per_person(self, order: str) -> Self:
@@ -260,6 +282,7 @@ class Table:
         if epsilon is not None:
             found = self._run(s.Count(), self._noise(epsilon, max_rows))
             count, margin = Count(found.values[0]), float(found.margins[0])
+            count.people = int(count) if max_rows == 1 else None
             count.interval = max(0, count - margin), count + margin
             return count
         tally = self._run(s.Count())
@@ -280,7 +303,7 @@ class Table:
     ) -> "pd.DataFrame":
         """The count, missing, mean, std and quartiles of these columns, or of all numbers. `by` may be "site"."""
         names = (
-            [each for each in self._default_columns("number") if fold(each) != fold(by or "")]
+            [each for each in self._default_columns("number") if fold(each) != fold(str(by))]
             if columns is None
             else as_names(columns)
         )
@@ -307,13 +330,13 @@ class Table:
         coded = as_names(categorical)
         names = self._default_columns("number", "category") if columns is None else as_names(columns)
         names = [*names, *(each for each in coded if fold(each) not in map(fold, names))]
-        values = {name: self._parse(name) for name in names if fold(name) != fold(by or "")}
+        values = {name: self._parse(name) for name in names if fold(name) != fold(str(by))}
         kinds = {
             n: self._type(each) not in ("number", "date") or fold(n) in map(fold, coded) for n, each in values.items()
         }
         measured, grouped = (tuple(values[name] for name in kinds if kinds[name] == each) for each in (False, True))
         summary = self._run(s.TableOne(measured, grouped, self._parse(by) if by else None))
-        return _frames().table_one(summary, kinds, by, pvalues)
+        return _frames().table_one(summary, values, by, pvalues)
 
     def crosstab(
         self, index: str, columns: str, *, margins: bool = False, epsilon: float | None = None, max_rows: int = 1

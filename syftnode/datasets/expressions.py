@@ -17,7 +17,7 @@ MAX_DEPTH = 40
 MAX_LABEL = 1000  # characters
 EPOCH = datetime.datetime(1970, 1, 1)
 
-CONSTANTS = ("number", "label", "date")
+CONSTANTS = ("number", "label", "date", "gap")
 ORDERINGS = ("<", "<=", ">", ">=")
 CONDITIONS = (*ORDERINGS, "==", "!=", "in", "isna", "and", "or", "not")
 FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "floor")
@@ -43,7 +43,8 @@ _BINDING |= {"+": 5, "-": 5, "*": 6, "/": 6, "neg": 7, "**": 8}
 class Expr(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True):
     """A leaf is a "column", the "site", or one of `CONSTANTS`. A date is its days since 1970.
 
-    "in" has its choices after its first argument, "cut" its edges, and "recode" each old value and its new label.
+    "in" has its choices after its first argument, "cut" its edges, and "recode" each old value and its new one.
+    Only there can a "gap" stand.
     """
 
     op: str
@@ -87,6 +88,8 @@ def _printed(expr: Expr, outer: int) -> str:
     match expr.op, expr.value:
         case "site", _:
             return "site"
+        case "gap", _:
+            return "None"
         case "column", str(name):
             return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
         case "label", label:
@@ -122,6 +125,8 @@ def _constant_type(expr: Expr) -> str | None:
             return "number"
         case "date", float(days) if -700_000 < days < 2_900_000:
             return "date"
+        case "gap", None:
+            return "gap"
     return None
 
 
@@ -134,9 +139,10 @@ def _listing_type(expr: Expr, first: str, others: list[str]) -> str | None:
     if expr.op == "cut":
         edges = [each.value for each in expr.args[1:] if isinstance(each.value, float)]
         is_fine = {first, *others} == {"number"} and len(edges) > 1 and all(a < b for a, b in pairwise(edges))
-    else:
-        is_fine = first != "date" and not len(others) % 2 and set(others[1::2]) == {"category"}
-    return "category" if is_fine else None
+        return "category" if is_fine else None
+    new = set(others[1::2]) - {"gap"} or {first}
+    is_fine = not len(others) % 2 and len(new) == 1 and {first, *others[::2], *new} <= {"number", "category"}
+    return new.pop() if is_fine else None
 
 
 def type_of(expr: Expr, column_type: Callable[[str], str], depth: int = 0) -> str:
@@ -146,7 +152,7 @@ def type_of(expr: Expr, column_type: Callable[[str], str], depth: int = 0) -> st
     if not expr.args:
         if expr.op == "column" and isinstance(expr.value, str):
             return column_type(expr.value)
-        if found := "category" if expr.op == "site" else _constant_type(expr):
+        if (found := "category" if expr.op == "site" else _constant_type(expr)) and (depth or found != "gap"):
             return found
         raise AnalysisError(f"a constant must be a number, a date, or a label of up to {MAX_LABEL:,} characters")
     types = [type_of(each, column_type, depth + 1) for each in expr.args]
@@ -161,10 +167,16 @@ def type_of(expr: Expr, column_type: Callable[[str], str], depth: int = 0) -> st
         return found
     given = " and ".join(f"{each} is a {its}" for each, its in list(zip(expr.args, types, strict=True))[:2])
     way_out = {
+        "recode": "give it numbers or labels, and replace them either with labels or with numbers",
         "cut": "give it a number and at least two edges that rise",
         **dict.fromkeys(("and", "or", "not"), "compare each part with something, as in `smoker == 1`"),
     }.get(expr.op, "compare categories with == or in, and dates with a date such as '2024-03-14'")
     raise AnalysisError(f"{str(expr)[:200]} cannot be computed, since {given[:300]}; {way_out}")
+
+
+def gives_labels(recode: Expr) -> bool | None:
+    """None if it only makes gaps, and so gives what it is given."""
+    return next((each.op == "label" for each in recode.args[2::2] if each.op != "gap"), None)
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from syftnode.datasets.contents import NO_LEVEL, Column
-from syftnode.datasets.expressions import CONSTANTS, FUNCTIONS, ORDERINGS, Expr, number_text
+from syftnode.datasets.expressions import CONSTANTS, FUNCTIONS, ORDERINGS, Expr, gives_labels, number_text
 from syftnode.datasets.schema import About, Field, fields_of
 from syftnode.protocol.names import fold, fold_label
 
@@ -181,16 +181,24 @@ def _cut(values: np.ndarray, expr: Expr) -> Labels:
     return Labels(np.where(places == len(expr.args) - 2, NO_LEVEL, places), interval_labels(expr))
 
 
-def _recoded(values: np.ndarray | Labels, expr: Expr) -> Labels:
-    if not isinstance(values, Labels):
-        distinct = np.unique(values[~np.isnan(values)])
-        codes = np.where(np.isnan(values), NO_LEVEL, np.searchsorted(distinct, values))
-        values = Labels(codes, tuple(map(number_text, distinct.tolist())))
+def _recoded(values: np.ndarray | Labels, expr: Expr) -> np.ndarray | Labels:
+    """Other values stay, but labels that are not given a number become gaps."""
     old = (fold_label(each.value if isinstance(each.value, str) else str(each)) for each in expr.args[1::2])
-    new = dict(zip(old, (str(each.value) for each in expr.args[2::2]), strict=True))
-    renamed = Labels(values.codes, tuple(new.get(fold_label(each), each) for each in values.levels))
-    spelled = {fold_label(each): each for each in renamed.levels}
-    return Labels(renamed.places_in({key: at for at, key in enumerate(spelled)}, 0), tuple(spelled.values()))
+    new: dict[str, Any] = dict(zip(old, (each.value for each in expr.args[2::2]), strict=True))
+    as_labels = gives_labels(expr) or (gives_labels(expr) is None and isinstance(values, Labels))
+    if isinstance(values, Labels):
+        codes, texts, kept = values.codes, values.levels, [None] * len(values.levels)
+    else:
+        distinct = np.unique(values[~np.isnan(values)])
+        codes, kept = np.where(np.isnan(values), NO_LEVEL, np.searchsorted(distinct, values)), distinct.tolist()
+        texts = tuple(map(number_text, distinct.tolist()))
+    found = [new.get(fold_label(text), text if as_labels else own) for text, own in zip(texts, kept, strict=True)]
+    if not as_labels:
+        return np.array([*found, None], np.float64)[codes]
+    spelled = {fold_label(each): each for each in found if each is not None}
+    places = {key: at for at, key in enumerate(spelled)}
+    renumbered = [NO_LEVEL if each is None else places[fold_label(each)] for each in (*found, None)]
+    return Labels(np.array(renumbered)[codes], tuple(spelled.values()))
 
 
 def row_hashes(frame: Frame, names: Iterable[str], key: np.uint64) -> np.ndarray:

@@ -51,6 +51,9 @@ def parts_of(name: str, frame: Any, person: str | None, target: str | None) -> P
         Scratch(),
     )
     try:
+        bands = [each for each in frame.select_dtypes("category") if hasattr(frame[each].cat.categories, "left")]
+        # Arrow keeps the intervals of `pd.cut` as pairs.
+        frame = frame.assign(**{each: frame[each].cat.rename_categories(str) for each in bands})
         batches = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).to_batches()
         contents = type_table(export_of(batches, scratch), options, scratch)
     except (DatasetError, pa.ArrowException, ValueError) as error:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syftnode.datasets.expressions import CONDITIONS, CONSTANTS, Expr, call, constant
+from syftnode.datasets.expressions import CONDITIONS, CONSTANTS, Expr
 from syftnode.datasets.frames import Frame, Labels, gaps_of, mixed, word_of
 from syftnode.protocol.names import fold
 
@@ -104,14 +104,6 @@ def is_plain(expr: Expr) -> bool:
 def is_natural(expr: Expr) -> bool:
     """Whether it is plain, and divides people by no number of the requester's choosing."""
     return is_plain(expr) and not any(each.op in ("number", "date") for node in expr.nodes() for each in node.args)
-
-
-def taken_as(condition: Expr, name: str, truth: int) -> Expr:
-    """With each of its parts about that column, whose name is folded, replaced by true or by false."""
-    names = set(map(fold, condition.columns))
-    if name in names and len(names) > 1 and condition.op in ("and", "or", "not"):
-        return call(condition.op, *(taken_as(each, name, truth) for each in condition.args))
-    return call("==", constant(1), constant(truth)) if name in names else condition
 
 
 def first_rows(chosen: np.ndarray, order: np.ndarray, people: np.ndarray) -> np.ndarray:

@@ -66,6 +66,13 @@ def _parts(guard: Guard, expr: Expr) -> Iterator[Split | None]:
     if split := two_groups(guard, expr):
         yield split
         return
+    if expr.op == "recode":
+        for old in expr.args[1::2]:
+            yield condition_split(
+                guard, call("==", call("recode", expr.args[0], old, constant("")), constant(""))
+            )._replace(names=[f"{expr.args[0]} other than {old}", f"{expr.args[0]} = {old}"])
+        if isinstance(guard.frame.value(expr.args[0]), Labels):
+            return
     if expr.op == "column":
         yield None
     elif expr.op in ("abs", "minimum", "maximum"):
@@ -177,8 +184,6 @@ def _is_computable(guard: Guard, expr: Expr) -> bool:
 def check_derived(guard: Guard, exprs: Sequence[Expr], rows: np.ndarray, groups: Sequence[np.ndarray] = ()) -> None:
     if guard.min_cell > 1:
         for expr in exprs:
-            if not is_plain(expr):
-                guard.check_conditions(expr)
             if is_spiked(guard, expr, rows, DOMINANT_SHARE):
                 guard.hold(f"One or two people make up nearly all of {expr}, or of a part of it.")
         check_transforms(guard, exprs, [rows, *groups])
@@ -191,7 +196,7 @@ def is_scaled_column(expr: Expr, depth: int = 0) -> bool:
         return all(each.op == "column" for each in varying)
     if expr.op == "floor":
         return len(expr.columns) == 2 and expr.args[0].op == "-" and is_scaled_column(expr.args[0])
-    if expr.op in ("*", "/", "+", "minimum") and len(varying) == 1:
+    if expr.op in ("*", "/", "+", "-", "minimum") and len(varying) == 1:
         # A constant that is large or tiny would round the value, and so tie chosen people.
         (given,) = (each.value for each in expr.args if not each.columns)
         is_modest = isinstance(given, float) and (expr.op == "minimum" or 1e-4 < given < 1e5)
@@ -199,6 +204,6 @@ def is_scaled_column(expr: Expr, depth: int = 0) -> bool:
             is_modest
             and depth < 3
             and is_scaled_column(varying[0], depth + 1)
-            and (expr.op != "/" or varying[0] is expr.args[0])
+            and (expr.op not in ("/", "-") or varying[0] is expr.args[0])
         )
     return expr.op == "column"

@@ -16,6 +16,7 @@ from syftnode.stats import specs as s
 from syftnode.stats.cohorts import Selection, Split, is_plain
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings
+from syftnode.stats.padding import check_padding
 from syftnode.stats.rounds import Rounds, Sum
 from syftnode.stats.setting_aside import Used
 from syftnode.stats.summaries import Tally
@@ -180,7 +181,11 @@ def model_rows(
         return guard.for_sums(selection, ())
     found = [_term(guard, each, levels) for each in every]
     splits = _splits(guard, found, checks_counts)
-    guard.check_padding(each.number for each in found if each.number and each.is_measured)
+    measured, values = (
+        [each.number for each in found if each.number and each.is_measured],
+        [each.number for each in found if each.number],
+    )
+    check_padding(guard, measured, guard.counted(selection).rows, [*levels, *values])
     if is_weighted and not guard.is_waived:
         selection = _without_lone_pairs(guard, selection, found[: len(terms)])
     used = guard.for_sums(selection, splits)

@@ -46,12 +46,18 @@ def exact(samples: Samples) -> Rounds[list[Distribution | None]]:
     return [_pooled(*each) for each in joined]
 
 
-def _blur(guard: Guard, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def _blur(guard: Guard, values: np.ndarray, rows: np.ndarray, spread: bool) -> tuple[np.ndarray, np.ndarray, float]:
     """As `disclosure.blurred`, for at least one row. Other rows, even nearly the same, get other blocks."""
     offset = int(word_of(guard.table.secret, str(guard.table.row_keys[rows].sum())))
     known = values[np.isfinite(values)]
     least_step = float(np.array_equal(known, np.rint(known)))
-    return disclosure.blurred(values[rows], guard.table.people_in(rows), guard.min_cell, offset, least_step)
+    found = disclosure.blurred(values[rows], guard.table.people_in(rows), guard.min_cell, offset, least_step)
+    if not spread:
+        return found
+    blurred, sizes, step = _spread_out(*found)
+    # An early event must not be rounded down to the start, when everybody was still well.
+    is_positive = blurred[0] >= 0 and guard.table.count(rows & (values <= 0)) < guard.min_cell
+    return blurred.clip(min=step / 4) if is_positive else blurred, sizes, step
 
 
 def _spread_out(values: np.ndarray, sizes: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -71,8 +77,7 @@ def blurred(samples: Samples, spread: bool = False) -> Rounds[list[Distribution 
 
     def own(guard: Guard) -> list[tuple[np.ndarray, np.ndarray, float] | bool]:
         """True stands for no rows, and False for a suppressed sample."""
-        found = [_blur(guard, *each) if each and each[1].any() else bool(each) for each in guard.kept(samples)]
-        return [_spread_out(*each) if spread and not isinstance(each, bool) else each for each in found]
+        return [_blur(guard, *each, spread) if each and each[1].any() else bool(each) for each in guard.kept(samples)]
 
     def extents(guard: Guard) -> list[tuple[float, ...] | bool]:
         return [each if isinstance(each, bool) else (each[0][0], each[0][-1], each[2]) for each in guard.kept(own)]
@@ -83,7 +88,7 @@ def blurred(samples: Samples, spread: bool = False) -> Rounds[list[Distribution 
             lows, highs, steps = np.array(found).T
             step = max(steps.min(), disclosure.round_step(2.5 * np.ptp([*lows, *highs]) / _GRID_POINTS or steps.min()))
             first, digits = round(lows.min() / step), 1 - math.floor(math.log10(step))
-            grid = ((first + np.arange(round(highs.max() / step) - first + 1, dtype=np.float64)) * step).round(digits)
+            grid = ((first + np.arange(round(highs.max() / step) - first + 2, dtype=np.float64)) * step).round(digits)
         grids.append(None if False in sites else grid if found else np.zeros(0))
 
     def counts(guard: Guard) -> np.ndarray:
@@ -91,7 +96,9 @@ def blurred(samples: Samples, spread: bool = False) -> Rounds[list[Distribution 
         for grid, each in zip(grids, guard.kept(own), strict=True):
             if grid is not None:
                 values, sizes = (np.zeros(0), None) if isinstance(each, bool) else each[:2]
-                parts.append(np.bincount(np.searchsorted((grid[1:] + grid[:-1]) / 2, values), sizes, len(grid)))
+                places = np.searchsorted((grid[1:] + grid[:-1]) / 2, values)
+                places += spread & (values > 0) & (grid[places] == 0)
+                parts.append(np.bincount(places, sizes, len(grid)))
         return np.concatenate(parts)
 
     total, found_all = (yield Sum(counts, whole=True)), []

@@ -16,9 +16,8 @@ from syftnode.datasets.frames import Frame, word_of
 from syftnode.privacy import disclosure
 from syftnode.privacy.coverage import Store
 from syftnode.privacy.holds import Held
-from syftnode.protocol.names import fold
 from syftnode.stats import specs as s
-from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain, taken_as
+from syftnode.stats.cohorts import FilledFrame, Group, Selection, Split, is_plain
 from syftnode.stats.memory import Memory
 from syftnode.stats.setting_aside import Setter, Used
 from syftnode.stats.table import SiteTable
@@ -116,10 +115,10 @@ class Guard:
         if not isinstance(step, s.Where):
             return self.table.narrowed(chosen, step, self.filled(*s.expressions_in(step)))
         for part in conjuncts(step.condition):
-            chosen = chosen & self._frame_for(part).matches(part)
+            chosen = chosen & self.frame_for(part).matches(part)
         return chosen
 
-    def _frame_for(self, part: Expr) -> Frame:
+    def frame_for(self, part: Expr) -> Frame:
         """The real one, if the condition lets in many people for their gaps. They are then asked for as such."""
         if (filled := self.filled(part)) is self.frame:
             return filled
@@ -134,11 +133,11 @@ class Guard:
         parts = conjuncts(step.condition) if isinstance(step, s.Where) else []
         gaps = {
             **parent.gaps,
-            **self.table.gaps([each for each in parts if self._frame_for(each) is not self.frame] if parts else exprs),
+            **self.table.gaps([each for each in parts if self.frame_for(each) is not self.frame] if parts else exprs),
         }
         for part in parts:
             for each in (node for node in part.nodes() if node.op in CONDITIONS):
-                matches = self._frame_for(part).matches(each)
+                matches = self.frame_for(part).matches(each)
                 is_fine &= self.check_sides(f"The condition {each}", matches, parent.asked)
                 self._note_miss(each, matches, parent.asked)
         if isinstance(step, s.Where) and len(parts) > 1:
@@ -186,25 +185,6 @@ class Guard:
         if selection.gaps or not np.array_equal(selection.rows, self.cohort.rows):
             self._checked(selection)
         return selection.without(self._aside)
-
-    def check_padding(self, summed: Iterable[Expr]) -> None:
-        """A condition on a column that is added up can fix some people's values, and so make any cohort look far from
-        the others. So the cohort must also be safe with that condition taken as true, and as false."""
-        conditions = {fold(name) for step in self.steps if isinstance(step, s.Where) for name in step.condition.columns}
-        for name in sorted(conditions & {fold(name) for each in summed for name in each.columns}):
-            for truth in (0, 1) if self.min_cell > 1 and not self.is_waived else ():
-                chosen = np.ones(self.table.size, bool)
-                for step in (each for each in self.steps if not isinstance(each, s.Part)):
-                    fixed = s.Where(taken_as(step.condition, name, truth)) if isinstance(step, s.Where) else step
-                    chosen = self._as_asked(chosen, fixed)
-                if self.offender([chosen]) is not None:
-                    self.hold(NEAR.format(f"this cohort, but for its conditions on {name},", self.min_cell))
-
-    def check_conditions(self, expr: Expr) -> None:
-        """Likewise, a condition within a derived value could be padded by another. So each is remembered by itself."""
-        for each in dict.fromkeys(node for node in expr.nodes() if node.op in CONDITIONS):
-            if self.offender([self.cohort.unsplit & self._frame_for(each).matches(each)]) is not None:
-                self.hold(NEAR.format(f"the condition {each}", self.min_cell))
 
     def top_up(self, selection: Selection, groups: Sequence[np.ndarray] = ()) -> Used | None:
         return Used(selection.rows) if self.is_waived else self._setter.top_up(selection, groups)

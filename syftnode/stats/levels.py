@@ -57,7 +57,7 @@ def fixed_levels(expr: Expr, sites: Sequence[str]) -> tuple[Level, ...] | None:
     """Those that follow from the expression alone."""
     if expr.op in CONDITIONS:
         return 0.0, 1.0
-    return interval_labels(expr) if expr.op == "cut" else tuple(sites) if expr.op == "site" else None
+    return interval_labels(expr) if expr.op == "cut" else tuple(sorted(sites)) if expr.op == "site" else None
 
 
 def _own_levels(guard: Guard, expr: Expr) -> tuple[list[Level], bool]:

@@ -60,7 +60,7 @@ def check_rank(names: Sequence[str], information: np.ndarray, within: str, usual
             weights = np.abs(np.linalg.solve(factor[:at, :at].T, shared)) * (information[at, at] > floor)
             others = [names[each] for each in np.flatnonzero(weights > 1e-6).tolist()]
             cause = f"follows from {listed(others)}" if others else "has one value in this cohort"
-            raise AnalysisError(f"the term {name} {cause}{within}, so it has no effect of its own; leave one out")
+            raise AnalysisError(f"the term {name} {cause}{within}, so it has no effect of its own; leave it out")
         factor[at, :at], factor[at, at] = shared, rest**0.5
 
 
@@ -99,7 +99,7 @@ def maximise(
 
     point, here = start, (yield from ask(start))
     if np.isnan(here.likelihood):
-        raise AnalysisError("the likelihood overflows at the start; give the offset as a logarithm")
+        raise AnalysisError("the likelihood overflows at the start; scale the columns down")
     check_rank(names, here.information, within, usual)
     step, last, halved = np.zeros(size), np.inf, False
     for _ in range(MAX_STEPS):

@@ -15,6 +15,7 @@ from syftnode.stats.design import Design, grouped_values
 from syftnode.stats.distributions import Distribution, Sample
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings, split_of
+from syftnode.stats.padding import check_padding
 from syftnode.stats.regression import binary, durations, inverse_link, outcomes
 from syftnode.stats.rounds import Rounds, Sum
 from syftnode.stats.setting_aside import Used
@@ -112,7 +113,7 @@ def evaluate(spec: s.Spec, analysis: s.Evaluate) -> Rounds[ByOutcome | Errors]:
 
     def pairs(guard: Guard) -> tuple[Used, np.ndarray, np.ndarray]:
         selection = guard.select(*design.values, *others)
-        guard.check_padding([*design.values, *others])
+        check_padding(guard, [*design.values, *others], guard.counted(selection).rows, [])
         used = guard.for_sums(selection, derived.splits_of(guard, model.outcome)[0])
         derived.check_derived(guard, [each for each in (*design.values, *others) if not is_plain(each)], used.rows)
         means, observed = (

@@ -14,7 +14,7 @@ from syftnode.stats.table import SiteTable
 _ROUNDS: dict[type, Callable[[s.Spec, Any], Rounds[Any]]] = {
     s.Count: summaries.count,
     s.Describe: lambda spec, it: summarise(spec, it.values, (), it.by),
-    s.TableOne: lambda spec, it: summarise(spec, it.values, it.categories, it.by),
+    s.TableOne: summaries.table_one,
     s.TTest: lambda spec, it: summarise(spec, [it.value], (), it.by, quartiles=False),
     s.Crosstab: summaries.crosstab,
     s.ChiSquared: summaries.crosstab,

@@ -19,6 +19,8 @@ from syftnode.stats.newton import Derivatives, weighted_gram
 from syftnode.stats.rounds import Gather, Rounds, Sum
 from syftnode.stats.summaries import Tally
 
+_LARGEST_OFFSET = 100  # Its exponential multiplies a rate or odds.
+
 
 class Estimates(NamedTuple):
     design: Design
@@ -100,6 +102,9 @@ class _GlmSite:
             guard.hold(f"The offset {offset} is more than a column or its logarithm, so it could weigh chosen people.")
         self.outcomes = outcomes(guard, model, self.rows)[self.rows]
         self.offsets = guard.frame.numbers(offset)[self.rows] if offset else np.zeros(len(self.outcomes))
+        if offset and model.family != "gaussian":
+            too_large = self.rows & (np.abs(guard.frame.numbers(offset)) > _LARGEST_OFFSET)
+            derived.require(guard, too_large, f"the offset {offset} is huge in some rows; give its logarithm instead")
         self.matrix = design.matrix(guard.frame, self.rows, model.intercept)
 
     def totals(self) -> np.ndarray:
@@ -256,7 +261,7 @@ def cox(spec: s.Spec, model: s.Cox) -> Rounds[Estimates]:
     def derive(guard: Guard, point: np.ndarray) -> Derivatives | None:
         return _scaled(guard.kept(site).derivatives(point / scales), scales)
 
-    within = " at each site" * (len(spec.sites) > 1)
+    within = " at each site, by which the model is stratified" * (len(spec.sites) > 1)
     point, found = yield from newton.maximise(design.names, np.zeros(len(scales)), derive, products, within, events)
     covariance = np.linalg.inv(found.information) / np.outer(scales, scales)
     return Estimates(design, tally, design.names, point / scales, covariance, found.likelihood, events, means)

@@ -1,5 +1,6 @@
 """Counts, summaries of numbers, cross-tables and histograms."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from syftnode.stats.cohorts import Selection, Split, is_plain
 from syftnode.stats.distributions import Sample
 from syftnode.stats.guard import Guard
 from syftnode.stats.levels import Grouping, groupings, split_of
-from syftnode.stats.rounds import Rounds, Sum
+from syftnode.stats.padding import check_padding
+from syftnode.stats.rounds import Gather, Rounds, Sum
 from syftnode.stats.setting_aside import Used
 
 QUARTILES = (0.25, 0.5, 0.75)
@@ -46,6 +48,7 @@ class Summary(NamedTuple):
     tally: Tally
     by: Grouping | None
     sizes: np.ndarray
+    values: Sequence[Expr]
     numbers: np.ndarray
     """For each value: its count, missing, mean, deviation and quartiles."""
     categories: list[tuple[Grouping, np.ndarray]]
@@ -131,7 +134,7 @@ class _Summariser:
             shown = self._by._replace(codes=codes, asked=asked)
             inner = guard.check_groups(selection, [*splits, *(each.crossed(shown) for each in splits if self._value)])
             groups += [each.rows for each in inner]
-        guard.check_padding([value])
+        check_padding(guard, [value], counted.rows, [self._value] if self._value else [])
         used = guard.settle(counted, groups)
         rows = (used or counted).rows
         members = [*(rows & each.rows for each in self._by.groups()), rows]
@@ -195,7 +198,19 @@ def summarise(
         found = yield from _quartiles(spec, samples, np.where(np.isnan(sums), np.nan, counts).ravel())
         spread[..., 1:] = found.reshape(*counts.shape, -1)
     numbers = np.concatenate([np.stack([counts, missing, means], 1), spread.swapaxes(1, 2)], 1)
-    return Summary(Tally.of(totals), grouping, sizes[0], numbers, list(zip(levels, tables, strict=False)))
+    return Summary(Tally.of(totals), grouping, sizes[0], values, numbers, list(zip(levels, tables, strict=False)))
+
+
+def table_one(spec: s.Spec, analysis: s.TableOne) -> Rounds[Summary]:
+    """A column that has only 0 and 1, at every site, is counted as a category."""
+    columns = [each for each in analysis.values if each.op == "column"]
+
+    def are_binary(guard: Guard) -> list[bool]:
+        return [bool(((own == 0) | (own == 1) | np.isnan(own)).all()) for own in map(guard.frame.numbers, columns)]
+
+    binary = [each for each, *sites in zip(columns, *(yield Gather(are_binary)), strict=True) if all(sites)]
+    values = [each for each in analysis.values if each not in binary]
+    return (yield from summarise(spec, values, [*analysis.categories, *binary], analysis.by))
 
 
 def _quartiles(spec: s.Spec, samples: distributions.Samples, counts: np.ndarray) -> Rounds[np.ndarray]:
@@ -251,16 +266,23 @@ def bins_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _edges(spec: s.Spec, value: Expr, bins: int) -> Rounds[np.ndarray]:
-    """Those of numpy if the rules are waived. Otherwise round ones about the mean, with the outer bins open."""
-    size, _, mean, deviation, *_ = (yield from summarise(spec, [value], [], None, quartiles=False)).numbers[0, :, 0]
-    if not deviation >= 0:
-        raise AnalysisError(f"the spread of {value} is unknown or suppressed; pass the edges as bins=[...]")
+    """Those of numpy if the rules are waived. Otherwise round ones, and the outer bins are open and not sparse."""
+
+    def samples(guard: Guard) -> list[Sample]:
+        rows = guard.counted(guard.select(value)).rows
+        derived.check_derived(guard, [value] if value.args else [], rows)
+        return [(derived.finite(guard, value, rows), rows)]
+
     if spec.is_exact:
-        samples = lambda guard: [(guard.frame.numbers(value), guard.select(value).rows)]  # noqa: E731
-        extremes = yield from distributions.exact_quantiles(samples, np.array([size]), (0, 1))
-        return np.histogram_bin_edges(extremes[0], bins)
-    step = float(f"{round_step(8 * (deviation or 1) / max(bins, 3)):g}")
-    inner = (round(mean / step - bins / 2) + np.arange(1, bins)) * step
+        sizes = yield Sum(lambda guard: [rows.sum() for _, rows in filter(None, guard.kept(samples))], whole=True)
+        extremes = yield from distributions.exact_quantiles(samples, sizes, (0, 1))
+        return np.histogram_bin_edges(extremes[0] if sizes[0] else [], bins)
+    (spread,) = yield from distributions.blurred(samples)
+    if not spread or (tail := 3 * spec.min_cell * len(spec.sites) / max(spread.counts.sum(), 1)) > 0.5:
+        raise AnalysisError(f"too few people have {value} to choose bins by; pass the edges as bins=[...]")
+    low, high = spread.quantile(tail), spread.quantile(1 - tail)
+    step = round_step(1.6 * (high - low) / max(bins - 1, 1) or 1)
+    inner = np.arange(math.floor(low / step) + 1, math.floor(high / step) + 1)[: s.MAX_LEVELS * (bins > 1)] * step
     return np.array([-np.inf, *(float(f"{each:.12g}") for each in inner), np.inf])
 
 

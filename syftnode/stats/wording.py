@@ -103,7 +103,7 @@ def leaves(spec: s.Spec) -> list[str]:
         case s.TTest() | s.Correlation():
             return ["counts, sums, and sums of squares and products"]
         case s.Histogram(_, int()):
-            return ["counts", "the lowest and highest value" if spec.is_exact else "the mean and the deviation"]
+            return ["counts", "the lowest and highest value" if spec.is_exact else blurred]
         case s.Glm() | s.Cox():
             return ["counts and sums, and for each step of the fit the sums that give the next step"]
         case s.Evaluate(s.Glm("binomial")):

@@ -103,6 +103,21 @@ def test_cut_and_recode(frame, table):
     assert merged.where("grade == 'LOW'").count() == frame.grade.isin(["I", "II"]).sum()
 
 
+def test_recoding_to_numbers_and_to_gaps(frame, table):
+    stages = {"I": 1, "II": 2.5, "III": None}
+    for name, new in (("grade", stages), ("visits", {0: np.nan, 1: 7}), ("smoker", {1: None})):
+        expected = frame[name].map(lambda old: new.get(old, old)).astype(float)  # noqa: B023
+        found = table.recode(name, new).describe(name)[name]
+        assert found[["count", "mean"]].tolist() == pytest.approx([expected.count(), expected.mean()])
+    assert list(table.recode("grade", {"I": None, "II": "mid"}).crosstab("grade", "arm").index) == ["III", "mid"]
+    assert list(table.recode("grade", {"I": pd.NA}).crosstab("grade", "arm").index) == ["II", "III"]
+    assert virtual(frame, 5).recode("grade", {"I": 1, "II": 2, "III": 3}).describe("grade").notna().all(axis=None)
+    with pytest.raises(sy.AnalysisError, match="these have none: II, III"):
+        table.recode("grade", {"I": 1})
+    banded = virtual(frame.assign(band=pd.cut(frame.age, [40, 60, 90])))
+    assert banded.where("band == '(40, 60]'").count() == frame.age.between(40, 60, "right").sum()
+
+
 @pytest.mark.parametrize(
     ("condition", "message"),
     [
@@ -117,6 +132,8 @@ def test_cut_and_recode(frame, table):
         ("smoker and age > 50", "as in `smoker == 1`"),
         ("age > @limit", "f-string"),
         ("__import__('os').system('true')", "not something that a node computes"),
+        ("age ^ 2 > 9", r"power with \*\*"),
+        ("bp == None", "use isna"),
         ("age in bp", "with a list"),
         (" or ".join(["age > 1"] * 50), "nested 40 deep"),
         ("(" * 500 + "age" + ")" * 500, "not an expression"),

@@ -88,6 +88,7 @@ def test_an_outcome_in_huge_units_and_the_site_as_a_term(frame, table):
     )
     np.testing.assert_allclose([fit.params, fit.bse], np.array([expected.params, expected.bse]) * 1e11, rtol=1e-8)
     np.testing.assert_allclose(fit.predict(frame[1::3], site="b"), expected.fittedvalues[1::3] * 1e11, rtol=1e-8)
+    assert sy.glm("age ~ site", virtual(dict(reversed(shares(frame).items())))).params.index[1] == "site[T.b]"
     with pytest.raises(sy.AnalysisError, match="site="):
         fit.predict(frame)
 
@@ -152,6 +153,7 @@ def test_what_has_no_answer_names_its_term(frame, min_cell):
         (lambda: sy.glm("relapse ~ age", table.where("relapse == 1"), "binomial"), "is 1 in every row"),
         (lambda: sy.glm("arm ~ age", table, "binomial"), "say which is the event"),
         (lambda: sy.glm("age ~ C(grade, Treatment('IV'))", table), "has no level 'IV'"),
+        (lambda: sy.glm("visits ~ age", table, "poisson", offset="days"), "give its logarithm"),
         (lambda: sy.glm("age ~ seen", table), "take its year"),
         (lambda: sy.glm("age ~ bp +", table), "is not a formula"),
         (lambda: sy.glm("age + bp", table), "no outcome"),

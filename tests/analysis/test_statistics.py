@@ -66,7 +66,7 @@ def test_an_empty_cohort(table):
 
 
 def test_table_one(frame, table):
-    found = table.table_one(["bp", "grade", "smoker"], by="arm", categorical=["smoker"], pvalues=True)
+    found = table.table_one(["bp", "grade", "smoker"], by="arm", pvalues=True)
     treated, control = frame[frame.arm == "treated"], frame[frame.arm == "control"]
     assert list(found) == ["Overall", "control", "treated", "p"]
     assert found.treated.to_dict() == {
@@ -83,7 +83,11 @@ def test_table_one(frame, table):
     }
     assert found.p["bp", "mean (SD)"] == f"{stats.f_oneway(treated.bp.dropna(), control.bp.dropna()).pvalue:.3f}"
     assert found.p["grade", "I"] == f"{stats.chi2_contingency(pd.crosstab(frame.grade, frame.arm)).pvalue:.3f}"
-    assert table.table_one(["age"]).Overall["n", ""] == "600"
+    assert (
+        table.table_one(["age"], categorical="visits").Overall["visits", 0].startswith(f"{(frame.visits == 0).sum()} (")
+    )
+    repeated = virtual(frame.assign(patient=np.arange(600) % 30), person="patient")
+    assert repeated.table_one(["age"]).Overall["n"].to_dict() == {"rows": "600", "people": "30"}
 
 
 def test_crosstab_histogram_and_correlations(frame, table):
@@ -141,6 +145,16 @@ def test_blurred_figures_are_close(seed):
     assert second.logrank.test_statistic == pytest.approx(first.logrank.test_statistic, rel=0.08)
     fit = sy.glm("cens ~ pnodes + estrec + horTh", exact, "binomial")
     assert fit.evaluate(ruled).auc == pytest.approx(fit.evaluate(exact).auc, abs=0.01)
+
+
+def test_blurring_keeps_the_start_of_a_curve_and_the_mass_of_a_skewed_column():
+    frame = pd.DataFrame({"days": np.ceil(np.random.default_rng(0).exponential(800, 3000)), "dead": 1})
+    table = virtual(frame, 5)
+    curve = sy.kaplan_meier(table, "days", "dead", [0, 365])
+    assert curve.survival.KM_estimate.tolist() == [1, pytest.approx((frame.days > 365).mean(), abs=0.01)]
+    found = table.histogram("days")
+    assert (found.iloc[0], 6 < len(found) < 17) == ((frame.days < found.index[0].right).sum(), True)
+    assert found.sum() > 0.95 * len(frame)
 
 
 def test_everything_runs_on_the_mock(frame):

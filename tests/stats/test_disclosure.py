@@ -251,8 +251,11 @@ def test_a_model_that_is_about_few_people(run, reason):
 def test_padding_with_people_whose_value_the_condition_fixes(table, padded, order):
     first, second = [f"age > {AGE}", padded][::order]
     total(table.where(first), "visits")
-    with held("Together with earlier releases"):
-        total(table.where(second), "visits")
+    if order == 1:
+        with held("but for its conditions on visits"):
+            total(table.where(second), "visits")
+    else:
+        assert table.where(second).describe("visits").attrs["set_aside"] >= 4
 
 
 @pytest.mark.parametrize("lacking", ["isna(days)", "not notna(days)", "days != days", "not days > -1"])
@@ -381,6 +384,18 @@ def test_no_message_has_an_extreme_or_the_planted_value(monkeypatch):
     assert not np.isin([AGE, BP, 333.333, *frame.bp.agg(["min", "max"]), frame.age.max()], seen).any()
     steps = curve.events.KM_estimate.dropna().diff()
     assert steps[steps > 0].min() >= 5
+
+
+def test_a_flow_of_exclusions_with_one_person_in_two_of_them_and_a_landmark():
+    frame = trial(4, 900).assign(ecog=np.arange(900) % 3)
+    frame.loc[[*frame.index[frame.age >= 33][:60], frame.age.idxmin()], "ecog"] = 3
+    table = remembering({"a": frame})
+    cohort = table.where("age >= 33 and ecog <= 2")
+    assert [each.count() for each in (table, table.where("age >= 33"), cohort)][2] == len(
+        frame.query("age >= 33 and ecog < 3")
+    )
+    assert cohort.table_one(["age", "ecog"], by="arm").notna().all(axis=None)
+    assert sy.cox("age + ecog", cohort.where("days > 90"), "days - 90", "relapse").dropped == 0
 
 
 @pytest.mark.parametrize("seed", range(4))

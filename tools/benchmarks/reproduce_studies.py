@@ -53,7 +53,13 @@ def heart(folder):
     }
 
 
-def gbsg2(seed=0):
+def gbsg2():
+    """The least and the most of each figure, over ten ways to deal the patients and to put the gaps in."""
+    runs = pd.DataFrame([gbsg2_once(seed) for seed in range(10)])
+    return {name: [float(figures.min()), float(figures.max())] for name, figures in runs.items()}
+
+
+def gbsg2_once(seed):
     """Under the default rules. Errors are against the same statistics of all rows in one place."""
     frame, draw = load_gbsg2().sample(frac=1, random_state=seed, ignore_index=True), np.random.default_rng(seed)
     for name, gaps in {"tsize": 4, "progrec": 7, "menostat": 2}.items():

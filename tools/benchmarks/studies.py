@@ -13,14 +13,14 @@ from syftnode.node.state.users import OWNER
 
 
 @contextlib.contextmanager
-def approved_study(sources, *options, min_cell=5):
-    """`sources` has each site's file or DataFrame, which it hosts as "t". Also gives a count of what owners were asked."""
+def approved_study(sources, min_cell=5):
+    """`sources` has each site's file or DataFrame, which it hosts as "t". Also counts what owners were asked."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, started = Path(name), []
         for site, source in sources.items():
             if not isinstance(source, Path):
                 source.to_parquet(file := folder / "t.parquet", index=False)
-            add = ["data", "add", "t", source if isinstance(source, Path) else file, *options, "--state", folder / site]
+            add = ["data", "add", "t", source if isinstance(source, Path) else file, "--state", folder / site]
             subprocess.run([sys.executable, "-m", "syftnode", *add], check=True, stdout=subprocess.DEVNULL)
             started.append(
                 stack.enter_context(sy.launch_node("--id", site, "--state", folder / site, stderr=subprocess.DEVNULL))
