@@ -15,7 +15,7 @@ demo: $(VENV)/has-syftnode seccomp
 # Three processes, since many tests spend their time waiting for a node.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint browser
-	$(MAKE) --no-print-directory postgres seccomp
+	$(MAKE) --no-print-directory postgres seccomp build/torchvision/has-torchvision
 	$(PYTEST) -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/with-test js/node_modules/.package-lock.json
@@ -79,7 +79,7 @@ build/pysyft02/has-syft: tools/interop/make-env
 	tools/interop/make-env build/pysyft02 $(PYTHON37)
 	touch $@
 
-bench: $(VENV)/with-bench build/pysyft02/has-syft build/flower/has-flower build/crypten/has-crypten
+bench: $(VENV)/with-bench build/torchvision/has-torchvision build/pysyft02/has-syft build/flower/has-flower build/crypten/has-crypten
 	$(BIN)/python tools/benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten \
 		--pysyft build/pysyft02/bin/python $(ARGS)
 
@@ -99,6 +99,11 @@ build/flower/has-flower:
 build/crypten/has-crypten: | $(VENV)/with-bench
 	$(PIP) install --quiet --no-deps --target build/crypten crypten==0.4.1 omegaconf onnx protobuf ml_dtypes \
 		antlr4-python3-runtime==4.9.3
+	touch $@
+
+# PyPI's torchvision does not import beside a CPU build of torch, so it has a folder that only tests/vision.py loads.
+build/torchvision/has-torchvision: | $(VENV)/has-torch
+	$(PIP) install --quiet --no-deps --target build/torchvision torchvision==0.28.0
 	touch $@
 
 # Installs what the programs in examples/ need.

@@ -33,6 +33,10 @@ class RowSource:
     device: torch.device
     people: np.ndarray | None = None
     """For each row, a number that only its person's rows have. None if each row stands for a person."""
+    counted: np.ndarray | None = None
+    """Under differential privacy, the rows that count. The others take the same work, so that time tells nothing."""
+    augment: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
+    """What `take` does to a batch's data and targets together. It may draw from torch's generator."""
 
     @classmethod
     def of(cls, data: Tensor, targets: Tensor) -> "RowSource":
@@ -44,7 +48,8 @@ class RowSource:
         return self.size
 
     def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self.data(rows), self.targets(rows)
+        batch = self.data(rows), self.targets(rows)
+        return self.augment(*batch) if self.augment else batch
 
     def no_rows(self) -> tuple[Tensor, Tensor]:
         """Empty, with the dtypes and the shape of a row."""
@@ -52,8 +57,8 @@ class RowSource:
 
     def select(self, chosen: Tensor) -> "RowSource":
         data, targets = (lambda rows: self.data(chosen[rows])), (lambda rows: self.targets(chosen[rows]))
-        people = None if self.people is None else self.people[chosen.numpy()]
-        return RowSource(len(chosen), data, targets, self.device, people)
+        people, counted = (None if each is None else each[chosen.numpy()] for each in (self.people, self.counted))
+        return RowSource(len(chosen), data, targets, self.device, people, counted, self.augment)
 
     def with_data(self, change: Callable[[Tensor], Tensor]) -> "RowSource":
         return replace(self, data=lambda rows: change(self.data(rows)))

@@ -50,7 +50,8 @@ def train(
 
     def backward(batch: torch.Tensor) -> torch.Tensor:
         nonlocal seen
-        value = loss(forward(descent.state, source.data(batch)), source.targets(batch))
+        data, targets = source.take(batch)
+        value = loss(forward(descent.state, data), targets)
         if value.numel() != 1 or not value.requires_grad:
             raise TrainingError("the loss must be one number for a batch, which depends on the parameters")
         value.backward()

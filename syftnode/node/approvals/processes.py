@@ -140,7 +140,7 @@ class JobProcesses:
             task.rows, task.rare_labels = tuple(read), {n: each.rare_labels for n, each in read.items()}
         if name == "serve":
             task.sealing = self._signer.derive(f"sealing {job.user} {' '.join(each.file for each in read.values())}")
-            task.secret = self._signer.derive(f"secret of {job.kind.name}")
+            task.secret = self._signer.derive("secret of analysis")  # One for all kinds, so that they agree on a split.
             task.review = plain(job.review)
         with contextlib.ExitStack() as on_failure:
             names = job.program_file, *(read[each].file for each in task.rows)
