@@ -125,19 +125,34 @@ def _predict(
         return None
     if truth.is_floating_point() and (truth != truth.round()).any():
         return None
+    check_output(output)
+    return classes, predicted.flatten()
+
+
+def check_output(output: torch.Tensor) -> None:
     if output.isnan().any():
         raise TrainingError("the model's output holds NaN, so it predicts no class; check the data and the training")
-    return classes, predicted.flatten()
+
+
+def read_labels(
+    truth: torch.Tensor, classes: int, ignored: Sequence[int], *, strict: bool = True
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each target's class, and whether it counts. One that has no class raises if `strict`, and else does not count."""
+    labels = truth.long()
+    whole = labels == truth
+    skipped = whole & torch.isin(labels, torch.tensor(ignored, dtype=torch.int64, device=truth.device))
+    counts = whole & ~skipped & (labels >= 0) & (labels < classes)
+    if strict and not (counts | skipped).all():
+        raise TrainingError(f"a target is not one of the model's {classes} classes; check the model's last layer")
+    return labels * counts, counts
 
 
 def _score(
     classes: int, predicted: torch.Tensor, truth: torch.Tensor, ignored: Sequence[int]
 ) -> tuple[float | None, torch.Tensor | None, float]:
     """The accuracy, the confusion matrix, and the share of the targets that they are over."""
-    counts = ~torch.isin(truth.long(), torch.tensor(ignored, dtype=torch.int64, device=truth.device))
-    predicted, labels = predicted[counts], truth[counts].long()
-    if ((labels < 0) | (labels >= classes) | (labels != truth[counts])).any():
-        raise TrainingError(f"a target is not one of the model's {classes} classes; check the model's last layer")
+    labels, counts = read_labels(truth, classes, ignored)
+    predicted, labels = predicted[counts], labels[counts]
     accuracy = (predicted == labels).sum().item() / len(labels) if len(labels) else None
     confusion = None
     if classes <= MAX_CONFUSION_CLASSES:
