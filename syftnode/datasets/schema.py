@@ -24,6 +24,8 @@ About = Mapping[str, Any]
 COLUMN = "column:"
 """With a name after it, the part that has one of the columns that are stored in Arrow."""
 
+_FOR_JOBS = ("columns", "classes", "labels", "extremes")
+
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
@@ -104,3 +106,17 @@ def for_users(about: About) -> dict[str, Any]:
         "table": is_table(about),
         **{fact: about[fact] for fact in ("targets", "people", "gaps")},
     }
+
+
+def as_stored(about: About) -> dict[str, Any]:
+    """With `for_users`, all that a client needs to work out what a job would make of the dataset."""
+    tensors = {part: {"dtype": each["dtype"], "shape": list(each["shape"])} for part, each in about["tensors"].items()}
+    parts = {field.name: field.part for field in fields_of(about).values() if field.part}
+    return {"tensors": tensors, "parts": parts, **{fact: about[fact] for fact in _FOR_JOBS}}
+
+
+def from_users(answer: Mapping[str, Any]) -> About:
+    """The inverse of those two."""
+    stored = answer["stored"]
+    schema = [{**each, "part": stored["parts"].get(each["name"])} for each in answer["columns"]]
+    return {**answer, **stored, "schema": schema}

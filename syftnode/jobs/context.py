@@ -17,7 +17,7 @@ import msgspec
 
 from syftnode.datasets.parts import Parts, StoredParts
 from syftnode.jobs.kind import Review
-from syftnode.jobs.messages import Measures, Sign, Standing, Task, report
+from syftnode.jobs.messages import Fetch, Keep, Measures, Sign, Standing, Task, report
 from syftnode.privacy.secure_sum import Keys
 from syftnode.process import ipc
 from syftnode.process.devices import Device
@@ -31,7 +31,7 @@ class Context:
         self.kind = task.kind
         self.datasets = task.datasets
         self.rare_labels = task.rare_labels
-        self.keys = Keys(task.signer, self._sign, task.sealing)
+        self.keys = Keys(task.signer, lambda statement: self.ask(Sign(statement)), task.sealing)
         self.secret = task.secret
         self.standing = Standing()
         self.remembered: dict[str, bytes] = {}
@@ -73,6 +73,6 @@ class Context:
     def measure(self, measures: Measures) -> None:
         report(self._node, measures)
 
-    def _sign(self, statement: bytes) -> bytes:
-        report(self._node, Sign(statement))
+    def ask(self, call: Sign | Keep | Fetch) -> Any:
+        report(self._node, call)
         return ipc.receive(self._node)[0]

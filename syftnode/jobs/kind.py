@@ -63,8 +63,8 @@ class Terms(NamedTuple):
     """Whether a round gives the same answer each time, so that asking for the last one again is not counted."""
     cost: Charge | None = None
     """What it costs a privacy budget. Without one, only the owner can allow it."""
-    needs_owner: bool = False
-    """Whether something in it calls for the owner's judgement, even if the budget pays."""
+    needs_owner: str = ""
+    """What in it calls for the owner's judgement, even if the budget pays. Its requester is told."""
     unmet: Mapping[str, str] | None = None
     """The owner's rules that it would break, each with the way out. None if the rules do not bind it."""
     other_sites: frozenset[str] = frozenset()
@@ -75,6 +75,10 @@ class Terms(NamedTuple):
     claim: Claim | None = None
     most_releases: int | None = None
     """For a job whose one round has many steps that release, and may be repeated."""
+    evaluations: int = 0
+    """How many times it may score its model between rounds. The rounds' cost covers them, in equal shares."""
+    disk: int = 0
+    """The bytes that it may keep on the node."""
 
 
 class Review(msgspec.Struct, kw_only=True):
@@ -118,9 +122,15 @@ class StepTerms(NamedTuple):
 
     begins_round: bool = False
     """The node counts the round, and charges for it, before the step runs."""
+    begins_evaluation: bool = False
+    """The same, for one of `Terms.evaluations`."""
     ends_round: bool = False
     releases: str | None = None
     """What its answer holds of the rows, for the record of releases. None if it holds only keys and signatures."""
+
+    @property
+    def begins(self) -> bool:
+        return self.begins_round or self.begins_evaluation
 
 
 def secure_sum_steps(first: str, what: str) -> dict[str, StepTerms]:

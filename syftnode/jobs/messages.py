@@ -22,7 +22,7 @@ class Task(msgspec.Struct):
     rows: tuple[str, ...] = ()  # the datasets whose files it is given. A review or a listing is given none.
     rare_labels: dict[str, dict[str, str]] = {}  # of those: the true name behind each placeholder
     sealing: bytes = b""  # a key for what the requester keeps on the job's behalf
-    secret: bytes = b""  # the same for every job of its kind on this node
+    secret: bytes = b""  # the same for every job on this node
     review: Any = None  # for a job with steps, the one that was approved
 
 
@@ -55,6 +55,24 @@ class Sign(msgspec.Struct, tag=True):
     statement: bytes
 
 
+class Keep(msgspec.Struct, tag=True):
+    """One part of a model's personal layers. The job's other versions for that model go, but for those `spared`."""
+
+    name: bytes
+    part: int
+    model: int
+    token: bytes
+    spared: list[bytes]
+    data: bytes
+
+
+class Fetch(msgspec.Struct, tag=True):
+    """The node answers with that part, or with None."""
+
+    name: bytes
+    part: int
+
+
 class Measures(msgspec.Struct, tag=True):
     """Of one round, for the owner's curves. None of it reaches the requester."""
 
@@ -63,7 +81,7 @@ class Measures(msgspec.Struct, tag=True):
     change: float | None = None
 
 
-Report = TaskDone | TaskFailed | TaskHeld | Sign | Measures
+Report = TaskDone | TaskFailed | TaskHeld | Sign | Keep | Fetch | Measures
 
 
 def plain(record: msgspec.Struct) -> Any:

@@ -25,15 +25,19 @@ def dp_library(name: str) -> ModuleType:
         raise TrainingError(f"differential privacy needs {error.name}; install syftnode with its [dp] extra") from None
 
 
-def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int) -> dict[float, float]:
-    """The Rényi divergence at each order, after that many steps of DP-SGD on Poisson samples."""
+def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int, rho: float = 0) -> dict[float, float]:
+    """The Rényi divergence at each order, after that many steps of DP-SGD on Poisson samples.
+
+    `rho` adds Gaussian mechanisms on all rows, each of which has 1 / (2 * noise_multiplier**2).
+    """
     check_number("noise_multiplier", noise_multiplier, MIN_NOISE, MAX_NOISE)
     check_number("the sampling rate", sample_rate, 1e-15, 1)
     check_whole("the number of steps", steps, 1)
     rdp = dp_library("opacus.accountants.analysis.rdp")
     with warnings.catch_warnings(action="ignore"):
         curve = rdp.compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=steps, orders=ORDERS)
-    return {order: max(float(cost), 0.0) for order, cost in zip(ORDERS, curve, strict=True) if math.isfinite(cost)}
+    costs = zip(ORDERS, curve, strict=True)
+    return {order: max(float(cost), 0.0) + rho * order for order, cost in costs if math.isfinite(cost)}
 
 
 def epsilon_at(order: float, divergence: float, delta: float) -> float:
@@ -41,21 +45,22 @@ def epsilon_at(order: float, divergence: float, delta: float) -> float:
     return max(divergence - (math.log(delta) + math.log(order)) / (order - 1) + math.log((order - 1) / order), 0.0)
 
 
-def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:
+def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta: float, rho: float = 0) -> float:
     """An upper bound on epsilon after that many steps of DP-SGD."""
     check_number("delta", delta, 1e-30, 0.1)
-    costs = renyi_costs(noise_multiplier, sample_rate, steps)
+    costs = renyi_costs(noise_multiplier, sample_rate, steps, rho)
     return min((epsilon_at(order, cost, delta) for order, cost in costs.items()), default=math.inf)
 
 
-def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int, rho: float = 0) -> float:
     """A noise multiplier that stays within epsilon, and is within 0.2% of the least that does."""
     check_number("epsilon", epsilon, MIN_EPSILON, MAX_EPSILON)
     low, high = MIN_NOISE, MAX_NOISE
     while high > low * 1.002:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if spent_epsilon(middle, sample_rate, steps, delta) <= epsilon else (middle, high)
-    if spent_epsilon(high, sample_rate, steps, delta) > epsilon:
+        fits = spent_epsilon(middle, sample_rate, steps, delta, rho) <= epsilon
+        low, high = (low, middle) if fits else (middle, high)
+    if spent_epsilon(high, sample_rate, steps, delta, rho) > epsilon:
         raise TrainingError(f"no noise keeps {steps} batches within epsilon {epsilon:g}; raise it, or train less")
     return high
 

@@ -1,7 +1,7 @@
 """All that can be wrong with an analysis, given only a site's schema. The client and the site both check it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import pairwise
 
@@ -14,7 +14,9 @@ from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold, fold_label, listed
 from syftnode.stats import specs as s
 
-_NUMERIC, _GROUPING, _ANY = ("number", "condition"), ("category", "condition", "number"), ()
+NUMERIC, GROUPING, _ANY = ("number", "condition"), ("category", "condition", "number"), ()
+Roles = list[tuple[Expr | None, tuple[str, ...]]]
+"""Expressions, each with the types that it may have."""
 _WAYS_OUT = {
     "category": "compare it with one of its labels, or use it as a group",
     "date": "take its year(), or subtract another date to get days",
@@ -28,33 +30,31 @@ def column_type(types: Mapping[str, str], name: str) -> str:
     raise AnalysisError(f"there is no column {name[:80]!r} of numbers, dates or labels; there are {listed(types)}")
 
 
-def _roles(analysis: s.Analysis) -> list[tuple[Expr | None, tuple[str, ...]]]:
-    """Each of its expressions, with the types that it may have."""
-
-    def factors(terms: s.Terms) -> list[tuple[Expr | None, tuple[str, ...]]]:
-        return [(each.value, _NUMERIC if each.coding == "number" else _GROUPING) for term in terms for each in term]
+def _roles(analysis: s.Analysis) -> Roles:
+    def factors(terms: s.Terms) -> Roles:
+        return [(each.value, NUMERIC if each.coding == "number" else GROUPING) for term in terms for each in term]
 
     match analysis:
         case s.Describe(values, by):
-            return [*((each, (*_NUMERIC, "category")) for each in values), (by, _GROUPING)]
+            return [*((each, (*NUMERIC, "category")) for each in values), (by, GROUPING)]
         case s.TableOne(values, categories, by):
-            return [*((each, _NUMERIC) for each in values), *((each, _GROUPING) for each in (*categories, by))]
+            return [*((each, NUMERIC) for each in values), *((each, GROUPING) for each in (*categories, by))]
         case s.TTest(value, by):
-            return [(value, _NUMERIC), (by, _GROUPING)]
+            return [(value, NUMERIC), (by, GROUPING)]
         case s.Crosstab(index, columns):
-            return [(index, _GROUPING), (columns, _GROUPING)]
+            return [(index, GROUPING), (columns, GROUPING)]
         case s.Histogram(value):
-            return [(value, _NUMERIC)]
+            return [(value, NUMERIC)]
         case s.Correlation(values):
-            return [(each, _NUMERIC) for each in values]
+            return [(each, NUMERIC) for each in values]
         case s.Glm(_, outcome, terms, _, offset):
-            return [(outcome, _NUMERIC), (offset, _NUMERIC), *factors(terms)]
+            return [(outcome, NUMERIC), (offset, NUMERIC), *factors(terms)]
         case s.Evaluate(model):
             return _roles(model)
         case s.Cox(terms, time, event):
-            return [(time, _NUMERIC), (event, _NUMERIC), *factors(terms)]
+            return [(time, NUMERIC), (event, NUMERIC), *factors(terms)]
         case s.KaplanMeier(time, event, by):
-            return [(time, _NUMERIC), (event, _NUMERIC), (by, _GROUPING)]
+            return [(time, NUMERIC), (event, NUMERIC), (by, GROUPING)]
     return []
 
 
@@ -87,21 +87,30 @@ def encoded(spec: s.Spec) -> bytes:
     return subject
 
 
-def check(spec: s.Spec, types: Mapping[str, str], has_people: bool) -> None:
-    roles = _roles(spec.analysis)
-    if len(roles) > 2 * s.MAX_COLUMNS:
-        raise AnalysisError(f"an analysis may have {s.MAX_COLUMNS} columns; make several")
-    for step in spec.cohort:
+def cohort_roles(steps: Iterable[s.Step], has_people: bool) -> Roles:
+    roles: Roles = []
+    for step in steps:
         allowed = {s.Where: ("condition",), s.FirstPerPerson: ("number", "date")}.get(type(step), _ANY)
         roles += [(each, allowed) for each in s.expressions_in(step)]
         if isinstance(step, s.FirstPerPerson) and not has_people:
-            raise AnalysisError(f"{spec.dataset!r} does not say whose each row is; ask its owner to give it an --id")
+            raise AnalysisError("the dataset does not say whose each row is; ask its owner to give it an --id")
+    return roles
+
+
+def check_roles(roles: Roles, types: Mapping[str, str], operators: int = s.MAX_OPERATORS) -> None:
     for expr, allowed in roles:
         if expr and (found := type_of(expr, partial(column_type, types))) not in allowed and allowed:
             way_out = _WAYS_OUT.get(found, "compare it with something, as in `smoker == 1`")
             raise AnalysisError(f"{str(expr)[:200]} is a {found}, and a {allowed[0]} is needed here; {way_out}")
-    if sum(bool(node.args) for each in {expr for expr, _ in roles if expr} for node in each.nodes()) > s.MAX_OPERATORS:
-        raise AnalysisError(f"an analysis may have {s.MAX_OPERATORS:,} operators, with its assigned names written out")
+    if sum(bool(node.args) for each in {expr for expr, _ in roles if expr} for node in each.nodes()) > operators:
+        raise AnalysisError(f"a job may have {operators:,} operators, with its assigned names written out")
+
+
+def check(spec: s.Spec, types: Mapping[str, str], has_people: bool) -> None:
+    roles = _roles(spec.analysis)
+    if len(roles) > 2 * s.MAX_COLUMNS:
+        raise AnalysisError(f"an analysis may have {s.MAX_COLUMNS} columns; make several")
+    check_roles(roles + cohort_roles(spec.cohort, has_people), types)
     match spec.analysis:
         case s.Histogram(_, tuple(edges)) if not all(low < high for low, high in pairwise(edges)):
             raise AnalysisError("a histogram's edges must rise")

@@ -7,7 +7,7 @@ import torch
 
 from syftnode.datasets.frames import usable_columns
 from syftnode.datasets.parts import Parts
-from syftnode.datasets.schema import find_field, for_users, part_of
+from syftnode.datasets.schema import as_stored, find_field, for_users, part_of
 from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
 from syftnode.protocol import messages as m
@@ -47,7 +47,8 @@ class Catalog:
 
     def _schema(self, message: m.GetSchema) -> dict[str, Any]:
         about = self._host.open_dataset(message.dataset).about
-        return for_users(about) | {"usable": list(usable_columns(about)), "own_mock": bool(about.get("mock"))}
+        more = {"usable": list(usable_columns(about)), "own_mock": bool(about.get("mock"))}
+        return for_users(about) | more | {"stored": as_stored(about)}
 
     def _lend_part(self, parts: Parts, part: str) -> m.Held:
         tensor = parts[part]

@@ -22,7 +22,7 @@ def test_a_study_a_hold_an_amendment_and_the_memory(tmp_path):
         with pytest.raises(sy.RequestTimeoutError, match="held"):
             table.where(f"age > {ages[40]}").count()
         # The same people are set aside as then.
-        assert table.describe("bp").bp["mean"] == pytest.approx(131.23101333333335, rel=1e-13)
+        assert table.describe("bp").bp["mean"] == pytest.approx(131.19772000000003, rel=1e-13)
 
         node.run("requests", "approve", held, amendment)
         assert table.where(f"age >= {ages[-2]}").count() == 2

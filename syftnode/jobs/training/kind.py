@@ -61,7 +61,7 @@ class TrainingReview(EvaluationReview, kw_only=True):
             # With noise, or with a choice of the sites in a sum, a second answer would tell more than the first.
             repeatable=not job.dp and job.threshold in (None, len(job.participants)),
             cost=Charge(job.dp.epsilon, job.dp.delta, job.rounds, 0, renyi) if job.dp else None,
-            needs_owner=bool(job.unvetted),
+            needs_owner=f"a budget alone does not allow {', '.join(job.unvetted)}" * bool(job.unvetted),
             unmet=self._unmet(),
             other_sites=frozenset(key for name, key in job.participants.items() if name != job.site),
         )

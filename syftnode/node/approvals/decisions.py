@@ -242,9 +242,7 @@ def begin_round(state: StateFolder, job: Job, digest: str) -> None:
     The round that was last begun may be asked for again, as after a crash, if it would give the same answer.
     """
     with state.transaction():
-        read, by_budget = check_datasets(state, job), job.decided_by == BUDGET
-        if by_budget and _is_paused(job, read[0]):
-            raise GetNotPermittedError(f"training on the budget of {read[0].name!r} is paused; ask its owner")
+        _check_may_compute(state, job)
         if digest == job.last_round and job.terms.repeatable:
             audit.record(state, job.user_name, "repeat round", request=job.id)
             return
@@ -252,8 +250,32 @@ def begin_round(state: StateFolder, job: Job, digest: str) -> None:
             raise GetNotPermittedError(
                 f"job {job.id} has had the {job.terms.rounds} rounds that were approved; file another"
             )
-        if by_budget and read[0].policy.epsilon is None:
-            raise BudgetError(f"the dataset {read[0].name!r} no longer has a privacy budget; ask its owner")
         if dataset := _paying(state, job):
             budgets.charge_round(state, dataset, job)
         jobs.change(state, job.id, job.user_name, "begin round", rounds_used=job.rounds_used + 1, last_round=digest)
+
+
+def _check_may_compute(state: StateFolder, job: Job) -> None:
+    read = check_datasets(state, job)
+    if job.decided_by == BUDGET and _is_paused(job, read[0]):
+        raise GetNotPermittedError(f"training on the budget of {read[0].name!r} is paused; ask its owner")
+    if job.decided_by == BUDGET and read[0].policy.epsilon is None:
+        raise BudgetError(f"the dataset {read[0].name!r} no longer has a privacy budget; ask its owner")
+
+
+def begin_evaluation(state: StateFolder, job: Job, digest: str) -> None:
+    """As `begin_round`. If the rounds so far have not paid for it, the next ones are charged and given up."""
+    with state.transaction():
+        _check_may_compute(state, job)
+        terms, number = job.terms, job.evaluations_used + 1
+        if digest == job.last_evaluation and terms.repeatable:
+            audit.record(state, job.user_name, "repeat evaluation", request=job.id)
+            return
+        if number > terms.evaluations:
+            raise GetNotPermittedError(
+                f"job {job.id} has had the {terms.evaluations} evaluations that were approved; file another"
+            )
+        while terms.cost and job.rounds_used * terms.evaluations < number * terms.rounds:
+            begin_round(state, job, digest)
+            job = jobs.get(state, job.id)
+        jobs.change(state, job.id, job.user_name, "begin evaluation", evaluations_used=number, last_evaluation=digest)

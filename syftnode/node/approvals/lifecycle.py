@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from syftnode.node.approvals import releases
-from syftnode.node.state import StateFolder, audit, budgets, datasets, jobs
+from syftnode.node.state import StateFolder, audit, budgets, datasets, jobs, personal
 from syftnode.node.state.jobs import BUDGET, NODE, Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import RequestDeniedError
@@ -73,10 +73,11 @@ def close(state: StateFolder, user: User, job_id: str) -> None:
 
 
 def withdraw(state: StateFolder, user: User, job_id: str) -> None:
-    """The job's program and result are deleted. A job that has ended keeps its status."""
+    """The job's program, result and personal layers are deleted. A job that has ended keeps its status."""
     with state.transaction():
         job = jobs.get(state, job_id, user)
         if not job.withdrawn:
             ending = {"status": "withdrawn"} if job.is_open else {}
             jobs.change(state, job_id, user.name, "withdraw request", withdrawn=audit.now(), **ending, **_NO_FILES)
+        personal.forget_job(state, job_id)
     state.sweep()

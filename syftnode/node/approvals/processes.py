@@ -5,17 +5,30 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
 from syftnode.jobs.kind import Kind, Review
-from syftnode.jobs.messages import Measures, Report, Sign, Task, TaskDone, TaskFailed, TaskHeld, TaskName, plain
+from syftnode.jobs.messages import (
+    Fetch,
+    Keep,
+    Measures,
+    Report,
+    Sign,
+    Task,
+    TaskDone,
+    TaskFailed,
+    TaskHeld,
+    TaskName,
+    plain,
+)
 from syftnode.node.approvals import decisions
 from syftnode.node.approvals.threads import to_the_end
 from syftnode.node.signing import Signer
-from syftnode.node.state import StateFolder, restored
+from syftnode.node.state import StateFolder, personal, restored
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.jobs import Job
 from syftnode.privacy.holds import Held
@@ -32,6 +45,7 @@ class JobProcess:
     def __init__(self, child: Child, sock: socket.socket, seconds: float, sign: Callable[[bytes], bytes]) -> None:
         self._child, self._socket, self._seconds, self._sign = child, sock, seconds, sign
         self.measures: Measures | None = None  # of the last step
+        self.keeping: Callable[[Keep | Fetch], bytes | None] = lambda _: None
 
     async def step(self, name: str, descriptors: Sequence[int]) -> None:
         with contextlib.suppress(OSError):  # If it has ended, the wait for its answer says how.
@@ -54,6 +68,10 @@ class JobProcess:
                 case Sign(statement) if statement.startswith(_SIGNABLE):
                     with contextlib.suppress(OSError):
                         ipc.send(self._socket, self._sign(statement))
+                case Keep() | Fetch() as call:
+                    found = await to_the_end(asyncio.to_thread(self.keeping, call))
+                    with contextlib.suppress(OSError):
+                        await to_the_end(asyncio.to_thread(ipc.send, self._socket, found))
                 case _:
                     raise OperationError("the job's process asked the node to sign what is no part of a secure sum")
 
@@ -153,7 +171,9 @@ class JobProcesses:
     async def start(self, name: TaskName, job: Job, output: IO[bytes], peers: Sequence[int] = ()) -> JobProcess:
         task, (program, *rows) = await asyncio.to_thread(self._prepare, name, job)
         try:
-            return await self._start(task, job.kind, [*(each.fileno() for each in (program, output, *rows)), *peers])
+            process = await self._start(task, job.kind, [*(each.fileno() for each in (program, output, *rows)), *peers])
+            process.keeping = partial(personal.answer, self._state, job)
+            return process
         finally:
             for file in (program, *rows):
                 file.close()

@@ -60,13 +60,8 @@ def as_failure(error: Exception) -> SyftError:
 
 def _job_state(job: Job) -> JobState:
     cost, left = job.terms.cost, job.terms.rounds - job.rounds_used
-    return JobState(
-        job.id,
-        job.status_for_requester,
-        left,
-        cost.epsilon if cost else None,
-        job.note or (job.outside if job.status == "pending" and not job.held else None),
-    )
+    why = job.outside or job.terms.needs_owner if job.status == "pending" and not job.held else None
+    return JobState(job.id, job.status_for_requester, left, cost.epsilon if cost else None, job.note or why or None)
 
 
 class JobService:
@@ -186,7 +181,7 @@ class JobService:
                 shutil.copyfileobj(value, file)
 
         def file() -> Job:
-            size = program.stat().st_size + review.bytes * kind.keeps_result
+            size = program.stat().st_size + review.bytes * kind.keeps_result + review.terms().disk
             with state.transaction():
                 if not kind.immediate:
                     disk.check(state, user, size, self._disk_bytes)

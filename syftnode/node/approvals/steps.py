@@ -82,8 +82,8 @@ class Steps:
                     self._check_not_stopped(job, slot)
                     process = await self._ready(slot, job, step)
                     self._check_not_stopped(job, slot)
-                    if step.begins_round:
-                        await to_the_end(asyncio.to_thread(self._begin_round, job.id, given))
+                    if step.begins:
+                        await to_the_end(asyncio.to_thread(self._begin, job.id, step, given))
                     began = time.monotonic()
                     files = await to_the_end(asyncio.to_thread(memory.prepare, step, slot.told)) if memory else []
                     await self._run(slot, process, job, name, [given.fileno(), output.fileno(), *files])
@@ -118,12 +118,12 @@ class Steps:
         if self._slots.get(job.id) is not slot:
             raise TrainingError(f"job {job.id} was closed during this step, by another call") from None
 
-    def _begin_round(self, job_id: str, given: IO[bytes]) -> None:
+    def _begin(self, job_id: str, step: StepTerms, given: IO[bytes]) -> None:
         digest = decisions.digest_of(given)
         with self._state.transaction():
             if (job := jobs.get(self._state, job_id)).status != "active":
                 raise releases.refusal(job)
-            decisions.begin_round(self._state, job, digest)
+            (decisions.begin_round if step.begins_round else decisions.begin_evaluation)(self._state, job, digest)
 
     async def _run(self, slot: _Slot, process: JobProcess, job: Job, name: str, files: list[int]) -> None:
         try:
@@ -168,7 +168,7 @@ class Steps:
         """A process that is there, so that no round is counted, and no row blamed, for one that ended while idle."""
         if slot.process and not await self._problem(slot, slot.process):
             return slot.process
-        if not step.begins_round:
+        if not step.begins:
             raise TrainingError("this site has no round under way, or its process has ended since; start one")
         if not job.kind.immediate:  # That has been charged already, and holds no process for long.
             self._make_room(slot)

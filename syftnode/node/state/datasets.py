@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from syftnode.node.state import accounts, audit, jobs
+from syftnode.node.state import accounts, audit, jobs, personal
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.origins import Origin
 from syftnode.node.state.users import OWNER, check_name
@@ -152,6 +152,7 @@ def remove(state: StateFolder, name: str) -> None:
             )
             accounts.store_rules(state, record, (), False, dataset.policy.users)
         db.execute("DELETE FROM datasets WHERE name = ?", (name,))
+        personal.forget_dataset(state, name)
         audit.record(state, OWNER.name, "remove dataset", dataset=name)
         jobs.mark_stale(state)
     state.sweep()

@@ -25,4 +25,27 @@ CREATE TABLE coverage (  -- which rows each analysis covered. Only job processes
     entry BLOB NOT NULL
 );
 
-CREATE INDEX coverage_by_record ON coverage (record)
+CREATE INDEX coverage_by_record ON coverage (record);
+
+-- How often a training job has scored its model, and the digest of the last such step's input.
+ALTER TABLE requests ADD COLUMN evaluations_used INTEGER NOT NULL DEFAULT 0;
+
+ALTER TABLE requests ADD COLUMN last_evaluation TEXT;
+
+CREATE TABLE personal (  -- the layers that a model keeps at this site. Only job processes read them.
+    name BLOB NOT NULL,
+    part INTEGER NOT NULL,
+    job TEXT NOT NULL,
+    model INTEGER NOT NULL,
+    token BLOB NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (name, part)
+);
+
+CREATE INDEX personal_by_job ON personal (job);
+
+DROP VIEW disk_use;
+
+CREATE VIEW disk_use (user, size) AS
+    SELECT user, size + length(review) + length(reason) FROM requests UNION ALL SELECT user, size FROM published
+    UNION ALL SELECT user, length(data) FROM personal JOIN requests ON id = job WHERE program_file IS NULL

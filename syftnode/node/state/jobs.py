@@ -90,6 +90,8 @@ class Job:
     stored_held: str
     stored_waived: str
     holds: int
+    evaluations_used: int
+    last_evaluation: str | None
 
     @property
     def kind(self) -> Kind:
