@@ -50,20 +50,22 @@ def _about(tensors: dict[str, torch.Tensor]) -> About:
 class _Tables:
     """The node around a VirtualWorker: datasets that were given as tensors or DataFrames, and no other user."""
 
-    def __init__(self, node: str, datasets: Mapping[str, Any], person: str | None, target: str | None) -> None:
+    def __init__(
+        self, node: str, datasets: Mapping[str, Any], person: str | None, target: str | None, text: Sequence[str]
+    ) -> None:
         self._node = node
         self._secret = secrets.token_bytes(32)
         frames = {name: given for name, given in datasets.items() if hasattr(given, "select_dtypes")}
         self._tensors = {name: self._checked(name, given) for name, given in datasets.items() if name not in frames}
         self._opened: dict[str, OpenedDataset] = {}
         self._versions: dict[str, str] = {}
-        for column in filter(None, (person, target)):
+        for column in filter(None, (person, target, *text)):
             if not any(fold(column) == fold(str(each)) for frame in frames.values() for each in frame.columns):
                 raise DatasetError(f"no DataFrame among the datasets has a column {column!r}")
         for name, frame in frames.items():
             from syftnode.datasets.in_memory import parts_of
 
-            self._opened[name] = OpenedDataset(name, parts := parts_of(name, frame, person, target))
+            self._opened[name] = OpenedDataset(name, parts := parts_of(name, frame, person, target, text))
             self._tensors[name] = {part: parts[part] for part in parts.about["tensors"]}
 
     @staticmethod
@@ -113,7 +115,8 @@ class VirtualWorker(BaseWorker):
     """For tests, teaching and simulation. It has no process of its own, so no memory quota and no shield from crashes.
 
     `data` are tagged objects for `search` to find, and `datasets` maps names to `(data, targets)` or to DataFrames.
-    `person` and `target` name their columns that `--id` and `--target` would.
+    `person`, `target` and `text` name their columns that `--id`, `--target` and `--text` would. A column that looks
+    like free text is text without that.
     """
 
     def __init__(
@@ -126,6 +129,7 @@ class VirtualWorker(BaseWorker):
         datasets: Mapping[str, Any] | None = None,
         person: str | None = None,
         target: str | None = None,
+        text: str | Sequence[str] = (),
         codec: str = "msgpack",
         device: str = "cpu",
     ) -> None:
@@ -139,7 +143,8 @@ class VirtualWorker(BaseWorker):
                 session.receive(frame)
 
         super().__init__(name, wire, transmit)
-        self._store = store = Store(name, _Tables(name, datasets or {}, person, target))
+        tables = _Tables(name, datasets or {}, person, target, [text] if isinstance(text, str) else text)
+        self._store = store = Store(name, tables)
         self.load_data(data or ())
         self._session = session = Router(store, wire, self.channel.deliver, Device(device))
         self.verbose = verbose

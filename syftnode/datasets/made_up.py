@@ -12,6 +12,7 @@ from syftnode.datasets.schema import About, Field, column_dtype, fields_of
 _ROWS, _MIN_ROWS, _BYTES = 200, 2, 1 << 20
 _GAP_EVERY = 10
 _FIRST_DAY, _DAYS = 18_262, 5 * 365  # from the start of 2020
+_WORDS = ("this", "note", "is", "made", "up", "and", "no", "word", "of", "it", "comes", "from", "a", "real", "row")
 
 
 def _draws(name: str) -> np.random.Generator:
@@ -43,6 +44,16 @@ def made_up_column(field: Field, rows: int) -> np.ndarray:
     if field.gaps:
         values[draws.permutation(rows)[::_GAP_EVERY]] = np.nan
     return values
+
+
+def made_up_texts(field: Field, rows: np.ndarray) -> list[str | None]:
+    """A row has the same words whenever it is read."""
+
+    def text(row: int) -> str:
+        draws = _draws(f"{field.name} {row}")
+        return " ".join(draws.choice(_WORDS, draws.integers(3, 30))).capitalize() + "."
+
+    return [None if field.gaps and row % _GAP_EVERY == 1 else text(row) for row in rows.tolist()]
 
 
 def _made_up_array(about: About, part: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

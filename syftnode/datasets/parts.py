@@ -1,7 +1,7 @@
 """A dataset's parts as tensors, in a worker or a job process. `storage.py` and `schema.py` say what the parts are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -9,16 +9,31 @@ import torch
 
 from syftnode.datasets.contents import Column
 from syftnode.datasets.frames import Rows, column_of, usable_columns
-from syftnode.datasets.made_up import made_up_column, made_up_part, mock_rows
+from syftnode.datasets.made_up import made_up_column, made_up_part, made_up_texts, mock_rows
 from syftnode.datasets.row_source import RowSource, Take, taking_from
-from syftnode.datasets.schema import COLUMN, About, column_dtype, find_field, part_of, queried_part
+from syftnode.datasets.schema import COLUMN, About, Field, column_dtype, find_field, part_of, queried_part
 from syftnode.datasets.storage import StoredFile
 from syftnode.process.devices import CPU
+from syftnode.protocol.errors import DatasetError, ObjectNotFoundError
 from syftnode.protocol.limits import MIB
 from syftnode.serde.tensors import DTYPES
 
 MAPPED_BYTES = 512 * MIB
 """Batches of a larger part are read from its file, so that training on it takes no more memory than this."""
+
+
+def text_field(about: About, name: str) -> Field:
+    """A column that its owner hosts as text. Users are not told of one that is withheld, so it looks absent."""
+    try:
+        field = find_field(about, name)
+    except ObjectNotFoundError as error:
+        raise ObjectNotFoundError(f"{error}. Free text is hosted only if its owner names it with --text") from None
+    if field.type != "text":
+        raise DatasetError(
+            f"the column {field.name!r} is hosted as {field.type!r} and not as text, so it cannot be tokenised; "
+            "ask its owner to name it with --text, or name it in a VirtualWorker's text=[...]"
+        )
+    return field
 
 
 class Parts:
@@ -62,6 +77,13 @@ class Parts:
         values = self[part_of(field)].to(CPU, torch.float64).numpy()
         return column_of(field, values)
 
+    def texts(self, name: str) -> Callable[[np.ndarray], list[str | None]]:
+        """From rows' places to their texts in that column, with None for a gap."""
+        return partial(self._texts, text_field(self.about, name))
+
+    def _texts(self, field: Field, rows: np.ndarray) -> list[str | None]:
+        raise KeyError(field.name)
+
     def table(self, site: str) -> Rows:
         size = self.about["tensors"]["data"]["shape"][0]
         return Rows(site, size, tuple(usable_columns(self.about)), self.typed, self.people)
@@ -84,6 +106,9 @@ class MadeUpParts(Parts):
             return torch.from_numpy(made_up_column(find_field(self.about, part.removeprefix(COLUMN)), self._rows))
         shape = self._rows, *self.about["tensors"][part]["shape"][1:]
         return torch.from_numpy(made_up_part(self.about, part, self._rows)).expand(shape)
+
+    def _texts(self, field: Field, rows: np.ndarray) -> list[str | None]:
+        return made_up_texts(field, rows)
 
 
 class StoredParts(Parts):
@@ -112,6 +137,9 @@ class StoredParts(Parts):
     def typed(self, name: str) -> Column:
         return self._file.column(name) or super().typed(name)
 
+    def _texts(self, field: Field, rows: np.ndarray) -> list[str | None]:
+        return self._file.texts(field.name, rows)
+
     @property
     def people(self) -> np.ndarray | None:
         return self._file.mapped("people") if "people" in self._file else None
@@ -128,3 +156,6 @@ class StoredMock(StoredParts):
 
     def _absent(self, part: str) -> torch.Tensor:
         return MadeUpParts(self.about, CPU, self._file.layout("data")[0][0])[part]
+
+    def _texts(self, field: Field, rows: np.ndarray) -> list[str | None]:
+        return made_up_texts(field, rows)

@@ -38,6 +38,15 @@ def keyed_people(people: People, key: bytes) -> Array:
     return Array.of(np.frombuffer(hashes, "<i8")[people.of_rows])
 
 
+def texts_at(chunks: Sequence[Any], rows: np.ndarray) -> list[str | None]:
+    """From a column's chunks of Arrow strings, which Arrow's own `take` would first join."""
+    starts = np.cumsum([0, *map(len, chunks)])
+    if len(rows) and (rows.min() < 0 or rows.max() >= starts[-1]):
+        raise IndexError("a row is out of range")
+    places = np.searchsorted(starts, rows, side="right") - 1
+    return [chunks[at][row].as_py() for at, row in zip(places.tolist(), (rows - starts[places]).tolist(), strict=True)]
+
+
 def _write_columns(file: IO[bytes], columns: Sequence[Column], rows: int, scratch: Scratch) -> None:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -144,6 +153,10 @@ class StoredFile:
 
         stream, options = pa.py_buffer(self.bytes_of("columns")), pa.ipc.IpcReadOptions(use_threads=False)
         return list(pa.ipc.open_stream(stream, options=options, memory_pool=pa.system_memory_pool()))
+
+    def texts(self, name: str, rows: np.ndarray) -> list[str | None]:
+        """These rows of a text column. Only their own pages are touched."""
+        return texts_at([batch.column(name) for batch in self._table], rows)
 
     def column(self, name: str) -> Column | None:
         """One of the columns that are stored in Arrow."""
