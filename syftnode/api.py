@@ -1,6 +1,7 @@
 """The public names, which `syftnode` exports: all that are imported here, unless they begin with an underscore."""
 
 import syftnode.serde as serde
+from syftnode.analysis.boosting import boost, load_boosted
 from syftnode.analysis.models import cox, glm, kaplan_meier
 from syftnode.analysis.study import Study
 from syftnode.analysis.table import Table

@@ -1,10 +1,11 @@
-"""Files an analysis at its sites, waits for their owners, and passes the sites' messages round."""
+"""Files an analysis or a boosting job at its sites, waits for their owners, and passes the sites' messages round."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from syftnode.analysis.sites import LocalJob, NodeJob, Site
+from syftnode.analysis.sites import Filed, LocalJob, NodeJob, Site
 from syftnode.crypto.secure_sum import SecureSumError
 from syftnode.federated.site_pool import SitePool
 from syftnode.protocol.errors import (
@@ -24,6 +25,8 @@ from syftnode.stats.specs import Spec
 from syftnode.tensors.pointer.requests import WAIT_SECONDS, status_line
 
 Job = NodeJob | LocalJob
+Ask = Callable[[str, Any], list[Any]]
+"""Takes a step at every site."""
 
 
 class _Interrupted(Exception):
@@ -72,8 +75,9 @@ def _wait(jobs: Sequence[Job], deadline: float | None) -> None:
             for job in on_nodes:
                 if (status := job.state.status) not in ("pending", "active"):
                     kind = RequestDeniedError if status in ("denied", "withdrawn") else RequestFailedError
+                    what = job.kind if job.kind == "analysis" else "request"
                     said = f": {job.state.note!r}" if job.state.note else ""
-                    raise kind(f"the analysis {job.state.id} on {job.name!r} is {status}{said}; talk to its owner")
+                    raise kind(f"the {what} {job.state.id} on {job.name!r} is {status}{said}; talk to its owner")
             if not (pending := _pending(jobs)):
                 return
             subjects, left = ", ".join(map(_waiting_for, pending)), deadline and deadline - time.monotonic()
@@ -88,13 +92,10 @@ def _wait(jobs: Sequence[Job], deadline: float | None) -> None:
                 job.refresh(min(WAIT_SECONDS, left or WAIT_SECONDS) * (job is pending[0]))
 
 
-def _result(spec: Spec, subject: bytes, jobs: Sequence[Job]) -> Any:
-    try:
-        run = Run(spec, subject, rounds_of(spec), messages := _ask(jobs, "start", None))
-        while run.question is not None:
-            run.advance(messages := _ask(jobs, "round", messages))
-    except SecureSumError as error:
-        raise ProtocolError(str(error)) from None
+def _result(spec: Spec, subject: bytes, ask: Ask) -> Any:
+    run = Run(spec, subject, rounds_of(spec), messages := ask("start", None))
+    while run.question is not None:
+        run.advance(messages := ask("round", messages))
     return run.result
 
 
@@ -104,11 +105,22 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
         for site in sites:
             checks.check(spec, site.schema.types, site.schema.has_people)
             site.check(spec)
-    filed: list[tuple[Spec, bytes, list[Job]]] = []
+    is_noised = any(spec.noise for spec, _ in runs)
+    return run_jobs([(spec, checks.encoded(spec), sites) for spec, sites in runs], _result, timeout, reason, is_noised)
+
+
+def run_jobs(
+    runs: Sequence[tuple[Filed, bytes, Sequence[Site]]],
+    drive: Callable[[Any, bytes, Ask], Any],
+    timeout: float | None,
+    reason: str,
+    is_paid: bool = False,
+) -> list[Any]:
+    """What `drive` makes of each spec, which comes with its bytes as they are filed, once its owners have agreed."""
+    filed: list[tuple[Filed, bytes, list[Job]]] = []
     deadline, is_over, results = None if timeout is None else time.monotonic() + timeout, True, dict[int, Any]()
     try:
-        for spec, sites in runs:
-            subject = checks.encoded(spec)
+        for spec, subject, sites in runs:
             opened = _each(sites, lambda site: site.open(spec, subject, reason))  # noqa: B023
             filed.append((spec, subject, [each for each in opened if not isinstance(each, SyftError)]))
             for site, error in zip(sites, opened, strict=True):
@@ -119,9 +131,11 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
             for at in [at for at in left if not _pending(filed[at][2])] or left[:1]:
                 _wait(filed[at][2], deadline)
                 try:
-                    results[at] = _result(*filed[at])
+                    results[at] = drive(*filed[at][:2], partial(_ask, filed[at][2]))
                 except _Interrupted:
                     pass
+                except SecureSumError as error:
+                    raise ProtocolError(str(error)) from None
                 except AnalysisError as error:
                     is_placed = len(runs) == 1 or str(error).startswith("at ")
                     raise error if is_placed else _at(filed[at][2][0].name, error) from None
@@ -131,7 +145,6 @@ def analyse(runs: Sequence[tuple[Spec, Sequence[Site]]], timeout: float | None, 
         raise
     finally:
         # What an owner has yet to decide, has approved or has been paid for is kept for the next such call.
-        is_noised = any(spec.noise for spec, _ in runs)
         on_nodes = [job for *_, jobs in filed for job in jobs if isinstance(job, NodeJob)]
         if on_nodes:
-            _each(on_nodes, lambda job: job.close(is_over or not (job.has_waited or is_noised or _pending([job]))))
+            _each(on_nodes, lambda job: job.close(is_over or not (job.has_waited or is_paid or _pending([job]))))

@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 
 from syftnode.analysis import plots
+from syftnode.analysis.local_rows import local_frame, types_in
 from syftnode.analysis.results import Estimated, Result
 from syftnode.analysis.table import Table
-from syftnode.datasets.contents import Column
-from syftnode.datasets.frames import Frame, Rows
 from syftnode.protocol.errors import AnalysisError
-from syftnode.protocol.names import fold
 from syftnode.stats import specs as s
 from syftnode.stats.outcomes import ByOutcome, Errors
 from syftnode.stats.regression import Estimates, inverse_link
@@ -20,28 +18,6 @@ from syftnode.stats.regression import Estimates, inverse_link
 _TITLES = {"gaussian": "Linear", "binomial": "Logistic", "poisson": "Poisson"}
 _RATIOS = {"binomial": "odds ratio", "poisson": "rate ratio"}
 _CALIBRATION_BINS = 10
-
-
-def _local_frame(table: Table, frame: pd.DataFrame, names: list[str], site: str) -> Frame:
-    own = {fold(str(name)): name for name in frame.columns}
-
-    def column(name: str) -> Column:
-        if fold(name) not in own:
-            raise AnalysisError(f"the frame has no column {name!r}, which the model needs")
-        values, kinds = frame[own[fold(name)]], {each.schema.fields[fold(name)].type for each in table._sites}
-        try:
-            if kinds == {"date"}:
-                return Column(name, "date", pd.to_datetime(values, format="ISO8601").to_numpy("datetime64[us]"))
-            if kinds == {"number"}:
-                return Column(name, "number", values.to_numpy(np.float64, na_value=np.nan))
-        except (ValueError, TypeError):
-            raise AnalysisError(f"the frame's column {name!r} must have a {kinds.pop()} or a gap in each row") from None
-        codes, levels = pd.factorize(values)
-        return Column(
-            name, "category", codes, levels=tuple(f"{e:g}" if isinstance(e, float) else str(e) for e in levels)
-        )
-
-    return Frame(Rows(site, len(frame), tuple(names), column))
 
 
 class Fit(Estimated):
@@ -60,7 +36,7 @@ class Fit(Estimated):
         values = (*design.values, *filter(None, [offset]))
         if site is None and any(node.op == "site" for each in values for node in each.nodes()):
             raise AnalysisError("the model has the site as a term; say whose rows these are with site=")
-        rows = _local_frame(self._table, frame, s.columns_in(values), site or "")
+        rows = local_frame(frame, types_in(self._table, s.columns_in(values)), site or "")
         for grouping in design.groupings.values():
             if (grouping.codes(rows) == -2).any():
                 raise AnalysisError(f"{grouping.value} has a level that the fit did not see; it saw {grouping.labels}")

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from syftnode.analysis.schemas import SiteSchema
-from syftnode.analysis.sites import LocalSite, Site, fetched
+from syftnode.analysis.sites import Filed, LocalSite, Site, fetched
+from syftnode.boosting.specs import SQUARED
 from syftnode.datasets.contents import Column
 from syftnode.datasets.expressions import ORDERINGS, Expr
 from syftnode.datasets.frames import Rows, column_of
@@ -26,12 +27,16 @@ _FIRST_DAY, _DAYS = 18_262, 5 * 365  # from the start of 2020
 
 
 class _Cues:
-    def __init__(self, spec: s.Spec) -> None:
+    def __init__(self, spec: Filed) -> None:
         self.choices, self.marks = defaultdict[str, set[float]](set), defaultdict[str, list[float]](list)
         self.later: set[str] = set()
-        for node in (node for each in s.expressions_in((spec.cohort, spec.analysis)) for node in each.nodes()):
+        for node in (node for each in s.expressions_in(spec) for node in each.nodes()):
             self._note(node)
-        self._note_roles(spec.analysis)
+        if isinstance(spec, s.Spec):
+            self._note_roles(spec.analysis)
+        elif spec.objective != SQUARED:
+            classes = {each for each in spec.target.levels if not isinstance(each, str)}
+            self._set(spec.target.value, classes or {0, 1}, replace=True)
 
     def _note(self, node: Expr) -> None:
         constants = [each.value for each in node.args if isinstance(each.value, float) and math.isfinite(each.value)]
@@ -86,7 +91,7 @@ def _column(site: str, schema: SiteSchema, cues: _Cues, name: str) -> Column:
     return column_of(field, values)
 
 
-def _made_up(site: str, schema: SiteSchema, spec: s.Spec) -> Rows:
+def _made_up(site: str, schema: SiteSchema, spec: Filed) -> Rows:
     people = np.arange(_ROWS) // (1 + schema.has_people)  # A split goes by these, whatever the values are.
     return Rows(site, _ROWS, tuple(schema.types), partial(_column, site, schema, _Cues(spec)), people)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _FAMILIES = ("gaussian", "binomial", "poisson")
 
 
-def _table(given: Any) -> Table:
+def as_table(given: Any) -> Table:
     if not isinstance(given, Table):
         raise TypeError(f"expected a sy.Table, not a {type(given).__name__}; a VirtualWorker can hold a DataFrame")
     return given
@@ -45,7 +45,7 @@ def glm(
     family = family if isinstance(family, str) else type(family).__name__  # as of sm.families.Binomial()
     if family.lower() not in _FAMILIES:
         raise AnalysisError(f"family must be one of {', '.join(map(repr, _FAMILIES))}")
-    outcome, intercept, terms = formulas.parse(_table(table), formula)
+    outcome, intercept, terms = formulas.parse(as_table(table), formula)
     if not outcome:
         raise AnalysisError("the formula has no outcome; write it as 'relapse ~ age + C(grade)'")
     outcome = table._event(outcome) if family.lower() == "binomial" else outcome
@@ -57,7 +57,7 @@ def cox(formula: str, table: Table, time: str, event: str, *, by: str | None = N
     """Cox regression, stratified by site, with Efron's treatment of ties. `formula` has only the right-hand side."""
     from syftnode.analysis import formulas
 
-    outcome, intercept, terms = formulas.parse(_table(table), formula)
+    outcome, intercept, terms = formulas.parse(as_table(table), formula)
     if outcome or not intercept:
         raise AnalysisError("a Cox model has no outcome and no intercept to remove; write it as 'age + C(grade)'")
     return _fitted(table, s.Cox(terms, table._parse(time), table._event(table._parse(event))), formula, by)
@@ -72,6 +72,6 @@ def kaplan_meier(
     shown = None if times is None else np.array(list(times))
     if shown is not None and not (shown.ndim == 1 and shown.dtype.kind in "iuf" and len(shown) and (shown >= 0).all()):
         raise AnalysisError("times must be a list of numbers that are not negative, such as [0, 365, 730]")
-    grouping = _table(table)._parse(by) if by else None
-    found = _table(table)._run(s.KaplanMeier(table._parse(time), table._event(table._parse(event)), grouping))
+    grouping = as_table(table)._parse(by) if by else None
+    found = as_table(table)._run(s.KaplanMeier(table._parse(time), table._event(table._parse(event)), grouping))
     return KaplanMeier(found, shown, time, by, table.min_cell)

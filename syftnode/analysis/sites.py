@@ -1,6 +1,7 @@
 """Where an analysis runs: in a job on a node, or in this process on rows that are not private."""
 
 import contextlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from syftnode.analysis.schemas import SiteSchema
+from syftnode.boosting import specs as boosting
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.virtual import VirtualWorker
@@ -23,11 +25,13 @@ from syftnode.stats import specs as s
 from syftnode.stats.registry import start_site
 from syftnode.tensors.pointer.requests import next_state
 
+Filed = s.Spec | boosting.Spec
+
 
 class NodeJob:
-    def __init__(self, node: BaseWorker, subject: bytes, reason: str) -> None:
-        self.name, self._node = node.id, node
-        self.state = m.JobState(*node.channel.ask(WithValue(FileJob("analysis", reason), subject)))
+    def __init__(self, node: BaseWorker, kind: str, subject: bytes, reason: str) -> None:
+        self.name, self.kind, self._node = node.id, kind, node
+        self.state = m.JobState(*node.channel.ask(WithValue(FileJob(kind, reason), subject)))
         self.has_waited = self.is_held = False
 
     def refresh(self, seconds: float = 0) -> None:
@@ -68,16 +72,18 @@ class NodeSite:
     key: bytes
     node: BaseWorker
 
-    def check(self, spec: s.Spec) -> None:
+    def check(self, spec: Filed) -> None:
         """So that no site pays for an answer that another cannot give."""
-        if spec.noise and (left := self.node.channel.ask(m.GetBudget(spec.dataset)) or 0) < spec.noise.epsilon:
+        if not isinstance(spec, s.Spec) or not spec.noise:
+            return
+        if (left := self.node.channel.ask(m.GetBudget(spec.dataset)) or 0) < spec.noise.epsilon:
             raise BudgetError(
                 f"{spec.dataset!r} on {self.name!r} has a privacy budget of {left:g} left, and this needs "
                 f"{spec.noise.epsilon:g}; ask for less, leave out epsilon, or ask its owner for more"
             )
 
-    def open(self, spec: s.Spec, subject: bytes, reason: str) -> NodeJob:
-        return NodeJob(self.node, subject, reason)
+    def open(self, spec: Filed, subject: bytes, reason: str) -> NodeJob:
+        return NodeJob(self.node, "analysis" if isinstance(spec, s.Spec) else "boosting", subject, reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +92,15 @@ class LocalSite:
 
     name: str
     schema: SiteSchema
-    rows: Callable[[s.Spec], Rows]
+    rows: Callable[[Filed], Rows]
     node: BaseWorker
     holds: bool = False
     """Whether it raises where a node would hold an analysis."""
     is_public: bool = False
+
+    @property
+    def is_mock(self) -> bool:
+        return not (self.holds or self.is_public)
 
     @property
     def _keys(self) -> Keys:
@@ -100,7 +110,7 @@ class LocalSite:
     def key(self) -> bytes:
         return self._keys.public
 
-    def check(self, spec: s.Spec) -> None:
+    def check(self, spec: Filed) -> None:
         if (
             self.is_public
             and self.schema.has_people
@@ -111,17 +121,16 @@ class LocalSite:
                 "leave the node; choose rows with where() instead"
             )
 
-    def open(self, spec: s.Spec, subject: bytes, reason: str) -> LocalJob:
+    def open(self, spec: Filed, subject: bytes, reason: str) -> LocalJob:
         rules = 1 if self.is_public else spec.min_cell, () if self.holds else None
-        return LocalJob(
-            self.name, lambda: start_site(subject, self.rows(spec), *rules, self.name.encode(), self._keys.sign)
-        )
+        start = start_site if isinstance(spec, s.Spec) else pkgutil.resolve_name("syftnode.boosting.fitting:Site")
+        return LocalJob(self.name, lambda: start(subject, self.rows(spec), *rules, self.name.encode(), self._keys.sign))
 
 
 Site = NodeSite | LocalSite
 
 
-def fetched(dataset: Dataset, schema: SiteSchema) -> Callable[[s.Spec], Rows]:
+def fetched(dataset: Dataset, schema: SiteSchema) -> Callable[[Filed], Rows]:
     """The rows of a public dataset, or of an owner's mock. Each column is fetched once."""
 
     @cache

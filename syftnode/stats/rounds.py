@@ -16,6 +16,7 @@ import numpy as np
 from syftnode.crypto.secure_sum import SecureSumError
 from syftnode.crypto.secure_sum.lockstep import Member, Roster, Signed, added
 from syftnode.crypto.secure_sum.terms import Advert
+from syftnode.privacy.coverage import Store
 from syftnode.protocol.errors import AnalysisError, ProtocolError
 from syftnode.stats.guard import Guard
 from syftnode.stats.specs import Spec
@@ -64,6 +65,12 @@ def _decoded(total: bytes, sites: int, whole: bool) -> np.ndarray:
     return np.array([math.nan if word >= _SUPPRESSED else (word - bias) / unit for word in words])
 
 
+def raise_refusals(sites: Sequence[str], refusals: Sequence[Any]) -> None:
+    for site, refusal in zip(sites, refusals, strict=True):
+        if refusal:
+            raise AnalysisError(f"at {site!r}, {str(refusal).encode('unicode_escape').decode()}")
+
+
 class Run:
     """The generator's progress, at a site or at the coordinator."""
 
@@ -77,9 +84,7 @@ class Run:
     def advance(self, signed: Any) -> None:
         """Takes every site's message of this round."""
         answers = [msgpack.unpackb(each) for each in self.roster.opened(self.number, signed)]
-        for site, (refusal, _) in zip(self.roster.sites, answers, strict=True):
-            if refusal:
-                raise AnalysisError(f"at {site!r}, {str(refusal).encode('unicode_escape').decode()}")
+        raise_refusals(self.roster.sites, [refusal for refusal, _ in answers])
         pooled: Any = [answer for _, answer in answers]
         if isinstance(self.question, Sum):
             total = _decoded(added([data for _, data in pooled]), len(pooled), self.question.whole)
@@ -99,6 +104,9 @@ class Site:
         self._member = Member(hashlib.sha256(subject).digest(), guard.site, guard.sign)
         self.advert: Advert = self._member.advert
         self._run: Run | None = None
+
+    def remember_in(self, store: Store) -> None:
+        self.guard.remember_in(store)
 
     def answer(self, given: Sequence[Any]) -> Signed:
         """`given` has every site's advert at first, and after that their messages of the round before."""

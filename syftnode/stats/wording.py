@@ -20,7 +20,7 @@ def _named(expr: Expr) -> str:
     return f"whether {expr}" if expr.op in ("<", "<=", ">", ">=", "==", "!=", "in", "and", "or", "not") else str(expr)
 
 
-def _values(values: Iterable[Expr]) -> str:
+def named_values(values: Iterable[Expr]) -> str:
     return in_words(map(_named, values))
 
 
@@ -41,9 +41,9 @@ def _model(model: s.Glm) -> str:
 def what(analysis: s.Analysis) -> str:
     match analysis:
         case s.Describe(values, by):
-            return f"The count, mean, deviation and quartiles of {_values(values)}{_by(by)}"
+            return f"The count, mean, deviation and quartiles of {named_values(values)}{_by(by)}"
         case s.TableOne(values, categories, by):
-            return f"A table of baseline characteristics: {_values((*values, *categories))}{_by(by)}"
+            return f"A table of baseline characteristics: {named_values((*values, *categories))}{_by(by)}"
         case s.TTest(value, by):
             return f"A t test of {_named(value)}{_by(by)}"
         case s.Crosstab(index, columns):
@@ -54,7 +54,7 @@ def what(analysis: s.Analysis) -> str:
         case s.Histogram(value, tuple(edges)):
             return f"A histogram of {_named(value)}, with edges at {in_words(map(number_text, edges))}"
         case s.Correlation(values):
-            return f"The correlations of {_values(values)}"
+            return f"The correlations of {named_values(values)}"
         case s.Glm():
             return f"A {_model(analysis)}"
         case s.Evaluate(model, witness=witness):

@@ -78,21 +78,23 @@ class Member:
         self._site, self._secret, self._signing = site, secrets.token_bytes(KEY_BYTES), Ed25519PrivateKey.generate()
         keys = public_key(self._secret), self._signing.public_key().public_bytes_raw()
         self.advert: Advert = (*keys, sign(_statement("keys", subject, site, *keys)))
-        self._pairs: list[tuple[bytes, int]] = []
+        self.pairs: dict[str, tuple[bytes, int]] = {}
+        """For each other site, the key that only the two have, and the sign that this one gives its masks."""
 
     def join(self, roster: Roster) -> None:
         if roster.adverts[roster.sites.index(self._site)] != self.advert:
             raise SecureSumError("the roster does not hold this site's own keys")
         self._roster = roster
-        self._pairs = [
-            (agree(self._secret, advert[0], roster.digest), 1 if self._site < other else -1)
+        self.pairs = {
+            other: (agree(self._secret, advert[0], roster.digest), 1 if self._site < other else -1)
             for other, advert in zip(roster.sites, roster.adverts, strict=True)
             if other != self._site
-        ]
+        }
 
     def masked(self, number: int, plain: bytes) -> bytes:
         """`plain` is one unsigned little-endian number."""
-        masks = ((hashlib.shake_256(key + number.to_bytes(8)).digest(len(plain)), sign) for key, sign in self._pairs)
+        pairs = self.pairs.values()
+        masks = ((hashlib.shake_256(key + number.to_bytes(8)).digest(len(plain)), sign) for key, sign in pairs)
         total = int.from_bytes(plain, "little") + sum(sign * int.from_bytes(mask, "little") for mask, sign in masks)
         return _wrapped(total, len(plain))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from syftnode.datasets.frames import usable_columns
-from syftnode.datasets.schema import find_field
+from syftnode.datasets.schema import About, find_field
 from syftnode.jobs import wording as owner_wording
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.context import Context
@@ -15,9 +15,19 @@ from syftnode.protocol.errors import ProtocolError
 from syftnode.serde.blob_reader import read_value
 from syftnode.stats import checks, specs, wording
 from syftnode.stats.registry import start_site
-from syftnode.stats.rounds import Site
 
 _WEAK_EPSILON = 10
+
+
+def smallest_group(about: About, asked: int) -> int:
+    """A request for 1 asks the owner to waive the rules."""
+    return 1 if asked == 1 else max(asked, about["min_cell"])
+
+
+def reading(about: About, expressions: Any) -> Reading:
+    rows = about["tensors"]["data"]["shape"][0]
+    names = list(dict.fromkeys(find_field(about, each).name for each in specs.columns_in(expressions)))
+    return Reading(about["version"], rows, rows, names, False)
 
 
 def review(context: Context) -> AnalysisReview:
@@ -26,16 +36,14 @@ def review(context: Context) -> AnalysisReview:
     checks.check(spec, usable_columns(about), bool(about["people"]))
     if noise:
         dp_library("opendp")
-    min_cell = 1 if spec.is_exact else max(spec.min_cell, about["min_cell"])
+    min_cell = smallest_group(about, spec.min_cell)
     warnings = [owner_wording.WAIVED] * (min_cell == 1 and not noise)
     if noise and noise.epsilon > _WEAK_EPSILON:
         warnings.append(
             f"At epsilon {noise.epsilon:g} the noise hides next to nothing, and no disclosure rule applies."
         )
-    rows, columns = about["tensors"]["data"]["shape"][0], specs.columns_in((spec.cohort, spec.analysis))
-    names = list(dict.fromkeys(find_field(about, each).name for each in columns))
     return AnalysisReview(
-        datasets={spec.dataset: Reading(about["version"], rows, rows, names, False)},
+        datasets={spec.dataset: reading(about, (spec.cohort, spec.analysis))},
         warnings=warnings,
         analysis=spec.analysis.name,
         sentence=wording.sentence(spec, usable_columns(about)),
@@ -51,20 +59,25 @@ def review(context: Context) -> AnalysisReview:
 
 
 def serve(context: Context) -> Callable[[str, Any], Any]:
-    subject, approved = read_value(context.program), context.approved(AnalysisReview)
-    (parts,) = context.rows().values()
-    rows, entries, runs = parts.table(approved.site), dict[str, bytes](), list[Site]()
+    approved = context.approved(AnalysisReview)
+    return answering(context, approved.site, approved.min_cell, start_site)
+
+
+def answering(context: Context, site: str, least: int, start: Callable[..., Any]) -> Callable[[str, Any], Any]:
+    """The steps of a job in lockstep rounds. `start` is like `start_site`, and `least` is the approved `min_cell`."""
+    subject, (parts,) = read_value(context.program), context.rows().values()
+    rows, entries, runs = parts.table(site), dict[str, bytes](), list[Any]()
 
     def answer(step: str, given: Any) -> Any:
         standing = context.standing
         entries.update(standing.entries)
         if step == "start":
-            min_cell = max(approved.min_cell, standing.min_cell)
-            runs[:] = [start_site(subject, rows, min_cell, standing.waived, context.secret, context.keys.sign)]
+            min_cell = max(least, standing.min_cell)
+            runs[:] = [start(subject, rows, min_cell, standing.waived, context.secret, context.keys.sign)]
             return runs[0].advert
         if not runs:
-            raise ProtocolError("an analysis begins with the step 'start'; see docs/protocol.md")
-        runs[0].guard.remember_in(store := Store(entries))
+            raise ProtocolError("this job begins with the step 'start'; see docs/protocol.md")
+        runs[0].remember_in(store := Store(entries))
         message = runs[0].answer(given)
         entries.update(store.changes)
         context.remembered = store.changes

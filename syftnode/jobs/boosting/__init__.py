@@ -1,0 +1,1 @@
+"""Boosted trees, grown with other sites on one approval. `boosting/` has that code."""
