@@ -41,7 +41,7 @@ def _signature(inputs: Sequence[Input]) -> str:
 def misfit(inputs: Sequence[Input], position: int, value: Any) -> str:
     return (
         f"this plan takes ({_signature(inputs)}), and x{position} has another shape or dtype: it is {found(value)}; "
-        "convert it, or build the plan again with such an example, or with -1 in args_shape for a size that varies"
+        "convert it, or build the plan again for such an input, or with -1 in args_shape for a size that varies"
     )
 
 
@@ -54,7 +54,7 @@ def no_route(inputs: Sequence[Input], routes: Sequence[Route], given: Sequence[A
         return f"this plan's code could not be traced in {mode} mode; build it in that mode to see why"
     return (
         f"in {mode} mode this plan takes ({_signature(inputs)}) only if {' or '.join(conditions)}, which rules out "
-        f"the shapes {', '.join(map(found, given))}; build it again with an example of that shape"
+        f"the shapes {', '.join(map(found, given))}; build it again for inputs of those shapes"
     )
 
 

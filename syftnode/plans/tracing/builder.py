@@ -54,7 +54,7 @@ def _own_state(root: nn.Module) -> tuple[list[Slot], list[torch.Tensor]]:
     slots: dict[int, Slot] = {}
     tensors = {}
     if any(map(nn.parameter.is_lazy, root.parameters())):
-        raise PlanError("it has lazy parameters; run it once on an example first, to give them shapes")
+        raise PlanError("it has lazy parameters; call it once first, to give them shapes")
     persistent = root.state_dict(keep_vars=True)
     for prefix, module in root.named_modules(remove_duplicate=False):
         for is_parameter, members in ((True, module.named_parameters), (False, module.named_buffers)):

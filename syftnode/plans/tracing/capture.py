@@ -18,7 +18,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from syftnode.ops import internals as eager
-from syftnode.plans import gradients, structure
+from syftnode.plans import gradients, printing, structure
 from syftnode.plans.parts import Input
 from syftnode.plans.tracing import internals, stock
 from syftnode.protocol.errors import PlanError, SyftError
@@ -31,6 +31,10 @@ _DATA: Any = eager.tensor_data
 _VALUE_DEPENDENT = (
     "its Python code depends on a tensor's values (an `if`, a loop, int() or float()), so a trace would keep only one "
     "case; use torch.where() or a mask, or .item() for a number to compute with"
+)
+_PACKED = (
+    "it calls pack_padded_sequence, whose shapes depend on the rows' lengths; give the layer the padded batch and mask "
+    "its outputs instead, as in (outputs * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)"
 )
 
 
@@ -78,6 +82,8 @@ class _StandIns(TorchFunctionMode):
         if func is internals.all_valid:  # A distribution asks this, and raises unless it is so.
             internals.assert_later(args[0].all(), "a distribution got a parameter or a value outside its range")
             return True
+        if func is internals.pack_sequences:
+            raise PlanError(_PACKED)
         if func == _DATA.__set__ or func is torch.Tensor.register_hook:
             raise PlanError("it assigns to a tensor's .data or hooks its gradient; use copy_() or ordinary operators")
         return func(*args, **kwargs)
@@ -187,20 +193,23 @@ def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], ca
                 result = _export(subject, inputs, free, calls, unknown)
             except Exception as error:
                 if not unknown:
-                    raise _explained(error) from error
+                    raise _explained(error, inputs[: len(inputs) // calls]) from error
             if not unknown:
                 return result
             subject.tensors += unknown
     raise PlanError("it makes a new tensor from outside torch at every call; make that tensor once, beforehand")
 
 
-def _explained(error: Exception) -> PlanError:
+def _explained(error: Exception, inputs: Sequence[Input]) -> PlanError:
     if isinstance(error, SyftError):
         return PlanError(str(error))
     if isinstance(error, internals.GuardOnDataDependentSymNode):
         return PlanError(_VALUE_DEPENDENT)
     cause = str(error).strip().partition("\n")[0][:300]
-    return PlanError(f"running it raised {type(error).__name__}: {cause}; check the example's shapes and dtypes")
+    given = ", ".join(printing.tensor_type(*each) for each in inputs) or "no input"
+    return PlanError(
+        f"running it on {given} raised {type(error).__name__}: {cause}; check that it takes such shapes and dtypes"
+    )
 
 
 def _export(

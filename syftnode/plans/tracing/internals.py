@@ -19,6 +19,7 @@ assume: Any = torch._check
 python_assert: Any = torch._assert
 assert_later: Any = torch._assert_async
 all_valid: Any = torch._is_all_true
+pack_sequences: Any = torch._pack_padded_sequence
 encoder_layer: Any = torch.ops.aten._transformer_encoder_layer_fwd.default
 
 

@@ -16,7 +16,7 @@ from syftnode.protocol.errors import PlanError
 
 
 def _raise(message: Any = "", *_: Any) -> None:
-    raise PlanError(f"its TorchScript code raised: {message}; check the example's shapes")
+    raise PlanError(f"its TorchScript code raised: {message}; check that it takes inputs of these shapes")
 
 
 def _append(items: list[Any], item: Any) -> list[Any]:
