@@ -130,9 +130,4 @@ def _log_odds(logits: np.ndarray) -> np.ndarray:
     shares = np.exp(np.maximum(rivals - second, -200))
     total = shares.sum(-1, keepdims=True)
     others = np.log1p((total - shares) * np.exp(np.maximum(second - best, -200)))
-    return np.where(is_best & (best > second), best - second - np.log(total), logits - best - _tied(others, is_best))
-
-
-def _tied(others: np.ndarray, is_best: np.ndarray) -> np.ndarray:
-    """A class that shares the best logit gets exactly the same score as its equal."""
-    return np.where(is_best, others.min(-1, keepdims=True), others)
+    return np.where(is_best, best - second - np.log(total), logits - best - others)

@@ -21,7 +21,7 @@ _MOST_UNORDERED = 0.1  # If more of the pairs than this share a range of time, t
 
 
 class Concordance(Part):
-    """The first pass samples the events' times and the risks, and the second counts rows on the grid that they make.
+    """The first pass samples the events' times and risks, and the second counts rows on the grid that they make.
 
     A site adds what the grid gets wrong about its own pairs, so only pairs across sites are approximate.
     """
@@ -35,12 +35,13 @@ class Concordance(Part):
 
     def leaves(self) -> list[str]:
         return [
-            "The exact times of up to some hundreds of events, and the model's exact risks for as many rows: at a small "
-            "site, all of them.",
+            "The exact times of hundreds of events, and the model's exact risks for as many: at a small "
+            "site, of all of them.",
             f"How many rows had an event, and how many were censored, in each cell of a grid of {TIMES} times by "
             f"{RISKS} risks that the requester chooses. Also this site's own concordance.",
             "Together these are close to a list of risks, times and outcomes without names. Someone who has the model "
-            "and a person's inputs can work out their risk, and so learn whether they are here, their outcome and when.",
+            "and a person's inputs can work out their risk, and so learn whether they are here, their outcome, and "
+            "roughly when it came.",
         ]
 
     def add(self, batch: Batch) -> None:
@@ -49,11 +50,19 @@ class Concordance(Part):
         self._rows.append(np.concatenate([batch.truth, batch.values], -1).reshape(-1, 3) + 0.0)
 
     def first(self) -> np.ndarray:
-        times, events, risks = np.concatenate(self._rows).T
-        return np.concatenate([_SAMPLE.write(*np.unique(v, return_counts=True)) for v in (times[events == 1], risks)])
+        rows = np.concatenate(self._rows)
+        times, _, risks = rows[rows[:, 1] == 1].T
+        return np.concatenate([_SAMPLE.write(*np.unique(each, return_counts=True)) for each in (times, risks)])
 
     def question(self, first: np.ndarray) -> list[np.ndarray]:
-        return [spread(_SAMPLE.read(each), count) for each, count in zip(first.reshape(2, -1), self.edges, strict=True)]
+        (times, shared), (risks, _) = map(_SAMPLE.read, first.reshape(2, -1))
+        if len(times) > TIMES:  # Events at one time are no pair, which the grid can tell only on an edge.
+            common = np.argsort(-shared)[: min(np.count_nonzero(shared), TIMES // 2)]
+            times = np.union1d(times[common], spread(np.delete(times, common), TIMES - len(common)))
+        # A few risks each get a range to themselves. An edge on one would else put it below the rest of its range.
+        few = 2 * len(risks) <= RISKS
+        risks = np.union1d(risks, np.nextafter(risks, np.inf)) if few else (risks[1:] + risks[:-1]) / 2
+        return [spread(times, TIMES), spread(risks, RISKS)]
 
     def second(self, edges: list[np.ndarray]) -> np.ndarray:
         times, events, risks = np.concatenate(self._rows).T

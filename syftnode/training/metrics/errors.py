@@ -77,7 +77,7 @@ class Errors(_Moments):
     def read(self, first: np.ndarray, second: np.ndarray, report: Report) -> None:
         counts, *sums = ([narrow(each) for each in row] for row in first.reshape(len(self._kept), -1, WIDE))
         exact = {
-            name: [total / max(count, 1) for total, count in zip(row, counts, strict=True)]
+            name: [total / (count or 1) for total, count in zip(row, counts, strict=True)]
             for name, row in zip(self._kept[1:], sums, strict=True)
         }
         means = {name: np.array(row, np.float64) for name, row in exact.items()}

@@ -13,7 +13,9 @@ class Held:
     since average precision depends most on them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, columns: int = 1) -> None:
+        """With more than 16 `columns` held side by side, it merges sooner."""
+        self._most = min(_LOOSE, max(16 * _LOOSE // columns, _KEPT))
         self._values, self._counts = np.zeros(0), np.zeros(0)
         self._loose: list[np.ndarray] = []
         self._size = self._merges = 0
@@ -21,7 +23,7 @@ class Held:
     def add(self, scores: np.ndarray) -> None:
         self._loose.append(scores + 0.0)  # a copy, in which -0.0 is 0.0
         self._size += len(scores)
-        if self._size > _LOOSE:
+        if self._size > self._most:
             self._merge()
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:

@@ -52,7 +52,7 @@ class People(Part):
         return ["The number of people who were scored."]
 
     def add(self, batch: Batch) -> None:
-        self.sums += batch.row_weights(batch.counts.any((1, 2))).sum()
+        self.sums += batch.row_weights(batch.counts.sum((1, 2)) > 0).sum()
 
     def read(self, first: np.ndarray, second: np.ndarray, report: Report) -> None:
         report.basics |= {"rows": max(round(first[0]), 0), "loss": math.nan}

@@ -25,22 +25,24 @@ class Sample:
     def __init__(self, width: int, *, top_heavy: bool = False) -> None:
         """It yields every score up to about `3 * width` of them, and past that from `0.8 * width` to `3.3 * width`."""
         self._width, self._top_heavy = width, top_heavy
-        self.length = _LEVELS * _COPIES * width * _WORDS
-        self.most = _LEVELS * _COPIES * width
-        """No more scores than this can be read."""
+        self._cells = _LEVELS * _COPIES * width
+        self.length = self._cells * _WORDS
 
     def write(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """`values` are distinct and rising."""
-        cells = np.zeros((self.most, _WORDS), np.int64)
+        cells = np.zeros((self._cells, _WORDS), np.int64)
         if len(values):
             levels = self._levels(values, counts)
             self._enter(cells, values[levels >= 0].view(np.uint64), levels[levels >= 0], 1)
         return to_floats(cells.ravel())
 
-    def read(self, total: np.ndarray) -> np.ndarray:
-        """The scores that can be told from the sum of the sites' tables, distinct and rising."""
-        cells, found = from_floats(total).reshape(-1, _WORDS), []
-        levels = np.arange(self.most) // (_COPIES * self._width)
+    def read(self, total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores that can be told from the sum of the sites' tables, distinct and rising.
+
+        With each comes a number that is 0 if one site offered it, and else grows with how many rows share it.
+        """
+        cells, found = from_floats(total).reshape(-1, _WORDS), [np.zeros((3, 0))]
+        levels = np.arange(self._cells) // (_COPIES * self._width)
         for _ in range(64):  # A faulty table could go round in circles.
             cells &= MASK
             times = cells[:, 2] % 2**_COUNT_BITS
@@ -52,9 +54,11 @@ class Sample:
             # One score may be alone in several of its cells.
             alone = alone[np.unique(self._places(keys[alone], levels[alone])[:, 0], return_index=True)[1]]
             self._enter(cells, keys[alone], levels[alone], -times[alone, None])
-            found.append(keys[alone].view(np.float64))
-        scores = np.concatenate([np.zeros(0), *found])
-        return np.unique(scores[abs(scores) <= LARGEST])
+            found.append(np.stack([keys[alone].view(np.float64), times[alone], times[alone] * (levels[alone] + 1)]))
+        entries = np.concatenate(found, 1)
+        scores, sites, heights = entries[:, abs(entries[0]) <= LARGEST]
+        distinct, places = np.unique(scores, return_inverse=True)
+        return distinct, np.bincount(places, heights) * (np.bincount(places, sites) > 1)
 
     def _levels(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each value's level, or -1. A value has the highest level among the evenly spaced points that fall on it."""
@@ -67,6 +71,8 @@ class Sample:
         levels = np.full(len(values), -1)
         heights = sum(numbers % 4**level == 0 for level in range(1, _LEVELS))
         np.maximum.at(levels, np.searchsorted(counts.cumsum(), (1 - depths) * total), heights)
+        if self._top_heavy:  # Among many small sites, the few highest scores would else often be missed.
+            levels[-1] = min(max(levels[-1], 0) + 1, _LEVELS - 1)
         return levels
 
     def _places(self, keys: np.ndarray, levels: np.ndarray) -> np.ndarray:

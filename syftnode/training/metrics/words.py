@@ -30,7 +30,7 @@ def from_floats(total: np.ndarray) -> np.ndarray:
 
 
 def widen(value: float | Fraction) -> np.ndarray:
-    if not abs(value) < LIMIT:
+    if not -LIMIT < value < LIMIT:
         raise TrainingError("the outputs or the targets are too large to add up; scale the targets, or check training")
     whole = round(Fraction(value) / STEP) % _MODULUS
     return to_floats(np.array([whole >> BITS * place & MASK for place in range(WIDE)]))

@@ -4,6 +4,9 @@ import numpy as np
 import torch
 
 from syftnode.training.metrics import Measuring, Pooling, Tally
+from syftnode.training.metrics.names import TASKS
+
+CLASSIFIER = [name for name, tasks in TASKS.items() if "binary" in tasks]
 
 
 def added(vectors):
