@@ -2,9 +2,11 @@
 
 import syftnode.serde as serde
 from syftnode.analysis.boosting import boost, load_boosted
+from syftnode.analysis.features import Features
 from syftnode.analysis.models import cox, glm, kaplan_meier
 from syftnode.analysis.study import Study
 from syftnode.analysis.table import Table
+from syftnode.analysis.training import evaluate, fit, sweep
 from syftnode.client.base import BaseWorker
 from syftnode.client.datasets import Dataset
 from syftnode.client.remote import RemoteWorker, aconnect, connect
@@ -20,9 +22,8 @@ from syftnode.display import install as _install_displays
 from syftnode.federated.averaging import federated_avg
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.datasets import BaseDataset, FederatedDataLoader, FederatedDataset
-from syftnode.federated.fitting import fit
-from syftnode.federated.history import Round, Run
-from syftnode.federated.scoring import Evaluation, evaluate
+from syftnode.federated.history import Round, Run, Sweep
+from syftnode.federated.measures import Evaluation
 from syftnode.federated.simulation import simulate
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
 from syftnode.federated.strategies.adaptive import FedAdagrad, FedAdam, FedYogi
@@ -30,6 +31,7 @@ from syftnode.federated.strategies.averaging import FedAvg, FedAvgM, FedNova, Fe
 from syftnode.federated.strategies.base import Strategy
 from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.strategies.robust import Krum, Median, TrimmedMean
+from syftnode.federated.text import Tokenize
 from syftnode.node.launch import launch_hub, launch_node
 from syftnode.protocol.errors import (
     AnalysisError,
@@ -67,7 +69,7 @@ from syftnode.protocol.errors import (
 )
 from syftnode.tensors import *
 from syftnode.tensors.encryption import keygen
-from syftnode.training.spec import DP
+from syftnode.training.privacy import DP
 
 _install_displays()
 

@@ -1,4 +1,4 @@
-"""torchvision, from the folder that `make test` puts it in. Its transforms and models need none of its compiled code."""
+"""torchvision, from the folder that `make test` puts it in. The tests need none of its compiled code."""
 
 import sys
 from pathlib import Path

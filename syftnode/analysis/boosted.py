@@ -33,9 +33,7 @@ class Boosted(Result):
 
     def _inputs(self, frame: pd.DataFrame, site: str | None) -> list[np.ndarray]:
         features = self._model.features
-        if site is None and any(node.op == "site" for each in features for node in each.value.nodes()):
-            raise AnalysisError("the model has the site as a feature; say whose rows these are with site=")
-        rows = local_frame(frame, self._model.types, site or "")
+        rows = local_frame(frame, self._model.types, site, [each.value for each in features])
         for name, each in zip(self.features, features, strict=True):
             if each.levels and (each.grouping.codes(rows) == -2).any():
                 known = listed(map(repr, each.levels))

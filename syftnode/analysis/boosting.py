@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from syftnode.analysis import coordinator
+from syftnode.analysis.features import listed_levels
 from syftnode.analysis.mock import mock_of
 from syftnode.analysis.models import as_table
 from syftnode.analysis.sites import LocalSite, Site
 from syftnode.analysis.table import Names, Table, as_names
 from syftnode.boosting import specs as b
 from syftnode.datasets.expressions import Expr
-from syftnode.datasets.frames import OTHER
 from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold, listed
 from syftnode.stats import specs as s
-from syftnode.stats.levels import Level
 
 if TYPE_CHECKING:
     from syftnode.analysis.boosted import Boosted
@@ -75,12 +74,8 @@ def _default_features(table: Table, target: Expr) -> list[str]:
     return [
         name
         for name, expr in named.items()
-        if told.isdisjoint(map(fold, expr.columns)) and (table._type(expr) != "category" or _listed(table, expr))
+        if told.isdisjoint(map(fold, expr.columns)) and (table._type(expr) != "category" or listed_levels(table, expr))
     ]
-
-
-def _listed(table: Table, expr: Expr) -> tuple[Level, ...]:
-    return tuple(each for each in table._schemas.levels(expr) if each != OTHER)
 
 
 def _feature(table: Table, name: str, target: Expr) -> b.Values:
@@ -88,7 +83,7 @@ def _feature(table: Table, name: str, target: Expr) -> b.Values:
         raise AnalysisError(f"{name!r} is the target, and so cannot be a feature; leave it out")
     if table._type(expr) != "category":
         return b.Values(expr)
-    if not 0 < len(_listed(table, expr)) <= s.MAX_LEVELS:
+    if not 0 < len(listed_levels(table, expr)) <= s.MAX_LEVELS:
         raise AnalysisError(
             f"{name!r} needs from 1 to {s.MAX_LEVELS} levels that enough people have; group its labels with recode()"
         )
@@ -103,7 +98,7 @@ def _implied(table: Table, target: Expr, metrics: list[str], num_class: int | No
         return b.MULTICLASS
     if metrics and metrics[0] in ERRORS and table._type(target) != "category":
         return b.SQUARED
-    if (classes := _listed(table, target)) or table._type(target) == "category":
+    if (classes := listed_levels(table, target)) or table._type(target) == "category":
         return b.MULTICLASS if len(classes) > 2 else b.BINARY
     return b.BINARY if metrics else None
 
@@ -113,7 +108,7 @@ def _target(table: Table, expr: Expr, objective: b.Objective | None, num_class: 
         raise AnalysisError(f"num_class is a whole number from 2 to {b.MAX_CLASSES}, for the objective {b.MULTICLASS}")
     if objective in (None, b.SQUARED):
         return b.Values(expr)
-    classes = _listed(table, expr)
+    classes = listed_levels(table, expr)
     if table._type(expr) == "category":
         if num_class not in (None, len(classes)):
             raise AnalysisError(f"{expr} has {len(classes)} listed levels; leave out num_class")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from syftnode.analysis.table import Table
 from syftnode.datasets.contents import Column
+from syftnode.datasets.expressions import Expr
 from syftnode.datasets.frames import Frame, Rows
 from syftnode.protocol.errors import AnalysisError
 from syftnode.protocol.names import fold
@@ -18,8 +19,10 @@ def types_in(table: Table, names: Iterable[str]) -> dict[str, str]:
     return {name: kinds.pop() if len(kinds) == 1 else "category" for name, kinds in found.items()}
 
 
-def local_frame(frame: pd.DataFrame, types: Mapping[str, str], site: str) -> Frame:
-    """`types` has the dataset's type of each column that is needed."""
+def local_frame(frame: pd.DataFrame, types: Mapping[str, str], site: str | None, values: Iterable[Expr] = ()) -> Frame:
+    """`types` has the dataset's type of each column that is needed, and `values` are what will be evaluated."""
+    if site is None and any(node.op == "site" for each in values for node in each.nodes()):
+        raise AnalysisError("the model has the site as a feature; say whose rows these are with site=")
     own = {fold(str(name)): name for name in frame.columns}
 
     def column(name: str) -> Column:
@@ -38,4 +41,4 @@ def local_frame(frame: pd.DataFrame, types: Mapping[str, str], site: str) -> Fra
             name, "category", codes, levels=tuple(f"{e:g}" if isinstance(e, float) else str(e) for e in levels)
         )
 
-    return Frame(Rows(site, len(frame), tuple(types), column))
+    return Frame(Rows(site or "", len(frame), tuple(types), column))

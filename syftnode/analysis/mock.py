@@ -20,6 +20,7 @@ from syftnode.datasets.frames import Rows, column_of
 from syftnode.protocol.names import fold
 from syftnode.stats import specs as s
 from syftnode.stats.design import grouped_values
+from syftnode.training.selection import Classes, Selection, Target, Values
 
 _ROWS = 600
 _GAPS = 0.05
@@ -27,13 +28,16 @@ _FIRST_DAY, _DAYS = 18_262, 5 * 365  # from the start of 2020
 
 
 class _Cues:
-    def __init__(self, spec: Filed) -> None:
+    def __init__(self, spec: Filed | Selection) -> None:
         self.choices, self.marks = defaultdict[str, set[float]](set), defaultdict[str, list[float]](list)
         self.later: set[str] = set()
-        for node in (node for each in s.expressions_in(spec) for node in each.nodes()):
+        inputs = tuple(spec.inputs.values()) if isinstance(spec, Selection) else ()
+        for node in (node for each in s.expressions_in((spec, inputs)) for node in each.nodes()):
             self._note(node)
         if isinstance(spec, s.Spec):
             self._note_roles(spec.analysis)
+        elif isinstance(spec, Selection):
+            self._note_target(spec.target)
         elif spec.objective != SQUARED:
             classes = {each for each in spec.target.levels if not isinstance(each, str)}
             self._set(spec.target.value, classes or {0, 1}, replace=True)
@@ -54,6 +58,13 @@ class _Cues:
     def _set(self, expr: Expr | None, choices: set[float], replace: bool = False) -> None:
         if expr and expr.op == "column" and (replace or not self.choices[fold(str(expr.value))]):
             self.choices[fold(str(expr.value))] = choices
+
+    def _note_target(self, target: Target | None) -> None:
+        if isinstance(target, Classes):
+            self._set(target.value, {each for each in target.levels if not isinstance(each, str)}, replace=True)
+        elif isinstance(target, Values):  # The last of several may be an event.
+            for each in target.values if target.expected != "numbers" else target.values[1:][-1:]:
+                self._set(each, {0, 1}, replace=True)
 
     def _note_roles(self, analysis: s.Analysis) -> None:
         if isinstance(analysis, s.Evaluate):
@@ -91,7 +102,7 @@ def _column(site: str, schema: SiteSchema, cues: _Cues, name: str) -> Column:
     return column_of(field, values)
 
 
-def _made_up(site: str, schema: SiteSchema, spec: Filed) -> Rows:
+def _made_up(site: str, schema: SiteSchema, spec: Filed | Selection) -> Rows:
     people = np.arange(_ROWS) // (1 + schema.has_people)  # A split goes by these, whatever the values are.
     return Rows(site, _ROWS, tuple(schema.types), partial(_column, site, schema, _Cues(spec)), people)
 

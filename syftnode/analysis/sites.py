@@ -92,7 +92,8 @@ class LocalSite:
 
     name: str
     schema: SiteSchema
-    rows: Callable[[Filed], Rows]
+    rows: Callable[[Any], Rows]
+    """For a spec, or a training job's selection."""
     node: BaseWorker
     holds: bool = False
     """Whether it raises where a node would hold an analysis."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from syftnode.analysis import coordinator
+from syftnode.analysis.features import Features, Impute, feature_set
 from syftnode.analysis.mock import mock_of
 from syftnode.analysis.parsing import Parser, syntax_tree
 from syftnode.analysis.schemas import Schemas
@@ -381,6 +382,27 @@ class Table:
     def chi2(self, index: str, columns: str, *, correction: bool = True) -> "pd.Series":
         """Pearson's chi-squared test of independence, with Yates' correction for a table of two by two."""
         return _frames().chi2(self._run(s.ChiSquared(self._parse(index), self._parse(columns))), correction)
+
+    def features(
+        self,
+        columns: Names,
+        *,
+        impute: Impute = None,
+        standardise: bool = False,
+        drop_first: bool = False,
+        epsilon: float | None = None,
+        bounds: Mapping[str, Sequence[float]] | Sequence[float] | None = None,
+        max_rows: int = 1,
+    ) -> Features:
+        """These columns as a model's inputs. A category becomes a column of 0 and 1 for each level.
+
+        A mean, median or deviation is that of `describe` on these rows, which also takes the last three keywords.
+        """
+        from syftnode.analysis.local_rows import types_in
+
+        noise = None if epsilon is None else {"epsilon": epsilon, "bounds": bounds, "max_rows": max_rows}
+        found = feature_set(self, columns, impute, standardise, drop_first, noise)
+        return Features(found, types_in(self, s.columns_in(found)))
 
     def __repr__(self) -> str:
         return f"Table({self.dataset!r}, at {self.sites}, {wording.cohort(self._steps)})"

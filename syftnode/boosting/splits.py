@@ -65,7 +65,8 @@ class Finder:
         for cells in self._categories:
             gradients, packed = histograms[:, 0, cells], histograms[:, 1, cells]
             are_few = self._units.people(packed) < self._least
-            own = np.lexsort((are_few, np.where(are_few, 0, self.weight(gradients, packed))))
+            is_light = self._units.curvatures(packed) < self._settings.min_child_weight
+            own = np.lexsort((are_few, np.where(are_few | is_light, 0, self.weight(gradients, packed))))
             order[:, cells], are_few = cells.start + own, np.take_along_axis(are_few, own, 1)
             may_cut[:, cells.start : cells.stop - 1] = ~(are_few[:, 1:] & are_few[:, :-1])
         return order, may_cut

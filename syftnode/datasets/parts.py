@@ -40,7 +40,7 @@ class Parts:
     """Those that are given in memory."""
 
     def __init__(self, about: About, tensors: Mapping[str, torch.Tensor], device: torch.device = CPU) -> None:
-        self.about, self._tensors, self._device = about, dict(tensors), device
+        self.about, self._tensors, self.device = about, dict(tensors), device
 
     def _load(self, part: str) -> torch.Tensor:
         raise KeyError(part)
@@ -55,7 +55,7 @@ class Parts:
         return tensor
 
     def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor if self._device == CPU else tensor.to(self._device)
+        return tensor if self.device == CPU else tensor.to(self.device)
 
     def column(self, column: int | str | None) -> torch.Tensor:
         """The one that a query names. A category's rare levels count as one.
@@ -88,12 +88,12 @@ class Parts:
         size = self.about["tensors"]["data"]["shape"][0]
         return Rows(site, size, tuple(usable_columns(self.about)), self.typed, self.people)
 
-    def _taking(self, part: str) -> Take:
+    def taking(self, part: str) -> Take:
         return taking_from(self[part])
 
     def rows(self) -> RowSource:
         size = self.about["tensors"]["data"]["shape"][0]
-        return RowSource(size, self._taking("data"), self._taking("targets"), self._device, self.people)
+        return RowSource(size, self.taking("data"), self.taking("targets"), self.device, self.people)
 
 
 class MadeUpParts(Parts):
@@ -145,10 +145,10 @@ class StoredParts(Parts):
         return self._file.mapped("people") if "people" in self._file else None
 
     def _read(self, part: str, rows: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self._file.take(part, rows.numpy())).to(self._device)
+        return torch.from_numpy(self._file.take(part, rows.numpy())).to(self.device)
 
-    def _taking(self, part: str) -> Take:
-        return partial(self._read, part) if len(self._file.bytes_of(part)) > MAPPED_BYTES else super()._taking(part)
+    def taking(self, part: str) -> Take:
+        return partial(self._read, part) if len(self._file.bytes_of(part)) > MAPPED_BYTES else super().taking(part)
 
 
 class StoredMock(StoredParts):

@@ -10,7 +10,7 @@ from syftnode.client.base import BaseWorker, Requests
 from syftnode.client.datasets import Dataset, Datasets
 from syftnode.display import analyses, programs, remote
 from syftnode.federated.history import Run
-from syftnode.federated.scoring import Evaluation
+from syftnode.federated.measures import Evaluation
 from syftnode.tensors.joint.requests import JointRequest
 from syftnode.tensors.pointer.requests import Request
 from syftnode.tensors.pointer.tensor import PointerTensor

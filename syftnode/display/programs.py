@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from syftnode.display.markup import AMBER, GREY, Html, badge, badges, card, element, escape, facts, join, listing, table
 from syftnode.display.remote import pointer_facts
 from syftnode.federated.history import Run
-from syftnode.federated.scoring import Evaluation
+from syftnode.federated.measures import Evaluation, numbers_of
 from syftnode.plans.printing import tensor_type
 from syftnode.tensors.programs import Plan, PointerPlan
 
@@ -64,6 +64,8 @@ def run(record: Run) -> Html:
         "Classes": badges(record.classes),
         "Epsilon spent": badges([f"{site}: {epsilon:.3g}" for site, epsilon in record.epsilon.items()]),
         "Dropped from a round": badges([f"{site}: {reason}" for site, reason in dropped.items()]),
+        "Best round": str(record.best_round or ""),
+        "Test": badges([f"{name}: {each:.4g}" for name, each in record.test.numbers.items()] if record.test else []),
         "Time": f"{sum(each.seconds for each in record.rounds):.1f} s",
     }
     rows = [
@@ -80,11 +82,12 @@ def run(record: Run) -> Html:
 
 
 def evaluation(scores: Evaluation) -> Html:
+    others = [name for name in scores.numbers if name not in ("loss", "accuracy")]
     rows = [
-        (name, f"{each.rows:,}", _number(each.loss), _number(each.accuracy))
+        (name, f"{each.rows:,}", *map(_number, map(numbers_of(each).get, ("loss", "accuracy", *others))))
         for name, each in [*(scores.sites or {}).items(), (element("b", "", "Overall"), scores)]
     ]
-    body = [table(("Site", "Rows", "Loss", "Accuracy"), rows)]
+    body = [table(("Site", "Rows", "Loss", "Accuracy", *others), rows)]
     if scores.confusion is not None and len(scores.confusion) <= _MATRIX_CLASSES:
         counts = scores.confusion.tolist()
         names = scores.classes if len(scores.classes) == len(counts) else [str(at) for at in range(len(counts))]

@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,19 +12,56 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from syftnode.federated.history import Round
+from syftnode.federated.measures import Sums
 from syftnode.protocol.errors import TrainingError, VersionError
 from syftnode.training.updates import StateDict
 
-FORMAT_VERSION = 2  # Version 1 lacks `versions`.
+FORMAT_VERSION = 3  # Version 2 has nothing of validation, and version 1 lacks `versions` too.
 _KEY = "syftnode checkpoint"
-_FACTS = ("fingerprint", "seed", "run", "job_rounds", "agreement", "jobs", "previous", "rows", "versions")
+_FACTS = (
+    "fingerprint",
+    "seed",
+    "run",
+    "job_rounds",
+    "agreement",
+    "jobs",
+    "rows",
+    "versions",
+    "validated",
+    "best_round",
+)
 _PHRASES = {  # for the arguments whose text is a hash, or too long to show
     "dataset": "for another dataset, or a simulation with other data or another split",
     "model": "for another model",
     "loss": "with another loss",
     "transform": "with another transform",
     "frozen": "when other parameters were frozen",
+    "local": "with other personal layers",
+    "selection": "for another cohort, or with other inputs or targets",
+    "augment": "with another augmentation",
+    "checks": "with other rows or metrics for validation or the test",
 }
+_BEST = "best "
+
+
+class Kept(NamedTuple):
+    """A model after one round."""
+
+    state: StateDict
+    """The parameters and buffers that the sites train together."""
+    sealed: dict[str, bytes]
+    """Each site's encrypted control variate, or the token of its personal layers."""
+    previous: str
+    """The name of the secure sum in which the sites sealed those."""
+
+    def groups(self, prefix: str) -> dict[str, StateDict]:
+        sealed = {site: torch.from_numpy(np.frombuffer(data, np.uint8).copy()) for site, data in self.sealed.items()}
+        return {f"{prefix}state": self.state, f"{prefix}sealed": sealed}
+
+    @classmethod
+    def of(cls, groups: dict[str, StateDict], prefix: str, previous: str) -> "Kept":
+        sealed = {site: tensor.numpy().tobytes() for site, tensor in groups.get(f"{prefix}sealed", {}).items()}
+        return cls(groups[f"{prefix}state"], sealed, previous)
 
 
 @dataclass
@@ -32,14 +69,16 @@ class Progress:
     fingerprint: str
     """A hash of the model, the settings, the strategy and the sites, by which another run's checkpoint is refused."""
     seed: int
-    state: StateDict
-    """The parameters and buffers that train."""
+    last: Kept
     memory: StateDict = field(default_factory=dict)
     """`Strategy.memory`."""
-    sealed: dict[str, bytes] = field(default_factory=dict)
-    """Each site's encrypted control variate."""
-    previous: str = ""
-    """The name of the secure sum in which the sites sealed those."""
+    best: Kept | None = None
+    """If the best round is to be kept."""
+    best_round: int | None = None
+    validated: int = 0
+    """The number of the last round that was."""
+    sums: dict[str, Sums] = field(default_factory=dict)
+    """Of the "last" and the "best" validation, and of the "test"."""
     rows: dict[str, int] = field(default_factory=dict)
     """How many rows each site had."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -71,14 +110,16 @@ class Progress:
         )
 
     def save(self, path: Path) -> None:
-        sealed = {site: torch.from_numpy(np.frombuffer(data, np.uint8).copy()) for site, data in self.sealed.items()}
-        groups = {"state": self.state, "memory": self.memory, "sealed": sealed}
+        groups = {"memory": self.memory, **self.last.groups(""), **(self.best.groups(_BEST) if self.best else {})}
+        groups |= {f"{key} sums": each.vectors for key, each in self.sums.items()}
         tensors = {
             f"{group}/{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
             for group, entries in groups.items()
             for name, tensor in entries.items()
         }
         facts = {name: getattr(self, name) for name in _FACTS} | {"rounds": [asdict(each) for each in self.rounds]}
+        facts |= {"previous": self.last.previous, "best_previous": self.best and self.best.previous}
+        facts["sums"] = {key: each.sites for key, each in self.sums.items()}
         draft = path.with_name(f".{path.name}.draft")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,13 +142,15 @@ class Progress:
                 metadata = file.metadata() or {}
                 if int(metadata[_KEY]) > FORMAT_VERSION:
                     raise VersionError(f"{path} was written by a later release of syftnode; upgrade to resume it")
-                groups: dict[str, StateDict] = {"state": {}, "memory": {}, "sealed": {}}
+                groups: dict[str, StateDict] = {"memory": {}}
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
-                    groups[group][name] = file.get_tensor(key).clone()
+                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
             facts = json.loads(metadata["progress"]) | {"arguments": dict(json.loads(metadata.get("arguments", "{}")))}
-            sealed = {site: tensor.numpy().tobytes() for site, tensor in groups["sealed"].items()}
+            last, best = Kept.of(groups, "", facts.pop("previous")), facts.pop("best_previous", None)
+            facts["best"] = None if best is None else Kept.of(groups, _BEST, best)
+            facts["sums"] = {key: Sums(sites, groups[f"{key} sums"]) for key, sites in facts.get("sums", {}).items()}
             rounds = [Round(**each) for each in facts.pop("rounds")]
-            return cls(state=groups["state"], memory=groups["memory"], sealed=sealed, rounds=rounds, **facts)
+            return cls(last=last, memory=groups["memory"], rounds=rounds, **facts)
         except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
             raise TrainingError(f"{path} is not a checkpoint of sy.fit ({error}); give another file name") from error

@@ -10,6 +10,7 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.gaps import check_fill
 from syftnode.training.losses import named_loss
+from syftnode.training.selection import Values
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,16 @@ class TrainConfig:
     """What stands for a missing input, before the transform: one number for all, or a dict of them by column."""
     dropna: bool = False
     """Whether to leave out each row that still has a missing input or target."""
+    inputs: Any = None
+    """`table.features(...)`, `sy.Tokenize(...)` or columns' names; or a dict of those, by the model's keywords."""
+    target: Any = None
+    """A column, an expression, a list of those, or `sy.Tokenize(...)`. Both are by default the dataset's own."""
+    output: str | int | None = None
+    """Which of the model's outputs the loss and the metrics get, by name or place."""
+    augment: Any = None
+    """torchvision's transforms, or a function `(x, y) -> (x, y)`, drawn for each row in training."""
+    local: Sequence[str | type[torch.nn.Module]] = ()
+    """Names, modules, patterns or classes of layers that each site trains for itself, and keeps."""
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, str):
@@ -46,6 +57,14 @@ class TrainConfig:
         check_fill(self.fill())
         if not isinstance(self.dropna, bool):
             raise TrainingError("dropna must be True or False; to choose columns, pass columns=[...] to fit")
+        if not isinstance(self.output, str | int | None):
+            raise TrainingError('output is the name of one of the model\'s outputs, such as "logits", or its place')
+
+    def target_names(self) -> list[str]:
+        if isinstance(self.target, Values):
+            return list(map(str, self.target.values))
+        given = self.target if isinstance(self.target, list | tuple) else [self.target]
+        return [each for each in given if isinstance(each, str)]
 
     def fill(self) -> Any:
         """`fillna` in Python's own types. It may be a pandas Series, or hold numbers of numpy's or torch's."""

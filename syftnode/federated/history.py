@@ -1,10 +1,18 @@
 """What happened in a run."""
 
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from syftnode.protocol.errors import TrainingError
+from syftnode.training.metrics import higher_is_better
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from syftnode.federated.measures import Evaluation
 
 
 @dataclass
@@ -20,7 +28,9 @@ class Round:
     """The mean training loss over the participants' rows. Under differential privacy there is none."""
     seconds: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
-    """What the callbacks returned."""
+    """The validation's figures, such as `val_auc`, and what the callbacks returned."""
+    unscored: dict[str, str] = field(default_factory=dict)
+    """The sites that its validation or the test lacks, each with the reason."""
 
 
 @dataclass
@@ -31,11 +41,20 @@ class Run:
     classes: tuple[str, ...] = ()
     """The label that each of the model's outputs stands for, if the sites name them."""
     epsilon: dict[str, float] = field(default_factory=dict)
-    """Under differential privacy, what the whole run costs at each site."""
+    """Under differential privacy, what the whole run costs at each site. All of a sweep's runs share that cost."""
+    best_round: int | None = None
+    """The number of the round with the best validation."""
+    validation: "Evaluation | None" = None
+    """Of the weights that the model has now, like `test`."""
+    test: "Evaluation | None" = None
+    personal: dict[str, Any] | None = None
+    """What finds the model's personal layers at the sites. It can be stored as JSON."""
+    model: "nn.Module | None" = None
+    """In a sweep, the model that it trained."""
 
     @property
     def history(self) -> dict[str, list[float | None]]:
-        """The loss, and each metric that a callback returned, round by round."""
+        """The loss, the validation's figures, and each metric that a callback returned, round by round."""
         names = dict.fromkeys(name for each in self.rounds for name in each.metrics)
         metrics = {name: [each.metrics.get(name) for each in self.rounds] for name in names}
         return {"loss": [each.loss for each in self.rounds], **metrics}
@@ -64,4 +83,24 @@ class Run:
 
     def __repr__(self) -> str:
         loss = f", loss {self.rounds[-1].loss:.4g}" if self.rounds and self.rounds[-1].loss is not None else ""
-        return f"Run({len(self.rounds)} rounds{loss})"
+        best = f", best round {self.best_round}" if self.best_round else ""
+        return f"Run({len(self.rounds)} rounds{loss}{best})"
+
+
+class Sweep(list[Run]):
+    """A run for each configuration, in their order."""
+
+    def __init__(self, runs: Iterable[Run] = (), monitor: str = "loss") -> None:
+        super().__init__(runs)
+        self._monitor = monitor
+
+    @property
+    def best(self) -> Run:
+        """The run whose model has the best validation."""
+        sign = 1 if higher_is_better(self._monitor) else -1
+        scored = [(run, run.validation.numbers.get(self._monitor, math.nan)) for run in self if run.validation]
+        if not (defined := [(run, sign * value) for run, value in scored if not math.isnan(value)]):
+            raise TrainingError(f"no run has a validation with {self._monitor!r}; pass validate= to the sweep")
+        if len({run.validation.absent for run, _ in defined if run.validation}) > 1:
+            raise TrainingError("the runs were not all validated at the same sites; compare them with evaluate()")
+        return max(defined, key=lambda each: each[1])[0]

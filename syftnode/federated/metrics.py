@@ -3,19 +3,28 @@
 import contextlib
 import itertools
 import math
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from syftnode.federated.config import TrainConfig
+from syftnode.federated.options import Asked
 from syftnode.ops.randomness import drawing
 from syftnode.process.devices import CPU
 from syftnode.protocol.errors import TrainingError
+from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
+from syftnode.training.metrics import Measuring
+from syftnode.training.privacy import DP
 from syftnode.training.rehearsal import Rehearsal
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateKeys
 
 Tensor = torch.Tensor
 _CUTOFFS = {"bce_with_logits": 0.0, "bce": 0.5, nn.BCEWithLogitsLoss: 0.0, nn.BCELoss: 0.5}
+_KERNELS = {"binary_cross_entropy_with_logits": 0.0, "binary_cross_entropy": 0.5}
+_BATCH_VALUES = 1 << 14  # Rows of few numbers are scored in batches of so many numbers, whatever the training's are.
 
 
 class DependsOnBatch(Exception):
@@ -26,7 +35,7 @@ def _tolerance(dtype: torch.dtype) -> float:
     return max(2 * torch.finfo(dtype).eps, 1e-5) if dtype.is_floating_point else 1e-5
 
 
-def check_not_random(rehearsal: Rehearsal) -> None:
+def _check_not_random(rehearsal: Rehearsal) -> None:
     rows = rehearsal.made_up.data.zeros(2)
     if drawing(0, CPU, lambda: rehearsal.functions.transform(rows))[1] != drawing(0, CPU, lambda: None)[1]:
         raise TrainingError(
@@ -35,7 +44,7 @@ def check_not_random(rehearsal: Rehearsal) -> None:
         )
 
 
-def _check_model(rehearsal: Rehearsal) -> None:
+def check_rows_apart(rehearsal: Rehearsal) -> None:
     """A row's output must stay the same when the batch's other rows change."""
     form, made_up = rehearsal.outputs, rehearsal.made_up
     if form.axis is None:
@@ -56,7 +65,6 @@ def _check_model(rehearsal: Rehearsal) -> None:
 
 def loss_weight(rehearsal: Rehearsal) -> int | None:
     """`TrainingSpec.loss_weight`: the weighting under which two batches' losses average to the loss of both."""
-    _check_model(rehearsal)
     form, fitting = rehearsal.outputs, None
     rows = min(form.batch_rows, 12)
     # Each batch of targets is tried with several outputs, in case the two parts' losses are equal by chance.
@@ -84,14 +92,14 @@ def loss_weight(rehearsal: Rehearsal) -> int | None:
     return fitting[0]
 
 
-def cutoff(rehearsal: Rehearsal, config: TrainConfig) -> float | None:
+def _cutoff(rehearsal: Rehearsal, config: TrainConfig) -> float | None:
     """`TrainingSpec.cutoff`, for a binary loss on targets that are 0 or 1."""
     labels = rehearsal.made_up.labels
     key = config.loss if isinstance(config.loss, str) else type(config.loss)
     return _CUTOFFS.get(key.lower() if isinstance(key, str) else key) if labels is not None else None
 
 
-def classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
+def _classification(rehearsal: Rehearsal) -> tuple[int | None, tuple[int, ...]]:
     """`TrainingSpec.class_axis` and `TrainingSpec.ignored`."""
     form, made_up = rehearsal.outputs, rehearsal.made_up
     if made_up.labels is None or form.axis is None:
@@ -131,3 +139,81 @@ def _ignored_if_classifier(rehearsal: Rehearsal, axis: int, labels: list[int]) -
                 return None
             ignored.add(label)
     return tuple(sorted(ignored))
+
+
+def classified(rehearsal: Rehearsal, config: TrainConfig) -> TrainingSpec:
+    """The spec of an evaluation, with the fields that say whether and how the model classifies."""
+    rehearsal.check()
+    _check_not_random(rehearsal)
+    axis, ignored = _classification(rehearsal)
+    return replace(rehearsal.spec, cutoff=_cutoff(rehearsal, config), class_axis=axis, ignored=ignored)
+
+
+def _cutoff_within(rehearsal: Rehearsal) -> float | None:
+    """For a user's function that passes the outputs, as they are, to a binary cross-entropy."""
+    output = rehearsal.made_up.outputs(rehearsal.outputs, 4)
+    for targets in itertools.islice(rehearsal.accepted_targets(4), 1 if rehearsal.made_up.labels else 0):
+        kernel, scores = rehearsal.watch_loss(output, targets)[1].binary or ("", output[:0])
+        if scores.flatten().double().equal(output.flatten().double()):
+            return _KERNELS[kernel]
+    return None
+
+
+def _measuring(rehearsal: Rehearsal, spec: TrainingSpec, asked: Asked, noised: bool) -> Measuring:
+    form, made_up = rehearsal.outputs, rehearsal.made_up
+    if (form.axis, form.shape[:1]) != (0, (1,)):
+        if asked.metrics or noised:
+            raise TrainingError("metrics need an output whose first dimension is the rows; reshape it in the loss")
+        return Measuring((), "regression")
+    return Measuring.of(
+        asked.metrics,
+        form.shape[1:],
+        made_up.targets.shape,
+        cutoff=_cutoff_within(rehearsal) if spec.cutoff is None else spec.cutoff,
+        class_axis=spec.class_axis,
+        ignored=spec.ignored,
+        labels=made_up.labels.values if made_up.labels and (asked.metrics or noised) else None,
+        scores=asked.scores,
+        example=rehearsal.forward(made_up.data.zeros(2)),
+        noised=noised,
+        bounds=asked.bounds,
+    )
+
+
+def measured(
+    rehearsal: Rehearsal,
+    config: TrainConfig,
+    asked: Asked,
+    dp: DP | None,
+    layout: StateKeys,
+    local: StateKeys | None,
+    has_heads: bool,
+) -> TrainingSpec:
+    """The spec of an evaluation whose sites give sums."""
+    if has_heads and (asked.metrics or dp):
+        raise TrainingError(
+            "metrics are of one output, and the loss takes several; validate by the loss alone, and score each output "
+            "afterwards with sy.evaluate and a TrainConfig(output=..., target=..., loss=...) of its own"
+        )
+    spec, weight, has_loss = classified(rehearsal, config), None, not dp
+    try:
+        check_rows_apart(rehearsal)
+    except DependsOnBatch as cause:
+        raise TrainingError(f"{cause}, so its metrics would depend on the batches; change that") from None
+    try:
+        weight = loss_weight(rehearsal) if has_loss else None
+    except DependsOnBatch as cause:
+        if not asked.metrics:
+            raise TrainingError(
+                f"{cause}, so it cannot be added up over the sites; ask for a metric, such as metrics=['concordance']"
+            ) from None
+        has_loss = False
+    measuring = Measuring((), "regression") if has_heads else _measuring(rehearsal, spec, asked, bool(dp))
+    values = max(math.prod(rehearsal.made_up.data.shape), math.prod(rehearsal.outputs.shape), 1)
+    is_text = spec.selection and spec.selection.texts
+    settings = LocalSettings(batch_size=max(config.batch_size, 1 if is_text else min(512, _BATCH_VALUES // values)))
+    fields = {"measuring": measuring, "has_loss": has_loss, "loss_weight": weight, "settings": settings}
+    rehearsal.use(replace(spec, layout=layout, local=local, dp=dp, **fields))  # type: ignore[arg-type]
+    if dp:
+        rehearsal.check()
+    return rehearsal.spec

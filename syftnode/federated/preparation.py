@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -15,41 +15,58 @@ from syftnode.process.allocator import return_freed_memory
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.tensors.pointer.requests import WAIT_SECONDS, status_line
+from syftnode.training.selection import Classes, Selection
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import are_numbers
 
 _REMEMBERED = "syftnode_training"
+_NEEDED = ("transform", "fillna", "inputs", "target", "output", "augment")
+
+Rows = tuple[str, Selection | None]
+"""A dataset, and what a job makes of it."""
 
 
-class Remembered(tuple[Any, ...]):
-    """The columns, classes and configuration that `fit` stores on a model, for later calls.
+class Remembered(NamedTuple):
+    """What `fit` stores on a model, for later calls.
 
-    A copy of the model has all three. A pickle drops the configuration, which may hold a lambda, and has in its
-    place whether `evaluate` needs it.
+    A copy of the model has all of it. A pickle drops the configuration, which may hold a lambda, and has in its place
+    whether `evaluate` needs it.
     """
 
-    @classmethod
-    def of(cls, model: nn.Module) -> tuple[Any, ...]:
-        return getattr(model, _REMEMBERED, ((), (), None))
+    columns: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    config: Any = None
+    personal: dict[str, Any] | None = None
 
     @classmethod
-    def keep(cls, model: nn.Module, alignment: Alignment, config: TrainConfig) -> None:
-        setattr(model, _REMEMBERED, cls((alignment.columns, alignment.classes, config)))
+    def of(cls, model: nn.Module) -> "Remembered":
+        return cls(*getattr(model, _REMEMBERED, ()))
+
+    @classmethod
+    def keep(cls, model: nn.Module, alignment: Alignment, config: TrainConfig, personal: dict[str, Any] | None) -> None:
+        setattr(model, _REMEMBERED, cls(alignment.columns, alignment.classes, config, personal))
 
     def __deepcopy__(self, memo: object) -> "Remembered":
         return self
 
     def __reduce__(self) -> Any:
-        columns, classes, config = self
-        is_needed = config.transform is not None or config.loss != TrainConfig.loss
-        return tuple, ((columns, classes, is_needed or config.fillna is not None or config.dropna),)
+        config = self.config
+        is_needed = (
+            config.loss != TrainConfig.loss or config.dropna or any(getattr(config, n) is not None for n in _NEEDED)
+        )
+        return tuple, (tuple(self._replace(config=is_needed)),)
 
 
 class Sites:
     """The sites of one run. A site that fails before round one is left out, as long as `min_sites` remain."""
 
     def __init__(
-        self, clients: Sequence[SiteClient], pool: SitePool, min_sites: int | None, seconds: float | None
+        self,
+        clients: Sequence[SiteClient],
+        pool: SitePool,
+        min_sites: int | None,
+        seconds: float | None,
+        wanted: Sequence[Rows],
     ) -> None:
         self.names = [client.name for client in clients]
         if not clients or len(set(self.names)) != len(clients):
@@ -59,7 +76,13 @@ class Sites:
         self.absent: dict[str, str] = {}
         self._min_sites = len(clients) if min_sites is None else min_sites
         self._seconds = seconds
-        self.descriptions: dict[str, Description] = dict(self.each(lambda client: client.describe(), seconds))
+        self._wanted = list(wanted)
+        self._described = dict(self.each(lambda client: [client.describe(*each) for each in wanted], seconds))
+
+    def described(self, dataset: str, selection: Selection | None) -> dict[str, Description]:
+        """For rows that were `wanted`."""
+        place = self._wanted.index((dataset, selection))
+        return {site: each[place] for site, each in self._described.items()}
 
     def each(
         self, task: Callable[[SiteClient], Any], seconds: float | None, clients: Sequence[SiteClient] | None = None
@@ -91,11 +114,17 @@ class Sites:
             if large and len(asked) > LARGE_AT_ONCE:
                 return_freed_memory()
 
-    def align(self, model: nn.Module, columns: Any, classes: Any) -> Alignment:
-        known_columns, known_classes, _ = Remembered.of(model)
-        schemas = {name: description.schema for name, description in self.descriptions.items()}
+    def align(
+        self, model: nn.Module, dataset: str, selection: Selection | None, columns: Any, classes: Any
+    ) -> Alignment:
+        known_columns, known_classes, *_ = Remembered.of(model)
+        schemas = {name: description.schema for name, description in self.described(dataset, selection).items()}
         named = next(iter(schemas.values()))
+        if selection and selection.inputs:  # Those are in the model's order, unless it knows them in another.
+            known_columns = known_columns if sorted(known_columns) == sorted(named.columns) else ()
         columns = columns or (named.columns and known_columns)
+        if selection and isinstance(selection.target, Classes):
+            classes = selection.target.names
         if classes is None or not len(classes):
             classes = known_classes if named.classes or are_numbers(known_classes) else ()
         return align(schemas, columns=columns or None, classes=[str(each) for each in classes] or None)
@@ -116,7 +145,8 @@ class Sites:
             left = WAIT_SECONDS if timeout is None else start + timeout - time.monotonic()
             state = client.await_decision(min(max(left, 0), WAIT_SECONDS))
             if state.status == "pending" and timeout is not None and time.monotonic() - start >= timeout:
-                raise RequestTimeoutError(f"its owner did not approve job {state.id} within {timeout:g} seconds")
+                why = f" ({state.note})" if state.note else ""
+                raise RequestTimeoutError(f"its owner did not approve job {state.id} within {timeout:g} seconds{why}")
             if state.status not in ("pending", "active"):
                 said = f": {state.note!r}" if state.note else ""
                 raise RequestDeniedError(f"job {state.id} is {state.status}{said}; talk to the node's owner")
@@ -125,7 +155,8 @@ class Sites:
         with status_line() as show:
             while waiting := [client for client in self.clients if states[client.name].status != "active"]:
                 jobs = ", ".join(f"{states[client.name].id} on {client.name!r}" for client in waiting)
-                show(f"Waiting for the owners to approve {jobs} ({time.monotonic() - start:.0f} s)")
+                why = "".join(dict.fromkeys(f", since {note}" for each in waiting if (note := states[each.name].note)))
+                show(f"Waiting for the owners to approve {jobs}{why} ({time.monotonic() - start:.0f} s)")
                 states.update(self.each(refreshed, self._seconds, waiting))
 
     def close(self, clients: Sequence[SiteClient], final: bool) -> None:

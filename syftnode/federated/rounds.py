@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from syftnode.crypto.secure_sum import safe_threshold
 from syftnode.federated.aggregation import Aggregation
-from syftnode.federated.checkpoint import Progress
+from syftnode.federated.checkpoint import Kept, Progress
 from syftnode.federated.history import Round
 from syftnode.federated.preparation import Sites
 from syftnode.federated.secure_sum import TooFewSites, secure_sum
@@ -29,6 +29,9 @@ from syftnode.training.site import derive_seed
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.updates import StateDict
 
+_Outcome = tuple[StateDict, dict[str, Any], str]
+"""The fields of `Kept`, with what the sites of this round sealed, or None."""
+
 
 class _Started(NamedTuple):
     """When a site began its local training, under FedBuff."""
@@ -41,23 +44,34 @@ class _Started(NamedTuple):
 @dataclass
 class Rounds:
     sites: Sites
-    spec: TrainingSpec
+    job: TrainingSpec
+    model: int
+    """Which of the job's."""
+    rows: Mapping[str, int]
+    """The most that each site can have."""
     strategy: Strategy
     progress: Progress
     sample: int | None
     min_nodes: int | None
     timeout: float | None
 
+    @cached_property
+    def spec(self) -> TrainingSpec:
+        return self.job.variant(self.model)
+
     def _begin(self, index: int) -> tuple[Round, Aggregation]:
-        aggregation = Aggregation(self.strategy, self.progress.state, self.spec.layout, len(self.sites.clients))
+        aggregation = Aggregation(self.strategy, self.progress.last.state, self.spec.layout, len(self.sites.clients))
         return Round(index + 1, dropped=dict(self.sites.absent)), aggregation
 
     def _request(self, aggregation: Aggregation, index: int, turn: int) -> RoundRequest:
         seed = derive_seed(self.progress.seed, "training", turn)
-        return RoundRequest(dict(sorted(self.progress.state.items())), aggregation.terms, index, seed)
+        state = dict(sorted(self.progress.last.state.items()))
+        return RoundRequest(state, aggregation.terms, index, seed, model=self.model)
 
     def _for_site(self, request: RoundRequest, site: str) -> dict[str, Any]:
-        return replace(request, sealed=self.progress.sealed.get(site)).to_value()
+        last, best = self.progress.last, self.progress.best
+        spared = best.sealed.get(site) if best and self.spec.local else None
+        return replace(request, sealed=last.sealed.get(site), spared=spared).to_value()
 
     def _ask(self, step: str, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         return self.sites.step(step, given, self.timeout, large=step in ("collect", "mask"))
@@ -68,7 +82,7 @@ class Rounds:
         spec, fewest = self.spec, max(1, self.strategy.min_sites)
         if spec.threshold is not None:
             chosen = min(self.sample or len(spec.participants), len(spec.participants))
-            fewest = chosen if spec.control else safe_threshold(chosen)
+            fewest = chosen if spec.keeps else safe_threshold(chosen)
         reasons = "".join(f"\n  Site {site!r} failed: {reason}" for site, reason in sorted(record.dropped.items()))
         them = "it" if len(record.dropped) == 1 else "them"
         way_out = f", or pass min_nodes={left} to train without {them}" if left >= fewest else ""
@@ -86,13 +100,14 @@ class Rounds:
         record, aggregation = self._begin(index)
         needed = max(self.min_nodes or len(sites), self.strategy.min_sites)
         run = self._run_plain if self.spec.threshold is None else self._run_secure
-        self.progress.state, sealed = run(record, sites, self._request(aggregation, index, index), aggregation, needed)
-        self.progress.sealed.update({site: data for site, data in sealed.items() if data is not None})
+        state, sealed, name = run(record, sites, self._request(aggregation, index, index), aggregation, needed)
+        sealed = {site: data for site, data in sealed.items() if data is not None}
+        self.progress.last = Kept(state, self.progress.last.sealed | sealed, name)
         return record
 
     def _run_plain(
         self, record: Round, sites: Sequence[str], request: RoundRequest, aggregation: Aggregation, needed: int
-    ) -> tuple[StateDict, dict[str, bytes | None]]:
+    ) -> _Outcome:
         answers = dict(self._ask("round", {site: self._for_site(request, site) for site in sites}))
         record.dropped |= {site: str(error) for site, error in answers.items() if isinstance(error, SyftError)}
         trained = [site for site in answers if site not in record.dropped]
@@ -104,7 +119,7 @@ class Rounds:
                 continue
             try:
                 answer = _read_answer(answer)
-                aggregation.add(site, answer.update, max_count=self.sites.descriptions[site].rows)
+                aggregation.add(site, answer.update, max_count=self.rows[site])
                 counted.append((site, answer.count, answer.loss))
                 sealed[site] = answer.sealed
             except UpdateError as error:
@@ -112,15 +127,15 @@ class Rounds:
             del answer  # before the next one arrives
         self._require(record, len(counted), needed)
         _tally(record, sorted(counted))
-        return aggregation.finish(), sealed
+        return aggregation.finish(), sealed, ""
 
     def _run_secure(
         self, record: Round, sites: Sequence[str], request: RoundRequest, aggregation: Aggregation, needed: int
-    ) -> tuple[StateDict, dict[str, bytes | None]]:
+    ) -> _Outcome:
         spec, threshold = self.spec, max(self.spec.threshold or 0, safe_threshold(len(sites)))
         self._require(record, len(sites), max(needed, threshold))
-        request = replace(request, sites=sorted(sites), threshold=threshold, previous=self.progress.previous)
-        terms = sum_terms(spec, request, aggregation.template)
+        request = replace(request, sites=sorted(sites), threshold=threshold, previous=self.progress.last.previous)
+        terms = sum_terms(self.job, request, aggregation.template)
         given = {site: self._for_site(request, site) for site in terms.sites}
         try:
             total, weight, survivors, dropped, sealed = secure_sum(
@@ -134,8 +149,7 @@ class Rounds:
         record.dropped |= dropped
         record.loss = None if spec.dp else float(total[-1]) / max(record.rows, 1)
         state = aggregation.finish_secure(total[:-1], weight, len(survivors))
-        self.progress.previous = terms.job if spec.control else ""
-        return state, sealed
+        return state, sealed, terms.job if spec.keeps else ""
 
     def run_buffered(self, first: int) -> Iterator[Round]:
         """FedBuff: each site starts again from the newest model as soon as it is free. It ends when it is closed."""
@@ -153,7 +167,7 @@ class Rounds:
                     while idle and len(working) < (self.sample or len(alive)):
                         client, turn = idle.pop(0), turn + 1
                         request = self._for_site(self._request(aggregation, index, turn), client.name)
-                        buffers = {name: progress.state[name] for name in layout.buffers}
+                        buffers = {name: progress.last.state[name] for name in layout.buffers}
                         working[client] = _Started(index, buffers, time.monotonic())
                         pool.start(client, partial(_train_and_collect, request), done)
                     client, answer = self._next_done(done, working)
@@ -163,8 +177,7 @@ class Rounds:
                             raise answer
                         pool.forget(client)
                         answer = _read_answer(answer)
-                        rows = self.sites.descriptions[site].rows
-                        validate_update(answer.update, aggregation.template, max_count=rows)
+                        validate_update(answer.update, aggregation.template, max_count=self.rows[site])
                     except SyftError as error:
                         record.dropped[site] = self.sites.absent[site] = str(error)
                         alive.discard(client)
@@ -172,14 +185,14 @@ class Rounds:
                         continue
                     idle.append(client)
                     try:
-                        update = strategy.discount(answer.update, index - since, buffers, progress.state, layout)
+                        update = strategy.discount(answer.update, index - since, buffers, progress.last.state, layout)
                     except UpdateError as error:
                         record.dropped[site] = f"its update was refused: {error}"
                         continue
                     aggregation.add(f"{len(counted)} {site}", update)
                     counted.append((site, answer.count, answer.loss))
                 _tally(record, counted)
-                progress.state = aggregation.finish()
+                progress.last = progress.last._replace(state=aggregation.finish())
                 yield record
         finally:
             pool.cancel(working)

@@ -1,9 +1,9 @@
-"""`sy.evaluate`: a model's loss, accuracy and confusion matrix at each site and over all."""
+"""The coordinator of `sy.evaluate`: a model's metrics at each site and over all."""
 
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from msgspec import Meta, Struct
@@ -13,35 +13,39 @@ from torch import nn
 from syftnode.federated import metrics
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.config import TrainConfig
+from syftnode.federated.measures import Evaluation, Gathering, Reading
+from syftnode.federated.options import Asked
+from syftnode.federated.personal import Personal
 from syftnode.federated.preparation import Remembered, Sites
-from syftnode.federated.site_client import NodeSiteClient
+from syftnode.federated.site_client import SiteClient
 from syftnode.federated.site_pool import SitePool
-from syftnode.federated.tracing import trace_spec
+from syftnode.federated.sources import Source
+from syftnode.federated.tracing import Tracer, classes_scored
 from syftnode.protocol.checks import read_message
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
+from syftnode.training.messages import MeasureRequest
+from syftnode.training.privacy import DP
 from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.spec import TrainingSpec
+from syftnode.training.updates import StateKeys
 
 _BATCH_ROWS = 512
 _Finite = Annotated[float, Meta(ge=-1e308, le=1e308)]
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation(Metrics):
-    """The metrics over all rows, and each site's own."""
+class Scoring(NamedTuple):
+    """The keywords of `evaluate`."""
 
-    sites: dict[str, Metrics] | None = None
-    classes: tuple[str, ...] = ()
-    """What the confusion matrix's rows and columns stand for, if the sites name them."""
-
-    def __repr__(self) -> str:
-        def line(name: str, part: Metrics) -> str:
-            accuracy = "" if part.accuracy is None else f", accuracy {part.accuracy:.4f}"
-            return f"{name}: {part.rows} rows, loss {part.loss:.4g}{accuracy}"
-
-        return "\n".join([line("overall", self), *(line(f"  {n!r}", each) for n, each in (self.sites or {}).items())])
+    asked: Asked
+    dp: DP | None
+    personal: Mapping[str, Any] | None
+    columns: Any
+    classes: Any
+    secure: bool = False
+    approval_timeout: float | None = None
+    reason: str = "Evaluation of a model"
 
 
 class _MetricsAnswer(Struct, forbid_unknown_fields=True):
@@ -74,13 +78,11 @@ def _check_unambiguous(alignment: Alignment, width: int | None, columns: bool, c
         )
 
 
-def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> TrainingSpec:
+def _with_loss_only(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int]) -> TrainingSpec:
     """The spec, with the fields that let a site compute the figures that torch would give on all rows in one batch."""
-    rehearsal.check()
-    metrics.check_not_random(rehearsal)
-    axis, ignored = metrics.classification(rehearsal)
-    spec = replace(rehearsal.spec, cutoff=metrics.cutoff(rehearsal, config), class_axis=axis, ignored=ignored)
+    spec = replace(metrics.classified(rehearsal, config), settings=LocalSettings(batch_size=_BATCH_ROWS))
     try:
+        metrics.check_rows_apart(rehearsal)
         return replace(spec, loss_weight=metrics.loss_weight(rehearsal))
     except metrics.DependsOnBatch as cause:
         if len(rows) > 1:
@@ -90,42 +92,52 @@ def _with_metrics(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, int
         return replace(spec, settings=LocalSettings(batch_size=max(1, *rows.values())))
 
 
-def evaluate(
-    model: nn.Module,
-    nodes: Sequence[Any],
-    dataset: str,
-    config: TrainConfig | None = None,
-    *,
-    columns: Sequence[str] | None = None,
-    classes: Sequence[str] | Sequence[int] | None = None,
-    approval_timeout: float | None = None,
-    reason: str = "Evaluation of a model",
-) -> Evaluation:
-    """`config` gives the loss and the transform; by default they are those that `fit` last trained this model with.
-
-    On private data the metrics are a release, so each owner has to approve.
-    """
-    known_columns, known_classes, known_config = Remembered.of(model)
-    if config is None and known_config is True:
+def _personal(config: TrainConfig, scoring: Scoring, sites: Sequence[str]) -> Personal | None:
+    if config.local and scoring.personal is None:
         raise TrainingError(
-            "this model was trained with its own transform, loss or rule for gaps, which pickling it dropped; "
-            "pass the config"
+            "the config has personal layers, and this model does not know where they are; pass personal=run.personal, "
+            "or personal={} to score the model's own values of them"
         )
-    config = config or known_config or TrainConfig()
-    clients = [NodeSiteClient(node, dataset) for node in nodes]
-    sites = Sites(clients, SitePool(at_once=None), None, None)
-    alignment = sites.align(model, columns, classes)
-    rehearsal, width = trace_spec(model, dataset, config, sites.descriptions, alignment, layout=None)
-    _check_unambiguous(alignment, width, bool(columns or known_columns), classes is not None or bool(known_classes))
-    rows = {name: description.rows for name, description in sites.descriptions.items()}
-    rehearsal.use(replace(rehearsal.spec, settings=LocalSettings(batch_size=_BATCH_ROWS), run=secrets.token_hex(8)))
-    spec = _with_metrics(rehearsal, config, rows)
+    if not scoring.personal:
+        return None
+    (personal := Personal.from_value(scoring.personal)).check_scoring(sites, scoring.secure)
+    return personal
+
+
+def evaluate_sites(
+    model: nn.Module,
+    config: TrainConfig,
+    clients: Sequence[SiteClient],
+    pool: SitePool,
+    source: Source,
+    scoring: Scoring,
+) -> Evaluation:
+    known, chosen, dp = Remembered.of(model), (source.dataset, source.selection(model, config)), scoring.dp
+    sites = Sites(clients, pool, None, None, [chosen])
+    if scoring.secure and len(clients) < 2:
+        raise TrainingError("secure aggregation needs at least two sites; add one, or leave out secure")
+    personal, described = _personal(config, scoring, sites.names), sites.described(*chosen)
+    alignment, tracer = sites.align(model, *chosen, scoring.columns, scoring.classes), Tracer(model, config, None, dp)
+    rehearsal, rows = tracer.scoring(*chosen, described, alignment), {s: each.rows for s, each in described.items()}
+    has_classes = scoring.classes is not None or bool(known.classes) or tracer.has_heads
+    _check_unambiguous(alignment, classes_scored(rehearsal), bool(scoring.columns or known.columns), has_classes)
+    if any(scoring.asked) or dp or scoring.secure or personal or (source.cohort and len(clients) > 1):
+        local = personal.local if personal else None
+        spec = metrics.measured(rehearsal, config, scoring.asked, dp, StateKeys(()), local, tracer.has_heads)
+    else:
+        spec = _with_loss_only(rehearsal, config, rows)
+    spec = replace(spec, run=secrets.token_hex(8), threshold=len(clients) if scoring.secure else None)
     try:
-        sites.await_approval(sites.open(spec, reason, {}), approval_timeout)
+        sites.await_approval(sites.open(spec, scoring.reason, {}), scoring.approval_timeout)
+        if spec.measuring:
+            request = MeasureRequest({}, previous=personal.secure_sum if personal else "")
+            gathering = Gathering(sites, spec, spec.measuring, request, len(clients), None)
+            noise, names = dp.for_evaluation().noise.metrics if dp else 0, alignment.classes or config.target_names()
+            reading = Reading(spec.measuring, alignment.classes, names, noise, sites.names)
+            return reading.evaluation(gathering.run(personal.tokens if personal else {}))
+        may_drop = spec.dropna or bool(source.cohort)
         by_site = dict(
-            sites.each(
-                lambda client: _read_metrics(client.step("evaluate", None), rows[client.name], spec.dropna), None
-            )
+            sites.each(lambda each: _read_metrics(each.step("evaluate", None), rows[each.name], may_drop), None)
         )
     finally:
         sites.close(clients, final=True)

@@ -1,78 +1,63 @@
 """`sy.simulate`: the same rounds as `sy.fit`, over one dataset split among simulated sites."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from syftnode import serde
 from syftnode.datasets.row_source import RowSource
+from syftnode.federated.alignment import Schema
 from syftnode.federated.config import TrainConfig
-from syftnode.federated.fitting import Options, fit_sites
+from syftnode.federated.fitting import fit_sites
 from syftnode.federated.history import Run
+from syftnode.federated.learner import TRAINING
+from syftnode.federated.local_site import LocalSiteClient
+from syftnode.federated.options import Options
 from syftnode.federated.site_client import Description
 from syftnode.federated.site_pool import SitePool
+from syftnode.federated.sources import Source
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
-from syftnode.privacy.secure_sum import Keys
-from syftnode.process.failures import explain
-from syftnode.protocol.errors import SyftError, TrainingError
-from syftnode.protocol.messages import JobState
+from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalResult
 from syftnode.training.gaps import Gaps
 from syftnode.training.made_up import labels_of
-from syftnode.training.site import Rows, Site, Trainer
+from syftnode.training.packing import ONLY, Form, Packing
+from syftnode.training.privacy import Noise
+from syftnode.training.rows import Rows
+from syftnode.training.selection import Selection
 from syftnode.training.spec import TrainingSpec, digest_tensors
+from syftnode.training.trainer import Trainer
 
 
-class _SimulatedSite:
-    """A `SiteClient` with the site inside it. It holds the indices of its rows, and not a copy of them."""
+class _Share(NamedTuple):
+    """It holds the indices of a site's rows, and not a copy of them."""
 
-    def __init__(self, name: str, data: torch.Tensor, targets: torch.Tensor, gaps: Gaps, rows: torch.Tensor) -> None:
-        self.name = name
-        self._data, self._targets, self._gaps, self._rows = data, targets, gaps, rows
-        self._keys = Keys.from_secret(name.encode())  # A simulated site has nothing to hide from its own process.
-        self._site: Site | None = None
-        self._request: Any = None
+    data: torch.Tensor
+    targets: torch.Tensor
+    gaps: Gaps
+    rows: torch.Tensor
 
-    def rows(self) -> Rows:
-        return Rows(RowSource.of(self._data, self._targets).select(self._rows))
 
-    def describe(self) -> Description:
-        targets = self._targets[self._rows]
-        found = Description.of(self._data, targets, ((), ()), self._keys.public, labels_of(targets), "", self._gaps)
-        return found._replace(rows=len(self._rows))
+class _SimulatedSite(LocalSiteClient):
+    def __init__(self, name: str, datasets: Mapping[str, _Share]) -> None:
+        super().__init__(name)
+        self._datasets = datasets
 
-    def trainer(self, spec: TrainingSpec) -> Any:
-        return Trainer(spec, self.rows())
+    def rows(self, spec: TrainingSpec) -> Rows:
+        data, targets, _, rows = self._datasets[spec.dataset]
+        return Rows(RowSource.of(data, targets).select(rows))
 
-    def open(self, spec: TrainingSpec | str, reason: str) -> JobState:
-        assert isinstance(spec, TrainingSpec)  # Only jobs on private data are reopened by their ids.
-        self._site = Site(spec, self._keys, self.trainer(spec))
-        return spec.public_state(len(self._rows))
+    def size(self, spec: TrainingSpec) -> tuple[int, int]:
+        return (rows := len(self._datasets[spec.dataset].rows)), rows
 
-    def step(self, step: str, given: Any) -> Any:
-        assert self._site is not None
-        try:
-            # Without secure aggregation it trains only when it is collected, so updates do not pile up.
-            if step == "round" and "threshold" not in given:
-                self._request = given
-                return None
-            if step == "collect":
-                request, self._request = self._request, None
-                self._site.answer("round", request)
-            return self._site.answer(step, given)
-        except SyftError:
-            raise
-        except Exception as cause:
-            raise explain(cause, "training", self.name) from cause
-
-    def cancel(self) -> None:
-        pass
-
-    def close(self, final: bool) -> None:
-        self._site = None
+    def describe(self, dataset: str, selection: Selection | None) -> Description:
+        data, targets, gaps, rows = self._datasets[dataset]
+        schema = Schema(tuple(data.shape[1:]), target_shape=tuple(targets.shape[1:]))
+        facts = self.keys.public, labels_of(targets[rows] if len(rows) else targets), "", gaps
+        return Description(schema, len(rows), (data.dtype, targets.dtype), *facts, Packing({ONLY: Form.of(data)}))
 
 
 @lru_cache(maxsize=2)
@@ -86,8 +71,8 @@ class _TrainCall:
     def __init__(self, given: Any) -> None:
         self._given = given
 
-    def run(self, spec: bytes, rows: Rows) -> LocalResult:
-        return Trainer(_spec(spec), rows).train(*self._given)
+    def run(self, spec: bytes, rows: Rows, noise: Noise | None) -> LocalResult:
+        return Trainer(_spec(spec), rows, noise).train(*self._given)
 
 
 class _Cluster:
@@ -112,9 +97,11 @@ class _DaskSite(_SimulatedSite):
         super().__init__(*site)
         self._cluster = cluster
 
-    def trainer(self, spec: TrainingSpec) -> Any:
-        own = self._data[self._rows], self._targets[self._rows]
-        self._held = self._cluster.spec(spec), self._cluster.put(Rows(RowSource.of(*own)))
+    def trainer(self, spec: TrainingSpec, noise: Noise | None) -> Any:
+        if not spec.trains:
+            return super().trainer(spec, noise)
+        data, targets, _, rows = self._datasets[spec.dataset]
+        self._held = self._cluster.spec(spec), self._cluster.put(Rows(RowSource.of(data[rows], targets[rows]))), noise
         return self
 
     def train(self, *given: Any) -> LocalResult:
@@ -141,7 +128,13 @@ def simulate(
     `split` is "iid", "dirichlet" (with `alpha`), "label" (with `labels_per_site`), or each site's row numbers. The
     sites train in this process, in turn, or on the cluster of the `distributed.Client` given as `dask`.
     """
-    chosen = Options(rounds, **options)
+    chosen, config = Options(rounds, **options), config or TrainConfig()
+    if config.inputs is not None or config.target is not None:
+        raise TrainingError(
+            "a simulation's tensors have no named columns; give DataFrames to VirtualWorkers, and use fit"
+        )
+    if chosen.checks and chosen.dp:
+        raise TrainingError("a simulation with dp cannot validate; score the model on your own rows in a callback")
     data, targets = torch.as_tensor(data), torch.as_tensor(targets)
     rows, gaps = len(RowSource.of(data, targets)), Gaps.of(data, targets)
     if isinstance(split, str) and chosen.checkpoint and chosen.seed is None:
@@ -155,8 +148,20 @@ def simulate(
         raise TrainingError(f"split is one of {', '.join(splits)}, or a list of each site's row numbers")
     parts = splits[split]() if isinstance(split, str) else [torch.arange(rows)[torch.as_tensor(part)] for part in split]
     make_client: Any = _SimulatedSite if dask is None else partial(_DaskSite, _Cluster(dask))
-    digits = len(str(len(parts) - 1))
-    clients = [make_client(f"site-{number:0{digits}}", data, targets, gaps, part) for number, part in enumerate(parts)]
-    at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
     digest = digest_tensors([data, targets, *parts], str(list(map(len, parts)))) if chosen.checkpoint else ""
-    return fit_sites(model, clients, SitePool(at_once), f"simulation {digest}", config, chosen)
+    sources = {TRAINING: Source(f"simulation {digest}")}
+    shares = {sources[TRAINING].dataset: [_Share(data, targets, gaps, part) for part in parts]}
+    for role, pair in chosen.checks.items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TrainingError(f"a simulation's {role} rows are a pair, (data, targets)")
+        x, y = map(torch.as_tensor, pair)
+        sources[role] = Source(f"{role} {digest_tensors([x, y]) if chosen.checkpoint else ''}")
+        held_out, own_gaps = torch.arange(len(RowSource.of(x, y))).tensor_split(len(parts)), Gaps.of(x, y)
+        shares[sources[role].dataset] = [_Share(x, y, own_gaps, part) for part in held_out]
+    digits = len(str(len(parts) - 1))
+    clients = [
+        make_client(f"site-{number:0{digits}}", {name: each[number] for name, each in shares.items()})
+        for number in range(len(parts))
+    ]
+    at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
+    return fit_sites([(model, config)], clients, SitePool(at_once), sources, chosen)[0]

@@ -6,14 +6,18 @@ import torch
 
 from syftnode.client.base import BaseWorker
 from syftnode.datasets.labels import Labels
-from syftnode.federated.alignment import Schema, Targets
+from syftnode.datasets.schema import About, from_users, is_table
+from syftnode.federated.alignment import Schema
 from syftnode.protocol import messages as m
-from syftnode.protocol.errors import TrainingError
+from syftnode.protocol.errors import DatasetError, TrainingError
 from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, TakeUpJob, WithValue
+from syftnode.serde.tensors import DTYPES
 from syftnode.tensors.pointer.requests import next_state
 from syftnode.training.gaps import Gaps
+from syftnode.training.messages import REFUSED
+from syftnode.training.packing import Packing
+from syftnode.training.selection import Selection, described, packing_of
 from syftnode.training.spec import TrainingSpec
-from syftnode.training.view import Names
 
 
 class Description(NamedTuple):
@@ -25,19 +29,35 @@ class Description(NamedTuple):
     version: str
     """It changes when the data does."""
     gaps: Gaps
+    packing: Packing
+    is_cohort: bool = False
+    """Whether `rows` is only the most that it can have."""
 
     @classmethod
-    def of(
-        cls, data: torch.Tensor, targets: torch.Tensor, names: Names, *others: Any, several: Targets = ()
-    ) -> "Description":
-        schema = Schema(tuple(data.shape[1:]), tuple(names[0]), tuple(names[1]), tuple(targets.shape[1:]), several)
-        return cls(schema, len(data), (data.dtype, targets.dtype), *others)
+    def published(cls, stored: About, selection: Selection | None, signer: bytes, version: str) -> "Description":
+        about = described(stored, selection)
+        data, targets = (about["tensors"][part] for part in ("data", "targets"))
+        levels = {each["name"]: tuple(each["levels"]) for each in about["schema"] if each["type"] == "category"}
+        named = () if selection and selection.target else about["targets"]
+        several = tuple((name, levels.get(name, ())) for name in named if len(named) > 1)
+        names = tuple(about["columns"]), tuple(about["classes"])
+        return cls(
+            Schema(tuple(data["shape"][1:]), *names, tuple(targets["shape"][1:]), several),
+            data["shape"][0],
+            (DTYPES[data["dtype"]], DTYPES[targets["dtype"]]),
+            signer,
+            Labels.from_value(about["labels"]),
+            version,
+            Gaps.published(about["gaps"], about["labels"]),
+            packing_of(stored, selection),
+            bool(selection and selection.cohort),
+        )
 
 
 class SiteClient(Protocol):
     name: str
 
-    def describe(self) -> Description: ...
+    def describe(self, dataset: str, selection: Selection | None) -> Description: ...
 
     def open(self, spec: TrainingSpec | str, reason: str) -> m.JobState:
         """File a job with this spec, or take up the one with this id. Later steps are for that job."""
@@ -58,6 +78,7 @@ class NodeSiteClient:
         self.name = node.id
         self._node, self._dataset = node, dataset
         self._job: str | None = None
+        self._published: dict[str, tuple[About, bytes, str]] = {}
         self._patience = patience
         self._is_direct = False  # whether its job's calls go to the node process, and not through the worker
         # The spec of a job that lives in the worker, and `restarts` when it was opened.
@@ -71,22 +92,31 @@ class NodeSiteClient:
         with self._node.channel.within(self._patience):
             return self._node.channel.ask(message)
 
-    def describe(self) -> Description:
-        with self._node.channel.within(self._patience):
-            found = self._node.datasets[self._dataset]
-        if found.targets is None:
+    def _publishes(self, dataset: str) -> tuple[About, bytes, str]:
+        if dataset not in self._published:
+            with self._node.channel.within(self._patience):
+                is_private = self._node.datasets[dataset].private
+            if dataset == self._dataset:
+                self._is_direct = is_private and self._node.channel.takes_job_calls
+            about, version = from_users(self._ask(m.GetSchema(dataset))), self._ask(m.DescribeDataset(dataset))[1]
+            self._published[dataset] = about, self._ask(m.GetSigner(dataset)), str(version)
+        return self._published[dataset]
+
+    def describe(self, dataset: str | None = None, selection: Selection | None = None) -> Description:
+        about, signer, version = self._publishes(dataset := dataset or self._dataset)
+        if signer != self._publishes(self._dataset)[1]:
+            raise TrainingError(f"one of {self._dataset!r} and {dataset!r} is public, and one private; use evaluate()")
+        if selection is None and "targets" not in about["tensors"]:
             raise TrainingError(
-                f"{self._dataset!r} on {self.name!r} has no targets; its owner names them with --target"
+                f"{dataset!r} on {self.name!r} has no targets; name a column with TrainConfig(target=...), or ask its "
+                "owner to name them with --target"
             )
-        signer, (labels, version) = self._ask(m.GetSigner(self._dataset)), self._ask(m.DescribeDataset(self._dataset))
-        self._is_direct = found.private and self._node.channel.takes_job_calls
-        schema = self._ask(m.GetSchema(self._dataset))
-        if schema["table"] and not found.columns:
-            raise TrainingError(f"{self._dataset!r} on {self.name!r} has no column of numbers to be a model's input")
-        levels = {each["name"]: tuple(each["levels"]) for each in schema["columns"] if each["type"] == "category"}
-        several = tuple((name, levels.get(name, ())) for name in schema["targets"] if len(schema["targets"]) > 1)
-        facts = signer, Labels.from_value(labels), str(version), Gaps.published(schema["gaps"], labels)
-        return Description.of(found.data, found.targets, (found.columns, found.classes), *facts, several=several)
+        if selection is None and is_table(about) and not about["columns"]:
+            raise TrainingError(
+                f"{dataset!r} on {self.name!r} has no column of numbers to be a model's input; choose its inputs with "
+                "TrainConfig(inputs=...)"
+            )
+        return Description.published(about, selection, signer, version)
 
     def open(self, spec: TrainingSpec | str, reason: str) -> m.JobState:
         if self._is_direct:
@@ -107,6 +137,12 @@ class NodeSiteClient:
         return self.open(self._job, "")
 
     def step(self, step: str, given: Any) -> Any:
+        answer = self._step(step, given)
+        if isinstance(answer, dict) and list(answer) == [REFUSED]:
+            raise DatasetError(repr(str(answer[REFUSED])[:500])[1:-1])  # A node's text stays text in a terminal.
+        return answer
+
+    def _step(self, step: str, given: Any) -> Any:
         assert self._job is not None
         if self._is_direct:
             return self._ask(WithValue(StepJob(self._job, step), given))

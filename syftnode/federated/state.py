@@ -1,7 +1,7 @@
 """A model's state, and how an averaged change is applied to it."""
 
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,30 +10,50 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.updates import StateDict, StateKeys
 
 
-def model_state(model: nn.Module, frozen: Iterable[str] = ()) -> tuple[StateDict, StateKeys]:
-    """The model's own tensors, detached and not copied, with tied ones under their first name only.
+def _matching(model: nn.Module, role: str, patterns: Any) -> set[int]:
+    """The ids of the tensors that are named exactly, by a module that holds them or its class, or by a pattern."""
+    named, found = model.state_dict(keep_vars=True), set()
+    for pattern in [patterns] if isinstance(patterns, str | type) else patterns:
+        if isinstance(pattern, type):
+            modules = (each for each in model.modules() if isinstance(each, pattern))
+            matches = [tensor for each in modules for tensor in each.state_dict(keep_vars=True).values()]
+        elif isinstance(pattern, str):
+            matches = [named[name] for name in named if fnmatchcase(name, pattern) or name.startswith(pattern + ".")]
+        else:
+            raise TrainingError(
+                f'{role} lists names in the state_dict, patterns such as "*.bias", or classes of layers'
+            )
+        if not matches:
+            shown = getattr(pattern, "__name__", pattern)
+            raise TrainingError(f"{shown!r} in {role} matches nothing in the model's state_dict")
+        found |= set(map(id, matches))
+    return found
 
-    Frozen are parameters that do not require gradients, and the entries that `frozen` names: exactly, by a module
-    that holds them, or by a pattern such as "*.bias".
+
+def model_state(model: nn.Module, frozen: Any = (), local: Any = ()) -> tuple[StateDict, StateKeys, StateKeys | None]:
+    """The model's own tensors, detached and not copied; which of them all sites train; and which each keeps.
+
+    Tied ones are under their first name only. Frozen are also the parameters that do not require gradients.
     """
     entries: dict[int, tuple[str, torch.Tensor]] = {}
-    named = model.state_dict(keep_vars=True)
-    for name, tensor in named.items():
+    for name, tensor in model.state_dict(keep_vars=True).items():
         if not isinstance(tensor, torch.Tensor) or nn.parameter.is_lazy(tensor):
             raise TrainingError(f"{name!r} of the model is not a tensor with values; run a lazy model once first")
         entries.setdefault(id(tensor), (name, tensor))
-    fixed = set()
-    for pattern in [frozen] if isinstance(frozen, str) else frozen:
-        found = {id(named[name]) for name in named if fnmatchcase(name, pattern) or name.startswith(pattern + ".")}
-        if not found:
-            raise TrainingError(f"{pattern!r} in frozen matches nothing in the model's state_dict")
-        fixed |= found
-    live = [entry for key, entry in entries.items() if key not in fixed]
-    layout = StateKeys(
-        tuple(name for name, tensor in live if isinstance(tensor, nn.Parameter) and tensor.requires_grad),
-        tuple(name for name, tensor in live if not isinstance(tensor, nn.Parameter)),
-    )
-    return {name: tensor.detach() for name, tensor in entries.values()}, layout
+    fixed, own = _matching(model, "frozen", frozen), _matching(model, "local", local)
+
+    def keys(are_own: bool) -> StateKeys:
+        live = [entry for key, entry in entries.items() if key not in fixed and (key in own) == are_own]
+        return StateKeys(
+            tuple(name for name, tensor in live if isinstance(tensor, nn.Parameter) and tensor.requires_grad),
+            tuple(name for name, tensor in live if not isinstance(tensor, nn.Parameter)),
+        )
+
+    shared, personal = keys(False), keys(True)
+    if own and not (personal.names and shared.parameters):
+        problem = "all that trains, so the sites would share nothing" if personal.names else "only what is frozen"
+        raise TrainingError(f"local names {problem}; name other layers")
+    return {name: tensor.detach() for name, tensor in entries.values()}, shared, personal if own else None
 
 
 @torch.no_grad()

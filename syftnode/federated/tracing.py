@@ -12,17 +12,25 @@ from torch import nn
 
 from syftnode.datasets.labels import Labels, is_placeholder
 from syftnode.federated.alignment import Alignment
+from syftnode.federated.augmenting import as_module, augmentation_of
+from syftnode.federated.calls import Call, HeadsLoss, ModelCall, TransformCall, in_words, plan_around
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.losses import EXAMPLE_ROWS, loss_plan
 from syftnode.federated.site_client import Description
-from syftnode.protocol.errors import DatasetError, TrainingError
+from syftnode.federated.sources import precision_of
+from syftnode.protocol.errors import DatasetError, PlanError, SyftError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
+from syftnode.training.augmentation import Augmentation
 from syftnode.training.functions import loss_inputs
 from syftnode.training.gaps import Gaps, check_target_gaps
-from syftnode.training.made_up import Form, MadeUpRows
-from syftnode.training.rehearsal import Rehearsal
-from syftnode.training.spec import DP, TrainingSpec
+from syftnode.training.made_up import MadeUpRows
+from syftnode.training.packing import Form, Packing
+from syftnode.training.privacy import DP
+from syftnode.training.rehearsal import Rehearsal, first_line
+from syftnode.training.selection import Selection
+from syftnode.training.spec import TrainingSpec
+from syftnode.training.trainer import ONE_ROW
 from syftnode.training.updates import StateKeys, unchanged
 
 Tensor = torch.Tensor
@@ -48,7 +56,10 @@ def _made_up(sites: Mapping[str, Description], alignment: Alignment, config: Tra
         alignment.views[name].model_labels(name, each.schema.classes, each.labels) for name, each in sites.items()
     )
     row_shape = (len(alignment.columns),) if alignment.columns else site.schema.row_shape
-    return MadeUpRows(Form(row_shape, data), Form(site.schema.target_shape, targets), labels, gaps)
+    if len({str(each.packing) for each in sites.values() if not each.packing.is_plain}) > 1:
+        raise DatasetError("the sites' arrays differ in shape or dtype; ask the owners to host the dataset in one form")
+    inputs = Form(row_shape, data) if site.packing.is_plain else site.packing
+    return MadeUpRows(inputs, Form(site.schema.target_shape, targets), labels, gaps)
 
 
 def _try_out(plan: Plan, *example: Tensor, training: bool = False, state: Sequence[Tensor] | None = None) -> Any:
@@ -61,28 +72,51 @@ def _copied_state(plan: Plan) -> list[Tensor]:
     return [tensor.detach().cpu().clone() for tensor in plan.state_tensors()]
 
 
-def _runs_on(code: Any, batch: Tensor) -> bool:
-    """Whether the code runs on this batch. Running a copy of a module is much faster than tracing it."""
-    trial = code
+def _failure(code: Any, calling: Callable[[Any], Call], batch: Tensor) -> Exception | None:
+    """What the code raises on this batch. Running a copy of a module is much faster than tracing it."""
     try:
-        if isinstance(code, nn.Module):
-            try:
-                trial = copy.deepcopy(code).cpu().eval()
-            except (RuntimeError, TypeError):  # For example, it holds a non-leaf tensor.
-                trial = partial(_try_out, Plan.from_module(code, batch))
+        try:
+            trial = calling(copy.deepcopy(code).cpu().eval() if isinstance(code, nn.Module) else code)
+        except (RuntimeError, TypeError):  # For example, it holds a non-leaf tensor.
+            trial = partial(_try_out, plan_around(code, calling, batch))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             trial(batch.clone())
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return error
+    return None
 
 
-def _trace(code: Any, batch: Tensor, fallbacks: Sequence[torch.dtype]) -> tuple[Plan, Any]:
+def _trace(
+    role: str,
+    code: Any,
+    calling: Callable[[Any], Call],
+    packing: Packing,
+    batch: Tensor,
+    fallbacks: Sequence[torch.dtype],
+) -> tuple[Plan, Any]:
     """The plan, and its result. The code gets the batch as it is, and in another precision only if it fails on that."""
-    if not (isinstance(code, Plan) and code.is_built):
-        *first, last = dict.fromkeys([batch.dtype, *(fallbacks if batch.is_floating_point() else ())])
-        code = Plan.from_module(code, batch.to(next((each for each in first if _runs_on(code, batch.to(each))), last)))
-    return code, _try_out(code, batch)
+    *first, last = dict.fromkeys([batch.dtype, *(fallbacks if batch.is_floating_point() and packing.is_plain else ())])
+    batch = batch.to(next((each for each in first if not _failure(code, calling, batch.to(each))), last))
+    try:
+        plan = plan_around(code, calling, batch)
+    except PlanError as error:
+        if (own := _failure(code, calling, batch)) is None or isinstance(own, PlanError):
+            raise
+        if isinstance(own, SyftError):
+            raise own from None
+        parts = packing.split(batch)
+        way_out = "change it to take those, or prepare them with TrainConfig(transform=...)"
+        if role == "model" and any(each.dtype == torch.uint8 for each in parts.values()):
+            way_out = "images are stored as bytes, so pass a transform that makes floats, such as lambda x: x / 255"
+        raise PlanError(
+            f"the {role} fails on the sites' rows, given {EXAMPLE_ROWS} of them as {in_words(parts)}: "
+            f"{type(own).__name__}: {first_line(own).rstrip('.')}; {way_out}"
+        ) from error
+    return plan, _try_out(plan, batch)
+
+
+def _is_built(code: Any) -> bool:
+    return isinstance(code, Plan) and code.is_built
 
 
 @contextlib.contextmanager
@@ -168,92 +202,163 @@ def _check_no_lost_writes(
                 )
 
 
-def _check_last_batch(
-    plan: Plan, batch: Tensor, output: Tensor, sites: Mapping[str, Description], config: TrainConfig
-) -> None:
-    """Refuse a last batch of one row now. On private data it would fail after approval, with its cause hidden."""
-    unknown = [name for name, each in sites.items() if config.dropna and (each.gaps.data or each.gaps.targets)]
-    lone = unknown or [name for name, each in sites.items() if each.rows % config.batch_size == 1]
-    if lone:
-        with contextlib.suppress(Exception):
-            if _try_out(plan, batch[:1], training=True).dim() == output.dim():
-                return
-        raise TrainingError(
-            f"the last batch at site {lone[0]!r} {'could' if unknown else 'would'} be one row, which this model cannot "
-            f"train on; use drop_last=True{'' if unknown else ', or another batch_size'}"
-        )
+def _check_last_batch(rehearsal: Rehearsal, sites: Mapping[str, Description], config: TrainConfig) -> None:
+    """Refuse a batch of one row now. On private data it would fail after approval, with its cause hidden.
 
-
-def trace_spec(
-    model: nn.Module,
-    dataset: str,
-    config: TrainConfig,
-    sites: Mapping[str, Description],
-    alignment: Alignment,
-    layout: StateKeys | None,
-    dp: DP | None = None,
-) -> tuple[Rehearsal, int | None]:
-    """A rehearsal of the spec for one round, or with no layout for an evaluation; and the model's number of classes.
-
-    The number is None if the model gives one score for each row.
+    Only a site knows the size of its cohort, and there such a row joins the batch before it.
     """
-    if any(isinstance(tensor, TensorLayer) for tensor in model.state_dict().values()):
-        raise TrainingError("the model must be here, and not on a node; call get() on it first")
-    made_up, loss, transform = _made_up(sites, alignment, config), config.loss, None
-    precision = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
-    batch = made_up.data.zeros(EXAMPLE_ROWS)
-    if config.transform is not None:
-        transform, batch = _trace(config.transform, batch, (torch.promote_types(precision, torch.float32), precision))
-        if not isinstance(batch, Tensor):
-            raise TrainingError("the transform must return one tensor, the model's input")
-    with _in_eval_mode(_frozen_normalisation(model, layout, bool(dp))):
-        plan, output = _trace(model, batch, (precision,))
-    if not isinstance(output, Tensor):
-        raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
-
-    def inputs(data: Tensor) -> Tensor:
-        return data if transform is None else _try_out(transform, data)
-
-    width = output.shape[1] if output.dim() > 1 and output.shape[1] > 1 else None
-    _check_loss(loss, width, trains=layout is not None)
-    _check_classes(alignment, width)
-    if layout and not (dp or config.drop_last):
-        _check_last_batch(plan, batch, output, sites, config)
-    spec = TrainingSpec(
-        dataset,
-        plan,
-        loss if isinstance(loss, str) else "mse",  # until the user's loss is traced, which needs the outputs' form
-        transform,
-        layout or StateKeys(()),
-        config.settings(),
-        trains=layout is not None,
-        rounds=1,
-        run="",
-        participants={name: description.signer for name, description in sites.items()},
-        site=next(iter(sites)),
-        columns=alignment.columns,
-        classes=alignment.classes,
-        dp=dp,
-        fillna=config.fill(),
-        dropna=config.dropna,
+    sized = {name: each for name, each in sites.items() if not each.is_cohort}
+    single = [name for name, each in sized.items() if each.rows == 1]
+    unknown = [name for name, each in sized.items() if config.dropna and (each.gaps.data or each.gaps.targets)]
+    lone = [] if config.drop_last else unknown or [s for s, each in sized.items() if each.rows % config.batch_size == 1]
+    if not (single or lone or config.batch_size == 1):
+        return
+    with contextlib.suppress(Exception):
+        if rehearsal.forward(rehearsal.made_up.data.zeros(1)).dim() == len(rehearsal.outputs.shape):
+            return
+    if config.batch_size == 1:
+        raise TrainingError("this model cannot train on one row at a time; use a larger batch_size")
+    if single:
+        raise TrainingError(f"site {single[0]!r} has one row, {ONE_ROW}")
+    raise TrainingError(
+        f"the last batch at site {lone[0]!r} {'could' if unknown else 'would'} be one row, which this model cannot "
+        f"train on; use drop_last=True{'' if unknown else ', or another batch_size'}"
     )
-    rehearsal = Rehearsal(spec, made_up)
-    if not isinstance(loss, str):
-        traced = loss_plan(loss, made_up, rehearsal.outputs, training=layout is not None)
-        if layout:
-            _check_no_model_tensors("loss", traced, model, layout)
-            if any(each.requires_grad for each in traced.state_tensors()):
+
+
+def classes_scored(rehearsal: Rehearsal) -> int | None:
+    """None if the model gives one score for each row."""
+    shape = rehearsal.outputs.shape_for(EXAMPLE_ROWS)
+    return shape[1] if len(shape) > 1 and shape[1] > 1 else None
+
+
+class Tracer:
+    """Makes the specs of one model. `trained` is all that changes at a site, or None if the model is only scored."""
+
+    def __init__(self, model: nn.Module, config: TrainConfig, trained: StateKeys | None, dp: DP | None) -> None:
+        if any(isinstance(tensor, TensorLayer) for tensor in model.state_dict().values()):
+            raise TrainingError("the model must be here, and not on a node; call get() on it first")
+        self._model, self._config, self._trained, self._dp = model, config, trained, dp
+        self._precision = precision_of(model)
+        self._plans: dict[str, tuple[Plan, ModelCall]] = {}  # by the form of the input
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether the loss takes several outputs."""
+        return any(call.heads for _, call in self._plans.values())
+
+    def _transform(self, made_up: MadeUpRows) -> tuple[Plan | None, Packing, Tensor]:
+        """The plan, and the form of its result, with an example."""
+        code, batch, call = self._config.transform, made_up.data.zeros(EXAMPLE_ROWS), TransformCall(made_up.packing)
+        if code is None:
+            return None, made_up.packing, batch
+        if _is_built(code) and made_up.packing.is_plain:
+            return code, call.packing, call.of(partial(_try_out, code))(batch)  # type: ignore[arg-type,return-value]
+        fallbacks = torch.promote_types(self._precision, torch.float32), self._precision
+        plan, batch = _trace("transform", as_module(code) or code, call.of, made_up.packing, batch, fallbacks)
+        return plan, call.packing, batch
+
+    def _model_plan(self, packing: Packing, batch: Tensor) -> tuple[Plan, ModelCall]:
+        model, config, key = self._model, self._config, str((Form.of(batch), packing.is_plain or packing))
+        if key not in self._plans:
+            is_own = not isinstance(config.loss, str) and not type(config.loss).__module__.startswith("torch.nn")
+            call = ModelCall(model, packing, self._precision, config.output, is_own)
+            with _in_eval_mode(_frozen_normalisation(model, self._trained, bool(self._dp and self._trained))):
+                if isinstance(model, Plan) and model.is_built and packing.is_plain and _gives_one(model, batch):
+                    self._plans[key] = model, call
+                else:
+                    self._plans[key] = _trace("model", model, call.of, packing, batch, (self._precision,))[0], call
+        return self._plans[key]
+
+    def _rehearsal(
+        self,
+        dataset: str,
+        selection: Selection | None,
+        sites: Mapping[str, Description],
+        alignment: Alignment,
+        made_up: MadeUpRows,
+        augment: Augmentation | None,
+        layout: StateKeys | None,
+    ) -> Rehearsal:
+        config, trains, made_up = self._config, layout is not None, made_up.augmented(augment)
+        transform, packing, batch = self._transform(made_up)
+        (plan, call), loss = self._model_plan(packing, batch), config.loss
+        spec = TrainingSpec(
+            dataset,
+            plan,
+            loss if isinstance(loss, str) else "mse",  # until the user's loss is traced, which needs the outputs' form
+            transform,
+            layout or StateKeys(()),
+            config.settings(),
+            trains=trains,
+            rounds=1,
+            run="",
+            participants={name: description.signer for name, description in sites.items()},
+            site=next(iter(sites)),
+            columns=alignment.columns,
+            classes=alignment.classes,
+            dp=self._dp if trains else None,
+            fillna=config.fill(),
+            dropna=config.dropna,
+            selection=selection,
+            augment=augment,
+        )
+        rehearsal, heads = Rehearsal(spec, made_up), call.heads.get(trains)
+        if not heads:
+            _check_loss(loss, classes_scored(rehearsal), trains)
+            _check_classes(alignment, classes_scored(rehearsal))
+        if not isinstance(loss, str):
+            traced = loss_plan(HeadsLoss(loss, heads) if heads else loss, made_up, rehearsal.outputs, trains)
+            rehearsal.use(replace(spec, loss=traced))
+        return rehearsal
+
+    def _augmentation(self, made_up: MadeUpRows) -> Augmentation | None:
+        code = self._config.augment
+        return None if code is None else augmentation_of(code, *made_up.example(EXAMPLE_ROWS))
+
+    def training(
+        self, dataset: str, selection: Selection | None, sites: Mapping[str, Description], alignment: Alignment
+    ) -> Rehearsal:
+        """Of the spec for one round, in which all that trains is shared."""
+        model, layout, stored = self._model, self._trained, _made_up(sites, alignment, self._config)
+        assert layout is not None
+        rehearsal = self._rehearsal(dataset, selection, sites, alignment, stored, self._augmentation(stored), layout)
+        spec, made_up = rehearsal.spec, rehearsal.made_up
+        if not self._dp:
+            _check_last_batch(rehearsal, sites, self._config)
+        if isinstance(loss := spec.loss, Plan):
+            _check_no_model_tensors("loss", loss, model, layout)
+            if any(each.requires_grad for each in loss.state_tensors()):
                 raise TrainingError(
                     "the loss has parameters of its own, and only the model's are trained; move them into the model "
                     "and return them among its outputs, or fix them with requires_grad_(False)"
                 )
             pair = made_up.outputs(rehearsal.outputs, 4), next(made_up.target_batches(4))
-            _check_no_lost_writes("loss", traced, lambda: loss_inputs(traced, *pair), ())
-        rehearsal.use(replace(spec, loss=traced))
-    if layout:
-        rows = made_up.data_batches(4)
-        _check_no_lost_writes("model", plan, lambda: [inputs(next(rows))], model.state_dict().keys())
-        if transform is not None:
-            _check_no_model_tensors("transform", transform, model, layout)
-            _check_no_lost_writes("transform", transform, lambda: [next(rows)], ())
-    return rehearsal, width
+            _check_no_lost_writes("loss", loss, lambda: loss_inputs(loss, *pair), ())
+        rows, kept = made_up.data_batches(4), model.state_dict().keys()
+        _check_no_lost_writes("model", spec.model, lambda: [rehearsal.functions.transform(next(rows))], kept)
+        if spec.transform is not None:
+            _check_no_model_tensors("transform", spec.transform, model, layout)
+            _check_no_lost_writes("transform", spec.transform, lambda: [next(rows)], ())
+        return rehearsal
+
+    def scoring(
+        self, dataset: str, selection: Selection | None, sites: Mapping[str, Description], alignment: Alignment
+    ) -> Rehearsal:
+        """Of an evaluation. It has the augmentation's steps that draw nothing, and crops only if the model needs it."""
+        stored = _made_up(sites, alignment, self._config)
+        rehearse = partial(self._rehearsal, dataset, selection, sites, alignment, stored, layout=None)
+        if (augment := self._augmentation(stored)) is None:
+            return rehearse(None)
+        try:
+            return rehearse(augment.fixed())
+        except (PlanError, TrainingError) as error:
+            if not augment.plans:
+                return rehearse(augment.fixed(centred=True))
+            raise type(error)(
+                f"{error}. A function in augment= runs in training only, so move what every row needs to transform="
+            ) from error.__cause__
+
+
+def _gives_one(plan: Plan, batch: Tensor) -> bool:
+    return isinstance(_try_out(plan, batch), Tensor)

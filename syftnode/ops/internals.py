@@ -21,6 +21,7 @@ no_torch_function: Any = torch._C._disabled_torch_function_impl
 below_autograd: Any = torch._C._AutoDispatchBelowADInplaceOrView
 set_conj: Any = torch._C._set_conj
 set_neg: Any = torch._C._set_neg
+plain_attention: Any = torch.ops.aten._scaled_dot_product_attention_math.default
 tensor_data: Any = vars(torch._C.TensorBase)["data"]  # the descriptor behind `tensor.data`
 
 

@@ -91,6 +91,13 @@ class Program:
         return sizes
 
     @cached_property
+    def written(self) -> frozenset[str]:
+        """The names of the state tensors that some route may write to."""
+        first = len(self.inputs)
+        positions = {at - first for route in self._prepared for at in route.written if at >= first}
+        return frozenset(name for at in positions for name in self.state[at].names)
+
+    @cached_property
     def digest(self) -> str:
         """A SHA-256 of the operations, guards, constants and signature; not of the state's values."""
         tree = (

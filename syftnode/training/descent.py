@@ -1,6 +1,6 @@
 """The part of local training that is the same with and without privacy: from gradients to an update."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,16 @@ class LocalResult:
     """The mean over the rows that were trained on. None under differential privacy, whose noise does not cover it."""
     site_control: StateDict | None
     """SCAFFOLD's `c_site`. The site uses it in its next round if this update counts, and else keeps the old one."""
+    state: StateDict = field(default_factory=dict)
+    """The new values of what trained."""
+
+
+def working_copy(state: StateDict, written: Collection[str] | None) -> StateDict:
+    """Copies of the entries that may be written to, which None says of all. The others share their memory."""
+    return {
+        name: tensor.detach().clone() if written is None or name in written else tensor.detach()
+        for name, tensor in state.items()
+    }
 
 
 class Descent:
@@ -60,14 +70,16 @@ class Descent:
         settings: LocalSettings,
         terms: LocalTerms,
         site_control: StateDict | None,
+        written: Collection[str] | None = None,
     ) -> None:
+        """`written` names all that the model may write to, as `Program.written` does. Other frozen ones are shared."""
         names = layout.parameters
         if not names or not all(name in state and state[name].is_floating_point() for name in names):
             raise TrainingError("the model has no floating-point parameter to train; check frozen and requires_grad")
         if not state.keys() >= set(layout.buffers):
             raise TrainingError("the layout names a buffer that the model does not have")
         self._start, self._layout, self._settings, self._terms = state, layout, settings, terms
-        self.state = {name: tensor.detach().clone() for name, tensor in state.items()}
+        self.state = working_copy(state, None if written is None else {*written, *names, *layout.buffers})
         self.parameters = {name: self.state[name].requires_grad_() for name in names}
         self._optimizer = make_optimizer(settings.optimizer, settings.optimizer_args, list(self.parameters.values()))
         self._group = self._optimizer.param_groups[0]
@@ -159,4 +171,5 @@ class Descent:
             # formula, it stays an estimate of the gradient under momentum, a schedule or Adam.
             control = {name: total / self._evaluations for name, total in self._gradient_sums.items()}
             extras = {name: control[name] - self._site_control[name] for name in control}
-        return LocalResult(Update(count, changes, extras), self.steps, loss, control)
+        state = {name: self.state[name].detach() for name in self._layout.names}
+        return LocalResult(Update(count, changes, extras), self.steps, loss, control, state)

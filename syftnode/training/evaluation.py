@@ -107,9 +107,13 @@ def evaluate(
         return Metrics(len(truth), value, accuracy, confusion, weight=weight, scored=share * len(truth))
 
     state = {name: tensor.clone() for name, tensor in state.items()}
-    # A model that squeezes its output cannot take a last batch of one row, so that joins the one before.
-    starts = list(range(batch_size, len(source) - (batch_size > 1), batch_size))
-    return Metrics.overall(measure(rows) for rows in torch.arange(len(source)).tensor_split(starts) if len(rows))
+    return Metrics.overall(map(measure, batches(len(source), batch_size)))
+
+
+def batches(size: int, batch_size: int) -> list[torch.Tensor]:
+    """A model that squeezes its output cannot take a last batch of one row, so that joins the one before."""
+    starts = list(range(batch_size, size - (batch_size > 1), batch_size))
+    return [rows for rows in torch.arange(size).tensor_split(starts) if len(rows)]
 
 
 def _predict(

@@ -40,10 +40,11 @@ class Functions:
     def __init__(self, spec: TrainingSpec, device: torch.device, call: Call | None, check: Callable[[], None]) -> None:
         self._spec, self._call, self._check = spec, call, check
         self._names = [slot.name for slot in spec.model.program.state]
+        self.written = spec.model.program.written
         self._fixed = {
             role: [tensor.to(device) for tensor in plan_state(plan).values()]
             for role, plan in spec.plans.items()
-            if role != "model"
+            if role in ("transform", "loss")
         }
 
     def _run(self, plan: Plan, state: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
@@ -65,7 +66,7 @@ class Functions:
         inputs = [_as_declared(model, 0, self.transform(batch))]
         output = self._run(model, [state[name] for name in self._names], inputs)
         if not isinstance(output, Tensor):
-            raise TrainingError("the model must return one tensor; wrap it in a module that picks the scores")
+            raise TrainingError("a plan that is a job's model must return one tensor; build it from a module that does")
         return output
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:

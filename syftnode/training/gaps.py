@@ -118,5 +118,6 @@ def refusal(data: Sequence[int], targets: bool, columns: Sequence[str]) -> Train
     others = ", use other columns with columns=[...]" if columns else ""
     return TrainingError(
         f"there are missing values (NaN or infinity) {where}; leave out those rows with TrainConfig(dropna=True), "
-        f"fill them with TrainConfig(fillna=...){others}, or replace them in the transform with torch.nan_to_num"
+        f"fill them with TrainConfig(fillna=...) or features(impute=...){others}, or replace them in the "
+        "transform with torch.nan_to_num"
     )

@@ -1,7 +1,7 @@
 """A site's training in one round, without differential privacy."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -36,16 +36,20 @@ def train(
     site_control: StateDict | None = None,
     round_index: int = 0,
     seed: int | None = None,
+    written: Collection[str] | None = None,
+    joins_last: bool = False,
 ) -> LocalResult:
     """Train a copy of `state`. Neither it nor the data is changed, whatever `forward` writes to.
 
     `seed` fixes the order of rows and dropout, and should differ by site and round. `round_index` counts from 0 and
     positions the schedule. An error from `forward` or `loss` passes through as it is, and may hold private values.
+    `written` names all that `forward` may write to, so that other frozen tensors need no copy. With `joins_last`,
+    the last row is in the batch before it, and not one of its own.
     """
     rows = len(source)
     if rows == 0:
         raise TrainingError("the dataset has no rows to train on")
-    descent = Descent(state, layout, settings, terms or LocalTerms(), site_control)
+    descent = Descent(state, layout, settings, terms or LocalTerms(), site_control, written)
     total, seen = torch.zeros((), dtype=torch.float64, device=source.device), 0
 
     def backward(batch: torch.Tensor) -> torch.Tensor:
@@ -59,12 +63,14 @@ def train(
         seen += len(batch)
         return value
 
-    end = max(rows - settings.batch_size + 1, 1) if settings.drop_last else rows
+    end = max(rows - settings.batch_size + 1, 1) if settings.drop_last else rows - joins_last
+    starts = range(0, end, settings.batch_size)
     with seeded(secrets.randbits(63) if seed is None else seed, source.device):
         for _ in descent.epochs(round_index):
             order = torch.randperm(rows) if settings.shuffle else torch.arange(rows)
-            for start in range(0, end, settings.batch_size):
+            for start in starts:
                 if descent.finished:
                     break
-                descent.step(partial(backward, order[start : start + settings.batch_size]))
+                stop = rows if joins_last and start == starts[-1] else start + settings.batch_size
+                descent.step(partial(backward, order[start:stop]))
     return descent.result(rows, total.item() / seen)

@@ -37,17 +37,27 @@ def _elementwise(loss: Loss) -> Loss:
 
 def _of_classes(loss: Loss) -> Loss:
     def indexed(output: Tensor, target: Tensor) -> Tensor:
-        if target.is_floating_point():  # each class's probability
-            dtype = common_dtype(output.dtype, target.dtype)
-            return loss(output.to(dtype), target.to(dtype)) if target.shape == output.shape else loss(output, target)
+        if target.is_floating_point():
+            if target.shape == output.shape:  # each class's probability
+                dtype = common_dtype(output.dtype, target.dtype)
+                return loss(output.to(dtype), target.to(dtype))
+            target = torch.where(target == target.floor(), target, -1)  # A fraction is no class, and is not rounded.
         return loss(output, (target.squeeze(1) if target.dim() == output.dim() > 1 else target).long())
 
     return indexed
 
 
+def _next_token(output: Tensor, target: Tensor) -> Tensor:
+    """The scores at each place, of shape (rows, places, tokens), are for the token at the next."""
+    if output.shape[:-1] != target.shape or target.dim() != 2:
+        raise TrainingError("the loss 'next_token' needs a language model's logits, and a text's tokens as targets")
+    return functional.cross_entropy(output[:, :-1].flatten(0, 1), target[:, 1:].flatten().long())
+
+
 LOSSES: dict[str, Loss] = {
     "cross_entropy": _of_classes(functional.cross_entropy),
     "nll": _of_classes(functional.nll_loss),
+    "next_token": _next_token,
     "mse": _elementwise(functional.mse_loss),
     "l1": _elementwise(functional.l1_loss),
     "huber": _elementwise(functional.huber_loss),
@@ -83,12 +93,16 @@ class LossWatch(internals.TorchDispatchMode):
         """Whether it has a kernel that is only for certain labels."""
         self.needs: str | None = None
         """If such a kernel got other labels, a description of those that it needs."""
+        self.binary: tuple[str, Tensor] | None = None
+        """The kernel of a binary cross-entropy, and the scores that it got."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__name__.partition(".")[0]
         if name in _DOMAINS:
             words, holds = _DOMAINS[name]
             self.takes_labels, self.needs = True, self.needs if holds(args[1]).all() else words
+        if name.startswith("binary_cross_entropy") and name in _DOMAINS:
+            self.binary = name, args[0].detach()
         result = func(*args, **(kwargs or {}))
         if name in ("nll_loss_forward", "nll_loss2d_forward"):
             self.takes_labels = True

@@ -8,7 +8,11 @@ import torch
 
 from syftnode.datasets.arrays import Array
 from syftnode.datasets.labels import Labels, list_labels
+from syftnode.ops.randomness import drawing
+from syftnode.process.devices import CPU
+from syftnode.training.augmentation import Augmentation
 from syftnode.training.gaps import Gaps
+from syftnode.training.packing import ONLY, Form, Packing
 
 Tensor = torch.Tensor
 
@@ -20,20 +24,6 @@ def labels_of(targets: Tensor, gaps: bool = False) -> Labels | None:
     """Every label, however rare, so only for public data."""
     values = (targets.double() if targets.dtype == torch.bfloat16 else targets).numpy(force=True)
     return list_labels(Array.of(values), gaps=gaps)
-
-
-class Form(NamedTuple):
-    """The shape and dtype of one row."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-    @classmethod
-    def of(cls, rows: Tensor) -> "Form":
-        return cls(tuple(rows.shape[1:]), rows.dtype)
-
-    def zeros(self, rows: int) -> Tensor:
-        return torch.zeros(rows, *self.shape, dtype=self.dtype)
 
 
 class Outputs(NamedTuple):
@@ -69,11 +59,26 @@ class Outputs(NamedTuple):
 class MadeUpRows:
     """`labels` and `gaps` are in the model's order. The draws never vary, and leave torch's generator alone."""
 
-    def __init__(self, data: Form, targets: Form, labels: Labels | None, gaps: Gaps) -> None:
-        self.data, self.targets, self.labels, self.gaps = data, targets, labels, gaps
+    def __init__(self, data: Form | Packing, targets: Form, labels: Labels | None, gaps: Gaps) -> None:
+        self.packing = data if isinstance(data, Packing) else Packing({ONLY: data})
+        self.data, self.targets, self.labels, self.gaps = self.packing.form, targets, labels, gaps
         self.generator = torch.Generator().manual_seed(0)
         self.missing_markers: Sequence[float] = ()
         """Numbers that the loss compares with, which may mark a target as missing."""
+
+    def example(self, rows: int) -> tuple[dict[str, Tensor], Tensor]:
+        return self.packing.split(self.data.zeros(rows)), self.targets.zeros(rows)
+
+    def augmented(self, augment: Augmentation | None) -> "MadeUpRows":
+        """In the forms that the augmentation gives."""
+        if augment is None:
+            return self
+        parts, targets = drawing(0, CPU, lambda: augment(*self.example(2)))[0]
+        packing, gaps = Packing.of(parts, self.packing.dtype), self.gaps
+        if (packing.form.shape, targets.shape[1:]) != (self.data.shape, self.targets.shape):
+            gaps = gaps._replace(data=(0,) * bool(gaps.data), targets=(0,) * bool(gaps.targets))
+        is_softened = targets.is_floating_point() and not self.targets.dtype.is_floating_point
+        return MadeUpRows(packing, Form.of(targets), None if is_softened else self.labels, gaps)
 
     def _uniform(self, shape: Sequence[int], low: float, high: float) -> Tensor:
         return torch.empty(tuple(shape)).uniform_(low, high, generator=self.generator)
@@ -87,7 +92,12 @@ class MadeUpRows:
 
     def data_batches(self, rows: int) -> Iterator[Tensor]:
         """Batches of inputs in several ranges, since a model may be finite on only some. The large values come last."""
-        shape, dtype = (rows, *self.data.shape), self.data.dtype
+        parts = self.packing.parts
+        for batches in zip(*(self._batches_of(form, rows) for form in parts.values()), strict=True):
+            yield self.packing.join(dict(zip(parts, batches, strict=True)))
+
+    def _batches_of(self, form: Form, rows: int) -> Iterator[Tensor]:
+        shape, dtype = (rows, *form.shape), form.dtype
         if dtype.is_floating_point or dtype.is_complex:
             ranges = ((0.1, 0.9), (-2.5, 2.5), (1.1, 2.9), (2000.0, 4000.0))
             return (self._uniform(shape, *limits).to(dtype) for limits in ranges)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from syftnode.ops import internals
-from syftnode.training.made_up import Form
+from syftnode.training.packing import Form
 
 Tensor = torch.Tensor
 

@@ -17,12 +17,15 @@ from syftnode.protocol.errors import DatasetError, SyftError, TrainingError
 from syftnode.protocol.messages import Operation
 from syftnode.serde.tensors import DTYPES
 from syftnode.tensors.programs import Plan
+from syftnode.training.descent import working_copy
 from syftnode.training.dp.coupling import MIXES_ROWS, check_rows_apart, has_gradient
 from syftnode.training.functions import Functions
 from syftnode.training.gaps import Gaps, check_target_gaps, looks_for_gaps, refusal
 from syftnode.training.losses import LossWatch
-from syftnode.training.made_up import Form, MadeUpRows, Outputs
+from syftnode.training.made_up import MadeUpRows, Outputs
 from syftnode.training.mixing import reduces_over_rows
+from syftnode.training.packing import ONLY, Form, Packing
+from syftnode.training.selection import Text, described, keyword, packing_of
 from syftnode.training.spec import TrainingSpec, plan_state
 from syftnode.training.updates import StateDict, unchanged
 from syftnode.training.view import SiteView
@@ -34,6 +37,7 @@ _GAP_ROWS = 4
 
 def rehearse(spec: TrainingSpec, about: About) -> "Rehearsal":
     """Check the job at a site, on made-up rows like its own in the model's order. `about` is what it publishes."""
+    about, packing = described(about, spec.selection), packing_of(about, spec.selection)
     if "targets" not in about["tensors"]:
         raise TrainingError(f"the dataset {spec.dataset!r} has no targets; its owner can name them with --target")
     data, targets = (
@@ -45,7 +49,8 @@ def rehearse(spec: TrainingSpec, about: About) -> "Rehearsal":
     check_target_gaps(gaps, spec.loss, spec.dropna, view.renumbers or bool(spec.classes))
     targets = targets._replace(dtype=torch.int64 if view.renumbers else gaps.targets_dtype(targets.dtype, spec.dropna))
     labels = view.model_labels(spec.site, about["classes"], Labels.from_value(about["labels"]))
-    rehearsal = Rehearsal(spec, MadeUpRows(Form.of(view.ordered(data.zeros(0))), targets, labels, gaps))
+    packing = Packing({ONLY: Form.of(view.ordered(data.zeros(0)))}) if packing.is_plain else packing
+    rehearsal = Rehearsal(spec, MadeUpRows(packing, targets, labels, gaps).augmented(spec.augment))
     rehearsal.check()
     return rehearsal
 
@@ -94,7 +99,7 @@ class Rehearsal:
             return drawing(0, CPU, lambda: self.functions.forward(state, data.clone()))[0]
 
     def _copy(self) -> StateDict:
-        return {name: tensor.clone() for name, tensor in self.state.items()}
+        return working_copy(self.state, self.functions.written)
 
     def reduces_over_rows(self) -> bool:
         state = self._copy()
@@ -120,18 +125,42 @@ class Rehearsal:
         return needs and f"it is for targets {needs}"
 
     def check(self) -> None:
+        self._check_tokens()
         self._check_labels()
         self._check_gaps()
         if self.spec.dp:
-            self._check_buffers()
             self._check_listed()
-            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters
-            drawing(0, CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs))
+            if self.spec.trains:
+                self._check_buffers()
+                given = self.functions.forward, self.functions.loss, self.state, self.spec.trained.parameters
+                drawing(0, CPU, lambda: check_rows_apart(*given, self.made_up, self.outputs, self.functions.written))
             if self.outputs.axis is not None and self.reduces_over_rows():
                 raise TrainingError(MIXES_ROWS)
 
+    def _check_tokens(self) -> None:
+        for name, each in self.spec.selection.inputs.items() if self.spec.selection else ():
+            if isinstance(each, Text):
+                parts, size = self.made_up.example(2)[0], each.tokenizing.vocabulary
+                parts[keyword(name, "input_ids")].fill_(size - 1)
+                try:
+                    self.forward(self.made_up.packing.join(parts))
+                except (IndexError, RuntimeError):
+                    raise TrainingError(
+                        f"the tokenizer has {size:,} tokens, and the model fails on the last; use the model's own "
+                        "tokenizer, or give its embedding an entry for each"
+                    ) from None
+
     def _check_labels(self) -> None:
         made_up, rows = self.made_up, self.outputs.batch_rows if self.outputs.axis is not None else 2
+        are_numbers = made_up.labels is None and made_up.targets.dtype.is_floating_point
+        if (
+            are_numbers
+            and self.spec.loss in ("cross_entropy", "nll")
+            and made_up.targets.shape != self.outputs.shape[1:]
+        ):
+            raise TrainingError(
+                f"the loss {self.spec.loss!r} is for classes, and the targets are not whole numbers; use loss='mse'"
+            )
         error = next(filter(None, map(self._loss_error, made_up.labelled_batches(rows))), None)
         if error is None and next(self.accepted_targets(rows), None) is not None:
             return
@@ -162,7 +191,13 @@ class Rehearsal:
         if labels is None or labels.mostly_listed:
             return
         watches = (self.watch_loss(self.made_up.outputs(self.outputs, rows), t)[1] for t in self.accepted_targets(rows))
-        if self.spec.classes or any(watch.takes_labels for watch in watches):
+        is_scored = self.spec.measuring and self.spec.measuring.task != "regression"
+        if self.spec.classes or is_scored or any(watch.takes_labels for watch in watches):
+            if self.spec.selection and self.spec.selection.target:
+                raise DatasetError(
+                    "the sites do not list this target's labels, so they cannot be checked, and a private run could "
+                    'learn nothing but noise; list them with classes=[...], or write a condition such as "relapse == 1"'
+                )
             raise DatasetError(
                 "many of the dataset's labels are too rare to be listed, so they cannot be checked against the loss, "
                 "and a private run could learn nothing but noise; if they are classes, ask its owner for a lower "
@@ -171,12 +206,12 @@ class Rehearsal:
 
     def _is_finite(self, data: Tensor, targets: Tensor) -> bool:
         """Whether this batch has a finite loss and, if the job trains, a finite gradient."""
-        functions, names = self.functions, self.spec.layout.parameters
+        functions, names = self.functions, self.spec.trained.parameters if self.spec.trains else ()
         try:
             finite = self.watch_loss(self.forward(data), targets)[0].isfinite().all()
         except Exception:
             return False
-        given = functions.forward, functions.loss, self.state, names, data, targets
+        given = functions.forward, functions.loss, self.state, names, data, targets, functions.written
         return bool(finite) and (not names or drawing(0, CPU, lambda: has_gradient(*given))[0])
 
     def _check_gaps(self) -> None:
@@ -205,9 +240,11 @@ class Rehearsal:
         made_up = self.made_up
 
         def trains_on(row: Tensor) -> bool:
-            given = self.functions.forward, self.functions.loss, self.state, self.spec.layout.parameters, row
+            given = self.functions.forward, self.functions.loss, self.state, self.spec.trained.parameters, row
             targets = list(islice(made_up.target_batches(1), 6))
-            return drawing(0, CPU, lambda: any(has_gradient(*given, each) for each in targets))[0]
+            return drawing(0, CPU, lambda: any(has_gradient(*given, each, self.functions.written) for each in targets))[
+                0
+            ]
 
         for values in zip(*extremes, strict=True):
             if not trains_on(made_up.data.zeros(1) + torch.tensor(values, dtype=made_up.data.dtype)):
@@ -222,7 +259,7 @@ class Rehearsal:
         state = self._copy()
         with contextlib.suppress(Exception):
             self.forward(next(self.made_up.data_batches(4)), state)
-        for name in self.spec.layout.buffers:
+        for name in self.spec.trained.buffers:
             if not unchanged(self.state[name], state[name]).all():
                 raise TrainingError(
                     f"the model updates its buffer {name!r} in training, which differential privacy does not allow; "

@@ -1,12 +1,13 @@
-"""An update as the vector of a secure sum, and back: its tensors, then its number of rows, then the loss."""
+"""The terms of training's secure sums. An update's vector has its tensors, then its number of rows, then the loss."""
 
 import json
+from typing import Any
 
 import numpy as np
 import torch
 
 from syftnode.crypto.secure_sum import SumTerms
-from syftnode.training.messages import RoundRequest
+from syftnode.training.messages import MeasureRequest, RoundRequest
 from syftnode.training.spec import TrainingSpec, digest_tensors
 from syftnode.training.updates import Update
 
@@ -18,8 +19,18 @@ def sum_terms(spec: TrainingSpec, request: RoundRequest, template: Update) -> Su
     terms = request.terms
     tensors = [group[name] for group in (request.state, terms.control or {}) for name in sorted(group)]
     facts = [spec.agreement, float(terms.proximal), bool(terms.normalize), bool(terms.equal_weights)]
-    name = digest_tensors(tensors, json.dumps([*facts, request.seed, request.index, request.previous]))
+    sweep = [request.model] * bool(spec.others)
+    name = digest_tensors(tensors, json.dumps([*facts, request.seed, request.index, request.previous, *sweep]))
     return SumTerms(name, request.index, tuple(request.sites), request.threshold, vector_length(template) + 1)
+
+
+def measure_terms(spec: TrainingSpec, request: MeasureRequest, question: Any, length: int) -> SumTerms:
+    """As `sum_terms`, for one pass of the metrics. `question` is None in the first."""
+    assert request.sites is not None
+    assert request.threshold is not None
+    facts = [spec.agreement, "measure", request.rows, request.model, request.index, request.previous, question]
+    name = digest_tensors((request.state[name] for name in sorted(request.state)), json.dumps(facts))
+    return SumTerms(name, request.index, tuple(request.sites), request.threshold, length)
 
 
 def vector_length(template: Update) -> int:

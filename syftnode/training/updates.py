@@ -26,6 +26,13 @@ class StateKeys:
     parameters: tuple[str, ...]
     buffers: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *self.parameters, *self.buffers
+
+    def joined(self, other: "StateKeys | None") -> "StateKeys":
+        return StateKeys((*self.parameters, *other.parameters), (*self.buffers, *other.buffers)) if other else self
+
 
 class LocalTerms(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     """What a strategy asks of the sites."""

@@ -9,12 +9,15 @@ from syftnode.privacy.secure_sum import Keys
 from syftnode.process.devices import Device
 from syftnode.protocol import messages as m
 from syftnode.protocol.codes import Code
-from syftnode.protocol.errors import LimitError, ObjectNotFoundError, SyftError
+from syftnode.protocol.errors import DatasetError, LimitError, ObjectNotFoundError, SyftError
 from syftnode.protocol.job_calls import Call, EndJob, FileJob, StepJob, TakeUpJob
 from syftnode.serde import blob_file
 from syftnode.training.rehearsal import rehearse
-from syftnode.training.site import Rows, Site, Trainer
+from syftnode.training.rows import rows_of
+from syftnode.training.selection import expected_size
+from syftnode.training.site import Site, public_state
 from syftnode.training.spec import TrainingSpec, plan_state
+from syftnode.training.trainer import Trainer
 from syftnode.worker import job_calls
 from syftnode.worker.store import Outgoing, Store
 
@@ -68,12 +71,21 @@ class Training:
             return m.JobState(*self._ask(FileJob(spec.kind, message.reason), spec.to_value()))
         if len(self._sites) >= _OPEN_JOBS:
             raise LimitError(f"a connection may have {_OPEN_JOBS} jobs open; close one, or connect again")
-        self._store.check_readable([plan_state(plan) for plan in spec.plans.values()])
-        rehearse(spec, parts.about)
-        state, rows = spec.public_state(parts.about["people"] or len(parts["data"])), Rows.of(parts)
-        call = None if self._device.is_cpu else self._device.call
-        trainer = Trainer(spec, rows, self._device.device, call, self._check)
-        self._sites[state.id] = Site(spec, self._keys(), trainer)
+        specs = list(spec.parts())
+        opened = {each.dataset: self._host.open_dataset(each.dataset).parts for each in specs}
+        if any(map(self._is_private, opened.values())):
+            raise DatasetError("a model that trains on public rows cannot be validated on private ones; use evaluate()")
+        self._store.check_readable([plan_state(plan) for each in specs for plan in each.plans.values()])
+        for each in specs:
+            rehearse(each, opened[each.dataset].about)
+        price, device = spec.price(*expected_size(parts.about, spec.selection)), self._device
+
+        def trainer_for(part: TrainingSpec) -> Trainer:
+            rows = rows_of(part, opened[part.dataset], spec.site.encode())  # as an analysis of public rows splits them
+            call = None if device.is_cpu else device.call
+            return Trainer(part, rows, price and price.noise, device.device, call, self._check)
+
+        self._sites[(state := public_state(spec, price)).id] = Site(spec, self._keys(), trainer_for)
         return state
 
     def _step(self, message: m.JobStep) -> Any:

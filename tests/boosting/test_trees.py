@@ -38,7 +38,7 @@ def predicted(model, frame):
     ("target", "features", "peer", "settings"),
     [
         ("relapse", NUMBERS, xgboost.XGBClassifier, {}),
-        ("grade", NUMBERS, xgboost.XGBClassifier, {"reg_lambda": 3, "gamma": 0.5}),
+        ("grade", NUMBERS, xgboost.XGBClassifier, {"reg_lambda": 3, "gamma": 0.5, "min_child_weight": 8}),
         ("score", ["age", "bp", "ward"], xgboost.XGBRegressor, {"min_child_weight": 20, "learning_rate": 0.5}),
     ],
 )

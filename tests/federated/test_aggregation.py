@@ -110,7 +110,7 @@ def test_tied_and_frozen_entries():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
     model[2].weight.requires_grad_(False)
-    state, layout = model_state(model, ["[01].bias"])
+    state, layout, _ = model_state(model, ["[01].bias"])
     assert "1.weight" not in state
     assert layout == StateKeys(("0.weight", "2.bias"))
     assert "0.weight" not in model_state(model, ["1"])[1].parameters

@@ -9,7 +9,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.federated.site_client import NodeSiteClient
-from syftnode.training.spec import DP
+from syftnode.training.privacy import DP
 from tests.support import made_up_table
 
 DATA, TARGETS, _ = made_up_table(0, rows=129)

@@ -6,6 +6,7 @@ from syftnode.privacy.accounting import ORDERS, Cost, noise_for, spent_epsilon
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.dp.sgd import Mechanism
+from syftnode.training.privacy import DP
 from tests.privacy.gaussian import exact_delta
 
 
@@ -15,12 +16,13 @@ def test_one_full_step_is_bounded_closely_by_the_exact_gaussian_mechanism():
 
 
 def test_the_published_fashion_mnist_settings_stay_within_three():
-    assert 2.4 < Mechanism(LocalSettings(batch_size=2048), 60_000, 0.1, 2.15).epsilon(1e-5, rounds=40) < 3
+    price = DP(100, noise_multiplier=2.15).for_training(LocalSettings(batch_size=2048), 60_000, 60_000, 40, 0)
+    assert 2.4 < price.cost.epsilon < 3
 
 
 def test_calibration_spends_nearly_all_of_epsilon_over_all_rounds():
-    mechanism = Mechanism.calibrated(LocalSettings(epochs=2), 1000, 1.0, epsilon=1, delta=1e-5, rounds=5)
-    assert 0.99 < spent_epsilon(mechanism.noise_multiplier, 0.064, 160, 1e-5) <= 1
+    price = DP(1).for_training(LocalSettings(epochs=2), 1000, 1000, 5, 0)
+    assert 0.99 < spent_epsilon(price.noise.training, 0.064, 160, 1e-5) <= 1
 
 
 def test_an_epsilon_out_of_reach_is_refused():

@@ -6,17 +6,15 @@ import pytest
 from syftnode.privacy.accounting import ORDERS, Cost
 from syftnode.privacy.privacy_filter import Charge, choose_shares, epsilon_left
 from syftnode.training.descent import LocalSettings
-from syftnode.training.dp.sgd import Mechanism
+from syftnode.training.privacy import DP
 from tests.privacy.gaussian import exact_delta
 
 BUDGET = Cost(3, 1e-4)
 
 
 def job(epsilon, rows=1000, batch_size=64, rounds=2, delta=1e-5):
-    mechanism = Mechanism.calibrated(
-        LocalSettings(batch_size=batch_size), rows, 1.0, epsilon=epsilon, delta=delta, rounds=rounds
-    )
-    return Charge(epsilon, delta, rounds, rounds, mechanism.round_costs())
+    price = DP(epsilon, delta).for_training(LocalSettings(batch_size=batch_size), rows, rows, rounds, 0)
+    return Charge(epsilon, delta, rounds, rounds, price.renyi)
 
 
 def gaussian(sigma):
@@ -83,8 +81,9 @@ def test_a_job_whose_rounds_have_no_price_is_added_up():
 def test_the_jobs_that_are_admitted_are_within_the_budget_by_another_accountant(epsilon, budget):
     from opacus.accountants import PRVAccountant
 
-    mechanism = Mechanism.calibrated(LocalSettings(batch_size=100), 2000, 1.0, epsilon=epsilon, delta=1e-5, rounds=2)
-    charge, accountant = Charge(epsilon, 1e-5, 2, 2, mechanism.round_costs()), PRVAccountant()
+    price = (dp := DP(epsilon)).for_training(settings := LocalSettings(batch_size=100), 2000, 2000, 2, 0)
+    mechanism = dp.mechanism(settings, price.noise)
+    charge, accountant = Charge(epsilon, 1e-5, 2, 2, price.renyi), PRVAccountant()
     admitted = max(count for count in range(40) if epsilon_left(Cost(budget, 1e-4), [charge] * count) >= 0)
     accountant.history = [(mechanism.noise_multiplier, mechanism.sample_rate, admitted * 2 * mechanism.steps)]
     assert 0.6 * budget < accountant.get_epsilon(1e-4) <= budget

@@ -11,7 +11,7 @@ from syftnode.federated.state import model_state
 def as_function(model, frozen=()):
     """The forward function, state and layout."""
     shell = copy.deepcopy(model)
-    return lambda state, x: torch.func.functional_call(shell, state, (x,)), *model_state(model, frozen)
+    return lambda state, x: torch.func.functional_call(shell, state, (x,)), *model_state(model, frozen)[:2]
 
 
 def network(*middle):

@@ -11,8 +11,10 @@ from syftnode import serde
 from syftnode.datasets.row_source import RowSource
 from syftnode.privacy.secure_sum import Keys
 from syftnode.training.descent import LocalSettings
-from syftnode.training.site import Rows, Site, Trainer
+from syftnode.training.rows import Rows
+from syftnode.training.site import Site
 from syftnode.training.spec import TrainingSpec
+from syftnode.training.trainer import Trainer
 from syftnode.training.updates import StateKeys
 
 KEYS = Keys.from_secret(b"a")
@@ -88,7 +90,8 @@ def test_a_malformed_spec_is_refused(spec, change):
     ids=lambda change: next(iter(change)),
 )
 def test_a_malformed_round_is_refused(spec, change):
-    site = Site(spec, KEYS, Trainer(spec, Rows(RowSource.of(torch.ones(4, 5), torch.zeros(4, dtype=torch.int64)))))
+    rows = Rows(RowSource.of(torch.ones(4, 5), torch.zeros(4, dtype=torch.int64)))
+    site = Site(spec, KEYS, lambda part: Trainer(part, rows))
     site.answer("round", ROUND)
     assert list(site.answer("collect", None)) == ["count", "changes", "extras", "loss", "sealed"]
     with pytest.raises(sy.TrainingError):

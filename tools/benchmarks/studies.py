@@ -1,9 +1,10 @@
-"""Real nodes that host tables, and one study that their owners have approved."""
+"""Real nodes that host tables, and whose owners approve one study, or each job."""
 
 import contextlib
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import syftnode as sy
@@ -13,7 +14,7 @@ from syftnode.node.state.users import OWNER
 
 
 @contextlib.contextmanager
-def approved_study(sources, min_cell=5):
+def hosting(sources):
     """`sources` has each site's file or DataFrame, which it hosts as "t". Also counts what owners were asked."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, started = Path(name), []
@@ -27,12 +28,39 @@ def approved_study(sources, min_cell=5):
             )
         nodes = [stack.enter_context(sy.connect(each.link)) for each in started]
         states = [stack.enter_context(contextlib.closing(StateFolder(folder / site))) for site in sources]
-        study = sy.Study(nodes, "A benchmark", min_cell=min_cell)
-        for state in states:
-            decisions.approve(state, study.id)
 
         def asked():
             """The most requests that one owner has decided, or has yet to."""
             return max(len(jobs.select(state, "ifnull(decided_by, ?1) = ?1", OWNER.name)) for state in states)
 
+        yield nodes, states, asked
+
+
+@contextlib.contextmanager
+def approved_study(sources, min_cell=5):
+    with hosting(sources) as (nodes, states, asked):
+        study = sy.Study(nodes, "A benchmark", min_cell=min_cell)
+        for state in states:
+            decisions.approve(state, study.id)
         yield study.table("t", approval_timeout=0), asked
+
+
+@contextlib.contextmanager
+def approved_jobs(sources, min_cell=5):
+    """Its owners approve each request. Also counts the most approvals that one has given, those of holds included."""
+    with hosting(sources) as (nodes, states, _):
+        approvals, stop = [0] * len(states), threading.Event()
+
+        def approve():
+            while not stop.wait(0.1):
+                for at, state in enumerate(states):
+                    for job_id in jobs.with_status(state, "pending"):
+                        approvals[at] += 1
+                        decisions.approve(state, job_id)
+
+        (owners := threading.Thread(target=approve)).start()
+        try:
+            yield sy.Table(nodes, "t", min_cell), lambda: max(approvals)
+        finally:
+            stop.set()
+            owners.join()

@@ -16,6 +16,12 @@ class Privacy(msgspec.Struct):
     clip: float
     noise: float
     of_people: bool = False
+    max_rows: int = 1
+    metrics_noise: float = 0
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items() if value not in (None, {}))
 
 
 class TrainingFacts(msgspec.Struct):
@@ -31,6 +37,10 @@ class TrainingFacts(msgspec.Struct):
     classes: list[str]
     fills: bool = False
     drops: bool = False
+    evaluations: int = 0
+    has_second_pass: bool = False  # of an evaluation's metrics
+    personal_bytes: int = 0
+    told: dict[str, list[str]] = {}  # the rows, the inputs and the like, in words
 
     def gaps(self) -> list[str]:
         return ["missing inputs get the requester's values"] * self.fills + [
@@ -38,31 +48,24 @@ class TrainingFacts(msgspec.Struct):
         ] * self.drops
 
 
-class EvaluationReview(Review, kw_only=True):
+class TrainingReview(Review, kw_only=True):
     job: TrainingFacts
-
-    def terms(self) -> Terms:
-        return Terms(repeatable=True)
+    renyi: list[tuple[float, float]] | None = None  # under DP, what one round costs at each order
 
     def releases(self) -> list[str]:
         return describe_outputs(self.outputs, self.bytes, "at most, in each round")
-
-    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
-        return {"Job": [f"one evaluation, with the loss {self.job.loss}"], "Gaps": self.job.gaps()}
-
-
-class TrainingReview(EvaluationReview, kw_only=True):
-    renyi: list[tuple[float, float]] | None = None  # under DP, what one round costs at each order
 
     def terms(self) -> Terms:
         job, renyi = self.job, dict(self.renyi or ()) or None
         return Terms(
             rounds=job.rounds,
-            # With noise, or with a choice of the sites in a sum, a second answer would tell more than the first.
-            repeatable=not job.dp and job.threshold in (None, len(job.participants)),
+            # With noise, or with a choice of questions or of the sites in a sum, a second answer would tell more.
+            repeatable=not (job.dp or job.has_second_pass) and job.threshold in (None, len(job.participants)),
             cost=Charge(job.dp.epsilon, job.dp.delta, job.rounds, 0, renyi) if job.dp else None,
-            needs_owner=f"a budget alone does not allow {', '.join(job.unvetted)}" * bool(job.unvetted),
-            unmet=self._unmet(),
+            needs_owner=f"a budget alone does not allow {'; '.join(job.unvetted)}" * bool(job.unvetted),
+            unmet=self._unmet() if job.trains or job.dp else None,
+            evaluations=job.evaluations,
+            disk=job.personal_bytes,
             other_sites=frozenset(key for name, key in job.participants.items() if name != job.site),
         )
 
@@ -99,18 +102,24 @@ class TrainingReview(EvaluationReview, kw_only=True):
             sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
         privacy = ["no noise"]
         if dp := job.dp:
+            how = f" in all (clip {dp.clip:g}, noise {dp.noise:.3g})" * job.trains
             privacy = [
-                f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g} in all (clip {dp.clip:g}, noise {dp.noise:.3g}), "
-                f"for each {'person' if dp.of_people else 'row'}"
+                f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g}{how}, for each {'person' if dp.of_people else 'row'}"
             ]
             if job.unvetted:
-                privacy.append(f"Not vetted, so one row could crash it or steer its time: {', '.join(job.unvetted)}")
-        return {
-            "Job": [
+                privacy.append(f"Not vetted, so one row could crash it or steer its time: {'; '.join(job.unvetted)}")
+        work = [f"one evaluation, with the loss {job.loss}"]
+        if job.trains:
+            work = [
                 f"{counted(job.rounds, 'round')} of training, of which {rounds_used} "
                 f"{'has' if rounds_used == 1 else 'have'} run, with the loss {job.loss}",
-                ", ".join(f"{name}={value}" for name, value in job.settings.items() if value not in (None, {})),
-            ],
+                settings_text(job.settings),
+            ]
+        elif not (job.dp or job.threshold):
+            return {"Job": work, **job.told, "Gaps": job.gaps()}
+        return {
+            "Job": work,
+            **job.told,
             "Classes": [", ".join(job.classes)] if job.classes else [],
             "Gaps": job.gaps(),
             "Sites": sites,
@@ -121,21 +130,34 @@ class TrainingReview(EvaluationReview, kw_only=True):
 
 _TASKS = "syftnode.jobs.training.tasks"
 _PRELOAD = ("torch._dynamo",)  # An optimizer imports it, which takes a second or two.
-_UPDATE = "an update of the model"
+_UPDATE, _METRICS = "an update of the model", "a model's metrics"
+
+
+def _measuring(first: StepTerms) -> dict[str, StepTerms]:
+    later = {**secure_sum_steps("", _METRICS), "collect": StepTerms(ends_round=True, releases=_METRICS)}
+    return {"measure": first, "refine": StepTerms(), **{f"{name}_sums": each for name, each in later.items() if name}}
+
 
 TRAINING = Kind(
     "training",
     TrainingReview,
     _TASKS,
     label="training",
-    steps={**secure_sum_steps("round", _UPDATE), "collect": StepTerms(ends_round=True, releases=_UPDATE)},
+    steps={
+        **secure_sum_steps("round", _UPDATE),
+        "collect": StepTerms(ends_round=True, releases=_UPDATE),
+        **_measuring(StepTerms(begins_evaluation=True)),
+    },
     preload=_PRELOAD,
 )
 EVALUATION = Kind(
     "evaluation",
-    EvaluationReview,
+    TrainingReview,
     _TASKS,
     label="evaluation",
-    steps={"evaluate": StepTerms(begins_round=True, ends_round=True, releases="a model's metrics")},
+    steps={
+        "evaluate": StepTerms(begins_round=True, ends_round=True, releases=_METRICS),
+        **_measuring(StepTerms(begins_round=True)),
+    },
     preload=_PRELOAD,
 )

@@ -9,7 +9,8 @@ import torch
 from syftnode.jobs.messages import Measures
 from syftnode.training.descent import LocalResult
 from syftnode.training.evaluation import Metrics
-from syftnode.training.site import Trainer
+from syftnode.training.trainer import Trainer
+from syftnode.training.updates import StateDict
 
 
 class Measured:
@@ -23,6 +24,9 @@ class Measured:
         norms = (torch.linalg.vector_norm(result.update.changes[name]).item() for name in self._parameters)
         self._report(Measures(loss=result.loss, change=math.hypot(*norms)))
         return result
+
+    def measure(self, live: StateDict) -> Any:
+        return self._trainer.measure(live)
 
     def evaluate(self) -> Metrics:
         metrics = self._trainer.evaluate()

@@ -264,13 +264,13 @@ def _check_may_compute(state: StateFolder, job: Job) -> None:
 
 
 def begin_evaluation(state: StateFolder, job: Job, digest: str) -> None:
-    """As `begin_round`. If the rounds so far have not paid for it, the next ones are charged and given up."""
+    """As `begin_round`. If the rounds so far have not paid for it, the next ones are charged and given up.
+
+    None is repeated for free, since its second pass could be asked another question.
+    """
     with state.transaction():
         _check_may_compute(state, job)
         terms, number = job.terms, job.evaluations_used + 1
-        if digest == job.last_evaluation and terms.repeatable:
-            audit.record(state, job.user_name, "repeat evaluation", request=job.id)
-            return
         if number > terms.evaluations:
             raise GetNotPermittedError(
                 f"job {job.id} has had the {terms.evaluations} evaluations that were approved; file another"
@@ -278,4 +278,4 @@ def begin_evaluation(state: StateFolder, job: Job, digest: str) -> None:
         while terms.cost and job.rounds_used * terms.evaluations < number * terms.rounds:
             begin_round(state, job, digest)
             job = jobs.get(state, job.id)
-        jobs.change(state, job.id, job.user_name, "begin evaluation", evaluations_used=number, last_evaluation=digest)
+        jobs.change(state, job.id, job.user_name, "begin evaluation", evaluations_used=number)

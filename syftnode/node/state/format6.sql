@@ -27,10 +27,8 @@ CREATE TABLE coverage (  -- which rows each analysis covered. Only job processes
 
 CREATE INDEX coverage_by_record ON coverage (record);
 
--- How often a training job has scored its model, and the digest of the last such step's input.
+-- How often a training job has scored its model.
 ALTER TABLE requests ADD COLUMN evaluations_used INTEGER NOT NULL DEFAULT 0;
-
-ALTER TABLE requests ADD COLUMN last_evaluation TEXT;
 
 CREATE TABLE personal (  -- the layers that a model keeps at this site. Only job processes read them.
     name BLOB NOT NULL,

@@ -91,7 +91,6 @@ class Job:
     stored_waived: str
     holds: int
     evaluations_used: int
-    last_evaluation: str | None
 
     @property
     def kind(self) -> Kind:

@@ -28,4 +28,6 @@ def forget_job(state: StateFolder, job_id: str) -> None:
 def forget_dataset(state: StateFolder, name: str) -> None:
     reads_it = "EXISTS (SELECT 1 FROM json_each(review, '$.datasets') WHERE key = ?)"
     with state.transaction() as db:
-        db.execute(f"DELETE FROM personal WHERE job IN (SELECT id FROM requests WHERE id = job AND {reads_it})", (name,))
+        db.execute(
+            f"DELETE FROM personal WHERE job IN (SELECT id FROM requests WHERE id = job AND {reads_it})", (name,)
+        )

@@ -54,10 +54,15 @@ class Plan(Labelled, PlanModule):
 
         The example is one call's arguments. Only its shapes and dtypes are used.
         """
+        return Plan._of(module, module, example, keywords, args_shape)
+
+    @staticmethod
+    def _of(module: Any, code: Any, example: Sequence[Any], keywords: Any, shapes: Shapes | None) -> "Plan":
+        """`code` is the module, or a function that calls it."""
         plan = Plan(getattr(module, "original_name", None) or getattr(module, "__name__", type(module).__name__))
         root = module if isinstance(module, nn.Module) else None
         plan.training = root is None or getattr(root, "training", False)
-        plan._trace(module, root, example, keywords, args_shape, has_modes=hasattr(root, "training"))
+        plan._trace(code, root, example, keywords, shapes, has_modes=hasattr(root, "training"))
         return plan
 
     def build(self, *example: Any, args_shape: Shapes | None = None, **keywords: Any) -> Self:

@@ -8,13 +8,14 @@ made-up rows.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import TrainingError
+from syftnode.training.descent import working_copy
 from syftnode.training.made_up import MadeUpRows, Outputs
 from syftnode.training.updates import Forward, Loss, StateDict
 
@@ -100,7 +101,14 @@ def _check_loss(loss: Loss, made_up: MadeUpRows, form: Outputs) -> None:
             )
 
 
-def _check_model(forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], made_up: MadeUpRows) -> None:
+def _check_model(
+    forward: Forward,
+    loss: Loss,
+    state: StateDict,
+    names: Sequence[str],
+    made_up: MadeUpRows,
+    written: Collection[str] | None,
+) -> None:
     # A layer that starts at zero would hide those before it.
     noise = {name: torch.randn(state[name].shape, generator=made_up.generator) / 50 for name in names}
     trained = {name: (state[name] + noise[name].to(state[name].dtype)).requires_grad_() for name in names}
@@ -108,7 +116,7 @@ def _check_model(forward: Forward, loss: Loss, state: StateDict, names: Sequence
 
     def is_row_wise(data: Tensor, targets: Tensor) -> bool | None:
         def of_rows(rows: list[int]) -> Gradients | None:
-            fresh = {name: trained[name] if name in trained else tensor.clone() for name, tensor in state.items()}
+            fresh = working_copy(state, written) | trained
             return _gradients(lambda: loss(forward(fresh, data[rows]), targets[rows]), list(trained.values()))
 
         batch = of_rows(list(range(_MODEL_ROWS)))
@@ -136,18 +144,30 @@ def _check_model(forward: Forward, loss: Loss, state: StateDict, names: Sequence
 
 
 def check_rows_apart(
-    forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], made_up: MadeUpRows, form: Outputs
+    forward: Forward,
+    loss: Loss,
+    state: StateDict,
+    names: Sequence[str],
+    made_up: MadeUpRows,
+    form: Outputs,
+    written: Collection[str] | None = None,
 ) -> None:
     """Raises unless the gradient of a batch is the mean of its rows'. `names` are the parameters that train."""
     if form.axis is not None:
         _check_loss(loss, made_up, form)
-    _check_model(forward, loss, state, names, made_up)
+    _check_model(forward, loss, state, names, made_up, written)
 
 
 def has_gradient(
-    forward: Forward, loss: Loss, state: StateDict, names: Sequence[str], data: Tensor, targets: Tensor
+    forward: Forward,
+    loss: Loss,
+    state: StateDict,
+    names: Sequence[str],
+    data: Tensor,
+    targets: Tensor,
+    written: Collection[str] | None = None,
 ) -> bool:
     """Whether DP-SGD would find a finite gradient for this row."""
-    fresh = {name: tensor.clone().requires_grad_(name in names) for name, tensor in state.items()}
-    trained = [fresh[name] for name in names]
+    fresh = working_copy(state, written)
+    trained = [fresh[name].requires_grad_() for name in names]
     return _gradients(lambda: loss(forward(fresh, data.clone()), targets.clone()), trained) is not None

@@ -1,11 +1,12 @@
 """DP-SGD (Abadi et al. 2016): a site's training in one round, of which only noised gradients reach the result."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import torch
 
 from syftnode.datasets.row_source import RowSource
-from syftnode.privacy.accounting import MAX_NOISE, MIN_NOISE, noise_for, renyi_costs, spent_epsilon
+from syftnode.privacy.accounting import MAX_NOISE, MIN_NOISE
 from syftnode.privacy.noise import gaussian, poisson_sample
 from syftnode.privacy.people import RowsByPerson
 from syftnode.protocol.checks import check_number, check_whole
@@ -13,6 +14,8 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import Descent, LocalResult, LocalSettings
 from syftnode.training.dp.clipping import RowGradients
 from syftnode.training.updates import Forward, LocalTerms, Loss, StateDict, StateKeys
+
+MAX_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -25,26 +28,20 @@ class Mechanism:
     number of steps and the update's count; the guarantee holds whether or not it is the true size."""
     clip: float
     noise_multiplier: float
+    max_rows: int = 1
+    """A sampled person's gradient is the mean over at most so many of their rows. It changes the work, not epsilon."""
 
     def __post_init__(self) -> None:
         check_whole("rows", self.rows, 1, 2**40)
+        check_whole("max_rows", self.max_rows, 1, MAX_ROWS)
         check_number("clip", self.clip, 1e-6, 1e6)  # well inside what float32 can square
         check_number("noise_multiplier", self.noise_multiplier, MIN_NOISE, MAX_NOISE)
         if self.settings.optimizer.lower() == "lbfgs":
             raise TrainingError("L-BFGS needs the loss, which private training does not release; use SGD or Adam")
 
-    @classmethod
-    def calibrated(
-        cls, settings: LocalSettings, rows: int, clip: float, *, epsilon: float, delta: float, rounds: int
-    ) -> "Mechanism":
-        """The mechanism with the least noise at which all the rounds together stay within epsilon and delta."""
-        check_whole("rounds", rounds, 1)
-        draft = cls(settings, rows, clip, MAX_NOISE)
-        return replace(draft, noise_multiplier=noise_for(epsilon, delta, draft.sample_rate, rounds * draft.steps))
-
     @property
     def batch_size(self) -> int:
-        """The expected number of rows in a Poisson sample."""
+        """The expected number of rows, or else of people, in a Poisson sample."""
         return min(self.settings.batch_size, self.rows)
 
     @property
@@ -61,12 +58,6 @@ class Mechanism:
         steps = self.settings.epochs * self.steps_per_epoch
         return min(steps, self.settings.max_batches or steps)
 
-    def epsilon(self, delta: float, rounds: int) -> float:
-        return spent_epsilon(self.noise_multiplier, self.sample_rate, rounds * self.steps, delta)
-
-    def round_costs(self) -> dict[float, float]:
-        return renyi_costs(self.noise_multiplier, self.sample_rate, self.steps)
-
 
 def train_privately(
     forward: Forward,
@@ -79,24 +70,32 @@ def train_privately(
     terms: LocalTerms | None = None,
     site_control: StateDict | None = None,
     round_index: int = 0,
+    written: Collection[str] | None = None,
 ) -> LocalResult:
     """As `loop.train`, but the result and any error may be released at the price of one round of the mechanism.
 
     The buffers' changes are zero, there is no loss, and no seed can make it repeat. `forward` and `loss` are not
     trusted, but must keep nothing between calls: all that they write to must be in `state`, which is copied for each.
+    If `written` names those entries, only they are. Nor is `source.augment` trusted.
     """
-    people = None if source.people is None else RowsByPerson(source.people)
-    descent = Descent(state, layout, mechanism.settings, terms or LocalTerms(), site_control)
-    gradients = RowGradients(forward, loss, descent.state, layout.parameters, source, mechanism.batch_size)
+    people = None if source.people is None else RowsByPerson(source.people, source.counted)
+    descent = Descent(state, layout, mechanism.settings, terms or LocalTerms(), site_control, written)
+    most = 1 if people is None else mechanism.max_rows
+    gradients = RowGradients(
+        forward, loss, descent.state, layout.parameters, source, mechanism.batch_size, most, written
+    )
 
-    def sample() -> torch.Tensor:
-        """Where people have several rows, it is they who are sampled, and each gives one row."""
+    def sample() -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Rows, and which of them count. Where people have several rows, it is they who are sampled."""
+        chosen = poisson_sample(len(source if people is None else people), mechanism.sample_rate)
         if people is None:
-            return poisson_sample(len(source), mechanism.sample_rate)
-        return torch.from_numpy(people.one_row_of(poisson_sample(len(people), mechanism.sample_rate).numpy()))
+            return chosen, None if source.counted is None else torch.from_numpy(source.counted[chosen.numpy()])
+        rows, counted = people.draw(chosen.numpy(), most)
+        return torch.from_numpy(rows), torch.from_numpy(counted)
 
     def backward() -> None:
-        sums = gradients.clipped_sum(sample(), mechanism.clip)
+        rows, counted = sample()
+        sums = gradients.clipped_sum(rows, mechanism.clip, counted)
         for name, parameter in descent.parameters.items():
             total = sums[name]
             total.add_(gaussian(len(total)).to(total.device), alpha=mechanism.noise_multiplier * mechanism.clip)

@@ -19,13 +19,13 @@ TASKS: dict[str, tuple[str, ...]] = {
     "concordance": ("survival",),
 }
 NAMES = tuple(TASKS)
-_TABLES = ("calibration", "confusion")
+TABLES = ("calibration", "confusion")
 _LOWER = ("loss", "brier", "ece", "mae", "mse", "rmse")
 
 
 def higher_is_better(name: str) -> bool:
     """For "loss" and for each metric that is one number."""
     look_up("metric", dict.fromkeys(("loss", *NAMES)), name)
-    if name.lower() in _TABLES:
+    if name.lower() in TABLES:
         raise TrainingError(f"{name!r} is a table, so no round is best by it; use a number such as 'ece' or 'accuracy'")
     return name.lower() not in _LOWER

@@ -214,7 +214,8 @@ def fatal_above_three(x):
 def test_what_was_not_vetted_needs_approval_even_within_the_budget(hospital, ann, host, probe, obstacle):
     with pytest.raises(sy.RequestTimeoutError):
         fit(Probing(probe), ann, host("--epsilon", "4")[0], dp=sy.DP(1))
-    assert hospital.run("requests", "list", "--json")[-1]["job"]["unvetted"] == [obstacle]
+    (cause,) = hospital.run("requests", "list", "--json")[-1]["job"]["unvetted"]
+    assert obstacle in cause
 
 
 def test_a_crash_in_a_round_ends_a_private_job_and_pauses_the_budget(hospital, ann, host):

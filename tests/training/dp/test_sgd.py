@@ -66,7 +66,7 @@ MODELS = {
     "mixing": (lambda: Mixing(4, 3), True),
     "interpreted": (lambda: Interpreted(4, 3), True),
     "batch norm": (lambda: convolutional(nn.BatchNorm2d(2)), False),
-    "recurrent": (Recurrent, False),
+    "recurrent": (Recurrent, True),
 }
 
 
@@ -84,7 +84,7 @@ def test_the_sum_is_that_of_one_row_at_a_time(name, clip):
 
 
 @pytest.mark.parametrize(("value", "target"), [(torch.nan, 0), (torch.inf, 0), (0.0, 99), (0.0, -7)])
-@pytest.mark.parametrize("name", ["dense", "convolution", "recurrent"])
+@pytest.mark.parametrize("name", ["dense", "convolution", "recurrent", "batch norm"])
 def test_a_row_that_raises_or_is_not_finite_counts_as_zero_and_spares_the_others(name, value, target):
     forward, state, layout = as_function(MODELS[name][0]())
     data, targets = table()
@@ -113,6 +113,32 @@ def test_nothing_that_a_row_writes_reaches_another():
     state, data = {"w": torch.ones(1), "note": torch.ones(1)}, torch.ones(20, 1)
     assert clipped(forward, state, ["w"], data, data, 100, lambda out, _: out.sum()).item() == 20
     assert state["note"] == 1
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: torch.dropout(x, 0, False), lambda x: x.data])
+def test_only_what_is_written_is_copied_and_no_other_write_gets_through(view):
+    def forward(state, x):
+        addresses.add(state["frozen"].data_ptr())
+        view(state["note"]).add_(x.sum())
+        return state["w"] * state["frozen"]
+
+    def total(written):
+        given = forward, lambda out, _: out.sum(), state, ["w"], RowSource.of(data, data), 6
+        return RowGradients(*given, written=written).clipped_sum(torch.arange(20), 100)["w"].item()
+
+    state, data, addresses = {name: torch.ones(1) for name in ("w", "note", "frozen")}, torch.ones(20, 1), set()
+    assert (total({"note"}), addresses) == (20, {state["frozen"].data_ptr()})
+    with pytest.raises(TrainingError, match="all rows share"):
+        total(())
+    assert state["note"] == 1
+
+
+def test_a_bad_index_spoils_its_row_even_in_a_table_of_whole_numbers():
+    def forward(state, x):
+        return state["w"] * torch.tensor([[5, 7]]).gather(1, x.long())
+
+    data = torch.tensor([[1.0], [2.0], [torch.nan], [0.0]])
+    assert clipped(forward, {"w": torch.ones(1)}, ["w"], data, data, 100, lambda out, _: out.sum()).item() == 12
 
 
 def test_an_index_cannot_reach_into_the_next_row():

@@ -142,7 +142,7 @@ def test_a_models_check_fails_its_job_and_keeps_it_from_being_vetted(hospital, a
 
     with pytest.raises(sy.RequestTimeoutError):
         fit(dp=sy.DP(1), approval_timeout=0)
-    assert "assert_async" in latest()["job"]["unvetted"]
+    assert "assert_async" in " ".join(latest()["job"]["unvetted"])
     with approving([hospital]):
         for run in (fit, lambda: sy.evaluate(model, [ann], "outlier")):
             with pytest.raises(sy.SyftError, match="only the owner sees it") as failure:

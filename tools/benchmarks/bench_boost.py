@@ -1,0 +1,41 @@
+"""Boosted trees on four real nodes, under the default rules, beside XGBoost with all the rows in one place."""
+
+import os
+
+import common
+import numpy as np
+import pandas as pd
+import xgboost
+from sklearn.metrics import roc_auc_score
+from studies import approved_jobs
+
+import syftnode as sy
+
+ROWS, COLUMNS, SITES = 1_000_000 * common.SCALE, 20, 4
+HELD_OUT = 100_000
+
+
+def boost():
+    """Both have XGBoost's default settings: 100 trees of depth 6, on 256 bins. The times include finding the bins."""
+    draw, names = np.random.default_rng(0), [f"x{at}" for at in range(COLUMNS)]
+    values = draw.normal(size=(ROWS + HELD_OUT, COLUMNS))
+    risk = values @ draw.normal(0, 0.3, COLUMNS) + values[:, 0] * values[:, 1] + np.sin(2 * values[:, 2]) - 0.5
+    values *= np.logspace(-2, 3, COLUMNS)
+    values[:, :4][draw.random((len(values), 4)) < 0.05] = np.nan
+    frame = pd.DataFrame(values, columns=names, copy=False).assign(y=(draw.logistic(size=len(risk)) < risk) * 1)
+    train, test, models = frame[:ROWS], frame[ROWS:], {}
+    count = 2 if common.SCALE == 1 else 1
+    with approved_jobs({f"site{at}": train[at::SITES] for at in range(SITES)}) as (table, _):
+        times = common.timed(lambda: models.update(ours=sy.boost(table, "y", names)), count=count)
+    common.report("syftnode", "boost", times, "s")
+    if common.SCALE == 1:
+        # The four nodes use every core, so the second is the one to compare with.
+        for peer, threads in {"XGBoost, one thread": 1, "XGBoost": len(os.sched_getaffinity(0))}.items():
+            model = xgboost.XGBClassifier(n_jobs=threads)
+            common.report(peer, "boost", common.timed(lambda: model.fit(train[names], train.y), count=2), "s")  # noqa: B023
+        ours = roc_auc_score(test.y, models["ours"].predict_proba(test)[1])
+        assert abs(ours - roc_auc_score(test.y, model.predict_proba(test[names])[:, 1])) < 0.005
+
+
+if __name__ == "__main__":
+    common.main({"boost": boost})
