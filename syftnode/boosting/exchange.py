@@ -145,7 +145,8 @@ class Site:
 
 def relay(spec: Spec, subject: bytes, ask: Callable[[str, Any], list[Any]], most_steps: int) -> Outcome:
     """The coordinator's part. `ask` takes a step at every site."""
-    roster = _roster(spec, subject, given := ask("start", None))
+    given: Any = ask("start", None)
+    roster = _roster(spec, subject, given)
     for number in range(most_steps):
         signed, words = zip(*ask("round", given), strict=True)
         outcomes = [each.outcome for each in _messages(roster, number, signed)]

@@ -1,6 +1,6 @@
 """A boosting job as it is filed, and what it gives. All that a site does follows from its spec."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
 from msgspec import Meta
@@ -15,7 +15,9 @@ MAX_DEPTH = 10
 MAX_BINS = 256
 MAX_CLASSES = 50
 MAX_ROWS = 10_000_000  # over all sites. A bin's curvature and its people share one word.
-BINARY, MULTICLASS, SQUARED = "binary:logistic", "multi:softprob", "reg:squarederror"
+BINARY: Final = "binary:logistic"
+MULTICLASS: Final = "multi:softprob"
+SQUARED: Final = "reg:squarederror"
 Objective = Literal["binary:logistic", "multi:softprob", "reg:squarederror"]
 
 _Levels = Annotated[tuple[Level, ...], Meta(max_length=s.MAX_LEVELS + 1)]

@@ -84,7 +84,7 @@ class Finder:
         scores, cells = self._scores(left, totals), np.arange(size)
         has_gaps = self._units.people(histograms[:, 1, self._gaps]) >= self._least
         if has_gaps.any():  # The same cuts again, with the gaps on the left.
-            again = np.setdiff1d(np.flatnonzero(has_gaps.any(0)[self._feature]), self._gaps, assume_unique=True)
+            again = np.setdiff1d(np.flatnonzero(has_gaps[:, self._feature].any(0)), self._gaps, assume_unique=True)
             features = self._feature[again]
             moved = self._scores(left[..., again] + histograms[..., self._gaps[features]], totals)
             scores, cells = np.hstack([scores, moved * has_gaps[:, features]]), np.append(cells, again)
