@@ -11,8 +11,8 @@ from studies import approved_jobs
 
 import syftnode as sy
 
-ROWS, COLUMNS, SITES = 1_000_000 * common.SCALE, 20, 4
-HELD_OUT = 100_000
+ROWS = int(os.environ.get("BOOST_ROWS", 1_000_000)) * common.SCALE
+COLUMNS, SITES, HELD_OUT = 20, 4, 100_000
 
 
 def boost():
@@ -34,7 +34,8 @@ def boost():
             model = xgboost.XGBClassifier(n_jobs=threads)
             common.report(peer, "boost", common.timed(lambda: model.fit(train[names], train.y), count=2), "s")  # noqa: B023
         ours = roc_auc_score(test.y, models["ours"].predict_proba(test)[1])
-        assert abs(ours - roc_auc_score(test.y, model.predict_proba(test[names])[:, 1])) < 0.005
+        theirs = roc_auc_score(test.y, model.predict_proba(test[names])[:, 1])
+        common.report("syftnode", "boost.auc", [abs(ours - theirs)], "")
 
 
 if __name__ == "__main__":

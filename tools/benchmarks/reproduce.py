@@ -1,4 +1,4 @@
-"""Published results: `python reproduce.py [niid] [dp] [heart] [gbsg2]`. The first two take tens of minutes each."""
+"""Published results: `python reproduce.py [NAME ...]`. `niid` and `dp` take tens of minutes each."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import reproduce_boost
 import reproduce_studies
 import torch
 from networks import niid_cnn, tanh_cnn
@@ -63,16 +64,19 @@ def dp(train, test):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="niid|dp|heart|gbsg2")
+    parser.add_argument("names", nargs="*", metavar="niid|dp|heart|gbsg2|boost")
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="the folder with the four IDX files")
     parser.add_argument("--heart", type=Path, help="the folder with the UCI files, such as processed.cleveland.data")
     options = parser.parse_args()
     experiments = {
         "gbsg2": reproduce_studies.gbsg2,
         "heart": lambda: reproduce_studies.heart(options.heart) if options.heart else {"skipped": "give --heart DIR"},
+        "boost": lambda: reproduce_boost.heart(options.heart) if options.heart else {"skipped": "give --heart DIR"},
         "niid": lambda: niid(load(options.data, "train"), load(options.data, "t10k")),
         "dp": lambda: dp(load(options.data, "train"), load(options.data, "t10k")),
     }
+    if unknown := [name for name in options.names if name not in experiments]:
+        parser.error(f"there is no experiment {unknown[0]!r}; choose from {', '.join(experiments)}")
     for name in options.names or experiments:
         torch.manual_seed(SEED)
         start = time.monotonic()

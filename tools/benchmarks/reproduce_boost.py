@@ -1,5 +1,7 @@
 """Boosted trees on the heart-disease files of four hospitals, on real nodes, beside XGBoost with all the rows."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import xgboost
@@ -11,7 +13,7 @@ import syftnode as sy
 
 FEATURES = NAMES[:-1]
 CODES = ("cp", "restecg", "slope", "thal")
-FOLDS = 5
+FOLDS = int(os.environ.get("BOOST_FOLDS", 5))
 SETTINGS = {
     "shallow": {"n_estimators": 100, "max_depth": 3, "learning_rate": 0.1},
     "XGBoost's defaults": {},
@@ -26,7 +28,7 @@ def with_folds(path, draw):
 
 
 def heart(folder):
-    """Five-fold cross-validation under the default rules. Each AUC is the mean over the folds."""
+    """Cross-validation under the default rules. Each AUC is the mean over the folds."""
     draw = np.random.default_rng(0)
     sites = {name: with_folds(folder / f"processed.{name}.data", draw) for name in HOSPITALS}
     pooled = pd.concat(sites.values(), ignore_index=True)

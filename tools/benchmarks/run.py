@@ -2,10 +2,13 @@
 
 Each workload runs next to its peer's, and the whole list several times over, so that a busy moment of the machine falls
 on both. A figure is the median over those passes.
+
+Given names, as in `run.py glm boost`, it runs only those, prints their rows, and leaves the page as it is.
 """
 
 import argparse
 import json
+import math
 import os
 import platform
 import re
@@ -21,6 +24,7 @@ from matplotlib.figure import Figure
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "docs" / "performance.md"
 OURS, RPC = "bench_syftnode.py", "bench_torch_rpc.py"
+PLOTTED = ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas", "statsmodels' glm", "XGBoost")
 
 REPEATED = [
     *((script, workload) for workload in ("W1", "W2", "W3", "W4") for script in (RPC, OURS)),
@@ -37,14 +41,21 @@ ONCE = [
     ("bench_sharing.py", "W6.relayed"),
     *(("bench_encrypted.py", name) for name in ("functions", "cnn")),
     *(("bench_studies.py", name) for name in ("glm", "releases")),
+    ("bench_boost.py", "boost"),
 ]
 TENFOLD = [(OURS, "W3"), (OURS, "link"), ("bench_studies.py", "glm")]
+NAMES = list(dict.fromkeys(workload.partition(".")[0] for _, workload in REPEATED + ONCE))
 
 
-def measure(passes, flower, crypten, pysyft):
-    values = defaultdict(list)
+def planned(names, passes):
+    """Each run's script, workload and scale. A name stands for all its workloads, as "plan" does for "plan.cnn"."""
     each_pass = [(*job, 1) for job in REPEATED] + [(OURS, "W2", 10)]
     plan = each_pass * passes + [(*job, 1) for job in ONCE] + [(*job, 10) for job in TENFOLD]
+    return [job for job in plan if job[1].partition(".")[0] in names]
+
+
+def measure(plan, flower, crypten, pysyft):
+    values = defaultdict(list)
     for script, workload, scale in plan:
         python = {"bench_flower.py": flower, "bench_pysyft.py": pysyft}.get(script, sys.executable)
         settings = {"SCALE": str(scale), **({"PYTHONPATH": crypten} if script == "bench_crypten.py" else {})}
@@ -123,6 +134,9 @@ def comparisons(figures):
         row("Logistic regression, 1,000,000 rows", "s", "glm", "statsmodels' glm", "<= 0.333"),
         row("Logistic regression, the same", "s", "glm", "statsmodels' logit", "<= 0.333"),
         row("A study's 1,000th release", "ms", "release.1000", "its 10th", "<= 2", ours("release.10")),
+        row("Boosted trees, 1,000,000 rows", "s", "boost", "XGBoost", "<= 3"),
+        row("Boosted trees, the same", "s", "boost", "XGBoost, one thread", None),
+        row("Boosted trees, AUC's distance from XGBoost's", "", "boost.auc", "allowed", "<= 1", 0.005),
         linear("Logistic regression", "s", "glm", "<= 1.2", 10),
         linear("W2", "ops/s", "W2", ">= 0.8"),
         linear("W3 put", "MB/s", "W3.put", ">= 0.8"),
@@ -162,12 +176,7 @@ def table(rows, passes):
 
 
 def plot(rows, path):
-    against = [
-        row
-        for row in rows
-        if row[5]
-        and row[3] in ("torch-rpc", "flower", "opacus", "local", "crypten", "phe", "pandas", "statsmodels' glm")
-    ][::-1]
+    against = [row for row in rows if row[5] and row[3] in PLOTTED][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
@@ -179,16 +188,30 @@ def plot(rows, path):
     figure.savefig(path, dpi=110)
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flower", required=True, metavar="PYTHON", help="an interpreter that has flwr")
-    parser.add_argument("--crypten", required=True, metavar="DIR", help="a folder that CrypTen is installed in")
-    parser.add_argument("--pysyft", required=True, metavar="PYTHON", help="an interpreter that has PySyft 0.2.9")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("--flower", metavar="PYTHON", help="an interpreter that has flwr")
+    parser.add_argument("--crypten", metavar="DIR", type=os.path.abspath, help="a folder that CrypTen is installed in")
+    parser.add_argument("--pysyft", metavar="PYTHON", help="an interpreter that has PySyft 0.2.9")
     parser.add_argument("--passes", type=int, default=3)
-    options = parser.parse_args()
-    rows = comparisons(measure(options.passes, options.flower, os.path.abspath(options.crypten), options.pysyft))
-    text = table(rows, options.passes)
-    print(text)
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.names if name not in NAMES]:
+        parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}")
+    plan = planned(options.names or NAMES, options.passes)
+    for peer in ("flower", "crypten", "pysyft"):
+        if not getattr(options, peer) and any(script == f"bench_{peer}.py" for script, *_ in plan):
+            parser.error(f"these benchmarks need --{peer}; `make bench` gives it")
+    figures = measure(plan, options.flower, options.crypten, options.pysyft)
+    if options.names:
+        rows = comparisons(defaultdict(lambda: math.nan, figures))
+        print(table([row for row in rows if not math.isnan(row[2] + row[4])], options.passes))
+        return
+    print(text := table(rows := comparisons(figures), options.passes))
     before, _, after = re.split(r"<!-- (?:begin|end) figures -->\n", PAGE.read_text())
     PAGE.write_text(f"{before}<!-- begin figures -->\n{text}\n<!-- end figures -->\n{after}")
     plot(rows, PAGE.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main()
