@@ -1,5 +1,6 @@
 """A model as XGBoost's JSON. What XGBoost has no place for is in the attribute "syftnode", which has a version."""
 
+import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -87,7 +88,9 @@ def _tree_in(stored: dict[str, Any]) -> Tree:
         *(stored[f"categories_{each}"] for each in ("nodes", "segments", "sizes")), strict=True
     ):
         levels[node] = stored["categories"][start : start + size]
-    values, gaps_left = np.float32(stored["split_conditions"]).tolist(), list(map(bool, stored["default_left"]))
+    # XGBoost writes a threshold of its own for a split of levels, which has none.
+    values = np.where(list(map(bool, levels)), 0, np.float32(stored["split_conditions"])).tolist()
+    gaps_left = list(map(bool, stored["default_left"]))
     lists = left, stored["split_indices"], values, gaps_left, levels, stored["loss_changes"], stored["sum_hessian"]
     return msgspec.convert(dict(zip(Tree.__struct_fields__, lists, strict=True)), Tree)
 
@@ -108,6 +111,15 @@ def _levels_out(features: Sequence[Values]) -> dict[str, Any]:
     }
 
 
+def _digest(about: str, forest: Forest) -> str:
+    """XGBoost keeps the attributes of a model that it trains further or cuts short, and they then describe another."""
+    digest = hashlib.sha256(f"{about}{forest.objective}".encode())
+    for tree in forest.trees:
+        digest.update(json.dumps([tree.left, tree.feature, tree.gaps_left, tree.right_levels]).encode())
+        digest.update(np.array(tree.value, "<f4").tobytes())
+    return digest.hexdigest()
+
+
 def dumped(model: Model) -> bytes:
     outcome, features = model.outcome, len(model.features)
     forest, width = outcome.forest, len(outcome.forest.base)
@@ -123,8 +135,9 @@ def dumped(model: Model) -> bytes:
         "tree_info": [at % width for at in range(len(forest.trees))],
         "trees": [_tree_out(at, each, features) for at, each in enumerate(forest.trees)],
     }
+    text = msgspec.json.encode(about).decode()
     learner = {
-        "attributes": {"syftnode": msgspec.json.encode(about).decode()},
+        "attributes": {"syftnode": text, "syftnode_sha256": _digest(text, forest)},
         "feature_names": model.xgboost_names,
         "feature_types": ["c" if each.levels else "float" for each in model.features],
         "gradient_booster": {"name": "gbtree", "model": trees},
@@ -156,6 +169,8 @@ def _model(learner: dict[str, Any]) -> Model:
         Forest,
     )
     check_forest(forest, len(about.features))
+    if learner["attributes"]["syftnode_sha256"] != _digest(text, forest):
+        raise SerializationError("the model has been changed since save() wrote it; load it with xgboost")
     history, test = list(map(_with_nans, about.history)), _with_nans(about.test)
     outcome = Outcome(forest, list(about.tally), history, test, about.min_cell)
     return Model(about.target, about.names, about.features, about.types, outcome, about.labels)
@@ -166,9 +181,11 @@ def parsed(data: bytes) -> Model:
         learner = json.loads(data)["learner"]
         if "syftnode" in learner["attributes"]:
             return _model(learner)
-    except VersionError:
+    except (VersionError, SerializationError):
         raise
     except (ValueError, TypeError, LookupError, RecursionError, AnalysisError) as error:
         cause = f"{type(error).__name__}: {str(error)[:100]}"
-        raise SerializationError(f"the file is not a model as save() writes it ({cause}); save it again") from None
+        raise SerializationError(
+            f"the file is not JSON as save() writes it ({cause}); save it again, or load it with xgboost"
+        ) from None
     raise SerializationError("the file is a model of XGBoost's own, and not one from sy.boost; load it with xgboost")
