@@ -104,7 +104,8 @@ def _implied(table: Table, target: Expr, metrics: list[str], num_class: int | No
 
 
 def _target(table: Table, expr: Expr, objective: b.Objective | None, num_class: int | None) -> b.Values:
-    if num_class is not None and (objective != b.MULTICLASS or num_class not in range(2, b.MAX_CLASSES + 1)):
+    is_count = isinstance(num_class, numbers.Integral) and 2 <= num_class <= b.MAX_CLASSES
+    if num_class is not None and not (objective == b.MULTICLASS and is_count):
         raise AnalysisError(f"num_class is a whole number from 2 to {b.MAX_CLASSES}, for the objective {b.MULTICLASS}")
     if objective in (None, b.SQUARED):
         return b.Values(expr)

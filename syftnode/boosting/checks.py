@@ -55,8 +55,6 @@ def _check_validation(spec: Spec) -> None:
         raise AnalysisError("metrics need an objective; pass objective=")
     if spec.objective:
         measuring = measuring_of(spec.objective, spec.metrics, spec.trees_in_round)
-        if measuring.names != spec.metrics or "loss" in spec.metrics:
-            raise AnalysisError("name each metric once, in lower case")
         if measuring.has_second_pass and spec.trees_in_round > MAX_RANKED_CLASSES:
             raise AnalysisError(f"AUC and average precision are for up to {MAX_RANKED_CLASSES} classes; use 'accuracy'")
 

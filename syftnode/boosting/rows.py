@@ -43,7 +43,8 @@ def _targets(guard: Guard, spec: Spec, rows: np.ndarray) -> np.ndarray:
     if spec.target.levels:
         codes = spec.target.grouping.codes(guard.frame)
         classes = ", ".join(map(repr, spec.target.grouping.labels[:10]))
-        require(guard, rows & (codes < 0), f"{target} has values other than {classes}; leave them out with where()")
+        way_out = "leave them out with where(), or predict a condition on it"
+        require(guard, rows & (codes < 0), f"{target} has values other than {classes}; {way_out}")
         return codes[rows]
     values = finite(guard, target, rows)
     require(guard, rows & (np.abs(values) > _LARGEST_TARGET), f"{target} is beyond 1e15 in some rows; scale it down")

@@ -11,12 +11,17 @@ from syftnode.boosting.objectives import total_loss
 from syftnode.boosting.specs import BINARY, MULTICLASS, Objective
 from syftnode.protocol.errors import AnalysisError, TrainingError
 from syftnode.training.metrics import Measuring, Pooling, Tally, higher_is_better
+from syftnode.training.metrics.names import TABLES, TASKS
+
+_METRICS = ", ".join(name for name in TASKS if name not in (*TABLES, "dice", "concordance"))
 
 
 def measuring_of(objective: Objective, names: Sequence[str], trees_in_round: int) -> Measuring:
     """Raises if a metric does not suit the objective, or is a table, whose cells could be small."""
     try:
         for name in names:
+            if name not in TASKS:
+                raise AnalysisError(f"there is no metric {name!r}; the loss is always given, and others are {_METRICS}")
             higher_is_better(name)
         if objective == MULTICLASS:
             return Measuring.of(names, (trees_in_round,), (), class_axis=1)

@@ -4,6 +4,17 @@ from syftnode.boosting.specs import SQUARED, Cohort, Spec
 from syftnode.stats import wording
 from syftnode.stats.wording import in_words
 
+_METRICS = {
+    "auc": "the AUC",
+    "brier": "the Brier score",
+    "ece": "the calibration error",
+    "f1": "the F1 score",
+    "mae": "the mean absolute error",
+    "mse": "the mean squared error",
+    "rmse": "the root mean squared error",
+    "r2": "R squared",
+}
+
 
 def _rows(spec: Spec, cohort: Cohort) -> str:
     where = "" if len(cohort.sites) == len(spec.sites) else f", at {in_words(map(repr, cohort.sites))} only"
@@ -27,7 +38,9 @@ def sentences(spec: Spec) -> list[str]:
 
 
 def leaves(spec: Spec) -> list[str]:
-    scored = in_words(["the average error", *spec.metrics])
+    scored = in_words(
+        ["the average error", *(_METRICS.get(each, f"the {each}").replace("_", " ") for each in spec.metrics)]
+    )
     figures = ["the average error on the training rows after each round"]
     figures += [f"{scored} on the validation rows after each round"] * bool(spec.validate)
     figures += [f"{scored} on the test rows"] * bool(spec.test)
@@ -38,6 +51,7 @@ def leaves(spec: Spec) -> list[str]:
     ]
     return [
         "To the requester: the trees, with each question, each leaf's score, and each branch's size and usefulness",
-        f"To the requester, over all sites together: how many people were used; {'; '.join(figures)}",
+        f"To the requester, over all sites together: how many people were used; the mean of what is predicted, or each "
+        f"class's share; {'; '.join(figures)}",
         *others * (len(spec.sites) > 1),
     ]

@@ -187,6 +187,9 @@ def test_a_mock_rehearses_all_the_cohorts():
         ("relapse", {"metrics": ["auc"]}, "pass validate= or test="),
         ("relapse", {"metrics": ["confusion"], "validate": True}, "is a table"),
         ("relapse", {"metrics": ["auc", "rmse"], "validate": True}, "'rmse' does not suit"),
+        ("relapse", {"metrics": ["logloss"], "validate": True}, "no metric 'logloss'; the loss is always given"),
+        ("relapse", {"metrics": ["auc", "AUC"], "validate": True}, "named twice"),
+        ("visits", {"num_class": 3.0}, "num_class is a whole number"),
         ("relapse", {"objective": "rank:ndcg"}, "objective must be one of"),
         ("visits", {"objective": "multi:softprob"}, "num_class="),
         ("grade", {"objective": "binary:logistic"}, "takes 2 classes, and grade has 3"),
@@ -221,4 +224,16 @@ def test_values_and_files_that_do_not_suit(tmp_path):
     }.items():
         path.write_text(changed)
         with pytest.raises(error):
+            sy.load_boosted(path)
+
+
+def test_a_file_that_xgboost_saved_again_loads_unless_it_changed_the_trees(tmp_path):
+    frame, path = with_gaps().rename(columns={"bp": "bö"}), tmp_path / "again.json"
+    model = sy.boost(virtual(frame), "score", ["ward", "age", "bö"], n_estimators=3, max_depth=3)
+    (booster := loaded(model, tmp_path)).save_model(path)
+    assert sy.load_boosted(path).predict(frame).equals(model.predict(frame))
+    rows = xgboost.DMatrix(model.inputs(frame), frame.score, enable_categorical=True)
+    for changed in (booster[:2], xgboost.train({"nthread": 1}, rows, 1, xgb_model=booster)):
+        changed.save_model(path)
+        with pytest.raises(sy.SerializationError, match="load it with xgboost"):
             sy.load_boosted(path)
