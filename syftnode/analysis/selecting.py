@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from torch import nn
@@ -115,9 +116,38 @@ def resolved(
         target = Values(
             target.values, target.stacked, "numbers" if target.stacked and expected == "labels" else expected
         )
-    values = target.values if isinstance(target, Values) else (target.value,) if isinstance(target, Classes) else ()
-    if len(values) == 1 and isinstance(config.target, str):
-        for feature in (f for each in (inputs or {}).values() if isinstance(each, FeatureSet) for f in each.features):
-            if feature.value == values[0]:
-                raise TrainingError(f"{feature.name!r} is the target, and so cannot be an input; leave it out")
-    return replace(config, inputs=inputs, target=target)
+    ready = replace(config, inputs=inputs, target=target)
+    for name, value in _features(ready) if isinstance(config.target, str) else ():
+        if value in _targets(ready):
+            raise TrainingError(f"{name!r} is the target, and so cannot be an input; leave it out")
+    check_made_alike(table, config, ready)
+    return ready
+
+
+def _features(ready: TrainConfig) -> list[tuple[str, Expr]]:
+    sets = (each for each in (ready.inputs or {}).values() if isinstance(each, FeatureSet))
+    return [(feature.name, feature.value) for each in sets for feature in each.features]
+
+
+def _targets(ready: TrainConfig) -> tuple[Expr, ...]:
+    target = ready.target
+    return target.values if isinstance(target, Values) else (target.value,) if isinstance(target, Classes) else ()
+
+
+def check_made_alike(table: Table, config: TrainConfig, ready: TrainConfig) -> None:
+    """`ready` reads the stored columns, so it would pass over this table's own `assign` or `recode` of one."""
+    made = {key: each for key, (_, each) in table._assigned.items()}
+
+    def passed_over(value: Expr) -> list[str]:
+        if value in made.values():
+            return []
+        own = [str(value.value)] if value.op == "column" and fold(str(value.value)) in made else []
+        return own + [name for each in value.args for name in passed_over(each)]
+
+    for name, value in (*_features(ready), *zip_longest(config.target_names(), _targets(ready))):
+        is_other = value and name and fold(name) in made and made[fold(name)] not in value.nodes()
+        if names := [name] if is_other else passed_over(value) if value else []:
+            raise TrainingError(
+                f"{names[0]!r} is made in another way in this table than for the model's inputs or target; assign or "
+                "recode it before split() and features(), or give a config that was made from this table"
+            )

@@ -1,14 +1,14 @@
 """`sy.fit`, `sy.sweep` and `sy.evaluate`. They take a Table, or nodes and a dataset's name."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from torch import nn
 
 from syftnode.analysis.mock_site import MockSiteClient
-from syftnode.analysis.selecting import resolved
+from syftnode.analysis.selecting import check_made_alike, resolved
 from syftnode.analysis.sites import LocalSite
 from syftnode.analysis.table import Table
 from syftnode.client.base import BaseWorker
@@ -72,7 +72,8 @@ class _Rows:
             return config
         return resolved(self._table, config, classes, Remembered.of(model).classes, asked.metrics)
 
-    def held_out(self, role: str, rows: Any, configs: Sequence[TrainConfig]) -> Source:
+    def held_out(self, role: str, rows: Any, configs: Iterable[tuple[TrainConfig, TrainConfig]]) -> Source:
+        """Each config is there as it was given, and as `config` made it."""
         if isinstance(rows, str) and not self._is_mock:
             return Source(rows, (), self.source.min_cell)
         if not isinstance(rows, Table):
@@ -84,9 +85,8 @@ class _Rows:
             )
         if (_is_mock(rows) and not self._is_mock) or (self._is_mock and rows.dataset != self.source.dataset):
             raise TrainingError(f"the training and {role} rows must both be real, or both from one mock")
-        for name in (name for each in configs for name in each.target_names() if name in rows.columns):
-            if name in self._table.columns and rows._parse(name) != self._table._parse(name):
-                raise TrainingError(f"{name!r} is made in another way for the {role} rows; assign it before split()")
+        for each in configs:
+            check_made_alike(rows, *each)
         return self._source(rows)
 
     @property
@@ -102,9 +102,8 @@ class _Rows:
 
 def _train(models: Sequence[tuple[nn.Module, TrainConfig]], rows: _Rows, options: Options) -> list[Run]:
     ready = [(model, rows.config(model, config, options.classes, options.asked)) for model, config in models]
-    checks = {
-        role: rows.held_out(role, each, [config for _, config in models]) for role, each in options.checks.items()
-    }
+    configs = [(given, made) for (_, given), (_, made) in zip(models, ready, strict=True)]
+    checks = {role: rows.held_out(role, each, configs) for role, each in options.checks.items()}
     return fit_sites(ready, *rows.sites(options), {TRAINING: rows.source, **checks}, options)
 
 

@@ -105,7 +105,7 @@ def loss_plan(loss: Any, made_up: MadeUpRows, form: Outputs, training: bool) -> 
                 failures.append(error)
             else:
                 return plan
-    if isinstance(failures[0], PlanError) and "running it raised" not in str(failures[0]):
+    if isinstance(failures[0], PlanError) and "running it on" not in str(failures[0]):
         raise failures[0]
     raise TrainingError(
         f"the loss does not work on outputs of shape {tuple(output.shape)} and {targets.dtype} targets of shape "

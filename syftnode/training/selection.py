@@ -146,6 +146,9 @@ def _check(about: About, selection: Selection) -> None:
         raise TrainingError("several inputs must each have the name of a keyword of the model's forward")
     if not all(name.isidentifier() for name in selection.inputs.keys() - {ONLY}):
         raise TrainingError("each name in inputs must be a keyword of the model's forward")
+    for each in selection.inputs.values():  # A rare label's stored number depends on the other rows.
+        if isinstance(each, Array) and (field := find_field(about, each.column)).type == "category":
+            raise DatasetError(f"the column {field.name!r} holds labels; make it a feature with table.features([...])")
     for feature in (f for each in selection.inputs.values() if isinstance(each, FeatureSet) for f in each.features):
         roles.append((feature.value, checks.NUMERIC if isinstance(feature, Number) else checks.GROUPING))
     if isinstance(target := selection.target, Values):
@@ -174,7 +177,11 @@ def may_have_gaps(fields: Mapping[str, Field], cohort: tuple[s.Step, ...], value
         return False
     if value.op == "column":
         return fields[fold(str(value.value))].gaps
-    return value.op in (*_PARTIAL, "gap") or any(may_have_gaps(fields, cohort, each) for each in value.args)
+    by = value.args[1].value if value.op in ("/", "**") and value.args[1].op == "number" else None
+    is_total = isinstance(by, float) and (by != 0 if value.op == "/" else by >= 0 and by.is_integer())
+    return (value.op in (*_PARTIAL, "gap") and not is_total) or any(
+        may_have_gaps(fields, cohort, each) for each in value.args
+    )
 
 
 def _labels_of(about: About, value: Expr, expected: str) -> Labels | None:

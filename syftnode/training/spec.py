@@ -229,8 +229,8 @@ class TrainingSpec:
     @property
     def plans(self) -> dict[str, Plan]:
         named = {"transform": self.transform, "model": self.model, "loss": self.loss}
-        augmenting = dict(zip(["augmentation"], self.augment.plans if self.augment else (), strict=False))
-        return augmenting | {role: plan for role, plan in named.items() if isinstance(plan, Plan)}
+        named = {"augmentation": next(iter(self.augment.plans), None) if self.augment else None} | named
+        return {role: plan for role, plan in named.items() if isinstance(plan, Plan)}
 
     def _fields(self) -> dict[str, Any]:
         """Those of version 4 are left out if they have their defaults, so that an older node can read the rest."""

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from syftnode.federated.site_client import NodeSiteClient
 from tests.support import made_up_table, site, write_table
 
 ROWS = {"a": 40, "b": 64, "c": 24}
@@ -26,3 +27,8 @@ def hospitals(tmp_path_factory):
 def nodes(hospitals):
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(hospital.connect("ann")) for hospital in hospitals]
+
+
+@pytest.fixture
+def no_job(monkeypatch):
+    monkeypatch.setattr(NodeSiteClient, "open", lambda *_: pytest.fail("a job was filed"))

@@ -10,7 +10,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.federated.site_client import NodeSiteClient
 
 RATE = 0.1
 WEIGHTS = torch.tensor([1.0, 9.0, 3.0])
@@ -38,11 +37,6 @@ def drawn(rows=24, classes=3):
     generator = torch.Generator().manual_seed(rows)
     torch.manual_seed(0)
     return torch.randn(rows, 4, generator=generator), torch.randperm(rows, generator=generator) % classes
-
-
-@pytest.fixture
-def no_job(monkeypatch):
-    monkeypatch.setattr(NodeSiteClient, "open", lambda *_: pytest.fail("a job was filed"))
 
 
 def cox(risk, targets):

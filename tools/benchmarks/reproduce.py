@@ -64,13 +64,16 @@ def dp(train, test):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="niid|dp|heart|gbsg2|boost")
+    parser.add_argument("names", nargs="*", metavar="niid|dp|heart|heart-fit|gbsg2|boost")
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="the folder with the four IDX files")
     parser.add_argument("--heart", type=Path, help="the folder with the UCI files, such as processed.cleveland.data")
     options = parser.parse_args()
     experiments = {
         "gbsg2": reproduce_studies.gbsg2,
         "heart": lambda: reproduce_studies.heart(options.heart) if options.heart else {"skipped": "give --heart DIR"},
+        "heart-fit": lambda: (
+            reproduce_studies.heart_federated(options.heart) if options.heart else {"skipped": "give --heart DIR"}
+        ),
         "boost": lambda: reproduce_boost.heart(options.heart) if options.heart else {"skipped": "give --heart DIR"},
         "niid": lambda: niid(load(options.data, "train"), load(options.data, "t10k")),
         "dp": lambda: dp(load(options.data, "train"), load(options.data, "t10k")),

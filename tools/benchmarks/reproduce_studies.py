@@ -5,11 +5,12 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import torch
 from lifelines.datasets import load_gbsg2
 from lifelines.statistics import multivariate_logrank_test
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
-from studies import approved_study
+from studies import approved_jobs, approved_study
 
 import syftnode as sy
 
@@ -51,6 +52,36 @@ def heart(folder):
         ),
         "approvals": approvals,
     }
+
+
+def standardised(frame):
+    """FLamby's 13 features, by the site's own training mean and deviation."""
+    codes = {"cp": (2, 3, 4), "restecg": (1, 2)}
+    levels = {f"{name}_{level}": 1.0 * (frame[name] == level) for name in CODES for level in codes[name]}
+    inputs = frame[FEATURES].drop(columns=list(CODES)).assign(**levels)
+    own = inputs[frame.training == 1]
+    return ((inputs - own.mean()) / (own.std() + 1e-9)).assign(num=frame.num, training=frame.training)
+
+
+def heart_federated(folder):
+    """15 rounds of 100 updates at batch 4, and the accuracy on the pooled test rows, for five seeds."""
+    sites = {name: standardised(with_split(folder / f"processed.{name}.data")) for name in HOSPITALS}
+    inputs, found = list(sites["va"].columns[:-2]), {}
+    with approved_jobs(sites) as (table, _):
+        train, test = table.where("training == 1"), table.where("training == 0")
+        for name, strategy, rate, published in (
+            ("FedAvg", sy.FedAvg(), 0.001, 0.748),
+            ("FedAdam", sy.FedAdam(0.01), 0.01, 0.779),
+        ):
+            steps = {"optimizer_args": {"lr": rate}, "batch_size": 4, "epochs": 100, "max_batches": 100}
+            config, accuracies = sy.TrainConfig("bce_with_logits", inputs=inputs, target="num > 0", **steps), []
+            for seed in range(5):
+                torch.manual_seed(seed)
+                model = torch.nn.Linear(len(inputs), 1)
+                run = sy.fit(model, train, config, 15, strategy=strategy, test=test, seed=seed, progress=False)
+                accuracies.append(run.test.accuracy)
+            found[name] = {"mean": np.mean(accuracies), "deviation": np.std(accuracies, ddof=1), "published": published}
+    return found | {"test rows": run.test.rows}
 
 
 def gbsg2():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from syftnode.datasets.row_source import RowSource
@@ -25,6 +26,7 @@ from syftnode.training.dp.outputs import RowOutputs
 from syftnode.training.dp.vetting import unvetted
 from syftnode.training.keeping import Lost
 from syftnode.training.messages import REFUSED
+from syftnode.training.metrics import NoisedTally
 from syftnode.training.privacy import Noise
 from syftnode.training.rehearsal import rehearse
 from syftnode.training.rows import Rows, Unusable, rows_of
@@ -74,18 +76,24 @@ def _rehearse(spec: TrainingSpec, about: About) -> tuple[list[str], tuple[int, .
             rehearsal.check_extremes(described(about, spec.selection)["extremes"])
 
         def row_loss() -> torch.Tensor:
+            if spec.augment and spec.augment.plans:  # Its other steps are the node's own code.
+                spec.augment(*rehearsal.made_up.stored.example(1))
             output = functions.forward(working_copy(state, functions.written), data[:1].clone())
             return functions.loss(output, targets[:1].clone()) if spec.trains else output
 
         texts = spec.selection.texts if spec.selection else ()
         obstacles = unvetted(_operators(spec), row_loss) + [_OWN_TOKENIZER] * any(not each.vetted for each in texts)
+        if spec.augment:
+            spec.augment(*rehearsal.made_up.stored.example(1), private=True)
         if spec.trains:
             RowGradients(
                 functions.forward, functions.loss, state, spec.trained.parameters, source, 1, 1, functions.written
             )
-        else:
-            with torch.no_grad():
-                RowOutputs(functions.forward, state, source, functions.written)
+        elif spec.measuring:
+            one_person = replace(source, people=np.zeros(len(source), np.int64))
+            with torch.no_grad():  # Outputs of the wrong shape could otherwise fail only where somebody has two rows.
+                for found in RowOutputs(functions.forward, state, one_person, functions.written).by_person():
+                    NoisedTally(spec.measuring, 0).add(*found)
         return obstacles, ()
     if spec.measuring:
         return [], ()
@@ -148,6 +156,12 @@ def _outputs(spec: TrainingSpec, confusion: tuple[int, ...]) -> dict[str, tuple[
     }
 
 
+def _any_of(models: list[dict[str, tuple[int, ...]]]) -> dict[str, tuple[int, ...]]:
+    """Each thing that some model of a sweep releases, in its largest shape."""
+    names = dict.fromkeys(name for each in models for name in each)
+    return {name: max((each[name] for each in models if name in each), key=math.prod) for name in names}
+
+
 def _min_cell(spec: TrainingSpec, abouts: dict[str, About]) -> int:
     """As for an analysis, a requester may ask the owner to waive it, with 1."""
     asked = min((each.selection.min_cell for each in spec.parts() if each.selection), default=0)
@@ -170,7 +184,7 @@ def review(context: Context) -> TrainingReview:
     parts, about, min_cell = list(spec.parts()), abouts[spec.dataset], _min_cell(spec, abouts)
     rehearsed = [_rehearse(each, abouts[each.dataset]) for each in parts]
     models = [each for each in parts if each.trains] or parts
-    outputs = max((_outputs(each, rehearsed[0][1]) for each in models), key=lambda o: sum(map(math.prod, o.values())))
+    outputs = _any_of([_outputs(each, rehearsed[0][1]) for each in models])
     numbers, price = sum(map(math.prod, outputs.values())), spec.price(*expected_size(about, spec.selection))
     privacy = None
     if spec.dp and price:

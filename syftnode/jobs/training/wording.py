@@ -61,7 +61,11 @@ def sections(spec: TrainingSpec, abouts: dict[str, About], min_cell: int) -> Sec
         told["Inputs"] += [_source(abouts[part.dataset], each) for each in part.selection.inputs.values()]
         told["Target"] += [_source(abouts[part.dataset], each) for each in filter(None, [part.selection.target])]
     told["Augmentation"] = [each.augment.words for each in models if each.augment]
-    told["Personal layers"] = [_personal(each) for each in models or parts if each.local]
+    told["Personal"] = [
+        f"In model {number}: " * bool(spec.others) + _personal(each)
+        for number, each in enumerate(models or parts, 1)
+        if each.local
+    ]
     for name, often in (("validation", "After each round"), ("test", "Once for each model")):
         scored = [each.checks[name] for each in models if name in each.checks]
         told[name.capitalize()] = [f"{often}, on {_rows(each)}" for each in scored]

@@ -34,8 +34,9 @@ class Released(NamedTuple):
 
 
 def of_job(state: StateFolder, job_id: str) -> Released:
-    columns = "count(*), count(DISTINCT round), max(round), sum(bytes), min(time), max(time), max(what)"
-    return Released(*state.rows(f"SELECT {columns} FROM releases WHERE job = ?", job_id)[0])
+    columns = "count(*), count(DISTINCT round), max(round), sum(bytes), min(time), max(time)"
+    kinds = "SELECT group_concat(what, '; and ') FROM (SELECT DISTINCT what FROM releases WHERE job = ?1)"
+    return Released(*state.rows(f"SELECT {columns}, ({kinds}) FROM releases WHERE job = ?1", job_id)[0])
 
 
 def refusal(job: Job) -> SyftError:

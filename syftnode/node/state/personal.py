@@ -9,7 +9,7 @@ def answer(state: StateFolder, job: Job, call: Keep | Fetch) -> bytes | None:
     """A job reads only what its own requester's jobs have kept, and keeps nothing once it has ended."""
     if isinstance(call, Fetch):
         query = "SELECT data FROM personal JOIN requests ON id = job WHERE (name, part, user) = (?, ?, ?)"
-        return (row := state.row(query, call.name, call.part, job.user)) and row[0]
+        return found[0] if (found := state.row(query, call.name, call.part, job.user)) else None
     with state.transaction() as db:
         if state.row("SELECT 1 FROM requests WHERE id = ? AND status = 'active'", job.id):
             kept = call.token, *call.spared
