@@ -30,6 +30,7 @@ PLUMBING = {
     *("apply", "among", "unwrap", "rewrap", "like", "adopt", "of_my_kind", "describe_layer", "is_shared", "memory"),
     *("wire_name", "is_built_in", "from_handle", "from_local", "from_record", "record", "put", "of", "elements"),
     *("holding", "from_integers", "packing", "spread", "overall", "mechanism", "discount", "settings", "check_secure"),
+    *("target_names", "to_value", "metrics_noise", "for_evaluation", "for_training"),
 }
 WITHOUT_MEMBERS = {"PublicKey", "PrivateKey", "TensorLayer"}
 HANDED_OUT = {"BaseWorker", "Dataset", "ObjectPointer", "PointerPlan", "PointerProtocol", "Request", "JointRequest"}

@@ -71,7 +71,7 @@ def heart_federated(folder):
         train, test = table.where("training == 1"), table.where("training == 0")
         for name, strategy, rate, published in (
             ("FedAvg", sy.FedAvg(), 0.001, 0.748),
-            ("FedAdam", sy.FedAdam(0.01), 0.01, 0.779),
+            ("FedAdam", sy.FedAdam(0.01, tau=1e-8, beta2=0.999), 0.01, 0.779),  # as in FLamby's configuration
         ):
             steps = {"optimizer_args": {"lr": rate}, "batch_size": 4, "epochs": 100, "max_batches": 100}
             config, accuracies = sy.TrainConfig("bce_with_logits", inputs=inputs, target="num > 0", **steps), []
