@@ -25,7 +25,9 @@ def dp_library(name: str) -> ModuleType:
         raise TrainingError(f"differential privacy needs {error.name}; install syftnode with its [dp] extra") from None
 
 
-def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int, rho: float = 0) -> dict[float, float]:
+def renyi_costs(
+    noise_multiplier: float, sample_rate: float, steps: int, rho: float = 0, orders: list[float] = ORDERS
+) -> dict[float, float]:
     """The Rényi divergence at each order, after that many steps of DP-SGD on Poisson samples.
 
     `rho` adds Gaussian mechanisms on all rows, each of which has 1 / (2 * noise_multiplier**2).
@@ -35,8 +37,8 @@ def renyi_costs(noise_multiplier: float, sample_rate: float, steps: int, rho: fl
     check_whole("the number of steps", steps, 1)
     rdp = dp_library("opacus.accountants.analysis.rdp")
     with warnings.catch_warnings(action="ignore"):
-        curve = rdp.compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=steps, orders=ORDERS)
-    costs = zip(ORDERS, curve, strict=True)
+        curve = rdp.compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=steps, orders=orders)
+    costs = zip(orders, curve, strict=True)
     return {order: max(float(cost), 0.0) + rho * order for order, cost in costs if math.isfinite(cost)}
 
 
@@ -55,12 +57,16 @@ def spent_epsilon(noise_multiplier: float, sample_rate: float, steps: int, delta
 def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int, rho: float = 0) -> float:
     """A noise multiplier that stays within epsilon, and is within 0.2% of the least that does."""
     check_number("epsilon", epsilon, MIN_EPSILON, MAX_EPSILON)
+    check_number("delta", delta, 1e-30, 0.1)
     low, high = MIN_NOISE, MAX_NOISE
+    # An order that does not fit at some noise fits at no less, and is dropped, since each takes long to compute.
+    orders = [order for order in ORDERS if epsilon_at(order, rho * order, delta) <= epsilon]
     while high > low * 1.002:
         middle = math.sqrt(low * high)
-        fits = spent_epsilon(middle, sample_rate, steps, delta, rho) <= epsilon
-        low, high = (low, middle) if fits else (middle, high)
-    if spent_epsilon(high, sample_rate, steps, delta, rho) > epsilon:
+        costs = renyi_costs(middle, sample_rate, steps, rho, orders)
+        fitting = [order for order, cost in costs.items() if epsilon_at(order, cost, delta) <= epsilon]
+        low, high, orders = (low, middle, fitting) if fitting else (middle, high, orders)
+    if high == MAX_NOISE and spent_epsilon(high, sample_rate, steps, delta, rho) > epsilon:
         raise TrainingError(f"no noise keeps {steps} batches within epsilon {epsilon:g}; raise it, or train less")
     return high
 
