@@ -65,6 +65,8 @@ class MadeUpRows:
         self.generator = torch.Generator().manual_seed(0)
         self.missing_markers: Sequence[float] = ()
         """Numbers that the loss compares with, which may mark a target as missing."""
+        self.stored = self
+        """The rows before any augmentation."""
 
     def example(self, rows: int) -> tuple[dict[str, Tensor], Tensor]:
         return self.packing.split(self.data.zeros(rows)), self.targets.zeros(rows)
@@ -78,7 +80,9 @@ class MadeUpRows:
         if (packing.form.shape, targets.shape[1:]) != (self.data.shape, self.targets.shape):
             gaps = gaps._replace(data=(0,) * bool(gaps.data), targets=(0,) * bool(gaps.targets))
         is_softened = targets.is_floating_point() and not self.targets.dtype.is_floating_point
-        return MadeUpRows(packing, Form.of(targets), None if is_softened else self.labels, gaps)
+        found = MadeUpRows(packing, Form.of(targets), None if is_softened else self.labels, gaps)
+        found.stored = self
+        return found
 
     def _uniform(self, shape: Sequence[int], low: float, high: float) -> Tensor:
         return torch.empty(tuple(shape)).uniform_(low, high, generator=self.generator)

@@ -112,7 +112,8 @@ def rows_of(
     table = selector.table
     source = RowSource(table.size, packed if inputs else parts.taking("data"), targets, parts.device, parts.people)
     if isinstance(selection.target, Classes):  # Its last class is for all other labels.
-        names = names[0], (*names[1], placeholder(0, "0"))
+        # The requester names these classes, so none may stand for one of the dataset's rare labels.
+        names, rare = (names[0], (*names[1], placeholder(0, "0"))), None
     chosen = table.cohort(selection.splits), table.cohort(selection.cohort)
     return Rows(source, names, rare or {}, gaps, packing, *chosen, min_cell if selection.cohort else 1)
 
@@ -145,7 +146,7 @@ def _check_targets(target: Values, source: RowSource) -> None:
 def usable(spec: TrainingSpec, rows: Rows, call: Call | None) -> RowSource:
     """Under differential privacy no row may cause an error, so one with no class counts for nothing."""
     source, (columns, classes), is_private = rows.source, rows.names, spec.dp is not None
-    own = columns, with_rare_names(classes, rows.rare, spec.classes)
+    own = columns, with_rare_names(classes, rows.rare, spec.classes, as_one=is_private)
     view = SiteView.match(spec.site, own, (spec.columns, spec.classes))
     source = filled(source if view.columns is None else source.with_data(view.ordered), spec.fillna, spec.columns)
     if rows.in_splits is not None and rows.in_cohort is not None:

@@ -50,10 +50,15 @@ def are_numbers(classes: Sequence[str]) -> bool:
     return all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes)
 
 
-def with_rare_names(own: Sequence[str], rare: Mapping[str, str], wanted: Sequence[str]) -> list[str]:
-    """A site's classes, with each rare one under its true name if the model has an output by that name."""
-    names = set(map(fold_label, wanted))
-    return [rare[name] if name in rare and fold_label(rare[name]) in names else name for name in own]
+def with_rare_names(own: Sequence[str], rare: Mapping[str, str], wanted: Sequence[str], as_one: bool) -> list[str]:
+    """A site's classes, with each rare one under its true name if the model has an output by that name.
+
+    With `as_one`, the others all take the first placeholder, since one person could change each one's number for many.
+    """
+    names, hidden = set(map(fold_label, wanted)), [name for name in own if name in rare]
+    given = dict.fromkeys(hidden, hidden[0]) if hidden and as_one else {}
+    given |= {name: rare[name] for name in hidden if fold_label(rare[name]) in names}
+    return [given.get(name, name) for name in own]
 
 
 Names = tuple[Sequence[str], Sequence[str]]

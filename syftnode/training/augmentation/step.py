@@ -58,7 +58,7 @@ def run(steps: Iterable[Step], images: Images) -> Images:
 
 def uniform(bounds: tuple[float, float], *shape: int) -> Tensor:
     low, high = bounds
-    return torch.empty(shape, dtype=torch.float64).uniform_(min(low, high), max(low, high))
+    return torch.zeros(shape, dtype=torch.float64).uniform_(min(low, high), max(low, high))
 
 
 def up_to(highest: Tensor) -> Tensor:

@@ -132,14 +132,16 @@ class RowGradients:
             rows, counted = rows[:, None], counted[:, None]
         with warnings.catch_warnings(action="ignore"):
             for start in range(0, len(rows), self._persons):
-                means, valid = self._means(*(each[start : start + self._persons] for each in (rows, counted)), seed)
+                some = slice(start, start + self._persons)
+                means, valid = self._means(rows[some], counted[some], seed)
                 for total, addend in zip(sums, _clip_and_add(means, valid, clip), strict=True):
                     total += addend
         return dict(zip(self._names, sums, strict=True))
 
     def _means(self, rows: Tensor, counted: Tensor, seed: int) -> tuple[Gradients, Tensor]:
         """These people's gradients, and which of those count."""
-        divisors, means = counted.sum(1, keepdim=True).clamp(min=1).to(self._device), []
+        divisors = counted.sum(1, keepdim=True).clamp(min=1).to(self._device)
+        means: Gradients = []
         for part, marks in zip(rows.split(self._slots, 1), counted.split(self._slots, 1), strict=True):
             batch, valid = self._reader.read(part.flatten(), marks.flatten())
             found, valid = self._or_zero(*batch, seed), valid.to(self._device)
@@ -147,18 +149,19 @@ class RowGradients:
                 return found, valid
             shares = (valid & _norms(found).isfinite()).view(part.shape).double() / divisors
             parts = [
-                shares[:, None].to(each.dtype) @ each.nan_to_num(0, 0, 0).unflatten(0, part.shape) for each in found
+                (shares[:, None].to(each.dtype) @ each.nan_to_num(0, 0, 0).unflatten(0, part.shape))[:, 0]
+                for each in found
             ]
-            means = [mean + each[:, 0] for mean, each in zip(means or [0] * len(parts), parts, strict=True)]
+            means = [mean + each for mean, each in zip(means, parts, strict=True)] if means else parts
         return means, counted.any(1).to(self._device)
 
     def _or_zero(self, data: Tensor, targets: Tensor, seed: int) -> Gradients:
         """The gradients of at most a chunk of rows, with zeros for a row that raises."""
         count = len(data)
-        filled = (torch.cat([each, *[each[:1]] * (self._persons * self._slots - count)]) for each in (data, targets))
+        filled = [torch.cat([each, *[each[:1]] * (self._persons * self._slots - count)]) for each in (data, targets)]
         try:
             with seeded(seed, self._device):
-                return [each[:count] for each in self._gradients(*filled)]
+                return [each[:count] for each in self._gradients(filled[0], filled[1])]
         except Exception:
             if count == 1:
                 return [_flat(torch.zeros_like(self._state[name])[None]) for name in self._names]

@@ -1,4 +1,8 @@
-"""A model's outputs for noised metrics. As in `clipping.py`, nothing that a row is computed with depends on another."""
+"""A model's outputs for noised metrics. As in `clipping.py`, nothing that a row is computed with depends on another.
+
+Kernels may round differently at each place in a chunk, and a model can magnify that. If rows took their places in turn,
+one person's absence would move all who follow. So each row draws its own, and waits for a chunk that has it free.
+"""
 
 import warnings
 from collections.abc import Collection, Iterator
@@ -6,6 +10,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import torch
 
+from syftnode.crypto.stream import random_words
 from syftnode.datasets.row_source import RowSource
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import working_copy
@@ -18,7 +23,8 @@ from syftnode.training.updates import Forward, StateDict
 
 Tensor = torch.Tensor
 
-_CHUNK_VALUES = 1 << 16  # of the inputs, whose activations are far larger
+_CHUNK_VALUES = 1 << 16  # of the inputs or the outputs, whose activations are far larger
+_GROUP_CHUNKS = 16  # Places are drawn for so many chunks' rows at once, which leaves under half of them empty.
 
 
 class RowOutputs:
@@ -40,11 +46,13 @@ class RowOutputs:
             raise TrainingError("noised metrics need a model whose outputs are floats; return its scores")
         shape = output.shape[1:] if output.shape[:1] == (1,) else output.shape
         self._failed = output.new_full((1, *shape), torch.nan)
-        self._chunk = max(2, min(CHUNK_ROWS, _CHUNK_VALUES // max(1, data.numel()))) if survey.row_wise else 1
+        values = max(1, data.numel(), output.numel())
+        self._chunk = max(1, min(CHUNK_ROWS, _CHUNK_VALUES // values)) if survey.row_wise else 1
         try:
             self._outputs(data)
         except Exception:
             self._chunk = 1
+        self._group = self._chunk * (_GROUP_CHUNKS if self._chunk > 1 else 1)
 
     def _outputs(self, data: Tensor) -> Tensor:
         fresh = working_copy(self._state, self._written)
@@ -66,19 +74,32 @@ class RowOutputs:
         except Exception:
             return self._failed if len(data) == 1 else torch.cat(list(map(self._or_failed, data.tensor_split(2))))
 
+    def _at_random_places(self, data: Tensor) -> Tensor:
+        places = (random_words(len(data)) % np.uint64(self._chunk)).astype(np.int64)
+        order = np.argsort(places)
+        turns = np.empty_like(order)  # How many other rows come before each at its place.
+        turns[order] = np.arange(len(data)) - np.searchsorted(places[order], places[order])
+        outputs = self._failed.new_empty(len(data), *self._failed.shape[1:])
+        for turn in range(turns.max() + 1):
+            rows = np.flatnonzero(turns == turn)
+            seated = np.full(self._chunk, rows[0])
+            seated[places[rows]] = rows
+            outputs[rows] = self._or_failed(data[seated])[places[rows]]
+        return outputs
+
     def by_person(self) -> Iterator[tuple[Tensor, Tensor, np.ndarray]]:
         """Outputs, targets and people, with nobody's rows in two. A row that does not count has NaN for its output."""
         source = self._source
         people = np.arange(len(source)) if source.people is None else source.people
         order = np.argsort(people, kind="stable")
         firsts = np.flatnonzero(np.append(True, people[order][1:] != people[order][:-1]))
-        cuts = firsts[np.unique(firsts // self._chunk, return_index=True)[1]][1:]
+        cuts = firsts[np.unique(firsts // self._group, return_index=True)[1]][1:]
         counted = torch.from_numpy(np.ones(len(source), bool) if source.counted is None else source.counted)
         for rows in map(torch.from_numpy, np.split(order, cuts) if len(order) else ()):
             outputs, targets = [], []
-            for chunk in rows.split(self._chunk):
-                (data, truth), valid = self._reader.read(chunk, counted[chunk])
-                found = self._or_failed(data)
+            for group in rows.split(self._group):
+                (data, truth), valid = self._reader.read(group, counted[group])
+                found = self._at_random_places(data)
                 outputs.append(torch.where(valid.to(found.device).view(-1, *[1] * (found.dim() - 1)), found, torch.nan))
                 targets.append(truth)
             yield torch.cat(outputs), torch.cat(targets), people[rows.numpy()]
