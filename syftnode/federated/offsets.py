@@ -24,7 +24,7 @@ def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     return _window(input, dim, start, length) if _is_drawn(start) else input.narrow(dim, start, length)
 
 
-def _rot90(input: Tensor, k: Any = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+def _rot90(input: Tensor, k: Any = 1, dims: tuple[int, ...] = (0, 1)) -> Tensor:
     if not _is_drawn(k):
         return input.rot90(k, dims)
     return _window(torch.stack([input.rot90(turns, dims) for turns in range(4)]), 0, k % 4, 1)[0]

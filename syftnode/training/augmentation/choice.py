@@ -16,6 +16,7 @@ from syftnode.training.augmentation.values import Normalize, ToDtype, WithChanne
 from syftnode.training.augmentation.warping import Affine
 
 MAX_STEPS, MAX_DEPTH = 100, 5
+_SIZING = (CenterCrop, Pad, Resize)
 
 
 class Choice(RandomStep, frozen=True):
@@ -25,6 +26,11 @@ class Choice(RandomStep, frozen=True):
     def __post_init__(self) -> None:
         if not any(weight for weight, _ in self.branches):
             raise TrainingError("RandomChoice needs a transform whose probability is above 0")
+
+    def centred(self) -> tuple[Step, ...]:
+        """All branches give one size, so the shortest will do."""
+        branch = min((steps for weight, steps in self.branches if weight), key=len)
+        return tuple(each for step in branch for each in ((step,) if isinstance(step, _SIZING) else step.centred()))
 
     def draw(self, rows: int) -> torch.Tensor:
         ends = torch.tensor([weight for weight, _ in self.branches], dtype=torch.float64).cumsum(0)

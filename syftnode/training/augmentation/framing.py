@@ -149,19 +149,24 @@ def _resized(size: tuple[int, int], mode: str, antialias: bool, tensor: Tensor) 
 
 class Resize(Step, frozen=True):
     words = "resizing"
-    size: Size | Side | None
+    # Not `Size`: msgspec 0.23 crashes the garbage collector on a union of a fixed tuple and a bounded number.
+    size: Annotated[tuple[Side, ...], Meta(min_length=2, max_length=2)] | Side | None
     """One number is the shorter side's."""
     longest: Side | None
     interpolation: Interpolation
     antialias: bool
 
+    def __post_init__(self) -> None:
+        if not (self.size or self.longest):
+            raise TrainingError("Resize needs a size or a max_size")
+
     def _size_for(self, height: int, width: int) -> tuple[int, int]:
         if isinstance(self.size, tuple):
-            return self.size
+            return self.size[0], self.size[1]
         short, long = sorted((height, width))
         sides = (self.size, int(self.size * long / short)) if self.size else (short, long)
         if self.longest and (sides[1] > self.longest or not self.size):
-            sides = int(self.longest * sides[0] / sides[1]), self.longest
+            sides = max(1, int(self.longest * sides[0] / sides[1])), self.longest
         return sides if height <= width else (sides[1], sides[0])
 
     def of_images(self, tensor: Tensor) -> Tensor:

@@ -15,13 +15,16 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.serde.memory import bytes_of
 from syftnode.tensors.programs import Plan
 from syftnode.training.augmentation.choice import MAX_STEPS, Steps, every_step
+from syftnode.training.augmentation.framing import Flip, RandomCrop, RandomResizedCrop
 from syftnode.training.augmentation.function import Function
 from syftnode.training.augmentation.images import Images
 from syftnode.training.augmentation.step import Step, run
+from syftnode.training.augmentation.warping import Affine
 
 Tensor = torch.Tensor
 
 _MALFORMED = "the augmentation is malformed"
+_MOVING = (Affine, Flip, RandomCrop, RandomResizedCrop)
 _BLOCK_VALUES = 1 << 19
 """A CPU takes this many values through all the steps at a time, so that they stay in its cache."""
 
@@ -101,6 +104,11 @@ class Augmentation:
         if not self.steps:
             return dict(data), targets
         images = Images.among(data, targets)
+        if targets.dim() > 2 and images.masks is None and any(isinstance(s, _MOVING) for s in every_step(self.steps)):
+            raise TrainingError(
+                "the targets look like masks of another size than the images, so they cannot be flipped, cut or turned "
+                "alike; write the augmentation as a function (x, y) -> (x, y)"
+            )
         values = sum(each.shape[1:].numel() for each in images.tensors)
         size = max(1, _BLOCK_VALUES // max(1, values) if targets.is_cpu else images.rows)
         blocks = (images.block(start, start + size) for start in range(0, max(1, images.rows), size))
