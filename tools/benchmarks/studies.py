@@ -14,7 +14,7 @@ from syftnode.node.state.users import OWNER
 
 
 @contextlib.contextmanager
-def hosting(sources):
+def hosting(sources, flags=()):
     """`sources` has each site's file or DataFrame, which it hosts as "t". Also counts what owners were asked."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, started = Path(name), []
@@ -22,7 +22,7 @@ def hosting(sources):
             if not isinstance(source, Path):
                 source.to_parquet(file := folder / "t.parquet", index=False)
             add = ["data", "add", "t", source if isinstance(source, Path) else file, "--state", folder / site]
-            subprocess.run([sys.executable, "-m", "syftnode", *add], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run([sys.executable, "-m", "syftnode", *add, *flags], check=True, stdout=subprocess.DEVNULL)
             started.append(
                 stack.enter_context(sy.launch_node("--id", site, "--state", folder / site, stderr=subprocess.DEVNULL))
             )
@@ -46,9 +46,9 @@ def approved_study(sources, min_cell=5):
 
 
 @contextlib.contextmanager
-def approved_jobs(sources, min_cell=5):
+def approved_jobs(sources, min_cell=5, flags=()):
     """Its owners approve each request. Also counts the most approvals that one has given, those of holds included."""
-    with hosting(sources) as (nodes, states, _):
+    with hosting(sources, flags) as (nodes, states, _):
         approvals, stop = [0] * len(states), threading.Event()
 
         def approve():
