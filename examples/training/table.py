@@ -42,7 +42,7 @@ def main(nodes):
     study = sy.Study(nodes, "Relapse after surgery", datasets=["trial"])  # It covers the features' statistics.
     study.wait()
     rest, test = study.table("trial").split(0.25)
-    train, validate = rest.split(0.25, seed=1)
+    train, validate = rest.split(0.25)
     features = train.features(COLUMNS, impute="mean", standardise=True)
 
     torch.manual_seed(0)

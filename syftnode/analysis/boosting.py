@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from syftnode.analysis import coordinator
-from syftnode.analysis.features import listed_levels
+from syftnode.analysis.features import Features, listed_levels
 from syftnode.analysis.mock import mock_of
 from syftnode.analysis.models import as_table
 from syftnode.analysis.sites import LocalSite, Site
@@ -165,6 +165,8 @@ def boost(
     table, asked = _at_all_sites(as_table(train), others), [str(each).lower() for each in as_names(metrics)]
     if objective is not None and objective not in _OBJECTIVES:
         raise AnalysisError(f"objective must be one of {listed(map(repr, _OBJECTIVES))}")
+    if isinstance(features, Features):
+        raise AnalysisError("trees need no imputing or standardising; pass the columns' names as features")
     outcome = table._parse(target)
     chosen = _OBJECTIVES[objective] if objective else _implied(table, outcome, asked, num_class)
     names = _default_features(table, outcome) if features is None else as_names(features)

@@ -64,7 +64,12 @@ class Features:
 
         from syftnode.analysis.local_rows import local_frame
 
-        rows = local_frame(pd.DataFrame(frame), self._types, site, [each.value for each in self._set.features])
+        rows = local_frame(
+            pd.DataFrame([frame] if isinstance(frame, pd.Series) else frame),
+            self._types,
+            site,
+            [each.value for each in self._set.features],
+        )
         matrix = self._set.matrix(rows, np.float64)
         sources = [each for each in self._set.features for _ in each.names]
         for feature in (sources[at] for at in np.flatnonzero(np.isnan(matrix).any(0))):

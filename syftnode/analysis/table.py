@@ -249,7 +249,10 @@ class Table:
         """Training and test rows. Each person is in the test rows with this chance, in every version alike."""
         if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) < 1:
             raise AnalysisError("the fraction for testing must lie between 0 and 1")
-        train, test = (self._with(s.Part(float(fraction), int(seed), held_out)) for held_out in (False, True))
+        seed = int(seed)
+        while any(isinstance(each, s.Part) and each.seed == seed for each in self._steps):
+            seed += 1  # The same draw again would hold out too few, or nobody.
+        train, test = (self._with(s.Part(float(fraction), seed, held_out)) for held_out in (False, True))
         return train, test
 
     def _spec(self, analysis: s.Analysis, sites: Sequence[Site], noise: s.Noise | None = None) -> s.Spec:

@@ -23,6 +23,7 @@ from syftnode.federated.scoring import Scoring, evaluate_sites
 from syftnode.federated.site_client import SiteClient
 from syftnode.federated.site_pool import SitePool
 from syftnode.federated.sources import Source
+from syftnode.federated.state import model_state
 from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.protocol.errors import TrainingError
 from syftnode.protocol.names import listed
@@ -34,6 +35,13 @@ Data = Table | Sequence[BaseWorker]
 
 def _is_mock(table: Table) -> bool:
     return isinstance(site := table._sites[0], LocalSite) and site.is_mock
+
+
+def _check_types(model: Any, config: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, and not a {type(model).__name__}")
+    if not isinstance(config, TrainConfig):
+        raise TypeError(f"the config must be a sy.TrainConfig, and not a {type(config).__name__}")
 
 
 class _Rows:
@@ -63,17 +71,13 @@ class _Rows:
         found = {"secure": table._secure and len(self._nodes) > 1, "approval_timeout": table.approval_timeout}
         return {name: each for name, each in (found | {"reason": table._reason or None}).items() if each is not None}
 
-    def config(self, model: nn.Module, config: TrainConfig, classes: Any, asked: Asked) -> TrainConfig:
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"the model must be a torch.nn.Module, and not a {type(model).__name__}")
-        if not isinstance(config, TrainConfig):
-            raise TypeError(f"the config must be a sy.TrainConfig, and not a {type(config).__name__}")
+    def config(self, model: nn.Module, config: TrainConfig, classes: Any, asked: Asked, trains: bool) -> TrainConfig:
+        _check_types(model, config)
         if config.inputs is None and config.target is None:
             return config
-        return resolved(self._table, config, classes, Remembered.of(model).classes, asked.metrics)
+        return resolved(self._table, config, classes, Remembered.of(model), asked.metrics, trains)
 
-    def held_out(self, role: str, rows: Any, configs: Iterable[tuple[TrainConfig, TrainConfig]]) -> Source:
-        """Each config is there as it was given, and as `config` made it."""
+    def held_out(self, role: str, rows: Any, configs: Iterable[TrainConfig]) -> Source:
         if isinstance(rows, str) and not self._is_mock:
             return Source(rows, (), self.source.min_cell)
         if not isinstance(rows, Table):
@@ -86,7 +90,7 @@ class _Rows:
         if (_is_mock(rows) and not self._is_mock) or (self._is_mock and rows.dataset != self.source.dataset):
             raise TrainingError(f"the training and {role} rows must both be real, or both from one mock")
         for each in configs:
-            check_made_alike(rows, *each)
+            check_made_alike(rows, each)
         return self._source(rows)
 
     @property
@@ -101,8 +105,8 @@ class _Rows:
 
 
 def _train(models: Sequence[tuple[nn.Module, TrainConfig]], rows: _Rows, options: Options) -> list[Run]:
-    ready = [(model, rows.config(model, config, options.classes, options.asked)) for model, config in models]
-    configs = [(given, made) for (_, given), (_, made) in zip(models, ready, strict=True)]
+    ready = [(model, rows.config(model, config, options.classes, options.asked, True)) for model, config in models]
+    configs = [config for _, config in ready]
     checks = {role: rows.held_out(role, each, configs) for role, each in options.checks.items()}
     return fit_sites(ready, *rows.sites(options), {TRAINING: rows.source, **checks}, options)
 
@@ -117,7 +121,7 @@ def fit(
 ) -> Run:
     """Train `model` in place: `fit(model, table, config)`, or `fit(model, nodes, "name", config)`.
 
-    If it raises, the model is as the last whole round left it, and the error's `run` has the history.
+    If it raises, the model is as the last whole round left it, or else the best, and the error's `run` has the history.
     """
     rows, given = _Rows(nodes, dataset), config
     if isinstance(nodes, Table) and dataset is not None:
@@ -130,6 +134,21 @@ def _made(make_model: Callable[..., nn.Module], config: TrainConfig) -> nn.Modul
     parameters = inspect.signature(make_model).parameters.values()
     needs_config = any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
     return make_model(config) if needs_config else make_model()
+
+
+def _trained_ids(model: nn.Module, config: TrainConfig) -> list[int]:
+    _check_types(model, config)
+    entries, (_, shared, own) = model.state_dict(keep_vars=True), model_state(model, config.frozen, config.local)
+    return [id(entries[name]) for name in shared.joined(own).names]
+
+
+def _unlike(configs: Sequence[TrainConfig], monitored: str) -> str | None:
+    """Why their validations cannot be compared."""
+    if any(each.target != configs[0].target for each in configs):
+        return "they have different targets"
+    if monitored == "loss" and any(each.loss != configs[0].loss for each in configs):
+        return "they have different losses; monitor a metric, as with metrics=['auc']"
+    return None
 
 
 def sweep(
@@ -154,13 +173,15 @@ def sweep(
     if chosen.checkpoint is not None or chosen.personal or isinstance(chosen.strategy, FedBuff):
         raise TrainingError("a sweep takes no checkpoint, earlier personal layers or FedBuff; use fit for those")
     models = [(_made(make_model, config), config) for config in listed_configs]
-    trained = [id(each) for model, _ in models for each in model.parameters() if each.requires_grad]
+    trained = [each for model, config in models for each in _trained_ids(model, config)]
     if len(set(trained)) < len(trained):
-        raise TrainingError("the sweep's models share parameters that train; have make_model build or copy them anew")
+        raise TrainingError(
+            "the sweep's models share parameters or buffers that train; have make_model build or copy them anew"
+        )
     runs = _train(models, rows, chosen)
     for run, (model, _) in zip(runs, models, strict=True):
         run.model = model
-    return Sweep(runs, chosen.monitored)
+    return Sweep(runs, chosen.monitored, _unlike(listed_configs, chosen.monitored))
 
 
 def evaluate(
@@ -196,5 +217,5 @@ def evaluate(
     stated = {"secure": secure, "approval_timeout": approval_timeout, "reason": reason}
     options: dict[str, Any] = rows.defaults() | {name: each for name, each in stated.items() if each is not None}
     scoring = Scoring(asked, dp, known.personal if personal is None else personal, columns, classes, **options)
-    ready = rows.config(model, given or known.config or TrainConfig(), classes, asked)
+    ready = rows.config(model, given or known.config or TrainConfig(), classes, asked, False)
     return evaluate_sites(model, ready, *rows.sites(Options()), rows.source, scoring)

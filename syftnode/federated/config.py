@@ -10,7 +10,6 @@ from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.gaps import check_fill
 from syftnode.training.losses import named_loss
-from syftnode.training.selection import Values
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,6 @@ class TrainConfig:
             raise TrainingError('output is the name of one of the model\'s outputs, such as "logits", or its place')
 
     def target_names(self) -> list[str]:
-        if isinstance(self.target, Values):
-            return list(map(str, self.target.values))
         given = self.target if isinstance(self.target, list | tuple) else [self.target]
         return [each for each in given if isinstance(each, str)]
 

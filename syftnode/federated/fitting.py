@@ -4,6 +4,7 @@ import contextlib
 import math
 import secrets
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -67,6 +68,8 @@ class _Fit:
         # Under DP the noise is calibrated for all rounds of the run, including those already done.
         self._all_rounds = options.rounds * self._updates_per_round
         self._evaluations = replace(self._template, rounds=self._all_rounds).evaluations
+        for each in learners:
+            each.check_above_noise(self._evaluations)
 
     def _spec(self) -> TrainingSpec:
         return replace(self._template, run=self._lead.progress.run, rounds=self._lead.progress.job_rounds)
@@ -151,9 +154,12 @@ class _Fit:
         request = MeasureRequest(kept.state, role, record.number - 1, previous=kept.previous * is_personal, model=model)
 
         def gather() -> Sums:
-            needed = options.min_nodes or len(self._sites.clients)
+            names = [each.name for each in self._sites.clients if not is_personal or each.name in kept.sealed]
+            untrained = {each.name for each in self._sites.clients} - set(names)
+            record.unscored |= dict.fromkeys(sorted(untrained), "it has not yet trained its personal layers")
+            needed = min(options.min_nodes or len(names), len(names))
             gathering = Gathering(self._sites, self._job, measuring, request, needed, options.round_timeout)
-            sums = gathering.run(kept.sealed if is_personal else {})
+            sums = gathering.run({name: kept.sealed[name] if is_personal else None for name in names})
             record.unscored |= gathering.dropped
             return sums
 
@@ -202,14 +208,25 @@ class _Fit:
         lead = self._lead
         has_work = lead.rounds_left or lead.awaits_test or (lead.awaits_validation and not self._options.dp)
         count = self._open() if has_work else 0
-        for learner in self._learners:
-            if has_work:
-                self._train(learner, count)
-            learner.check_has_best()
-            if learner.awaits_test and learner.progress.rounds:
-                learner.progress.sums["test"] = self._measure(learner, "test", learner.kept)
-                learner.save()
-            learner.finish(self._evaluations)
+        for number, learner in enumerate(self._learners):
+            try:
+                self._complete(learner, count if has_work else None)
+            except TrainingError as error:
+                if learner.progress.best:
+                    learner.finish(self._evaluations)
+                if learner is self._learners[-1] and all(each.run.error for each in self._learners[:-1]):
+                    raise
+                learner.run.error = str(error)
+                warnings.warn(f"the sweep goes on without configs[{number}]: {error}", stacklevel=5)
+
+    def _complete(self, learner: Learner, count: int | None) -> None:
+        if count is not None:
+            self._train(learner, count)
+        learner.check_has_best()
+        if learner.awaits_test and learner.progress.rounds:
+            learner.progress.sums["test"] = self._measure(learner, "test", learner.kept)
+            learner.save()
+        learner.finish(self._evaluations)
 
 
 def node_clients(nodes: Sequence[BaseWorker], dataset: str, options: Options) -> list[NodeSiteClient]:

@@ -51,6 +51,8 @@ class Run:
     """What finds the model's personal layers at the sites. It can be stored as JSON."""
     model: "nn.Module | None" = None
     """In a sweep, the model that it trained."""
+    error: str | None = None
+    """In a sweep, why it failed."""
 
     @property
     def history(self) -> dict[str, list[float | None]]:
@@ -90,15 +92,21 @@ class Run:
 class Sweep(list[Run]):
     """A run for each configuration, in their order."""
 
-    def __init__(self, runs: Iterable[Run] = (), monitor: str = "loss") -> None:
+    def __init__(self, runs: Iterable[Run] = (), monitor: str = "loss", unlike: str | None = None) -> None:
         super().__init__(runs)
-        self._monitor = monitor
+        self._monitor, self._unlike = monitor, unlike
 
     @property
     def best(self) -> Run:
         """The run whose model has the best validation."""
+        if self._unlike:
+            raise TrainingError(f"no run of this sweep is the best, since {self._unlike}")
         sign = 1 if higher_is_better(self._monitor) else -1
-        scored = [(run, run.validation.numbers.get(self._monitor, math.nan)) for run in self if run.validation]
+        scored = [
+            (run, run.validation.numbers.get(self._monitor, math.nan))
+            for run in self
+            if run.validation and not run.error
+        ]
         if not (defined := [(run, sign * value) for run, value in scored if not math.isnan(value)]):
             raise TrainingError(f"no run has a validation with {self._monitor!r}; pass validate= to the sweep")
         if len({run.validation.absent for run, _ in defined if run.validation}) > 1:

@@ -14,7 +14,7 @@ from syftnode.federated.checkpoint import Kept, Progress
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.history import Run
 from syftnode.federated.measures import Reading, Sums
-from syftnode.federated.metrics import measured
+from syftnode.federated.metrics import check_above_noise, measured
 from syftnode.federated.options import Options
 from syftnode.federated.personal import Personal
 from syftnode.federated.preparation import Remembered, Sites
@@ -60,11 +60,12 @@ class Learner:
         strategy.memory = {}
         control = strategy.terms({name: live[name] for name in layout.parameters}).control is not None
         rehearsal.check()
-        checks = {}
+        checks, self._scorings = {}, []
         for role in options.checks:
             aligned = sites.align(model, *rows[role], alignment.columns, alignment.classes)
             scoring = tracer.scoring(*rows[role], sites.described(*rows[role]), aligned)
             checks[role] = measured(scoring, config, options.asked, options.dp, layout, local, tracer.has_heads)
+            self._scorings.append((scoring, sites.described(*rows[role])))
         if "validation" in checks and options.monitored == "loss" and not checks["validation"].has_loss:
             raise TrainingError("this loss cannot be added up over the sites, so monitor a metric in its place")
         fields = {"layout": layout, "local": local, "threshold": threshold, "control": control, "checks": checks}
@@ -78,6 +79,7 @@ class Learner:
         if not given:
             return {}, ""
         personal = Personal.from_value(given)
+        personal.check_use(self.spec.dataset, bool(self.spec.dp))
         personal.check_training(self.spec.local, list(self.described), self._options.secure)
         return dict(personal.tokens), personal.secure_sum
 
@@ -139,7 +141,8 @@ class Learner:
             self.progress.save(self._path)
 
     def _personal(self, kept: Kept) -> dict[str, object] | None:
-        return Personal(self.spec.local, kept.sealed, kept.previous).to_value() if self.spec.local else None
+        spec, facts = self.spec, (kept.sealed, kept.previous)
+        return Personal(spec.local, *facts, spec.dataset, bool(spec.dp)).to_value() if spec.local else None
 
     def update_model(self, kept: Kept) -> None:
         load_state(self.model, kept.state)
@@ -165,6 +168,10 @@ class Learner:
     @property
     def awaits_test(self) -> bool:
         return "test" in self.spec.checks and "test" not in self.progress.sums
+
+    def check_above_noise(self, evaluations: int) -> None:
+        for each in self._scorings if (dp := self._options.dp) else ():
+            check_above_noise(*each, dp.metrics_noise(evaluations) if dp else 0)
 
     def reading(self, role: str, evaluations: int) -> Reading:
         dp, measuring, classes = self._options.dp, self.spec.checks[role].measuring, self._alignment.classes
@@ -192,6 +199,11 @@ class Learner:
     def check_has_best(self) -> None:
         options = self._options
         if self.progress.best_round is None and (options.keep == "best" or self.has_stalled):
+            if options.dp:
+                raise TrainingError(
+                    f"the noise hid {options.monitored!r} in every round; hold out more rows, ask for fewer rounds or "
+                    "metrics, or spend more epsilon. The model has the last round's weights"
+                )
             raise TrainingError(
                 f"{options.monitored!r} is undefined on the validation rows in every round, as when they have only one "
                 "class or the model has diverged; monitor another, hold out more rows, or lower the learning rate"

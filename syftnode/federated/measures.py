@@ -39,7 +39,7 @@ class Evaluation(Figures):
     classes: tuple[str, ...] = ()
     """What the confusion matrix's rows and columns stand for, if the sites name them."""
     absent: tuple[str, ...] = field(default=(), kw_only=True)
-    """The sites that failed, and whose rows it lacks. Only a run with `min_nodes` allows any."""
+    """The sites whose rows it lacks. Only a run with `min_nodes` or `sample` can have any."""
 
     @property
     def numbers(self) -> dict[str, float]:
@@ -63,7 +63,7 @@ class Evaluation(Figures):
             return f"{name}: {part.rows} rows{''.join(shown)}"
 
         sites = [line(f"  {name!r}", each) for name, each in (self.sites or {}).items()]
-        return "\n".join([line("overall", self), *sites, *(f"  {name!r}: failed" for name in self.absent)])
+        return "\n".join([line("overall", self), *sites, *(f"  {name!r}: absent" for name in self.absent)])
 
 
 class Sums(NamedTuple):
@@ -110,13 +110,16 @@ class Gathering:
     timeout: float | None
     dropped: dict[str, str] = field(default_factory=dict)
 
-    def run(self, sealed: Mapping[str, bytes]) -> Sums:
-        names, (length, second_length) = [each.name for each in self.sites.clients], self.measuring.lengths
+    def run(self, sealed: Mapping[str, bytes | None]) -> Sums:
+        """`sealed` has each site to ask, with the token of its personal layers."""
+        names, (length, second_length) = list(sealed), self.measuring.lengths
         if self.job.threshold:
             threshold = max(self.job.threshold, safe_threshold(len(names)))
             self.request = replace(self.request, sites=sorted(names), threshold=threshold)
         given = {site: asdict(replace(self.request, sealed=sealed.get(site))) for site in names}
         first = self._sums("measure", given, None, length)
+        if not self.measuring.noised and not first.total[0]:
+            raise TrainingError(f"no site has any rows for the {self.request.rows or 'evaluation'}; widen the cohort")
         if not second_length:
             return first
         question = Pooling(self.measuring).question(first.total.numpy())

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -10,12 +11,13 @@ from torch import nn
 
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.options import Asked
+from syftnode.federated.site_client import Description
 from syftnode.ops.randomness import drawing
 from syftnode.process.devices import CPU
 from syftnode.protocol.errors import TrainingError
 from syftnode.training.descent import LocalSettings
 from syftnode.training.evaluation import Metrics
-from syftnode.training.metrics import Measuring
+from syftnode.training.metrics import Measuring, NoisedTally, Pooling
 from syftnode.training.privacy import DP
 from syftnode.training.rehearsal import Rehearsal
 from syftnode.training.spec import TrainingSpec
@@ -217,3 +219,20 @@ def measured(
     if dp:
         rehearsal.check()
     return rehearsal.spec
+
+
+def check_above_noise(rehearsal: Rehearsal, sites: Mapping[str, Description], noise: float) -> None:
+    """Refuses a metric that the noise would hide even if the cohort were everybody, in equal classes."""
+    if not (noise and (measuring := rehearsal.spec.measuring)):
+        return
+    rows, people = rehearsal.outputs.batch_rows, sum(each.people or each.rows for each in sites.values())
+    tally, output = NoisedTally(measuring, 0), rehearsal.made_up.outputs(rehearsal.outputs, rows)
+    tally.add(output, next(rehearsal.accepted_targets(rows)), torch.arange(rows))
+    sums = tally.first() * people / rows
+    exact, noised = (Pooling(measuring, each).figures(sums).metrics for each in (0, noise * math.sqrt(len(sites))))
+    for name in measuring.names:
+        if isinstance(found := noised[name], float) and math.isnan(found) and not math.isnan(exact[name]):
+            raise TrainingError(
+                f"with about {people:,} people to score, the noise would hide {name!r}; hold out more rows, score less "
+                "often (with fewer rounds, or test= alone), ask for fewer metrics, or spend more epsilon"
+            )

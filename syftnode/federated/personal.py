@@ -16,6 +16,8 @@ class Personal(msgspec.Struct, frozen=True):
     tokens: dict[str, bytes]
     secure_sum: str
     """The name of the one in which the sites kept them, if the run was secure."""
+    dataset: str
+    noised: bool
     version: int = FORMAT_VERSION
 
     def to_value(self) -> dict[str, Any]:
@@ -31,6 +33,12 @@ class Personal(msgspec.Struct, frozen=True):
         if found.version > FORMAT_VERSION:
             raise VersionError("these personal layers are from a later release of syftnode; upgrade to use them")
         return found
+
+    def check_use(self, dataset: str, noised: bool) -> None:
+        """The sites would refuse these too, but only once the job has been approved or paid for."""
+        if dataset != self.dataset or (noised and not self.noised):
+            how = "without dp, which they would undo" if dataset == self.dataset else f"on {self.dataset!r} alone"
+            raise TrainingError(f"the personal layers were trained {how}; pass personal={{}} to do without them")
 
     def check_scoring(self, sites: Sequence[str], secure: bool) -> None:
         if missing := [site for site in sites if site not in self.tokens]:

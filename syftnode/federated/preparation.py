@@ -15,6 +15,7 @@ from syftnode.process.allocator import return_freed_memory
 from syftnode.protocol.errors import RequestDeniedError, RequestTimeoutError, SyftError, TrainingError
 from syftnode.protocol.messages import JobState
 from syftnode.tensors.pointer.requests import WAIT_SECONDS, status_line
+from syftnode.training.features import FeatureSet
 from syftnode.training.selection import Classes, Selection
 from syftnode.training.spec import TrainingSpec
 from syftnode.training.view import are_numbers
@@ -37,6 +38,8 @@ class Remembered(NamedTuple):
     classes: tuple[str, ...] = ()
     config: Any = None
     personal: dict[str, Any] | None = None
+    features: dict[str, list[str]] | None = None
+    """The names within each input that is made of features."""
 
     @classmethod
     def of(cls, model: nn.Module) -> "Remembered":
@@ -44,7 +47,8 @@ class Remembered(NamedTuple):
 
     @classmethod
     def keep(cls, model: nn.Module, alignment: Alignment, config: TrainConfig, personal: dict[str, Any] | None) -> None:
-        setattr(model, _REMEMBERED, cls(alignment.columns, alignment.classes, config, personal))
+        features = {name: each.names for name, each in (config.inputs or {}).items() if isinstance(each, FeatureSet)}
+        setattr(model, _REMEMBERED, cls(alignment.columns, alignment.classes, config, personal, features))
 
     def __deepcopy__(self, memo: object) -> "Remembered":
         return self

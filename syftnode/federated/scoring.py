@@ -17,10 +17,11 @@ from syftnode.federated.measures import Evaluation, Gathering, Reading
 from syftnode.federated.options import Asked
 from syftnode.federated.personal import Personal
 from syftnode.federated.preparation import Remembered, Sites
+from syftnode.federated.refusals import classes_scored
 from syftnode.federated.site_client import SiteClient
 from syftnode.federated.site_pool import SitePool
 from syftnode.federated.sources import Source
-from syftnode.federated.tracing import Tracer, classes_scored
+from syftnode.federated.tracing import Tracer
 from syftnode.protocol.checks import read_message
 from syftnode.protocol.errors import DatasetError, ProtocolError, TrainingError
 from syftnode.training.descent import LocalSettings
@@ -92,7 +93,7 @@ def _with_loss_only(rehearsal: Rehearsal, config: TrainConfig, rows: dict[str, i
         return replace(spec, settings=LocalSettings(batch_size=max(1, *rows.values())))
 
 
-def _personal(config: TrainConfig, scoring: Scoring, sites: Sequence[str]) -> Personal | None:
+def _personal(config: TrainConfig, scoring: Scoring, dataset: str, sites: Sequence[str]) -> Personal | None:
     if config.local and scoring.personal is None:
         raise TrainingError(
             "the config has personal layers, and this model does not know where they are; pass personal=run.personal, "
@@ -100,7 +101,8 @@ def _personal(config: TrainConfig, scoring: Scoring, sites: Sequence[str]) -> Pe
         )
     if not scoring.personal:
         return None
-    (personal := Personal.from_value(scoring.personal)).check_scoring(sites, scoring.secure)
+    (personal := Personal.from_value(scoring.personal)).check_use(dataset, bool(scoring.dp))
+    personal.check_scoring(sites, scoring.secure)
     return personal
 
 
@@ -116,7 +118,7 @@ def evaluate_sites(
     sites = Sites(clients, pool, None, None, [chosen])
     if scoring.secure and len(clients) < 2:
         raise TrainingError("secure aggregation needs at least two sites; add one, or leave out secure")
-    personal, described = _personal(config, scoring, sites.names), sites.described(*chosen)
+    personal, described = _personal(config, scoring, source.dataset, sites.names), sites.described(*chosen)
     alignment, tracer = sites.align(model, *chosen, scoring.columns, scoring.classes), Tracer(model, config, None, dp)
     rehearsal, rows = tracer.scoring(*chosen, described, alignment), {s: each.rows for s, each in described.items()}
     has_classes = scoring.classes is not None or bool(known.classes) or tracer.has_heads
@@ -126,15 +128,19 @@ def evaluate_sites(
         spec = metrics.measured(rehearsal, config, scoring.asked, dp, StateKeys(()), local, tracer.has_heads)
     else:
         spec = _with_loss_only(rehearsal, config, rows)
+    noise = dp.for_evaluation().noise.metrics if dp else 0
+    metrics.check_above_noise(rehearsal, described, noise)
     spec = replace(spec, run=secrets.token_hex(8), threshold=len(clients) if scoring.secure else None)
     try:
         sites.await_approval(sites.open(spec, scoring.reason, {}), scoring.approval_timeout)
         if spec.measuring:
             request = MeasureRequest({}, previous=personal.secure_sum if personal else "")
             gathering = Gathering(sites, spec, spec.measuring, request, len(clients), None)
-            noise, names = dp.for_evaluation().noise.metrics if dp else 0, alignment.classes or config.target_names()
+            names = alignment.classes or config.target_names()
             reading = Reading(spec.measuring, alignment.classes, names, noise, sites.names)
-            return reading.evaluation(gathering.run(personal.tokens if personal else {}))
+            return reading.evaluation(
+                gathering.run({site: personal.tokens[site] if personal else None for site in sites.names})
+            )
         may_drop = spec.dropna or bool(source.cohort)
         by_site = dict(
             sites.each(lambda each: _read_metrics(each.step("evaluate", None), rows[each.name], may_drop), None)

@@ -16,7 +16,7 @@ from syftnode.tensors.pointer.requests import next_state
 from syftnode.training.gaps import Gaps
 from syftnode.training.messages import REFUSED
 from syftnode.training.packing import Packing
-from syftnode.training.selection import Selection, described, packing_of
+from syftnode.training.selection import Selection, described, expected_size, packing_of
 from syftnode.training.spec import TrainingSpec
 
 
@@ -32,6 +32,8 @@ class Description(NamedTuple):
     packing: Packing
     is_cohort: bool = False
     """Whether `rows` is only the most that it can have."""
+    people: int | None = None
+    """How many can be expected in its splits."""
 
     @classmethod
     def published(cls, stored: About, selection: Selection | None, signer: bytes, version: str) -> "Description":
@@ -51,6 +53,7 @@ class Description(NamedTuple):
             Gaps.published(about["gaps"], about["labels"]),
             packing_of(stored, selection),
             bool(selection and selection.cohort),
+            expected_size(stored, selection)[0],
         )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,19 +10,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from syftnode.datasets.labels import Labels, is_placeholder
+from syftnode.datasets.labels import Labels
 from syftnode.federated.alignment import Alignment
 from syftnode.federated.augmenting import as_module, augmentation_of
 from syftnode.federated.calls import Call, HeadsLoss, ModelCall, TransformCall, in_words, plan_around
 from syftnode.federated.config import TrainConfig
 from syftnode.federated.losses import EXAMPLE_ROWS, loss_plan
+from syftnode.federated.refusals import check_classes, check_loss, check_training, classes_scored, try_out
 from syftnode.federated.site_client import Description
 from syftnode.federated.sources import precision_of
 from syftnode.protocol.errors import DatasetError, PlanError, SyftError, TrainingError
 from syftnode.tensors.layer import TensorLayer
 from syftnode.tensors.programs import Plan
 from syftnode.training.augmentation import Augmentation
-from syftnode.training.functions import loss_inputs
 from syftnode.training.gaps import Gaps, check_target_gaps
 from syftnode.training.made_up import MadeUpRows
 from syftnode.training.packing import Form, Packing
@@ -30,8 +30,7 @@ from syftnode.training.privacy import DP
 from syftnode.training.rehearsal import Rehearsal, first_line
 from syftnode.training.selection import Selection
 from syftnode.training.spec import TrainingSpec
-from syftnode.training.trainer import ONE_ROW
-from syftnode.training.updates import StateKeys, unchanged
+from syftnode.training.updates import StateKeys
 
 Tensor = torch.Tensor
 
@@ -62,23 +61,13 @@ def _made_up(sites: Mapping[str, Description], alignment: Alignment, config: Tra
     return MadeUpRows(inputs, Form(site.schema.target_shape, targets), labels, gaps)
 
 
-def _try_out(plan: Plan, *example: Tensor, training: bool = False, state: Sequence[Tensor] | None = None) -> Any:
-    inputs = [given.to(each.dtype, copy=True) for given, each in zip(example, plan.program.inputs, strict=False)]
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        return plan.program(_copied_state(plan) if state is None else state, inputs, training)
-
-
-def _copied_state(plan: Plan) -> list[Tensor]:
-    return [tensor.detach().cpu().clone() for tensor in plan.state_tensors()]
-
-
 def _failure(code: Any, calling: Callable[[Any], Call], batch: Tensor) -> Exception | None:
     """What the code raises on this batch. Running a copy of a module is much faster than tracing it."""
     try:
         try:
             trial = calling(copy.deepcopy(code).cpu().eval() if isinstance(code, nn.Module) else code)
         except (RuntimeError, TypeError):  # For example, it holds a non-leaf tensor.
-            trial = partial(_try_out, plan_around(code, calling, batch))
+            trial = partial(try_out, plan_around(code, calling, batch))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             trial(batch.clone())
     except Exception as error:
@@ -108,11 +97,13 @@ def _trace(
         way_out = "change it to take those, or prepare them with TrainConfig(transform=...)"
         if role == "model" and any(each.dtype == torch.uint8 for each in parts.values()):
             way_out = "images are stored as bytes, so pass a transform that makes floats, such as lambda x: x / 255"
+        elif role == "model" and any(name.endswith("input_ids") for name in parts):
+            way_out = "check that it takes so many tokens, or else lower max_length"
         raise PlanError(
             f"the {role} fails on the sites' rows, given {EXAMPLE_ROWS} of them as {in_words(parts)}: "
             f"{type(own).__name__}: {first_line(own).rstrip('.')}; {way_out}"
         ) from error
-    return plan, _try_out(plan, batch)
+    return plan, try_out(plan, batch)
 
 
 def _is_built(code: Any) -> bool:
@@ -150,88 +141,6 @@ def _frozen_normalisation(model: nn.Module, layout: StateKeys | None, private: b
     return frozen
 
 
-def _check_loss(loss: Any, width: int | None, trains: bool) -> None:
-    if width is None and (loss in ("cross_entropy", "nll") or isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)):
-        raise TrainingError(
-            "this loss needs a score for each class, and the model gives one; use loss='bce_with_logits' or loss='mse'"
-        )
-    if trains and getattr(loss, "reduction", "mean") not in ("mean", "batchmean"):
-        raise TrainingError("the loss must be a mean over the batch; use reduction='mean', and scale the learning rate")
-
-
-def _check_classes(alignment: Alignment, width: int | None) -> None:
-    classes, outputs = len(alignment.classes), width or 2
-    if alignment.unnamed_at and classes < outputs:
-        raise DatasetError(
-            f"site {alignment.unnamed_at[0]!r} has labels that are too rare to be listed, so it is not known what all "
-            f"the model's {outputs} classes are; name them with classes=[...]"
-        )
-    if classes > outputs:
-        rare = ", or leave the rare ones out of a private run with classes=[...]"
-        raise DatasetError(
-            f"the sites have {classes} classes, and the model scores {outputs}; widen its last layer"
-            + rare * any(map(is_placeholder, alignment.classes))
-        )
-
-
-def _check_no_model_tensors(role: str, plan: Plan, model: nn.Module, layout: StateKeys) -> None:
-    """A site runs the loss and the transform on copies of their tensors, which neither train nor follow the model."""
-    entries = model.state_dict(keep_vars=True)
-    trained = {entries[name].untyped_storage().data_ptr() for name in (*layout.parameters, *layout.buffers)}
-    if any(each.grad_fn is not None or each.untyped_storage().data_ptr() in trained for each in plan.state_tensors()):
-        raise TrainingError(
-            f"the {role} uses the model's own tensors, and would get their initial values in every round; move that "
-            "code into the model's forward, or for a penalty on the weights use optimizer_args={'weight_decay': ...}"
-        )
-
-
-def _check_no_lost_writes(
-    role: str, plan: Plan, example: Callable[[], Sequence[Tensor]], kept: Collection[str]
-) -> None:
-    """Only the model's state_dict is carried from batch to batch and from round to round."""
-    others = [at for at, slot in enumerate(plan.program.state) if slot.name not in kept]
-    if others:
-        before, after = plan.state_tensors(), _copied_state(plan)
-        with contextlib.suppress(Exception):
-            _try_out(plan, *example(), training=True, state=after)
-        for at in others:
-            if not unchanged(before[at].cpu(), after[at]).all():
-                raise TrainingError(
-                    f"the {role} updates its tensor {plan.program.state[at].name!r} as it runs, and sites keep "
-                    "only the model's state_dict between batches; make it a persistent buffer of the model"
-                )
-
-
-def _check_last_batch(rehearsal: Rehearsal, sites: Mapping[str, Description], config: TrainConfig) -> None:
-    """Refuse a batch of one row now. On private data it would fail after approval, with its cause hidden.
-
-    Only a site knows the size of its cohort, and there such a row joins the batch before it.
-    """
-    sized = {name: each for name, each in sites.items() if not each.is_cohort}
-    single = [name for name, each in sized.items() if each.rows == 1]
-    unknown = [name for name, each in sized.items() if config.dropna and (each.gaps.data or each.gaps.targets)]
-    lone = [] if config.drop_last else unknown or [s for s, each in sized.items() if each.rows % config.batch_size == 1]
-    if not (single or lone or config.batch_size == 1):
-        return
-    with contextlib.suppress(Exception):
-        if rehearsal.forward(rehearsal.made_up.data.zeros(1)).dim() == len(rehearsal.outputs.shape):
-            return
-    if config.batch_size == 1:
-        raise TrainingError("this model cannot train on one row at a time; use a larger batch_size")
-    if single:
-        raise TrainingError(f"site {single[0]!r} has one row, {ONE_ROW}")
-    raise TrainingError(
-        f"the last batch at site {lone[0]!r} {'could' if unknown else 'would'} be one row, which this model cannot "
-        f"train on; use drop_last=True{'' if unknown else ', or another batch_size'}"
-    )
-
-
-def classes_scored(rehearsal: Rehearsal) -> int | None:
-    """None if the model gives one score for each row."""
-    shape = rehearsal.outputs.shape_for(EXAMPLE_ROWS)
-    return shape[1] if len(shape) > 1 and shape[1] > 1 else None
-
-
 class Tracer:
     """Makes the specs of one model. `trained` is all that changes at a site, or None if the model is only scored."""
 
@@ -253,7 +162,7 @@ class Tracer:
         if code is None:
             return None, made_up.packing, batch
         if _is_built(code) and made_up.packing.is_plain:
-            return code, call.packing, call.of(partial(_try_out, code))(batch)  # type: ignore[arg-type,return-value]
+            return code, call.packing, call.of(partial(try_out, code))(batch)  # type: ignore[arg-type,return-value]
         fallbacks = torch.promote_types(self._precision, torch.float32), self._precision
         plan, batch = _trace("transform", as_module(code) or code, call.of, made_up.packing, batch, fallbacks)
         return plan, call.packing, batch
@@ -305,8 +214,8 @@ class Tracer:
         )
         rehearsal, heads = Rehearsal(spec, made_up), call.heads.get(trains)
         if not heads:
-            _check_loss(loss, classes_scored(rehearsal), trains)
-            _check_classes(alignment, classes_scored(rehearsal))
+            check_loss(loss, classes_scored(rehearsal), trains)
+            check_classes(alignment, classes_scored(rehearsal))
         if not isinstance(loss, str):
             traced = loss_plan(HeadsLoss(loss, heads) if heads else loss, made_up, rehearsal.outputs, trains)
             rehearsal.use(replace(spec, loss=traced))
@@ -323,23 +232,7 @@ class Tracer:
         model, layout, stored = self._model, self._trained, _made_up(sites, alignment, self._config)
         assert layout is not None
         rehearsal = self._rehearsal(dataset, selection, sites, alignment, stored, self._augmentation(stored), layout)
-        spec, made_up = rehearsal.spec, rehearsal.made_up
-        if not self._dp:
-            _check_last_batch(rehearsal, sites, self._config)
-        if isinstance(loss := spec.loss, Plan):
-            _check_no_model_tensors("loss", loss, model, layout)
-            if any(each.requires_grad for each in loss.state_tensors()):
-                raise TrainingError(
-                    "the loss has parameters of its own, and only the model's are trained; move them into the model "
-                    "and return them among its outputs, or fix them with requires_grad_(False)"
-                )
-            pair = made_up.outputs(rehearsal.outputs, 4), next(made_up.target_batches(4))
-            _check_no_lost_writes("loss", loss, lambda: loss_inputs(loss, *pair), ())
-        rows, kept = made_up.data_batches(4), model.state_dict().keys()
-        _check_no_lost_writes("model", spec.model, lambda: [rehearsal.functions.transform(next(rows))], kept)
-        if spec.transform is not None:
-            _check_no_model_tensors("transform", spec.transform, model, layout)
-            _check_no_lost_writes("transform", spec.transform, lambda: [next(rows)], ())
+        check_training(rehearsal, model, sites, self._config)
         return rehearsal
 
     def scoring(
@@ -361,4 +254,4 @@ class Tracer:
 
 
 def _gives_one(plan: Plan, batch: Tensor) -> bool:
-    return isinstance(_try_out(plan, batch), Tensor)
+    return isinstance(try_out(plan, batch), Tensor)

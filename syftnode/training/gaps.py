@@ -111,8 +111,8 @@ def check_target_gaps(gaps: Gaps, loss: object, dropna: bool, are_classes: bool)
 def refusal(data: Sequence[int], targets: bool, columns: Sequence[str]) -> TrainingError:
     if targets:
         return TrainingError(
-            "some rows have no target (NaN); leave them out with TrainConfig(dropna=True), or mask them in a loss of "
-            "your own with torch.isnan"
+            "some rows have no target (NaN), or could have none, as with a logarithm; leave them out with "
+            "TrainConfig(dropna=True), or mask them in a loss of your own with torch.isnan"
         )
     where = f"in {shown([columns[at] for at in data])}" if columns else "in the data"
     others = ", use other columns with columns=[...]" if columns else ""

@@ -49,26 +49,27 @@ class Lost(TrainingError):
     """Its words are fixed, so the requester may read them."""
 
 
-def _context(spec: TrainingSpec, sum_name: str, noised: bool) -> bytes:
+def _context(spec: TrainingSpec, sum_name: str, noised: bool, dataset: str) -> bytes:
+    """`dataset` is the job's. A job on another could tell of its rows through the layers, past its owner's rules."""
     if spec.local is None:
         return (spec.recipe + sum_name).encode()
     state = plan_state(spec.model)
     forms = sorted((name, list(state[name].shape), str(state[name].dtype)) for name in spec.local.names)
-    return json.dumps([forms, sum_name, noised]).encode()
+    return json.dumps([forms, sum_name, noised, dataset]).encode()
 
 
 def put(store: Store, spec: TrainingSpec, kept: StateDict, sum_name: str, model: int, spared: Sequence[bytes]) -> bytes:
-    return store.put(serde.serialize(kept), _context(spec, sum_name, spec.dp is not None), model, spared)
+    return store.put(serde.serialize(kept), _context(spec, sum_name, spec.dp is not None, spec.dataset), model, spared)
 
 
-def get(store: Store, spec: TrainingSpec, token: bytes, sum_name: str) -> StateDict:
+def get(store: Store, spec: TrainingSpec, token: bytes, sum_name: str, dataset: str) -> StateDict:
     """Layers that were trained with no noise are of no use under differential privacy, which they would undo."""
     for noised in (True,) if spec.dp else (False, True):
-        if (found := store.get(token, _context(spec, sum_name, noised))) is not None:
+        if (found := store.get(token, _context(spec, sum_name, noised, dataset))) is not None:
             return serde.deserialize(found)
     if spec.local is None:
         raise Lost("this site's control variate is from another node or job; start a new run")
     raise Lost(
-        "it no longer has these personal layers, or they are another user's or were trained without dp; "
+        "it does not have these personal layers, or they are another user's or dataset's, or were trained without dp; "
         "train a new model there"
     )

@@ -14,7 +14,7 @@ from syftnode.datasets.row_source import RowSource, Take, taking_from
 from syftnode.plans.interpreter import Call
 from syftnode.protocol.errors import DatasetError
 from syftnode.stats.table import SiteTable
-from syftnode.training.features import FeatureSet
+from syftnode.training.features import FeatureSet, OneHot
 from syftnode.training.gaps import Gaps, complete_rows, filled
 from syftnode.training.packing import ONLY, Form, Packing
 from syftnode.training.selection import (
@@ -51,6 +51,7 @@ class Rows(NamedTuple):
     in_splits: np.ndarray | None = None
     in_cohort: np.ndarray | None = None
     min_cell: int = 1
+    unplaced: np.ndarray | None = None  # the rows with a level that the features do not have
 
 
 class _Selector:
@@ -100,8 +101,9 @@ def rows_of(
     """`secret` decides who is in a split, and `min_cell` is the fewest people that a cohort may have."""
     selection, about = spec.selection, described(parts.about, spec.selection)
     names, gaps = (about["columns"], about["classes"]), Gaps.published(about["gaps"], about["labels"])
+    min_cell = min_cell if spec.chooses_rows else 1
     if selection is None:
-        return Rows(parts.rows(), names, rare or {}, gaps)
+        return Rows(parts.rows(), names, rare or {}, gaps, min_cell=min_cell)
     selector, packing = _Selector(spec, selection, parts, secret), packing_of(parts.about, selection)
     inputs = [selector.inputs(name, each) for name, each in selection.inputs.items()]
 
@@ -115,7 +117,11 @@ def rows_of(
         # The requester names these classes, so none may stand for one of the dataset's rare labels.
         names, rare = (names[0], (*names[1], placeholder(0, "0"))), None
     chosen = table.cohort(selection.splits), table.cohort(selection.cohort)
-    return Rows(source, names, rare or {}, gaps, packing, *chosen, min_cell if selection.cohort else 1)
+    features = (f for each in selection.inputs.values() if isinstance(each, FeatureSet) for f in each.features)
+    unplaced = np.zeros(table.size, bool)
+    for each in features:
+        unplaced |= isinstance(each, OneHot) and each.grouping.codes(table.frame) == -2
+    return Rows(source, names, rare or {}, gaps, packing, *chosen, min_cell, unplaced & chosen[1])
 
 
 def _kept(source: RowSource, chosen: np.ndarray | Tensor, is_private: bool) -> RowSource:
@@ -155,16 +161,19 @@ def usable(spec: TrainingSpec, rows: Rows, call: Call | None) -> RowSource:
         source = _kept(source, complete_rows(source), is_private)
         if rows.gaps.in_labels:
             source = source.with_targets(lambda labels: labels.nan_to_num(0, 0, 0).long())
+    if not is_private:
+        _check_size(spec, source, rows.min_cell)  # First, since any other refusal tells of the rows' values.
+        if len(source) and rows.unplaced is not None and rows.unplaced.any():
+            raise Unusable("some rows have a level that the features lack; choose the known levels with where()")
     if view.renumbers:
         source = source.with_targets(view.renumbered)
         known = source.all_hold(source.targets, lambda labels: labels != NO_CLASS)
         if not is_private and not known.all():
             raise Unusable("some rows have a rare label that is not among the model's classes; add it to classes")
         source = _kept(source, known, is_private)
-    if not is_private:
-        _check_size(spec, source, rows.min_cell)
-        if isinstance(target := spec.selection and spec.selection.target, Values) and target.expected != "numbers":
-            _check_targets(target, source)
+    target = spec.selection and spec.selection.target
+    if not is_private and isinstance(target, Values) and target.expected != "numbers":
+        _check_targets(target, source)
     if (augment := spec.augment) is None:
         return source
     stored = rows.packing if rows.packing and not rows.packing.is_plain else Packing({ONLY: Form((), torch.float32)})

@@ -118,7 +118,9 @@ class Site:
         return self._personal if spec.local and self._personal else keeping.Sealing(self._keys.sealing)
 
     def _kept(self, spec: TrainingSpec, request: RoundRequest | MeasureRequest) -> StateDict:
-        return {} if request.sealed is None else keeping.get(self._store(spec), spec, request.sealed, request.previous)
+        if request.sealed is None:
+            return {}
+        return keeping.get(self._store(spec), spec, request.sealed, request.previous, self._spec.dataset)
 
     def _train(self, given: Any) -> Any:
         self._forget()

@@ -179,6 +179,11 @@ class TrainingSpec:
         return self.layout.joined(self.local)
 
     @property
+    def chooses_rows(self) -> bool:
+        """Whether it uses only some, whose number its requester does not know."""
+        return self.dropna or bool(self.selection and self.selection.cohort)
+
+    @property
     def keeps(self) -> bool:
         """Whether a site carries something of its own from round to round."""
         return self.control or self.local is not None
@@ -309,6 +314,7 @@ class TrainingSpec:
         facts |= {name: hashlib.sha256(value[name]).hexdigest() for name in _RECORDS if name in value}
         facts |= {name: each._digest(self.model) for name, each in self.checks.items()}
         facts |= {"augment": self.augment.digest} if self.augment else {}
+        facts |= {"has_loss": self.has_loss, "loss_weight": self.loss_weight} if self.measuring else {}
         digests = {role: plan.digest for role, plan in self.plans.items()}
         return digest_tensors(fixed, json.dumps({**facts, **digests}, sort_keys=True))
 

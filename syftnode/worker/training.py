@@ -81,7 +81,9 @@ class Training:
         price, device = spec.price(*expected_size(parts.about, spec.selection)), self._device
 
         def trainer_for(part: TrainingSpec) -> Trainer:
-            rows = rows_of(part, opened[part.dataset], spec.site.encode())  # as an analysis of public rows splits them
+            min_cell = part.selection.min_cell if part.selection and part.selection.cohort else 1
+            # The secret is that with which an analysis of public rows splits them.
+            rows = rows_of(part, opened[part.dataset], spec.site.encode(), min_cell=min_cell)
             call = None if device.is_cpu else device.call
             return Trainer(part, rows, price and price.noise, device.device, call, self._check)
 

@@ -185,10 +185,46 @@ def test_labels_that_the_loss_is_not_for_are_refused_by_the_site(train):
         fit(nn.Linear(1, 1), train, sy.TrainConfig("bce_with_logits", inputs=["age"], target="relapse + 1"))
 
 
-def test_a_table_s_own_version_of_a_column_is_never_passed_over(train):
-    model, scaled = nn.Linear(1, 2), train.assign(age="age / 100")
-    fit(model, scaled, sy.TrainConfig(inputs=["age"], target="relapse"))
-    assert sy.evaluate(model, scaled).loss == sy.evaluate(model, train).loss
-    for other in (train.assign(age="age / 12"), scaled.recode("relapse", {0: 1, 1: 0})):
-        with pytest.raises(sy.TrainingError, match="is made in another way"):
-            sy.evaluate(model, other)
+def test_another_hospital_s_columns_can_be_brought_to_the_model_s_form(train):
+    model, scaled = nn.Linear(3, 3), train.assign(age="age / 100")
+    fit(model, scaled, sy.TrainConfig(inputs=["age", "arm"], target="grade", **STEP))
+    expected = sy.evaluate(model, scaled).loss
+    theirs = ROWS.assign(age=ROWS.age * 12, arm=ROWS.arm.str[0], grade="g" + ROWS.grade)
+    months, labels = trials.virtual(theirs), {"gI": "I", "gII": "II", "gIII": "III"}
+    years = months.assign(age="age / 12").assign(age="age / 100")
+    arms = years.recode("arm", {"c": "control", "t": "treated"})
+    assert sy.evaluate(model, train).loss == expected
+    assert sy.evaluate(model, arms.recode("grade", labels)).loss == pytest.approx(expected)
+    assert sy.evaluate(model, arms, classes=list(labels)).loss == pytest.approx(expected)
+    for table, cause in (
+        (arms, "grade has 'gI', 'gII', 'gIII', and the model's classes"),
+        (years.recode("grade", labels), "'arm' has 'c', 't' here"),
+        (train.assign(age="age / 12"), "'age' is made in another way"),
+        (years.recode("grade", labels).where("arm != 't'"), "level that the features lack"),
+    ):
+        with pytest.raises(sy.TrainingError, match=cause):
+            sy.evaluate(model, table)
+
+
+def test_a_config_that_is_given_again_cannot_renumber_classes_or_inputs(train):
+    model, config = nn.Linear(2, 3), sy.TrainConfig(inputs=["arm"], target="grade", **STEP)
+    run, later = fit(model, train, config), trials.virtual(ROWS.replace({"grade": {"I": "IV"}})).where("grade != 'IV'")
+    expected = sy.evaluate(model, train.where("grade != 'I'")).loss
+    assert sy.evaluate(pickle.loads(pickle.dumps(model)), later, config).loss == pytest.approx(expected)
+    (loaded := nn.Linear(2, 3)).load_state_dict(model.state_dict())
+    assert sy.evaluate(loaded, later, config, classes=run.classes).loss == pytest.approx(expected)
+    with pytest.raises(sy.TrainingError, match=r"classes=run\.classes"):
+        sy.evaluate(loaded, later, config)
+    with pytest.raises(sy.TrainingError, match="was trained on the inputs arm=control, arm=treated"):
+        sy.evaluate(model, trials.virtual(ROWS.replace({"arm": {"control": "usual"}})), config)
+
+
+def test_fillna_is_refused_where_it_would_count_in_deviations(train):
+    config = sy.TrainConfig(inputs=train.features(["bp"], standardise=True), target="relapse", fillna={"bp": 130})
+    with pytest.raises(sy.TrainingError, match="after standardising"):
+        fit(nn.Linear(1, 2), train, config)
+
+
+def test_a_second_split_is_independent_of_the_first():
+    rest = trials.virtual(ward(3000)).split(0.3)[0]
+    assert rest.split(0.3)[1].count() == pytest.approx(0.21 * 3000, rel=0.15)

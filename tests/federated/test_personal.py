@@ -70,9 +70,10 @@ def test_untrained_layers_are_never_used_unasked():
     for call, cause in (
         (lambda: sy.evaluate(model, held), "none were trained at site 'b'"),
         (lambda: sy.evaluate(new_model(), held, CONFIG), "personal=run.personal"),
-        (lambda: sy.evaluate(model, parts({"a": FRAME})[1]), "no longer has these personal layers"),
+        (lambda: sy.evaluate(model, parts({"a": FRAME})[1]), "does not have these personal layers"),
         (lambda: sy.evaluate(model, held, personal={"tokens": 1}), "personal must be"),
         (lambda: fit(model, train, dataclasses.replace(CONFIG, local=())), "name the same in local"),
+        (lambda: sy.evaluate(model, held.at("a"), dp=sy.DP(1)), "trained without dp"),
         (lambda: fit(model, train, CONFIG, secure=True), "trained with secure=False"),
         (lambda: fit(new_model(), train, CONFIG, strategy=sy.Scaffold()), "control variates"),
         (lambda: fit(new_model(), train, dataclasses.replace(CONFIG, local="*")), "share nothing"),
@@ -82,6 +83,21 @@ def test_untrained_layers_are_never_used_unasked():
             call()
     own = loss_on(FRAME[FRAME.late == 1])(model.eval()).item()
     assert sy.evaluate(model, held, personal={}).loss == pytest.approx(own, rel=1e-4)
+
+
+def test_layers_serve_only_the_dataset_that_they_were_trained_on():
+    node, model = sy.VirtualWorker(id="a", datasets={"t": FRAME, "u": FRAME}), new_model()
+    personal = sy.fit(model, [node], "t", CONFIG, 1, validate="u", progress=False).personal
+    for given, cause in ((personal, "on 't' alone"), (personal | {"dataset": "u"}, "another user's or dataset's")):
+        with pytest.raises(sy.TrainingError, match=cause):
+            sy.evaluate(model, [node], "u", personal=given)
+
+
+def test_a_site_that_was_never_sampled_is_not_scored_with_untrained_layers():
+    train, held = parts(SITES)
+    run = fit(new_model(), train, CONFIG, sample=1, test=held)
+    assert list(run.test.sites) == run.rounds[0].participants
+    assert set(run.test.absent) == run.rounds[0].unscored.keys() == SITES.keys() - run.test.sites.keys()
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +143,7 @@ def test_one_approval_covers_a_sweep_with_its_validation_and_test(owners):
         "age and visits",
         "After each round",
         "In model 1: 11 numbers",
-        "at most 9 times",
+        "at most 9 scorings",
     ):
         assert words in shown
 
@@ -150,8 +166,11 @@ def test_the_best_round_s_layers_outlive_a_restart_and_never_leave(owners, monke
         sy.evaluate(model, held)
 
 
-def test_a_node_refuses_a_cohort_below_its_smallest_group(owners):
+def test_a_node_refuses_too_few_people_before_it_tells_anything_of_them(owners):
     oldest = sorted(SITES["a"].age)[-3]
-    refused = pytest.raises(sy.TrainingError, match="fewer than 5 people to train on")
-    with connected(owners[0], min_cell=2) as (train, _), approving(owners[0].values()), refused:
-        fit(new_model(), train.at("a").where(f"age >= {oldest}"), CONFIG)
+    by_gaps = dataclasses.replace(CONFIG, inputs=[f"sqrt(age - {oldest})", "visits"], dropna=True, drop_last=True)
+    with connected(owners[0], min_cell=2) as (train, _), approving(owners[0].values()):
+        few, everybody = train.at("a").where(f"age >= {oldest}"), sy.Table(train._sites[0].node, "t")
+        for table, config, classes in ((few, CONFIG, [7, 8]), (everybody, by_gaps, None)):
+            with pytest.raises(sy.TrainingError, match="fewer than 5 people to train on"):
+                fit(new_model(), table, config, classes=classes)

@@ -95,7 +95,7 @@ def test_a_cohort_is_trained_validated_and_tested_on_its_epsilon(sites, table):
         run = fit(nn.Linear(3, 2), train, CONFIG, sy.DP(12), 3, validate=validate, test=test, metrics=["auc"])
     assert run.epsilon == {"a": 12, "b": 12}
     assert run.history["loss"] == [None] * 3
-    assert len(run.history["val_auc"]) == 3
+    assert np.isfinite(run.history["val_auc"]).tolist() == [True] * 3
     assert run.test.metrics["auc"] > 0.7
     assert np.isnan(run.test.loss)
     assert {each.rows for each in run.rounds} == {2 * round(PEOPLE * 0.7 * 0.6)}  # The cohort's size stays private.
@@ -140,7 +140,7 @@ def test_a_noised_auc_is_near_the_true_one_and_has_the_noise_that_was_charged(si
     model, rows, dp = nn.Linear(3, 2), pd.concat(FRAMES.values()), sy.DP(6)
     model.load_state_dict({"weight": torch.tensor([[1.0, 0, 0], [-1, 0, 0]]), "bias": torch.zeros(2)})
     with costing(sites, 6):
-        found = sy.evaluate(model, table, CONFIG, metrics=["auc"], dp=dp)
+        found = sy.evaluate(model, table, CONFIG, classes=["ill", "well"], metrics=["auc"], dp=dp)
     assert found.metrics["auc"] == pytest.approx(roc_auc_score(rows.outcome == "ill", rows.x), abs=0.06)
     assert found.rows == pytest.approx(2 * PEOPLE, abs=40)  # of people, and not of rows
     assert {latest(each).review.job.dp.metrics_noise for each in sites} == {dp.for_evaluation().noise.metrics}
@@ -235,4 +235,4 @@ def test_metrics_that_do_not_fit_the_outputs_are_refused_before_any_row(table, m
     file, wrong = NodeSiteClient.open, Measuring(("auc",), "multiclass", 3, 1, noised=True)
     monkeypatch.setattr(NodeSiteClient, "open", lambda own, spec, why: file(own, replace(spec, measuring=wrong), why))
     with pytest.raises(sy.TrainingError, match="shapes that the metrics were set for"):
-        sy.evaluate(nn.Linear(3, 2), table.at("a"), CONFIG, metrics=["auc"], dp=sy.DP(1))
+        sy.evaluate(nn.Linear(3, 2), table.at("a"), CONFIG, classes=["ill", "well"], metrics=["auc"], dp=sy.DP(1))

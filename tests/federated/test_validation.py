@@ -196,3 +196,37 @@ def test_what_cannot_be_validated_is_refused_before_it_is_filed(tables, config, 
     for make, cause in ((shared, "function that makes"), (lambda: copy.copy(shared), "share parameters")):
         with pytest.raises(sy.TrainingError, match=cause):
             sy.sweep(make, train, [config, config])
+    backbone = nn.BatchNorm1d(5).requires_grad_(False)
+    with pytest.raises(sy.TrainingError, match="or buffers"):
+        sy.sweep(lambda: nn.Sequential(backbone, new_model()), train, [config, config])
+    with pytest.raises(sy.TrainingError, match="about 600 people to score, the noise would hide 'auc'"):
+        fit(new_model(), train, config, 50, validate=held, metrics="auc", dp=sy.DP(0.5), classes=[0, 1])
+
+
+def test_an_empty_validation_is_refused(tables, config):
+    with pytest.raises(sy.TrainingError, match="no site has any rows for the validation"):
+        fit(new_model(), tables[0], config, validate=tables[1].where("age > 200"))
+
+
+def test_a_sweep_goes_on_past_a_model_that_diverges_and_compares_only_like_with_like(tables, config):
+    configs = [
+        dataclasses.replace(config, loss=loss, target="visits", optimizer_args={"lr": rate})
+        for loss, rate in (("mse", 1e30), ("mse", 0.1), ("l1", 1e-6))
+    ]
+    given = {"rounds": 2, "validate": tables[1], "progress": False}
+    with pytest.warns(match=r"without configs\[0\]"):
+        runs = sy.sweep(new_model, tables[0], configs, metrics="mae", **given)
+    assert ([bool(each.error) for each in runs], runs.best) == ([True, False, False], runs[1])
+    with pytest.raises(sy.TrainingError, match="different losses"):
+        _ = sy.sweep(new_model, tables[0], configs[1:], **given).best
+
+
+def test_a_secure_sum_fails_if_one_site_is_told_to_leave_out_its_loss(tables, config, monkeypatch):
+    opened = NodeSiteClient.open
+
+    def unequal(self, spec, reason):
+        return opened(self, dataclasses.replace(spec, has_loss=self.name == "a"), reason)
+
+    monkeypatch.setattr(NodeSiteClient, "open", unequal)
+    with pytest.raises(sy.TrainingError, match="secure aggregation failed"):
+        sy.evaluate(new_model(), tables[1], config, secure=True)

@@ -42,6 +42,7 @@ ONCE = [
     *(("bench_encrypted.py", name) for name in ("functions", "cnn")),
     *(("bench_studies.py", name) for name in ("glm", "releases")),
     ("bench_boost.py", "boost"),
+    *(("bench_models.py", name) for name in ("images", "lora")),
 ]
 TENFOLD = [(OURS, "W3"), (OURS, "link"), ("bench_studies.py", "glm")]
 NAMES = list(dict.fromkeys(workload.partition(".")[0] for _, workload in REPEATED + ONCE))
@@ -134,6 +135,8 @@ def comparisons(figures):
         row("Logistic regression, 1,000,000 rows", "s", "glm", "statsmodels' glm", "<= 0.333"),
         row("Logistic regression, the same", "s", "glm", "statsmodels' logit", "<= 0.333"),
         row("A study's 1,000th release", "ms", "release.1000", "its 10th", "<= 2", ours("release.10")),
+        row("A round on images, with augmentation", "s", "images", "local", "<= 1.1"),
+        row("A round of DistilBERT with LoRA", "s", "lora", "local", "<= 1.1"),
         row("Boosted trees, 1,000,000 rows", "s", "boost", "XGBoost", "<= 3"),
         row("Boosted trees, the same", "s", "boost", "XGBoost, one thread", None),
         row("Boosted trees, AUC's distance from XGBoost's", "", "boost.auc", "allowed", "<= 1", 0.005),

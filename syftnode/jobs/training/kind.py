@@ -120,7 +120,7 @@ class TrainingReview(Review, kw_only=True):
         return {
             "Job": work,
             **job.told,
-            "Classes": [", ".join(job.classes)] if job.classes else [],
+            "Classes": [", ".join(name[:80] for name in job.classes)] if job.classes else [],
             "Gaps": job.gaps(),
             "Sites": sites,
             "Secure": [f"only sums over at least {job.threshold} sites are opened" if job.threshold else "no"],

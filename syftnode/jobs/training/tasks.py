@@ -111,9 +111,14 @@ def _warnings(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
     if spec.dp:
         return []
     scores = ["The requester chose the model and the loss, and could have made them tell about one record."]
+    parts = list(spec.parts())
+    if spec.threshold and any(each.measuring and each.chooses_rows for each in parts):
+        scores.append("If the scored cohort is empty at the other sites, the sums for its metrics are this site's own.")
     if not spec.trains:
         return scores
-    return _of_updates(spec, rows, numbers) + scores * bool(spec.checks)
+    words = ["Updates of a model that reads text can show which words occur, and can hold whole passages."]
+    reads_text = any(each.selection and each.selection.texts for each in parts)
+    return _of_updates(spec, rows, numbers) + words * reads_text + scores * any(each.checks for each in parts)
 
 
 def _of_updates(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
@@ -124,7 +129,7 @@ def _of_updates(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
             "The requester chooses the weights in every round, and sums over "
             f"{spec.threshold} sites can still tell about records: only differential privacy bounds that.",
         ]
-    records = f"at most {rows:,}" if spec.selection and spec.selection.cohort else f"{rows:,}"
+    records = f"at most {rows:,}" if spec.chooses_rows else f"{rows:,}"
     return [
         f"Each round releases this site's own update, {numbers:,} numbers for {records} records, at weights that the "
         "requester chooses. Records can be rebuilt from such updates."
@@ -186,6 +191,7 @@ def review(context: Context) -> TrainingReview:
     models = [each for each in parts if each.trains] or parts
     outputs = _any_of([_outputs(each, rehearsed[0][1]) for each in models])
     numbers, price = sum(map(math.prod, outputs.values())), spec.price(*expected_size(about, spec.selection))
+    in_updates = sum(math.prod(shape) for name, shape in outputs.items() if not name.startswith("sums for"))
     privacy = None
     if spec.dp and price:
         (training, metrics, _, max_rows), cost = price.noise, price.cost
@@ -208,14 +214,14 @@ def review(context: Context) -> TrainingReview:
         personal_bytes=_PERSONAL_VERSIONS * sum(each.personal_bytes for each in parts if each.trains),
         told=wording.sections(spec, abouts, min_cell),
     )
-    has_cohort = any(each.selection and each.selection.cohort for each in parts)
+    has_cohort = any(each.selection and each.chooses_rows for each in parts)
     waived = [_WAIVED] * (has_cohort and min_cell == 1 and not spec.dp)
     return TrainingReview(
         job=facts,
         datasets={name: _reading([e for e in parts if e.dataset == name], each) for name, each in abouts.items()},
         outputs=[Output(name, "numbers", shape) for name, shape in outputs.items()],
         bytes=8 * numbers,
-        warnings=waived + _warnings(spec, about["tensors"]["data"]["shape"][0], numbers),
+        warnings=waived + _warnings(spec, about["tensors"]["data"]["shape"][0], in_updates),
         operators=dict(Counter(name.partition(".")[0] for each in models for name in _operators(each)).most_common()),
         renyi=price and list(price.renyi.items()),
         **abridged(_lines(spec)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 
 from syftnode.datasets.schema import About, find_field
 from syftnode.jobs.kind import Sections
@@ -9,7 +10,7 @@ from syftnode.jobs.training.kind import settings_text
 from syftnode.jobs.wording import counted
 from syftnode.stats.wording import cohort, in_words
 from syftnode.training.features import FeatureSet
-from syftnode.training.selection import Array, Classes, Input, Target, Text
+from syftnode.training.selection import Array, Classes, Input, Selection, Target, Text
 from syftnode.training.spec import TrainingSpec, plan_state
 
 _MOST_NAMED = 200
@@ -39,13 +40,16 @@ def _personal(spec: TrainingSpec) -> str:
     assert spec.local is not None
     size = counted(sum(plan_state(spec.model)[name].numel() for name in spec.local.names), "number")
     if spec.trains:
-        return f"{size} of the model train here and stay here, until the request is withdrawn or the dataset removed."
-    return f"It uses {size} that an earlier job of the same user trained and kept here."
+        return (
+            f"{size} of the model train here and stay here, until the request is withdrawn or the dataset removed. "
+            "They may start from those of the same user's earlier job on this dataset, and they shape what leaves."
+        )
+    return f"It uses {size} that an earlier job of the same user trained on this dataset, and kept here."
 
 
 def sections(spec: TrainingSpec, abouts: dict[str, About], min_cell: int) -> Sections:
     parts = list(spec.parts())
-    models, chosen = [each for each in parts if each.trains], [each for each in parts if each.selection]
+    models = [each for each in parts if each.trains]
     told: Sections = {"Sweep": [], "Rows": [], "Inputs": [], "Target": []}
     if spec.others:
         told["Sweep"] = [
@@ -54,12 +58,12 @@ def sections(spec: TrainingSpec, abouts: dict[str, About], min_cell: int) -> Sec
         ]
     if spec.selection and spec.selection.cohort:
         told["Rows"] = [_rows(spec)]
-    if any(each.selection and each.selection.cohort for each in parts) and min_cell > 1 and not spec.dp:
+    if any(each.chooses_rows for each in parts) and min_cell > 1 and not spec.dp:
         told["Rows"].append(f"The node refuses a cohort of fewer than {min_cell} people.")
-    for part in chosen:
-        assert part.selection is not None
-        told["Inputs"] += [_source(abouts[part.dataset], each) for each in part.selection.inputs.values()]
-        told["Target"] += [_source(abouts[part.dataset], each) for each in filter(None, [part.selection.target])]
+    for part in parts if any(each.selection for each in parts) else ():
+        selection, words = part.selection or Selection(), partial(_source, abouts[part.dataset])
+        told["Inputs"] += list(map(words, selection.inputs.values())) or ["the dataset's data"]
+        told["Target"].append(words(selection.target) if selection.target else "the dataset's targets")
     told["Augmentation"] = [each.augment.words for each in models if each.augment]
     told["Personal"] = [
         f"In model {number}: " * bool(spec.others) + _personal(each)
@@ -70,7 +74,9 @@ def sections(spec: TrainingSpec, abouts: dict[str, About], min_cell: int) -> Sec
         scored = [each.checks[name] for each in models if name in each.checks]
         told[name.capitalize()] = [f"{often}, on {_rows(each)}" for each in scored]
     if spec.checks:
-        told[next(iter(spec.checks)).capitalize()].append(f"Models are scored at most {spec.evaluations} times in all.")
+        told[next(iter(spec.checks)).capitalize()].append(
+            f"The node allows at most {spec.evaluations} scorings in all, of whichever such rows are asked for."
+        )
     measured = [each.measuring for each in parts if each.measuring]
     told["Metrics"] = [line for each in measured for line in each.leaves(each.noised)]
     return {title: _once(lines) if title != "Sweep" else lines for title, lines in told.items() if lines}

@@ -98,6 +98,9 @@ class Counts(Part):
         }
         for name, each in rates.items():
             report.put(name, each)
+        if len(hits) > 1:  # Leaving out the classes that are never predicted would flatter a model that has collapsed.
+            counted = np.where(np.isnan(rates["recall"]), rates["precision"], np.nan_to_num(rates["precision"]))
+            report.metrics["precision"] = math.nan if np.isnan(counted).all() else float(np.nanmean(counted))
 
 
 def _whole(counts: np.ndarray) -> np.ndarray:

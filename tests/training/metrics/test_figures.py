@@ -57,10 +57,18 @@ def test_rates_for_each_class(random, classes):
     labels, predicted = [1] if classes == 2 else np.arange(classes), output.argmax(1)
     expected = sk.precision_recall_fscore_support(truth, predicted, labels=labels, zero_division=np.nan)
     np.testing.assert_allclose(figures.by_class[[*RATES, "support"]].T, expected)
-    assert [figures.metrics[name] for name in RATES] == pytest.approx(np.nanmean(expected[:3], 1))
+    means = sk.precision_recall_fscore_support(truth, predicted, labels=labels, zero_division=0, average="macro")
+    assert figures.metrics["precision"] == pytest.approx(means[0])
+    assert [figures.metrics[name] for name in RATES[1:]] == pytest.approx(np.nanmean(expected[1:3], 1))
     assert figures.by_class.specificity[1] == pytest.approx(sk.recall_score(truth != 1, predicted != 1))
     assert figures.accuracy == figures.metrics["accuracy"] == pytest.approx(sk.accuracy_score(truth, predicted))
     assert (figures.confusion is None) == (classes > 64)
+
+
+def test_a_class_that_is_never_predicted_lowers_the_mean_precision():
+    truth, output = np.arange(40) % 4, np.tile([1.0, 0, 0, 0], (40, 1))
+    figures, _ = pooled(["precision"], output, truth, class_axis=1)
+    assert figures.metrics["precision"] == sk.precision_score(truth, 0 * truth, average="macro", zero_division=0)
 
 
 def test_ten_labels_and_a_model_that_never_says_yes(random):
