@@ -110,13 +110,15 @@ build/torchvision/has-torchvision: | $(VENV)/has-torch
 examples: $(VENV)/with-examples
 
 # Pins the newest versions that pyproject.toml admits, but for torch, whose line in constraints.txt is edited by hand.
+# macOS has no xgboost-cpu, so xgboost gets the same pin.
 pins: VENV = build/pins
 pins:
 	rm -rf $(VENV)
 	$(MAKE) VENV=$(VENV) $(VENV)/has-torch
 	$(PIP) install --quiet --no-compile --editable '.[test,bench,examples,fuzz]'
 	$(PIP) freeze --exclude-editable > $(VENV)/frozen
-	{ echo '# The versions that are tested. `make pins` rewrites this file.'; sed 's/+cpu$$//' $(VENV)/frozen; } > constraints.txt
+	{ echo '# The versions that are tested. `make pins` rewrites this file.'; \
+		sed -e 's/+cpu$$//' -e '/^xgboost-cpu==/{p;s/-cpu//;}' $(VENV)/frozen; } > constraints.txt
 	rm -rf $(VENV)
 
 clean:

@@ -212,7 +212,7 @@ def test_holds_are_decided_by_the_steward_and_five_pause_the_study(sites, users)
 
 
 def start_count(node, table):
-    job = NodeJob(node, msgspec.msgpack.encode(table._spec(s.Count(), table._sites)), "")
+    job = NodeJob(node, "analysis", msgspec.msgpack.encode(table._spec(s.Count(), table._sites)), "")
     return job, [job.step("start", None)]
 
 
@@ -292,7 +292,7 @@ def test_a_raw_client_chooses_nothing_after_the_spec(sites, users):
     study = approved(sites, sy.Study(users["ada"], "Raw", datasets="t"))
     table, terms = study.table("t"), ((s.Factor("age", Expr("column", "age")),),)
     spec = table._spec(s.Glm("binomial", Expr("column", "relapse"), terms), table._sites)
-    opened = [NodeJob(node, msgspec.msgpack.encode(spec), "") for node in users["ada"]]
+    opened = [NodeJob(node, "analysis", msgspec.msgpack.encode(spec), "") for node in users["ada"]]
     with pytest.raises(sy.TrainingError, match="no round under way"):
         opened[0].step("round", [])
     messages = [
@@ -324,7 +324,9 @@ def test_a_raw_client_chooses_nothing_after_the_spec(sites, users):
         (msgspec.structs.replace(spec, analysis=s.Describe((Expr("eval", "1", (deep.args[0],)),))), sy.AnalysisError),
     ]:
         with pytest.raises(error):
-            NodeJob(users["ada"][0], msgspec.msgpack.encode(wrong) if isinstance(wrong, s.Spec) else wrong, "")
+            NodeJob(
+                users["ada"][0], "analysis", msgspec.msgpack.encode(wrong) if isinstance(wrong, s.Spec) else wrong, ""
+            )
 
 
 def test_extreme_coefficients_by_way_of_an_invented_site_are_held(sites, users):
@@ -354,7 +356,7 @@ def test_a_budget_pays_for_noised_answers_at_every_site_or_at_none(sites, users)
     assert budgets() == [2, 2, 0.5]
 
     spec = table._spec(s.Count(), table._sites[:1], s.Noise(0.5))
-    job = NodeJob(users["ada"][0], msgspec.msgpack.encode(spec), "")
+    job = NodeJob(users["ada"][0], "analysis", msgspec.msgpack.encode(spec), "")
     job.step("round", [job.step("start", None)])
     with pytest.raises(sy.GetNotPermittedError, match="rounds that were approved"):
         job.step("start", None)

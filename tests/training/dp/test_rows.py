@@ -58,9 +58,9 @@ def test_personal_layers_that_were_trained_without_noise_cannot_be_loaded(spec):
     exact, layers = replace(private, dp=None), {"bias": torch.ones(2)}
     noised, plain = (keeping.put(store, each, layers, "", 0, []) for each in (private, exact))
     for job, token in ((private, noised), (exact, noised), (exact, plain)):
-        torch.testing.assert_close(keeping.get(store, job, token, ""), layers)
+        torch.testing.assert_close(keeping.get(store, job, token, "", "d"), layers)
     with pytest.raises(keeping.Lost, match="trained without dp"):
-        keeping.get(store, private, plain, "")
+        keeping.get(store, private, plain, "", "d")
 
 
 STEPS = [
