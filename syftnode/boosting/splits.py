@@ -30,7 +30,6 @@ class Finder:
         """`least` is the smallest group, in shares."""
         self._layout, self._units, self._settings, self._least = layout, units, settings, least
         self._least_gain = least_gain
-        self._feature = np.repeat(np.arange(len(layout.edges)), np.diff(layout.starts))
         self._gaps = layout.starts[1:] - 1
         self._categories = [
             slice(start, end - 1)
@@ -50,13 +49,16 @@ class Finder:
 
     def _scores(self, left: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Of each cut, from the sums on its left, in squared units of the gradient. It is 0 where none is allowed."""
-        units, settings, scores = self._units, self._settings, 0.0
-        is_allowed = np.ones(left[:, 0].shape, bool)
-        for side in (left, totals[..., None] - left):
-            curvatures = units.curvatures(side[:, 1])
-            is_allowed &= (units.people(side[:, 1]) >= self._least) & (curvatures >= settings.min_child_weight)
-            scores = scores + np.square(side[:, 0], dtype=np.float64) / (curvatures + settings.reg_lambda)
-        return np.where(is_allowed, scores, 0)
+        units, settings, least = self._units, self._settings, self._least
+        people, curvatures = units.people(left[:, 1]), units.curvatures(left[:, 1])
+        gradients, others = left[:, 0].astype(np.float64), units.curvatures(totals[:, 1:]) - curvatures
+        is_allowed = (people >= least) & (people <= units.people(totals[:, 1:]) - least)
+        is_allowed &= (curvatures >= settings.min_child_weight) & (others >= settings.min_child_weight)
+        scores = np.square(totals[:, :1] - gradients)
+        scores /= others + settings.reg_lambda
+        scores += np.square(gradients) / (curvatures + settings.reg_lambda)
+        scores[~is_allowed] = 0
+        return scores
 
     def _in_order(self, histograms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each node's cells, with a category's in order of their weights; and where a cut may follow one."""
@@ -84,10 +86,12 @@ class Finder:
         scores, cells = self._scores(left, totals), np.arange(size)
         has_gaps = self._units.people(histograms[:, 1, self._gaps]) >= self._least
         if has_gaps.any():  # The same cuts again, with the gaps on the left.
-            again = np.setdiff1d(np.flatnonzero(has_gaps[:, self._feature].any(0)), self._gaps, assume_unique=True)
-            features = self._feature[again]
-            moved = self._scores(left[..., again] + histograms[..., self._gaps[features]], totals)
-            scores, cells = np.hstack([scores, moved * has_gaps[:, features]]), np.append(cells, again)
+            features = np.flatnonzero(has_gaps.any(0))
+            starts, gaps = self._layout.starts[features], self._gaps[features]
+            again = np.concatenate(list(map(np.arange, starts, gaps)))
+            moved = self._scores(left.take(again, -1) + histograms[..., gaps].repeat(gaps - starts, -1), totals)
+            moved *= has_gaps[:, features].repeat(gaps - starts, -1)
+            scores, cells = np.hstack([scores, moved]), np.append(cells, again)
         if may_cut is not None:
             scores *= may_cut[:, cells]
         places = scores.argmax(1)
@@ -103,7 +107,7 @@ class Finder:
         ]
 
     def _split(self, cell: int, gaps_left: bool, order: np.ndarray | None, gain: float) -> Split:
-        feature = int(self._feature[cell])
+        feature = int(self._gaps.searchsorted(cell))
         (start, end), edges = self._layout.starts[feature : feature + 2], self._layout.edges[feature]
         goes_left = np.zeros(end - start, bool)
         goes_left[slice(cell + 1 - start) if order is None else order[start : cell + 1] - start] = True

@@ -187,7 +187,7 @@ def check_step(state: StateFolder, job_id: str) -> Job:
             job = jobs.get(state, job_id)
     if job.status != "active":
         raise releases.refusal(job)
-    if job.terms.most_releases and releases.of_job(state, job_id).times >= job.terms.most_releases:
+    if job.terms.most_releases and releases.count(state, job_id) >= job.terms.most_releases:
         raise GetNotPermittedError(f"job {job_id} has had all the steps that were approved; file another")
     return job
 

@@ -39,6 +39,11 @@ def of_job(state: StateFolder, job_id: str) -> Released:
     return Released(*state.rows(f"SELECT {columns}, ({kinds}) FROM releases WHERE job = ?1", job_id)[0])
 
 
+def count(state: StateFolder, job_id: str) -> int:
+    """Only the index is read, so a long job can ask at every step."""
+    return state.rows("SELECT count(*) FROM releases WHERE job = ?", job_id)[0][0]
+
+
 def refusal(job: Job) -> SyftError:
     """Why a job gives its requester nothing now."""
     status, said = job.status_for_requester, f": {job.note!r}" if job.note else ""
@@ -80,7 +85,7 @@ def release(
             elif not answer and job.status == "done" and job.result_file:
                 file = on_failure.enter_context((state.files / job.result_file).open("rb"))
                 what, number, size = job.kind.result, None, job.review.bytes
-                action = "collect again" if of_job(state, job.id).times else "collect result"
+                action = "collect again" if count(state, job.id) else "collect result"
             else:
                 raise refusal(job)
             if what:
