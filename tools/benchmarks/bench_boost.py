@@ -1,6 +1,7 @@
 """Boosted trees on four real nodes, under the default rules, beside XGBoost with all the rows in one place."""
 
 import os
+from functools import partial
 
 import common
 import numpy as np
@@ -29,10 +30,11 @@ def boost():
         times = common.timed(lambda: models.update(ours=sy.boost(table, "y", names)), count=count)
     common.report("syftnode", "boost", times, "s")
     if common.SCALE == 1:
-        # The four nodes use every core, so the second is the one to compare with.
-        for peer, threads in {"XGBoost, one thread": 1, "XGBoost": len(os.sched_getaffinity(0))}.items():
-            model = xgboost.XGBClassifier(n_jobs=threads)
-            common.report(peer, "boost", common.timed(lambda: model.fit(train[names], train.y), count=2), "s")  # noqa: B023
+        model = xgboost.XGBClassifier()
+        fit = partial(model.fit, train[names], train.y)
+        common.report("XGBoost, one thread", "boost", common.timed(fit, count=2), "s")
+        with common.on_every_core():
+            common.report("XGBoost", "boost", common.timed(fit, count=2), "s")
         ours = roc_auc_score(test.y, models["ours"].predict_proba(test)[1])
         theirs = roc_auc_score(test.y, model.predict_proba(test[names])[:, 1])
         common.report("syftnode", "boost.auc", [abs(ours - theirs)], "")

@@ -31,7 +31,8 @@ def logistic():
             "statsmodels' glm": lambda: smf.glm(formula, frame, family=sm.families.Binomial()).fit(),
             "statsmodels' logit": lambda: smf.logit(formula, frame).fit(disp=False),
         }.items():
-            times = common.timed(lambda: fits.update(theirs=(found := fit(), found.bse)), count=2)  # noqa: B023
+            with common.on_every_core():
+                times = common.timed(lambda: fits.update(theirs=(found := fit(), found.bse)), count=2)  # noqa: B023
             common.report(peer, "glm", times, "s")
             for ours, theirs in zip(
                 (fits["ours"].params, fits["ours"].bse), (fits["theirs"][0].params, fits["theirs"][1]), strict=True

@@ -49,6 +49,13 @@ def timed(fn, calls=1, count=7):
     return samples[1:]
 
 
+def on_every_core():
+    """A context for a peer that is set against several nodes, which use every core between them."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(len(os.sched_getaffinity(0)))
+
+
 def memory_mib(pid, field):
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
