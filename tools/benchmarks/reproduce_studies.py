@@ -55,7 +55,7 @@ def heart(folder):
 
 
 def standardised(frame):
-    """FLamby's 13 features, by the site's own training mean and deviation."""
+    """FLamby's 13 features, by the mean and deviation of the frame's training rows."""
     codes = {"cp": (2, 3, 4), "restecg": (1, 2)}
     levels = {f"{name}_{level}": 1.0 * (frame[name] == level) for name in CODES for level in codes[name]}
     inputs = frame[FEATURES].drop(columns=list(CODES)).assign(**levels)
@@ -64,9 +64,15 @@ def standardised(frame):
 
 
 def heart_federated(folder):
-    """15 rounds of 100 updates at batch 4, and the accuracy on the pooled test rows, for five seeds."""
-    sites = {name: standardised(with_split(folder / f"processed.{name}.data")) for name in HOSPITALS}
-    inputs, found = list(sites["va"].columns[:-2]), {}
+    """15 rounds of 100 updates at batch 4, and the accuracy on all the test rows, for five seeds.
+
+    Each site standardises by its own rows. For its published figure, FLamby standardises the test rows by all sites'
+    training rows instead, so the model is also scored here in that way.
+    """
+    raw = {name: with_split(folder / f"processed.{name}.data") for name in HOSPITALS}
+    sites = {name: standardised(frame) for name, frame in raw.items()}
+    pooled = standardised(pd.concat(raw.values(), ignore_index=True)).query("training == 0")
+    inputs, found = list(pooled.columns[:-2]), {}
     with approved_jobs(sites) as (table, _):
         train, test = table.where("training == 1"), table.where("training == 0")
         for name, strategy, rate, published in (
@@ -79,8 +85,11 @@ def heart_federated(folder):
                 torch.manual_seed(seed)
                 model = torch.nn.Linear(len(inputs), 1)
                 run = sy.fit(model, train, config, 15, strategy=strategy, test=test, seed=seed, progress=False)
-                accuracies.append(run.test.accuracy)
-            found[name] = {"mean": np.mean(accuracies), "deviation": np.std(accuracies, ddof=1), "published": published}
+                scores = model(torch.tensor(pooled[inputs].to_numpy(), dtype=torch.float32)).detach().numpy()[:, 0]
+                accuracies.append(
+                    {"on the nodes": run.test.accuracy, "pooled": ((scores > 0) == (pooled.num > 0)).mean()}
+                )
+            found[name] = pd.DataFrame(accuracies).agg(["mean", "std"]).to_dict() | {"published": published}
     return found | {"test rows": run.test.rows}
 
 
