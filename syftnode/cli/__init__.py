@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +21,8 @@ def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManage
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     module, function = options.command.split(":")
     try:

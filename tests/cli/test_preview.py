@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,14 @@ from syftnode.cli.terminal import printable
 
 def preview(file, target, as_json):
     assert main(["data", "preview", file, *(["--target", target] if target else []), *["--json"] * as_json]) == 0
+
+
+def test_letters_that_the_terminal_lacks_are_escaped(tmp_path):
+    (path := tmp_path / "a.csv").write_text("größe,b\n1.5,2\n2.5,3\n", "utf-8")
+    command = [sys.executable, "-m", "syftnode", "data", "preview", path]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, timeout=60)
+    assert done.returncode == 0
+    assert rb"gr\xf6\xdfe" in done.stdout
 
 
 def test_text(tmp_path, capsys):

@@ -182,7 +182,9 @@ def _judged(name: str, cells: Any, distinct: Distinct, head: list[str], hints: H
     are_dates = may_be_dates and (said == "date" or dates.look_like_dates(distinct))
     is_numeric = kinds is not None and (said == "number" or numbers.is_numeric(distinct, kinds, hints.is_target))
     is_text = not are_dates and (kinds is None or not is_numeric or Kind.TEXT in kinds)
-    look = identifiers.look_by_name(_clues(name, hints), distinct, is_text) if is_guessed else None
+    # Dates that all differ number nothing, even under such a name as `visit` or `admission`.
+    clues = [clue for clue in _clues(name, hints) if not (are_dates and clue.needs == "counter")]
+    look = identifiers.look_by_name(clues, distinct, is_text) if is_guessed else None
     if not look and are_dates:
         days, problems = dates.spelled_dates(name, distinct, hints.date_format)
         return _date_column(name, days, hints, problems)

@@ -1,7 +1,7 @@
 import pytest
 
 from syftnode.protocol.errors import DatasetError
-from tests.datasets.tables import cells
+from tests.datasets.tables import cells, read, withheld
 
 DAYS = ["2024-04-03", "2024-04-25"]
 
@@ -23,6 +23,15 @@ DAYS = ["2024-04-03", "2024-04-25"]
 )
 def test_spellings(column, spelled):
     assert cells(column([*spelled, "", "NA", "-"]), "x") == [*DAYS, None, None, None]
+
+
+@pytest.mark.parametrize("name", ["visit", "admission", "sample"])
+@pytest.mark.parametrize("spelling", ["2024-04-{}", "{}/04/2024", "{} Apr 2024"])
+def test_dates_that_all_differ_are_no_identifier(tmp_path, name, spelling):
+    rows = [f"1.5,{spelling.format(day)},{spelling.format(day)}" for day in (13, 14, 15)]
+    (path := tmp_path / "t.csv").write_text("\n".join([f"dose,{name},dob", *rows]))
+    assert cells(contents := read(path), name) == ["2024-04-13", "2024-04-14", "2024-04-15"]
+    assert withheld(contents) == ["dob"]
 
 
 @pytest.mark.parametrize(
