@@ -85,11 +85,13 @@ def test_a_sandboxed_worker_reads_batches_from_the_file(tmp_path):
 
 
 def peak_of_command(*arguments):
-    process = subprocess.Popen([sys.executable, "-m", "syftnode", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    assert status == 0
-    return usage.ru_maxrss * 1024
+    """A child's peak starts at that of its parent, so the parent is a small process, and not this one."""
+    parent = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", parent, sys.executable, "-m", "syftnode", *map(str, arguments)]
+    return 1024 * int(subprocess.check_output(command))
 
 
 def peak(process):
