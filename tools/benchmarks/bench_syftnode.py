@@ -95,4 +95,5 @@ def link():
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # as on the node, or their sums would round differently
     main({"W1": w1, "W2": w2, "W3": w3, "W4": w4, "W4.cnn": w4_cnn, "link": link})
