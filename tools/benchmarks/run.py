@@ -181,12 +181,12 @@ def table(rows, passes):
 def plot(rows, path):
     against = [row for row in rows if row[5] and row[3] in PLOTTED][::-1]
     speeds = [ours / theirs if unit.endswith("/s") else theirs / ours for _, unit, ours, _, theirs, _ in against]
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    figure = Figure(figsize=(10, 5), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh([f"{row[0]} (against {row[3]})" for row in against], [speed - 1 for speed in speeds], left=1)
     axes.bar_label(bars, [f"{speed:.2f}x" for speed in speeds], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.25, 2.5 * max(speeds)), xlabel="syftnode's speed over the other's")
+    axes.set(xscale="log", xlim=(min(speeds) / 3, 3 * max(speeds)), xlabel="syftnode's speed over the other's")
     axes.xaxis.set_major_formatter("{x:g}")
     figure.savefig(path, dpi=110)
 
