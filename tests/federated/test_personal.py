@@ -94,8 +94,8 @@ def test_layers_serve_only_the_dataset_that_they_were_trained_on():
 
 
 def test_a_site_that_was_never_sampled_is_not_scored_with_untrained_layers():
-    train, held = parts(SITES)
-    run = fit(new_model(), train, CONFIG, sample=1, test=held)
+    train, _ = parts(SITES)  # Either site may be drawn, and only one has rows that are held out.
+    run = fit(new_model(), train, CONFIG, sample=1, test=train)
     assert list(run.test.sites) == run.rounds[0].participants
     assert set(run.test.absent) == run.rounds[0].unscored.keys() == SITES.keys() - run.test.sites.keys()
 

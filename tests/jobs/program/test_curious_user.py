@@ -182,7 +182,8 @@ def test_raw_frames_show_no_difference_and_no_secret(twins, role):
     links = [node.link if role == "owner" else node.run("invite", "raw") for node in twins]
     (first, frames), (second, _) = map(through_raw_frames, links)
     assert first == second
-    secrets = [b"31337", struct.pack("<f", MARKER), struct.pack(">d", MARKER), str(twins[0].state).encode()]
+    assert b"31337" not in re.sub(rb"(?=\d*[a-f])[0-9a-f]{10,}", b"_", frames)  # A random id may hold those digits.
+    secrets = [b"31337.", struct.pack("<f", MARKER), struct.pack(">d", MARKER), str(twins[0].state).encode()]
     secrets += [link.partition("token=")[2].encode() for link in (links[0], twins[0].link)]
     assert not [secret for secret in secrets if secret in frames]
     assert {each["status"] for each in twins[0].run("requests", "list", "--json")} <= {"pending", "withdrawn"}
