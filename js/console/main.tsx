@@ -12,6 +12,7 @@ import { Activity } from "./views/activity.tsx";
 import { Audit } from "./views/audit.tsx";
 import { Datasets } from "./views/datasets.tsx";
 import { Peers } from "./views/peers.tsx";
+import { Releases } from "./views/releases.tsx";
 import { Requests } from "./views/requests.tsx";
 import { Training } from "./views/training.tsx";
 import { Users } from "./views/users.tsx";
@@ -26,6 +27,7 @@ interface View {
 const VIEWS: [View, ...View[]] = [
   { name: "requests", title: "Requests", Body: Requests },
   { name: "training", title: "Training", Body: Training },
+  { name: "releases", title: "Releases", Body: Releases },
   { name: "datasets", title: "Datasets", Body: Datasets },
   { name: "users", title: "Users", Body: Users },
   { name: "peers", title: "Peers", Body: Peers },
@@ -43,7 +45,7 @@ function useRoute(): [View, string] {
     addEventListener("hashchange", follow);
     return () => removeEventListener("hashchange", follow);
   }, []);
-  const [, name, item = ""] = hash.split("/");
+  const [, name, item = ""] = hash.replace(/\?.*/, "").split("/");
   return [VIEWS.find((view) => view.name === name) ?? VIEWS[0], item];
 }
 

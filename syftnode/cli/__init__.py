@@ -13,7 +13,7 @@ from syftnode.protocol.errors import DatasetError, SyftError
 
 
 def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    if not options.uses_state:
+    if not options.uses_state or options.state is None:
         return contextlib.nullcontext()
     from syftnode.cli import folders
 

@@ -107,6 +107,7 @@ def _add_serve(commands: Any) -> None:
     add("--disk", type=_size, metavar="SIZE", help="each user's disk quota for requests and results (default: 10G)")
     add("--job-seconds", type=_seconds, metavar="SECONDS", help="how long an approved job may run (default: 3600)")
     add("--lease", type=_seconds, metavar="SECONDS", help="how long to keep a lost client's objects (default: 900)")
+    add("--notify", metavar="COMMAND", help="run it when a decision is needed, with the event as JSON on its input")
     add("--allow-origin", dest="origins", metavar="ORIGIN", action="append", help="a web origin that may connect")
 
 
@@ -181,12 +182,31 @@ def _add_peers(commands: Any) -> None:
 def _add_users(commands: Any) -> None:
     link = _command(commands, "link", "users:link", "print the owner's link", state=True)
     link.add_argument("--console", action="store_true", help="print the console's address instead")
-    _command(
-        commands, "invite", "users:invite", "print a link for a user, or for a node to join a hub", state=True
-    ).add_argument("name")
+    invite = _command(commands, "invite", "users:invite", "print a link for a user, or for a hub's node", state=True)
+    invite.add_argument("name")
+    invite.add_argument("--steward", action="store_true", help="let them decide on requests, in the console")
     _command(commands, "revoke", "users:revoke", "end a user's access at once", state=True).add_argument("name")
     _command(commands, "users", "users:list_users", "list who is invited", state=True, listing=True)
     _command(commands, "metrics-token", "users:metrics_token", "print a token for /metrics alone", state=True)
+
+
+def _add_record(commands: Any) -> None:
+    releases = _command(commands, "releases", "releases:show", "list what has left the node", state=True)
+    releases.add_argument("--user", metavar="NAME", help="only what this user got")
+    releases.add_argument("--dataset", metavar="NAME", help="only what came of this dataset")
+    releases.add_argument("--study", metavar="STUDY", help="only what left within the study with this id or title")
+    releases.add_argument("--since", metavar="DATE", help="from the start of this day, such as 2027-01-31")
+    releases.add_argument("--until", metavar="DATE", help="to the end of this day")
+    releases.add_argument("--zone", metavar="ZONE", help="for days and times, such as Europe/Oslo (default: UTC)")
+    form = releases.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print a signed table, for a spreadsheet")
+    form.add_argument("--report", action="store_true", help="print a signed web page, for printing")
+    audit = _command(commands, "audit", "audit:show", "check and print the audit log", listing=True)
+    audit.set_defaults(uses_state=True)
+    audit.add_setting("--state", type=Path, metavar="DIR", help="the node's or hub's state folder")
+    audit.add_argument("--verify", type=Path, metavar="FILE", help="check an exported record of releases instead")
+    audit.add_argument("--identity", metavar="KEY", help="with --verify and no --state: the key of the node")
 
 
 def _add_maintenance(commands: Any) -> None:
@@ -213,6 +233,6 @@ def build_parser() -> argparse.ArgumentParser:
     _add_requests(commands)
     _add_peers(commands)
     _command(commands, "identity", "peers:identity", "print the key that this node signs with", state=True)
-    _command(commands, "audit", "audit:show", "check and print the audit log", state=True, listing=True)
+    _add_record(commands)
     _add_maintenance(commands)
     return parser

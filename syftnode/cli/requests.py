@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.approvals import decisions, request_summary, studies
+from syftnode.node.approvals import decisions, previews, request_summary, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, datasets, jobs
@@ -66,8 +66,8 @@ def show(options: argparse.Namespace) -> None:
     request = jobs.get(state, options.id)
     program = request.review.program
     if options.full and request.review.abridged:
-        program = _from_job(state, request_summary.whole_program, request)
-    preview = _from_job(state, request_summary.preview, request) if options.preview else None
+        program = _from_job(state, previews.whole_program, request)
+    preview = _from_job(state, previews.result, request) if options.preview else None
     if options.json:
         facts = request_summary.facts(state, request, datasets.hosted(state))
         print(json.dumps(facts | {"program": program, "preview": preview}, indent=2))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -33,6 +33,16 @@ class Output(msgspec.Struct, omit_defaults=True):
     shape: tuple[int, ...]
     id: int | None = None
     bytes: int | None = None
+
+
+class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A warning for the steward."""
+
+    gravity: Literal["grave", "serious", "note"]
+    """Grave if single people's values would leave, serious if they could, and otherwise a note."""
+    text: str
+    output: str | None = None
+    """The name of the output that it is about. The text has it too."""
 
 
 class Group(msgspec.Struct):
@@ -87,7 +97,7 @@ class Review(msgspec.Struct, kw_only=True):
     datasets: dict[str, Reading]
     outputs: list[Output] = []
     bytes: int = 0
-    warnings: list[str] = []
+    warnings: list[Caution] = []
     operators: dict[str, int] = {}
     program: list[str] = []
     abridged: bool = False
@@ -102,7 +112,7 @@ class Review(msgspec.Struct, kw_only=True):
     def releases(self) -> list[str]:
         return describe_outputs(self.outputs, self.bytes, "in all")
 
-    def all_warnings(self) -> list[str]:
+    def all_warnings(self) -> list[Caution]:
         return self.warnings
 
     def judgement(self) -> str:

@@ -22,7 +22,7 @@ from syftnode.node.approvals.service import JobService
 from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import routes
 from syftnode.node.console.activity import Activity
-from syftnode.node.console.handlers import Handlers
+from syftnode.node.console.handlers import Backend
 from syftnode.node.peers import calls
 from syftnode.node.peers.deliveries import Deliveries, DeliveryOpening
 from syftnode.node.peers.peer_streams import PeerStreams, StreamOpening
@@ -109,8 +109,8 @@ class Node:
         self._registry = Registry(state, settings.lease, endpoints, self._open_session)
         self._activity = Activity(self._registry, self._workers, settings.memory)
         for_owner = Welcome(limits.VERSION, self.id, users.OWNER.name, limits.WINDOW_BYTES, self._identity)
-        handlers = Handlers(state, processes, changes, self._activity)
-        self._console = routes.Routes(for_owner, state, self._authenticator, handlers)
+        backend = Backend(state, processes, changes, self._activity)
+        self._console = routes.Routes(for_owner, self._authenticator, backend)
         endpoints[routes.PATH] = self._console.serve
 
     @contextlib.asynccontextmanager

@@ -9,7 +9,6 @@ import torch
 
 import syftnode as sy
 from syftnode.crypto.sharing.steps import Operand, Step
-from syftnode.node.console import messages as om
 from syftnode.ops.layout import PRIVATE
 from syftnode.protocol import messages as m
 from syftnode.serde import registry
@@ -22,6 +21,7 @@ from syftnode.tensors.programs.plan import _Sent
 from syftnode.tensors.shared import AdditiveSharingTensor
 from syftnode.tensors.shared import messages as sm
 from syftnode.tensors.shared.wire import SharedRecord
+from tests.owner_questions import om
 
 LAYOUT = ("float32", (2, 3), (3, 1), 0, 0)
 DTYPES = sorted({each for each in vars(torch).values() if isinstance(each, torch.dtype)}, key=str)

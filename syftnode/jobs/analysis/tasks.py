@@ -8,7 +8,7 @@ from syftnode.datasets.schema import About, find_field
 from syftnode.jobs import wording as owner_wording
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.context import Context
-from syftnode.jobs.kind import Reading
+from syftnode.jobs.kind import Caution, Reading
 from syftnode.privacy.accounting import dp_library
 from syftnode.privacy.coverage import Store
 from syftnode.protocol.errors import ProtocolError
@@ -44,7 +44,7 @@ def review(context: Context) -> AnalysisReview:
         )
     return AnalysisReview(
         datasets={spec.dataset: reading(about, (spec.cohort, spec.analysis))},
-        warnings=warnings,
+        warnings=[Caution("grave", text) for text in warnings],
         analysis=spec.analysis.name,
         sentence=wording.sentence(spec, usable_columns(about)),
         leaves=wording.leaves(spec),

@@ -10,6 +10,7 @@ from syftnode.datasets.frames import usable_columns
 from syftnode.jobs.analysis.tasks import answering, reading, smallest_group
 from syftnode.jobs.boosting.kind import BoostingReview
 from syftnode.jobs.context import Context
+from syftnode.jobs.kind import Caution
 from syftnode.jobs.wording import WAIVED
 from syftnode.serde.blob_reader import read_value
 from syftnode.stats.specs import decode
@@ -22,7 +23,7 @@ def review(context: Context) -> BoostingReview:
     min_cell = smallest_group(about, spec.min_cell)
     return BoostingReview(
         datasets={spec.dataset: reading(about, spec)},
-        warnings=[WAIVED] * (min_cell == 1),
+        warnings=[Caution("grave", WAIVED)] * (min_cell == 1),
         sentences=wording.sentences(spec),
         leaves=wording.leaves(spec),
         site=context.site_among(spec.sites),

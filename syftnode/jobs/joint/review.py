@@ -13,7 +13,7 @@ from syftnode.crypto.sharing.errors import StepError
 from syftnode.crypto.sharing.steps import Operand, Step
 from syftnode.crypto.stream import WORD
 from syftnode.jobs.joint.kind import JointFacts, JointReview
-from syftnode.jobs.kind import Output
+from syftnode.jobs.kind import Caution, Output
 from syftnode.jobs.program import provenance
 from syftnode.jobs.program.provenance import Shape
 from syftnode.jobs.program.review import FEW_ROWS, SHOWN_VALUES, ProgramCheck, abridged
@@ -156,7 +156,7 @@ class JointCheck:
             datasets=self._own.checked_readings() if self._own else {},
             outputs=released,
             bytes=sum(output.bytes or 0 for output in released),
-            warnings=self._warnings(),
+            warnings=[Caution("serious", text) for text in self._warnings()],
             operators=dict(counts.most_common()),
             **abridged(self.lines),
         )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from syftnode.datasets.schema import About, fields_of, part_facts
-from syftnode.jobs.kind import Output, Reading, Review
+from syftnode.jobs.kind import Caution, Output, Reading, Review
 from syftnode.jobs.program.gaps import GapWatch
 from syftnode.jobs.program.provenance import Provenance, Shape
 from syftnode.jobs.wording import counted
@@ -216,7 +216,9 @@ class ProgramCheck:
             datasets=self.checked_readings(),
             outputs=outputs,
             bytes=sum(output.bytes or 0 for output in outputs),
-            warnings=list(self.warnings([output.shape for output in outputs], is_individual)),
+            warnings=[
+                Caution("serious", text) for text in self.warnings([output.shape for output in outputs], is_individual)
+            ],
             operators=dict(self.counts.most_common()),
             **abridged(self.lines),
         )

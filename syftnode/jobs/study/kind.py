@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from syftnode.jobs import wording
-from syftnode.jobs.kind import Kind, Review, Sections, Terms
+from syftnode.jobs.kind import Caution, Kind, Review, Sections, Terms
 from syftnode.protocol.analyses import TITLES
 
 
@@ -45,8 +45,8 @@ class StudyReview(Review, kw_only=True):
     def judgement(self) -> str:
         return wording.NO_PROOF
 
-    def all_warnings(self) -> list[str]:
-        return [wording.WAIVED] * (1 in (self.scope.min_cell, self.min_cell)) + self.warnings
+    def all_warnings(self) -> list[Caution]:
+        return [Caution("grave", wording.WAIVED)] * (1 in (self.scope.min_cell, self.min_cell)) + self.warnings
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         scope = self.scope

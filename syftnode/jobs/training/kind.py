@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from syftnode.jobs.kind import Kind, Review, Sections, StepTerms, Terms, describe_outputs, secure_sum_steps
+from syftnode.jobs.kind import Caution, Kind, Review, Sections, StepTerms, Terms, describe_outputs, secure_sum_steps
 from syftnode.jobs.wording import counted, site
 from syftnode.privacy.privacy_filter import Charge
 
@@ -81,7 +81,7 @@ class TrainingReview(Review, kw_only=True):
             unmet["two-thirds"] = f"pass secure=True, with no sample or min_nodes below {least}"
         return unmet
 
-    def all_warnings(self) -> list[str]:
+    def all_warnings(self) -> list[Caution]:
         """A coordinator can tell some sites that this one dropped out, and the others that it did not."""
         threshold, sites = self.job.threshold, len(self.job.participants)
         if not threshold or threshold == sites:
@@ -92,7 +92,7 @@ class TrainingReview(Review, kw_only=True):
             f"A sum needs only {threshold} of the {sites} sites, so if {counted(enough, 'other site')} "
             f"{'colludes' if enough == 1 else 'collude'} with the requester, they can open this site's own update."
         )
-        return [collusion + rule, *self.warnings]
+        return [Caution("serious", collusion + rule), *self.warnings]
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         job = self.job

@@ -12,7 +12,7 @@ import torch
 from syftnode.datasets.row_source import RowSource
 from syftnode.datasets.schema import About, fields_of
 from syftnode.jobs.context import Context
-from syftnode.jobs.kind import Output, Reading
+from syftnode.jobs.kind import Caution, Output, Reading
 from syftnode.jobs.program.review import abridged
 from syftnode.jobs.training import wording
 from syftnode.jobs.training.kind import Privacy, TrainingFacts, TrainingReview
@@ -221,7 +221,10 @@ def review(context: Context) -> TrainingReview:
         datasets={name: _reading([e for e in parts if e.dataset == name], each) for name, each in abouts.items()},
         outputs=[Output(name, "numbers", shape) for name, shape in outputs.items()],
         bytes=8 * numbers,
-        warnings=waived + _warnings(spec, about["tensors"]["data"]["shape"][0], in_updates),
+        warnings=[
+            Caution("serious", text)
+            for text in waived + _warnings(spec, about["tensors"]["data"]["shape"][0], in_updates)
+        ],
         operators=dict(Counter(name.partition(".")[0] for each in models for name in _operators(each)).most_common()),
         renyi=price and list(price.renyi.items()),
         **abridged(_lines(spec)),

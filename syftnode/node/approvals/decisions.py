@@ -158,7 +158,7 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
     elif job.holds and job.study:
         studies.count_hold(state, job.study, -1)
     waiver = {"held": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
-    if decider == OWNER.name and job.study and job.terms.claim:
+    if decider not in by_node and job.study and job.terms.claim:
         # If its study covers it now, it is allowed only for as long as that does.
         waiver["outside"] = studies.why_outside(state, job)
     jobs.change(state, job.id, actor, action, status=status, decided_by=decider, decided=audit.now(), **waiver)
@@ -192,7 +192,7 @@ def check_step(state: StateFolder, job_id: str) -> Job:
     return job
 
 
-def approve(state: StateFolder, job_id: str) -> list[str]:
+def approve(state: StateFolder, job_id: str, actor: str = OWNER.name) -> list[str]:
     """Returns the reasons for a hold or a pause that this sets aside."""
     with state.transaction():
         studies.expire(state)
@@ -201,20 +201,22 @@ def approve(state: StateFolder, job_id: str) -> list[str]:
             why = ", since its dataset was removed or replaced" if job.status == "stale" else ""
             raise StateError(f"request {job_id} is {job.status}{why}, and only a pending one can be approved")
         restored.refuse_waiting(state, job.review.datasets)
-        _allow(state, job, OWNER.name)
+        _allow(state, job, actor)
     return job.held
 
 
 @even_on_a_full_disk
-def deny(state: StateFolder, job_id: str, note: str | None) -> str:
+def deny(state: StateFolder, job_id: str, note: str | None, actor: str = OWNER.name) -> str:
     """Refuse a pending job, or stop one that was allowed. Returns its new status."""
+    if note and len(note) > limits.REASON_CHARACTERS:
+        raise LimitError(f"a note may have {limits.REASON_CHARACTERS:,} characters; shorten it")
     with state.transaction():
         job = jobs.get(state, job_id)
         if not job.is_open:
             raise StateError(f"request {job_id} is {job.status}, so it can no longer be denied")
-        decision = {"decided_by": OWNER.name, "decided": audit.now()} if job.is_undecided else {}
+        decision = {"decided_by": actor, "decided": audit.now()} if job.is_undecided else {}
         status = "denied" if decision else "stopped"
-        jobs.change(state, job_id, OWNER.name, "deny request", status=status, note=note, **decision)
+        jobs.change(state, job_id, actor, "deny request", status=status, note=note, **decision)
     return status
 
 

@@ -1,22 +1,17 @@
 """What an owner is told of a request. `syftnode requests show` and the console both show this."""
 
-import asyncio
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from syftnode.jobs.kind import Reading, Sections
-from syftnode.jobs.messages import TaskName
+from syftnode.jobs.kind import Caution, Reading, Sections
 from syftnode.jobs.wording import counted
 from syftnode.node.approvals import releases, studies
-from syftnode.node.approvals.processes import JobProcesses
-from syftnode.node.state import StateFolder, audit, datasets, jobs, peers
+from syftnode.node.state import StateFolder, datasets, jobs, peers
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import OWNER
 from syftnode.privacy.rules import RULES
-from syftnode.protocol.errors import StateError
 
 _STORED = (
     "id",
@@ -53,11 +48,11 @@ def facts(state: StateFolder, job: Job, hosted: Mapping[str, datasets.Hosted]) -
         "user": job.user_name,
         "released": releases.of_job(state, job.id)._asdict(),
         **review,
-        "warnings": warnings(job, hosted),
+        "warnings": [each.text for each in warnings(job, hosted)],
     }
 
 
-def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
+def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[Caution]:
     """Why it is held, the review's, and one for each of the owner's requirements that does not bind it."""
     unbound = [
         f"You require {' and '.join(RULES[rule] for rule in hosted[name].policy.require)} for {name}, but that binds "
@@ -70,7 +65,13 @@ def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[str]:
         for reason in job.held
         if job.is_open or not job.kind.standing
     ]
-    return [*held, *unbound, *job.review.all_warnings()]
+    measured = [each for each in job.measured or () if each.text not in job.held]
+    return [
+        *(Caution("grave", text) for text in held),
+        *measured,
+        *(Caution("serious", text) for text in unbound),
+        *job.review.all_warnings(),
+    ]
 
 
 def _reading(name: str, reading: Reading) -> str:
@@ -132,29 +133,9 @@ def sections(job: Job, state: StateFolder) -> Sections:
         "Outside": [f"It needs your approval, since {outside}."] if outside else [],
         "Reads": [_reading(name, reading) for name, reading in review.datasets.items() if not job.kind.standing],
         "Releases": review.releases(),
-        "WARNING": warnings(job, datasets.hosted(state)),
+        "WARNING": [each.text for each in warnings(job, datasets.hosted(state))],
         "Judge": [review.judgement()],
         "Your note": [job.note] if job.note else [],
         "Failure": [job.error] if job.error else [],
         "Operators": [operators or "none"] if review.program or review.outputs else [],
     }
-
-
-async def _text(state: StateFolder, processes: JobProcesses, task: TaskName, job: Job, limit: int | None) -> list[str]:
-    with tempfile.TemporaryFile(dir=state.files) as file:
-        await processes.perform(task, job, file)
-        file.seek(0)
-        return (await asyncio.to_thread(file.read, limit or -1)).decode(errors="replace").splitlines()
-
-
-async def whole_program(state: StateFolder, processes: JobProcesses, job: Job, limit: int | None = None) -> list[str]:
-    """The listing, unabridged but for `limit`, in bytes."""
-    return await _text(state, processes, "listing", job, limit) if job.review.abridged else job.review.program
-
-
-async def preview(state: StateFolder, processes: JobProcesses, job: Job, limit: int | None = None) -> list[str]:
-    """The result, for the owner alone."""
-    if job.kind.no_preview:
-        raise StateError(f"request {job.id} has no preview, since {job.kind.no_preview}")
-    await asyncio.to_thread(audit.record, state, OWNER.name, "preview request", request=job.id)
-    return await _text(state, processes, "preview", job, limit)

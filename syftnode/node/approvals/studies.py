@@ -155,6 +155,7 @@ def narrow(
     /,
     study_id: str,
     *,
+    actor: str = OWNER.name,
     members: Collection[str] = (),
     dataset_names: Collection[str] = (),
     columns: Collection[str] = (),
@@ -182,7 +183,7 @@ def narrow(
             last or old.until,
             min_cell or old.min_cell,
         )
-        _store(state, study, _with_scope(review_of(study), scope), OWNER.name, "narrow study")
+        _store(state, study, _with_scope(review_of(study), scope), actor, "narrow study")
         expire(state)
     return scope
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from websockets.frames import CloseCode
 
-from syftnode.node.console import messages
-from syftnode.node.console.handlers import Handlers
+from syftnode.node.console import handlers, questions  # noqa: F401 (importing the questions registers them)
+from syftnode.node.console.handlers import Caller
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import LimitError, ProtocolError, StateError, SyftError
@@ -27,12 +27,12 @@ _CALLS = 64  # at one time; a page has a handful
 
 
 class AdminSession:
-    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, handlers: Handlers) -> None:
+    def __init__(self, socket: Connection, codec: Codec, welcome: Welcome, caller: Caller) -> None:
         self._socket = socket
         self._session = ServerSession(socket, codec, UserQuota(), lambda slow: socket.read(not slow))
         self._reader = find_codec(codec.name, _FRAME_BYTES)
         self._welcome = welcome
-        self._handlers = handlers
+        self._caller = caller
         self._tasks = BackgroundTasks()
         self._received = self._credited = 0
 
@@ -45,6 +45,7 @@ class AdminSession:
             self._overdue.cancel()
             self._session.release()
             self._tasks.cancel()
+            self._caller.cleanup.close()
 
     def _encode(self, message: Any) -> bytes:
         return self._session.codec.encode(simplify(message))
@@ -81,7 +82,7 @@ class AdminSession:
 
     async def _answer(self, request: Id, question: Any) -> None:
         try:
-            value = None if question is None else await self._handlers.answer(question)
+            value = None if question is None else await handlers.answer(self._caller, question)
             frame = await asyncio.to_thread(lambda: self._encode(Reply(request, _sendable(value))))
         except SyftError as error:
             frame = self._encode(Failure(request, error.code, _sendable(str(error))))
@@ -93,7 +94,7 @@ class AdminSession:
 
 def _question(tree: Tree) -> Any:
     """The code is checked first, since reading just any value could load torch into the node."""
-    if tree is not None and split(tree)[0] not in messages.CODES:
+    if tree is not None and split(tree)[0] not in handlers.CODES:
         raise ProtocolError("that is not one of the owner's questions; tensors and datasets are at the node's link")
     return detail(tree)
 

@@ -11,8 +11,8 @@ from websockets.http11 import Request, Response
 from syftnode.node.auth import Admission, Authenticator
 from syftnode.node.console import files, metrics
 from syftnode.node.console.admin_session import AdminSession
-from syftnode.node.console.handlers import Handlers
-from syftnode.node.state import StateFolder, users
+from syftnode.node.console.handlers import Backend, Caller
+from syftnode.node.state import users
 from syftnode.process import sandbox
 from syftnode.protocol.messages import Welcome
 from syftnode.transport.server import Connection, Refusal
@@ -23,11 +23,11 @@ _CONSOLES = 32  # open at one time
 
 
 class Routes:
-    def __init__(self, welcome: Welcome, state: StateFolder, authenticator: Authenticator, handlers: Handlers) -> None:
+    def __init__(self, welcome: Welcome, authenticator: Authenticator, backend: Backend) -> None:
         self._welcome = welcome
-        self._state = state
+        self._state = state = backend.state
         self._authenticator = authenticator
-        self._handlers = handlers
+        self._backend = backend
         self._token = users.owner_token(state)
         self._metrics_header = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
@@ -43,7 +43,7 @@ class Routes:
             given = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
             if not hmac.compare_digest(given, self._metrics_header):
                 await self._check_owner(connection, request)
-            text = await asyncio.to_thread(metrics.text, self._state, await self._handlers.activity.now())
+            text = await asyncio.to_thread(metrics.text, self._state, await self._backend.activity.now())
             return files.respond(HTTPStatus.OK, metrics.CONTENT_TYPE, text)
         if path == SANDBOX_PATH:  # The sandbox's gaps would help an attacker, so only the owner sees them.
             await self._check_owner(connection, request)
@@ -75,6 +75,6 @@ class Routes:
             return
         self._open.add(connection)
         try:
-            await AdminSession(connection, admission.codec, self._welcome, self._handlers).run()
+            await AdminSession(connection, admission.codec, self._welcome, Caller(self._backend, users.OWNER)).run()
         finally:
             self._open.discard(connection)

@@ -20,7 +20,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from syftnode.node.state import changes, reserve
 from syftnode.protocol.errors import StateError, VersionError
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 _DATABASE = "node.db"
 _MARKER = ".adding"
 _BUSY_SECONDS = 30

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from syftnode.jobs.kind import Group, Kind, Review, Terms
+from syftnode.jobs.kind import Caution, Group, Kind, Review, Terms
 from syftnode.jobs.registry import KINDS
 from syftnode.node.state import audit
 from syftnode.node.state.folder import StateFolder
@@ -91,6 +91,8 @@ class Job:
     stored_waived: str
     holds: int
     evaluations_used: int
+    stored_measured: str | None
+    stored_shown: str
 
     @property
     def kind(self) -> Kind:
@@ -114,6 +116,11 @@ class Job:
     @property
     def waived(self) -> list[str]:
         return json.loads(self.stored_waived)
+
+    @property
+    def measured(self) -> list[Caution] | None:
+        """What was found of how many people its result depends on, once that has been measured."""
+        return msgspec.json.decode(self.stored_measured or "null", type=list[Caution] | None)
 
     @property
     def is_by_study(self) -> bool:
@@ -159,7 +166,10 @@ def listed_kinds() -> str:
 
 def select(state: StateFolder, condition: str, *parameters: Any) -> list[Job]:
     """Oldest first."""
-    renamed = {"kind": "kind_name", **{name: f"stored_{name}" for name in ("review", "held", "waived")}}
+    renamed = {
+        "kind": "kind_name",
+        **{name: f"stored_{name}" for name in ("review", "held", "waived", "measured", "shown")},
+    }
     rows = state.rows(f"SELECT * FROM requests WHERE {condition} ORDER BY rowid", *parameters)
     return [Job(**{renamed.get(column, column): value for column, value in dict(row).items()}) for row in rows]
 

@@ -73,7 +73,7 @@ def invite(state: StateFolder, name: str) -> str:
             "UPDATE users SET token_hash = ? WHERE name = ? AND token_hash IS NOT NULL", (_hash(token), name)
         )
         if not renewed.rowcount:
-            db.execute("INSERT INTO users VALUES (NULL, ?, ?, ?)", (name, _hash(token), audit.now()))
+            db.execute("INSERT INTO users VALUES (NULL, ?, ?, ?, 0)", (name, _hash(token), audit.now()))
         audit.record(state, OWNER.name, "invite", user=name)
     return token
 

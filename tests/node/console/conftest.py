@@ -1,7 +1,11 @@
 import itertools
+import re
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import sync_playwright
 
+from tests.js import tools
 from tests.support import cli, made_up_table, site, write_table
 
 _NUMBERS = itertools.count()
@@ -58,3 +62,28 @@ def bea(registry):
         worker.name = name
         yield worker
     registry.run("revoke", name)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """`page.faults` has what went wrong in it, and `page.fetched` every address that it asked for."""
+    with browser.new_context(viewport={"width": 1280, "height": 800}, ignore_https_errors=True) as context:
+        page = context.new_page()
+        page.faults, page.fetched = [], []
+        page.on("pageerror", lambda error: page.faults.append(str(error)))
+        page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "console", lambda line: re.search("Security Policy|Trusted", line.text) and page.faults.append(line.text)
+        )
+        page.on("request", lambda request: page.fetched.append(request.url))
+        page.on("websocket", lambda socket: page.fetched.append(socket.url))
+        yield page
+        assert page.faults == []
+        assert len({urlsplit(url).netloc for url in page.fetched}) == 1
+        assert not any("token" in urlsplit(url).query for url in page.fetched)  # A proxy would log it.

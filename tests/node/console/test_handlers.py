@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.console import messages as om
 from syftnode.node.state import StateFolder
 from syftnode.protocol import messages as m
 from tests.js import tools
 from tests.node.console.clients import MANUAL, at_owner, owner_calls, train
+from tests.owner_questions import om
 from tests.support import approving, eventually, raw_client
 
 

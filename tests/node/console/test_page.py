@@ -5,77 +5,21 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
-from urllib.parse import urlsplit
 
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from torch import nn
 
 import syftnode as sy
-from syftnode.node.console import messages as om
 from syftnode.node.state import StateFolder, peers
 from syftnode.protocol.url import Link
 from tests.js import tools
 from tests.node.console.clients import owner_calls, pause, token_of, train
+from tests.node.console.pages import ESCAPED, HOSTILE, PHONE, UNSEEN, VIEWS, button, confirm, console_of, press, visit
+from tests.owner_questions import om
 from tests.support import approving, site
 from tests.tensors.joint.owners import shared_pair, three_owners
-
-VIEWS = ["Requests", "Training", "Datasets", "Users", "Peers", "Activity", "Audit log"]
-PHONE = {"width": 360, "height": 720}
-HOSTILE = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>\u202egpj\x1b[2J\u200b\n" + "w" * 200
-ESCAPED = HOSTILE.encode("unicode_escape").decode()
-UNSEEN = re.compile("[\u202e\x1b\u200b]")
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
-
-
-def console_of(link, token=None):
-    return f"http://{Link.parse(link).address}/console/#token={token or token_of(link)}"
-
-
-@pytest.fixture
-def page(browser):
-    """`page.faults` has what went wrong in it, and `page.fetched` every address that it asked for."""
-    with browser.new_context(viewport={"width": 1280, "height": 800}, ignore_https_errors=True) as context:
-        page = context.new_page()
-        page.faults, page.fetched = [], []
-        page.on("pageerror", lambda error: page.faults.append(str(error)))
-        page.on("dialog", lambda dialog: (page.faults.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "console", lambda line: re.search("Security Policy|Trusted", line.text) and page.faults.append(line.text)
-        )
-        page.on("request", lambda request: page.fetched.append(request.url))
-        page.on("websocket", lambda socket: page.fetched.append(socket.url))
-        yield page
-        assert page.faults == []
-        assert len({urlsplit(url).netloc for url in page.fetched}) == 1
-        assert not any("token" in urlsplit(url).query for url in page.fetched)  # A proxy would log it.
-
-
-def visit(page, view):
-    page.get_by_role("navigation").get_by_role("link", name=view).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(view)
-    expect(page.locator(".loading")).to_have_count(0)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def press(page, name):
-    """Reaches a link or a button with Tab alone, and presses Enter."""
-    for _ in range(60):
-        page.keyboard.press("Tab")
-        if page.locator(":focus").filter(has_text=name).and_(page.locator("a, button")).count():
-            return page.keyboard.press("Enter")
-    pytest.fail(f"the keyboard does not reach {name}")
 
 
 def test_the_bundle_is_built_from_its_source(tmp_path):
@@ -300,11 +244,6 @@ def test_a_shared_computation_is_approved_under_tls(page, tmp_path):
                 assert [row["kind"] for row in ask(om.ListFiled(("pending",), 5))] == ["shared"]
                 ask(om.Approve(request.id, ask(om.ShowRequest(request.id))["digest"]))
         assert request.result(60).float_precision().tolist() == [[5]]
-
-
-def confirm(page, verb):
-    button(page.get_by_role("dialog"), verb).click()
-    expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 def test_a_study_is_approved_and_a_held_count_is_waived(page, registry, bea):

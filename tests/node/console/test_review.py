@@ -6,9 +6,9 @@ import pytest
 
 import syftnode as sy
 from syftnode.node.approvals import decisions
-from syftnode.node.console import messages as om
 from syftnode.node.state import StateFolder
 from tests.node.console.clients import owner_calls, pause
+from tests.owner_questions import om
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
-from syftnode.node.console import messages as om
 from syftnode.node.state import StateFolder, users
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link, Via
 from tests.node.console.clients import at_owner, get, owner_calls, token_of
+from tests.owner_questions import om
 from tests.support import CommandFailed, cli, raw_client
 
 

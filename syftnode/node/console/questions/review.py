@@ -1,21 +1,61 @@
 """One request as the console shows it, and the decisions that rest on what was shown."""
 
+import asyncio
 import datetime
 import hashlib
 import json
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.kind import Sections
 from syftnode.jobs.study.kind import Scope, StudyReview
-from syftnode.node.approvals import decisions, request_summary, studies
+from syftnode.node.approvals import decisions, previews, request_summary, studies
 from syftnode.node.console import listings
-from syftnode.node.console.messages import NarrowStudy
-from syftnode.node.state import StateFolder, jobs
+from syftnode.node.console.handlers import PREVIEWS, Caller, handler
+from syftnode.node.state import jobs
 from syftnode.node.state.jobs import Job
+from syftnode.protocol import limits
 from syftnode.protocol.analyses import TITLES
-from syftnode.protocol.errors import StateError
+from syftnode.protocol.errors import LimitError, StateError
 from syftnode.protocol.names import fold
+
+_TEXT_BYTES = 2 * limits.MIB  # keeps an answer within a frame
+
+
+class ShowRequest(NamedTuple):
+    request: str
+
+
+class PreviewRequest(NamedTuple):
+    request: str
+
+
+class PrintProgram(NamedTuple):
+    request: str
+
+
+class Approve(NamedTuple):
+    request: str
+    digest: str  # of all that the owner was shown
+
+
+class Deny(NamedTuple):
+    request: str
+    note: str | None
+
+
+class NarrowStudy(NamedTuple):
+    """The names are those to take away."""
+
+    request: str
+    members: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    analyses: tuple[str, ...] = ()
+    until: str | None = None  # a day, such as 2027-06-30
+    min_cell: int | None = None
 
 
 def _digest(request: Job, sections: Sections) -> str:
@@ -41,8 +81,10 @@ def _scope(scope: Scope) -> dict[str, Any]:
     }
 
 
-def show(state: StateFolder, request_id: str) -> dict[str, Any]:
-    request = jobs.get(state, request_id)
+@handler(for_stewards=True)
+def show(caller: Caller, asked: ShowRequest) -> dict[str, Any]:
+    state = caller.state
+    request = jobs.get(state, asked.request)
     review, sections = request.review, request_summary.sections(request, state)
     return {
         **{name: getattr(request, name) for name in ("id", "status", "filed", "reason", "held", "study")},
@@ -61,16 +103,44 @@ def show(state: StateFolder, request_id: str) -> dict[str, Any]:
     }
 
 
-def approve(state: StateFolder, request_id: str, digest: str) -> None:
+async def _text(caller: Caller, write: Callable[..., Awaitable[list[str]]], request_id: str) -> dict[str, Any]:
+    request = await asyncio.to_thread(jobs.get, caller.state, request_id)
+    if caller.node.previews.locked():
+        raise LimitError(f"{PREVIEWS} previews are running already; wait, or close the page that asked for them")
+    async with caller.node.previews:  # More than is shown is asked for, to learn whether there is more.
+        lines = await write(caller.state, caller.node.processes, request, 2 * _TEXT_BYTES)
+    text = "\n".join(lines).encode()
+    return {"text": text[:_TEXT_BYTES].decode(errors="ignore"), "whole": len(text) <= _TEXT_BYTES}
+
+
+@handler(for_stewards=True)
+async def preview(caller: Caller, asked: PreviewRequest) -> dict[str, Any]:
+    return await _text(caller, partial(previews.result, actor=caller.user.name), asked.request)
+
+
+@handler(for_stewards=True)
+async def print_program(caller: Caller, asked: PrintProgram) -> dict[str, Any]:
+    return await _text(caller, previews.whole_program, asked.request)
+
+
+@handler(for_stewards=True)
+def approve(caller: Caller, asked: Approve) -> None:
+    state, (request_id, digest) = caller.state, asked
     with state.transaction():
         request = jobs.get(state, request_id)
         # One that is no longer pending is refused below, with what became of it.
         if request.status == "pending" and _digest(request, request_summary.sections(request, state)) != digest:
             raise StateError(f"request {request_id} is no longer as you were shown it; read it again")
-        decisions.approve(state, request_id)
+        decisions.approve(state, request_id, caller.user.name)
 
 
-def narrow(state: StateFolder, asked: NarrowStudy) -> None:
+@handler(for_stewards=True)
+def deny(caller: Caller, asked: Deny) -> None:
+    decisions.deny(caller.state, asked.request, asked.note, caller.user.name)
+
+
+@handler(for_stewards=True)
+def narrow(caller: Caller, asked: NarrowStudy) -> None:
     if asked == NarrowStudy(asked.request):
         raise StateError("nothing would change; take something away, or give an earlier day or a larger group")
     try:
@@ -78,8 +148,9 @@ def narrow(state: StateFolder, asked: NarrowStudy) -> None:
     except ValueError:
         raise StateError("write the last day as YEAR-MONTH-DAY, such as 2027-06-30") from None
     studies.narrow(
-        state,
+        caller.state,
         asked.request,
+        actor=caller.user.name,
         members=asked.members,
         dataset_names=asked.datasets,
         columns=asked.columns,
