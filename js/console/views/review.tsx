@@ -1,70 +1,20 @@
 /** One request, with all that `syftnode requests show` says of it, and the decision. */
 
+import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { ObjectNotFoundError } from "../../src/errors.ts";
 import type { RequestSummary, Printed } from "../../src/owner.ts";
 import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
-import { Confirm, Empty, Loaded, Loading, Notice, Problem, When } from "../parts.tsx";
+import { Empty, Loaded, Loading, Notice, Problem, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
+import { Approval, Denial, Facts, Hold, PLACED, refusalOf, section, Warnings } from "./decision.tsx";
 import { KINDS, List, Standing } from "./filed.tsx";
 import { Narrow } from "./narrow.tsx";
 
 const OPEN = ["pending", "approved", "running", "active", "abandoned"];
-const NOTE_CHARACTERS = 4000;
 const TITLE_CHARACTERS = 120; // A longer heading goes among the facts.
 const WITHIN_PAGE = 10;
-/** The sections that have a place of their own. Any other goes in the list of facts. */
-const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure", "In study"];
-/** Those that the question before an approval does not repeat. */
-const DETAILS = ["Classes", "Sites", "Operators"];
-
-const section = (request: RequestSummary, title: string) =>
-  request.sections.find(([name]) => name === title)?.[1] ?? [];
-
-function Facts({ sections }: { sections: RequestSummary["sections"] }) {
-  return (
-    <dl class="facts">
-      {sections.map(([title, lines]) => (
-        <div>
-          <dt>{title}</dt>
-          {lines.map((line) => (
-            <dd>
-              <Text of={line} />
-            </dd>
-          ))}
-        </div>
-      ))}
-    </dl>
-  );
-}
-
-/** Those of a hold are shown apart. */
-function Warnings({ request }: { request: RequestSummary }) {
-  return section(request, "WARNING")
-    .filter((warning) => !request.held.some((reason) => warning.endsWith(reason)))
-    .map((warning) => (
-      <Notice tone="warn">
-        <Text of={warning} />
-      </Notice>
-    ));
-}
-
-function Hold({ title, reasons }: { title: string; reasons: string[] }) {
-  return (
-    <Notice tone="warn">
-      <div class="hold">
-        <h3>{title}</h3>
-        {reasons.map((reason) => (
-          <p>
-            <Text of={reason} />
-          </p>
-        ))}
-      </div>
-    </Notice>
-  );
-}
-
 function WhyHeld({ request: { kind, held, is_held } }: { request: RequestSummary }) {
   if (kind === "study") return is_held ? <Hold title="This study is paused" reasons={held} /> : null;
   const title = is_held ? "Held for your decision. Only you can see why" : "It was held, and not allowed";
@@ -117,86 +67,6 @@ function Preview({ id }: { id: string }) {
       {preview.value && <Listing lines={preview.value.text.split("\n")} label="Preview" />}
       <CutShort printed={preview.value} command={`syftnode requests show ${id} --preview`} />
     </section>
-  );
-}
-
-/** What to call it in a sentence. */
-const noun = (request: RequestSummary | null | undefined) =>
-  request && ["study", "amendment", "analysis"].includes(request.kind) ? request.kind : "request";
-
-function Consequence({ request: { kind, held, is_held } }: { request: RequestSummary }) {
-  const final = "What is released cannot be taken back.";
-  if (kind === "amendment") return <p>It becomes part of the study at once. {final}</p>;
-  if (kind === "study") {
-    const start = is_held ? "The study resumes, and its holds are counted afresh. " : "";
-    return (
-      <p>
-        {start}Its members can run these analyses without asking you again. {final}
-      </p>
-    );
-  }
-  if (!is_held) return <p>{final}</p>;
-  return (
-    <>
-      <Hold title="You waive the following, for this one analysis" reasons={held} />
-      <p>Deny it if the result would be about somebody in particular. {final}</p>
-    </>
-  );
-}
-
-function Approval({ request, onClose }: { request: RequestSummary; onClose: () => void }) {
-  const resumes = request.kind === "study" && request.is_held;
-  return (
-    <Confirm
-      title={
-        <>
-          {resumes ? "Resume" : "Approve"} this {noun(request)} from <Text of={request.user} />?
-        </>
-      }
-      verb="Approve"
-      act={(owner) => owner.approve(request.id, request.digest)}
-      done={`Request ${request.id} is approved.`}
-      onClose={onClose}
-    >
-      <Consequence request={request} />
-      <Warnings request={request} />
-      <Facts sections={request.sections.filter(([title]) => ![...PLACED, ...DETAILS].includes(title))} />
-    </Confirm>
-  );
-}
-
-interface Refusal {
-  verb: string;
-  question: string;
-  outcome: string;
-  consequence?: string;
-}
-
-function refusalOf(request: RequestSummary | null | undefined): Refusal {
-  if (!request || (request.status === "pending" && !(request.kind === "study" && request.is_held))) {
-    return { verb: "Deny", question: `Deny this ${noun(request)}?`, outcome: "denied" };
-  }
-  if (request.kind !== "study") return { verb: "Stop", question: `Stop this ${noun(request)}?`, outcome: "stopped" };
-  const consequence = "It allows nothing more, even in the middle of an analysis, and it cannot be resumed.";
-  return { verb: "End study", question: "End this study?", outcome: "ended", consequence };
-}
-
-function Denial({ id, refusal, onClose }: { id: string; refusal: Refusal; onClose: () => void }) {
-  return (
-    <Confirm
-      title={refusal.question}
-      verb={refusal.verb}
-      danger
-      act={(owner, form) => owner.deny(id, (form.get("note") as string).trim() || null)}
-      done={`Request ${id} is ${refusal.outcome}.`}
-      onClose={onClose}
-    >
-      {refusal.consequence && <p>{refusal.consequence}</p>}
-      <label>
-        A note for the requester, if you like
-        <textarea name="note" rows={3} maxLength={NOTE_CHARACTERS} />
-      </label>
-    </Confirm>
   );
 }
 
@@ -274,7 +144,16 @@ function unlessMissing(error: unknown): null {
   throw error;
 }
 
-export function Review({ id }: { id: string }) {
+interface ReviewProps {
+  id: string;
+  /** Where its link back leads. */
+  back?: string;
+  pager?: ComponentChildren;
+  /** Called after an approval or a denial. */
+  onDecided?: () => void;
+}
+
+export function Review({ id, back = "#/requests", pager, onDecided }: ReviewProps) {
   const { online } = useLive();
   const answer = useAnswer((owner) => owner.request(id).catch(unlessMissing));
   // It holds the request as it was when the owner pressed Approve, whatever arrives later.
@@ -293,7 +172,8 @@ export function Review({ id }: { id: string }) {
   const isOpen = request ? OPEN.includes(request.status) : answer.error !== undefined;
   return (
     <article class="card review" ref={article} tabIndex={-1} aria-label="Request">
-      <a class="back" href="#/requests">
+      {pager}
+      <a class="back" href={back}>
         <Icon name="back" />
         Requests
       </a>
@@ -328,11 +208,11 @@ export function Review({ id }: { id: string }) {
           </div>
         </footer>
       )}
-      {approving && <Approval request={approving} onClose={() => setApproving(undefined)} />}
+      {approving && <Approval request={approving} onDecided={onDecided} onClose={() => setApproving(undefined)} />}
       {narrowing && request?.scope && (
         <Narrow id={id} kind={request.kind} scope={request.scope} onClose={() => setNarrowing(false)} />
       )}
-      {denying && <Denial id={id} refusal={refusal} onClose={() => setDenying(false)} />}
+      {denying && <Denial id={id} refusal={refusal} onDecided={onDecided} onClose={() => setDenying(false)} />}
     </article>
   );
 }
