@@ -1,5 +1,6 @@
 """The one place that decides whether a job may run: by its owner's word, within a study, or on a privacy budget."""
 
+import contextlib
 import hashlib
 import json
 import secrets
@@ -157,7 +158,7 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
         studies.forget_holds(state, job.id)
     elif job.holds and job.study:
         studies.count_hold(state, job.study, -1)
-    waiver = {"held": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
+    waiver = {"held": "[]", "shown": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
     if decider not in by_node and job.study and job.terms.claim:
         # If its study covers it now, it is allowed only for as long as that does.
         waiver["outside"] = studies.why_outside(state, job)
@@ -175,6 +176,13 @@ def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
         jobs.change(state, job_id, NODE, "hold release", held=json.dumps(reasons), holds=1, **ending)
         if job.study:
             studies.count_hold(state, job.study, 1)
+
+
+def note_shown(state: StateFolder, job: Job) -> None:
+    """A command has printed why the job is held. On a full disk that is not noted, and nothing can be approved."""
+    if job.unshown:
+        with contextlib.suppress(StateError), state.transaction() as db:
+            db.execute("UPDATE requests SET shown = ? WHERE id = ?", (job.stored_held, job.id))
 
 
 def check_step(state: StateFolder, job_id: str) -> Job:

@@ -114,6 +114,11 @@ class Job:
         return json.loads(self.stored_held)
 
     @property
+    def unshown(self) -> list[str]:
+        """Those reasons that no command has printed yet."""
+        return [reason for reason in self.held if reason not in json.loads(self.stored_shown)]
+
+    @property
     def waived(self) -> list[str]:
         return json.loads(self.stored_waived)
 
