@@ -13,6 +13,7 @@ export const KINDS: Record<Described["kind"], string> = {
   result: "Computation",
   training: "Training",
   evaluation: "Evaluation",
+  boosting: "Boosted trees",
   shared: "Shared computation",
   study: "Study",
   amendment: "Amendment",
@@ -21,33 +22,51 @@ export const KINDS: Record<Described["kind"], string> = {
 /** A study's statuses have the names that its members see. */
 const OF_A_STUDY: Record<string, string> = { stopped: "ended", done: "closed", withdrawn: "closed" };
 
+/** A request's address, or without an id the list's. It keeps the list's filters. */
+export const addressOf = (id?: string) =>
+  `#/requests${id === undefined ? "" : `/${id}`}${/\?.*/.exec(location.hash)?.[0] ?? ""}`;
+
 export function Standing({ request: { kind, status, is_held } }: { request: Described }) {
   if (kind === "study") return <Status of={status} word={is_held ? "paused" : (OF_A_STUDY[status] ?? status)} />;
   return <Status of={status} word={is_held ? "held" : status} />;
 }
 
-function Row({ request, current }: { request: Filed; current: boolean }) {
-  const about = request.kind === "study" ? request.title : request.reason || request.title;
+export function Purpose({ request: { kind, title, reason } }: { request: Described }) {
+  const about = kind === "study" ? title : reason || title;
+  return about ? <Text of={about} /> : <>No reason given</>;
+}
+
+export function KindOn({ request }: { request: Filed }) {
   return (
-    <a href={`#/requests/${request.id}`} aria-current={current || undefined}>
+    <>
+      {KINDS[request.kind]}
+      {request.datasets.length > 0 && " on "}
+      <Text of={request.datasets.join(", ")} />
+    </>
+  );
+}
+
+export function Row({ request, current = false }: { request: Filed; current?: boolean }) {
+  return (
+    <a href={addressOf(request.id)} aria-current={current || undefined}>
       <span class="line">
         <strong>
           <Text of={request.user} />
         </strong>
         <Standing request={request} />
       </span>
-      <span class="reason">{about ? <Text of={about} /> : "No reason given"}</span>
+      <span class="reason">
+        <Purpose request={request} />
+      </span>
       <small>
-        {KINDS[request.kind]}
-        {request.datasets.length > 0 && " on "}
-        <Text of={request.datasets.join(", ")} />
+        <KindOn request={request} />
       </small>
       <small class="line">
         <When at={request.filed} />
-        {request.warnings > 0 && (
-          <span class="warned">
-            <Icon name="warning" />
-            {counted(request.warnings, "warning")}
+        {request.gravity && (
+          <span class={`warned ${request.gravity}`}>
+            <Icon name={request.gravity === "note" ? "info" : "warning"} />
+            <strong>{request.gravity}</strong> · {counted(request.warnings, "warning")}
           </span>
         )}
       </small>
@@ -60,12 +79,11 @@ interface ListProps {
   ask: (owner: Owner, limit: number) => Promise<Filed[]>;
   /** How many to begin with. */
   page: number;
-  chosen?: string;
   /** What to show if there are none. */
   children: ComponentChildren;
 }
 
-export function List({ label, ask, page, chosen, children }: ListProps) {
+export function List({ label, ask, page, children }: ListProps) {
   const [limit, setLimit] = useState(page);
   const answer = useAnswer((owner) => ask(owner, limit), String(limit));
   return (
@@ -76,7 +94,7 @@ export function List({ label, ask, page, chosen, children }: ListProps) {
             <ul class="card flush filed" aria-label={label}>
               {requests.map((request) => (
                 <li key={request.id}>
-                  <Row request={request} current={request.id === chosen} />
+                  <Row request={request} />
                 </li>
               ))}
             </ul>

@@ -1,0 +1,144 @@
+/** The dialogs that decide several requests at once. Each keeps what it first showed, whatever arrives later. */
+
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import type { Filed, Owner, RequestSummary } from "../../../src/owner.ts";
+import { counted } from "../../format.ts";
+import { Confirm, Notice } from "../../parts.tsx";
+import { Text } from "../../text.tsx";
+import { Brief } from "../decision.tsx";
+import { KindOn, Purpose } from "../filed.tsx";
+import { Note, noteIn } from "../note.tsx";
+import { reread } from "./rows.ts";
+
+export const AT_ONCE = 100;
+const CALLS = 10; // at one time
+
+export type Verb = "Approve" | "Deny";
+
+/** What a dialog shows: the requests that it decides, and those that it leaves, each with why. */
+export interface Batch {
+  verb: Verb;
+  included: Filed[];
+  summaries: Map<string, RequestSummary>;
+  excluded: [Filed, string][];
+}
+
+function whyNot(verb: Verb, { status, kind, is_held, gravity }: Filed): string | null {
+  if (status !== "pending") return `It is ${status} by now.`;
+  if (kind === "study" && is_held) return "It is a paused study. Open it to resume or end it.";
+  if (verb === "Deny") return null;
+  if (is_held) return "It is held for a second look.";
+  return gravity === "grave" ? "It has a grave warning." : null;
+}
+
+export async function prepare(owner: Owner, verb: Verb, ticked: Filed[]): Promise<Batch> {
+  const rows = await reread(owner, ticked);
+  const included = rows.filter((row) => !whyNot(verb, row));
+  const summaries = new Map<string, RequestSummary>();
+  for (let at = 0; verb === "Approve" && at < included.length; at += CALLS) {
+    const some = await Promise.all(included.slice(at, at + CALLS).map(({ id }) => owner.request(id)));
+    for (const summary of some) summaries.set(summary.id, summary);
+  }
+  const excluded = rows.flatMap((row): Batch["excluded"] => {
+    const why = whyNot(verb, row);
+    return why ? [[row, why]] : [];
+  });
+  return { verb, included, summaries, excluded };
+}
+
+function Named({ request, children }: { request: Filed; children?: ComponentChildren }) {
+  return (
+    <li>
+      <div>
+        <strong>
+          <Text of={request.user} />: <Purpose request={request} />
+        </strong>
+        <small>
+          <KindOn request={request} /> · <code>{request.id}</code>
+        </small>
+      </div>
+      {children}
+    </li>
+  );
+}
+
+function Excluded({ batch: { verb, excluded } }: { batch: Batch }) {
+  return excluded.length ? (
+    <Notice tone="warn">
+      <h3>{counted(excluded.length, "request")} left out</h3>
+      {verb === "Approve" && (
+        <p>One that is held, or has a grave warning, is never approved with others. Open it, and decide on it alone.</p>
+      )}
+      <ul class="batch" aria-label="Left out">
+        {excluded.map(([request, why]) => (
+          <Named request={request}>{why}</Named>
+        ))}
+      </ul>
+    </Notice>
+  ) : null;
+}
+
+export function Bulk({ batch, onClose }: { batch: Batch; onClose: () => void }) {
+  const { verb, included, summaries } = batch;
+  const [many, outcome] = [counted(included.length, "request"), verb === "Approve" ? "approved" : "denied"];
+  const ids = included.map(({ id }) => id);
+  const act = (owner: Owner, form: FormData) =>
+    verb === "Approve" ? owner.approveMany([...summaries.values()]) : owner.denyMany(ids, noteIn(form));
+  if (!included.length) {
+    return (
+      <Explanation title={`None of these can be ${outcome} together`} onClose={onClose}>
+        <Excluded batch={batch} />
+      </Explanation>
+    );
+  }
+  return (
+    <Confirm
+      title={`${verb} ${many}?`}
+      verb={`${verb} ${many}`}
+      danger={verb === "Deny"}
+      act={act}
+      done={`${many} ${outcome}.`}
+      onClose={onClose}
+    >
+      {/* The focus starts here, so that a long dialog opens at its top. */}
+      <p tabIndex={-1} autofocus>
+        If any of them has changed by the time that you confirm, none is {outcome}.
+      </p>
+      <Excluded batch={batch} />
+      <ol class="batch" aria-label={`To be ${outcome}`}>
+        {included.map((request) => {
+          const summary = summaries.get(request.id);
+          return <Named request={request}>{summary && <Brief request={summary} />}</Named>;
+        })}
+      </ol>
+      {verb === "Deny" && <Note to="each requester" />}
+    </Confirm>
+  );
+}
+
+function Explanation({
+  title,
+  onClose,
+  children,
+}: {
+  title: string;
+  onClose: () => void;
+  children: ComponentChildren;
+}) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  return (
+    <dialog ref={dialog} onClose={onClose} aria-label={title}>
+      <form method="dialog">
+        <h2>{title}</h2>
+        {children}
+        <div class="foot">
+          <div class="actions">
+            <button>Close</button>
+          </div>
+        </div>
+      </form>
+    </dialog>
+  );
+}
