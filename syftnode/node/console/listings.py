@@ -103,8 +103,9 @@ def filed(
     """The newest first. Within a study, those that were held and not allowed come before the others."""
     given = {"status": wanted, "id": ids, "study": [] if study is None else [study]}
     given = {column: values for column, values in given.items() if values}
-    conditions = [jobs.listed_kinds(), *(f"{column} IN (SELECT value FROM json_each(?))" for column in given)]
-    table = "requests" if ids or study is not None else _BY_KIND
+    # With ids or a study, their index is the better one, and the plus keeps SQLite from taking that of the kinds.
+    table, plus = ("requests", "+") if ids or study is not None else (_BY_KIND, "")
+    conditions = [plus + jobs.listed_kinds(), *(f"{column} IN (SELECT value FROM json_each(?))" for column in given)]
     order = "rowid DESC" if study is None else "held = '[]', rowid DESC"
     query = f"SELECT rowid FROM {table} WHERE {' AND '.join(conditions)} ORDER BY {order}"
     return _listed(state, state.rows(query, *map(json.dumps, given.values())), search, limit)

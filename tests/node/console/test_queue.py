@@ -41,9 +41,17 @@ def statuses(ask, ids):
 
 
 def test_a_search_finds_every_word_in_any_case_and_script(clinic, ada, ask):
-    reasons = ["ΟΔΟΣ Straße", "İSTANBUL ılık", "100% of it's", 'a_b "c"', "axb 1000", "प्रिया 研究", "x" * 300 + " late"]
+    reasons = [
+        "ΟΔΟΣ Straße",
+        "İSTANBUL \u0131l\u0131k",
+        "100% of it's",
+        'a_b "c"',
+        "axb 1000",
+        "प्रिया 研究",
+        "x" * 300 + " late",
+    ]
     request = ada.datasets["ward"].data.mean().request("cafe\u0301 Привет")
-    ids = copies(clinic, request, [{"reason": reason} for reason in reasons])
+    ids = copies(clinic, request.id, [{"reason": reason} for reason in reasons])
 
     def found(words):
         return [row["id"] for row in ask(om.ListFiled(("pending",), 50, words=words))]
@@ -69,7 +77,9 @@ def test_a_search_finds_every_word_in_any_case_and_script(clinic, ada, ask):
 
 def test_filters_are_exact_and_come_before_the_limit(clinic, ada, ask):
     request = ada.datasets["ward"].data.mean().request("hers")
-    held, longer, _ = copies(clinic, request, [{"held": '["Why."]'}, {"user_name": f"{ada.name}m"}, {"user_name": "x"}])
+    held, longer, _ = copies(
+        clinic, request.id, [{"held": '["Why."]'}, {"user_name": f"{ada.name}m"}, {"user_name": "x"}]
+    )
 
     def found(limit=50, **filters):
         return [row["id"] for row in ask(om.ListFiled(("pending",), limit, **filters))]

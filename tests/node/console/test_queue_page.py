@@ -12,7 +12,7 @@ import syftnode as sy
 from syftnode.node.approvals import decisions
 from syftnode.node.state import StateFolder, jobs
 from tests.node.console.clients import train
-from tests.node.console.crowd import numbered
+from tests.node.console.crowd import copies, numbered
 from tests.node.console.pages import PHONE, button, confirm, console_of, visit
 from tests.support import approving, eventually
 
@@ -70,7 +70,7 @@ def test_rows_stay_where_they_are_and_keys_go_through_them(page, clinic, ada):
     place = top(page, 92)
     row(page, 92).click()
     reading(page, 92)
-    numbered(clinic, ada, 2, "arrival")
+    copies(clinic, ids[0], [{"reason": "arrival 001"}, {"reason": "arrival 000"}])
     clinic.run("requests", "deny", ids[3], ids[94])
     expect(row(page, 94)).to_contain_text("denied")
     expect(button(page, "Show 2 new")).to_be_visible()
@@ -176,25 +176,25 @@ def test_a_job_is_stopped_beside_its_curve(page, clinic, ada):
         button(job, "Stop").click()
         expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"from {ada.name}.*Training on ward"))
         confirm(page, "Stop")
-        with pytest.raises(sy.SyftError, match="denied|stopped"):
+        with pytest.raises(sy.SyftError, match=r"denied|stopped"):
             run.result(60)
     expect(job.locator(".status")).to_have_text("stopped")
     expect(button(job, "Stop")).to_have_count(0)
 
 
-def test_a_job_shows_from_its_approval_and_an_analysis_does_not(page, registry, bea):
-    table = sy.Table(bea, "trial", approval_timeout=0.1)
-    for work in (table.count, lambda: sy.boost(table, "age", ["grade"], n_estimators=1)):
+def test_a_job_shows_from_its_approval_and_an_analysis_does_not(page, clinic, ada):
+    table = sy.Table(ada, "ward", approval_timeout=0.1)
+    for work in (table.count, lambda: sy.boost(table, "c0", ["c1"], n_estimators=1)):
         with pytest.raises(sy.RequestTimeoutError):
             work()
-    page.goto(console_of(registry.link))
-    expect(rows(page).first).to_contain_text("Boosted trees on trial")
+    page.goto(console_of(clinic.link))
+    expect(rows(page).first).to_contain_text("Boosted trees on ward")
     visit(page, "Training")
-    job = page.get_by_role("article").filter(has_text=bea.name)
+    job = page.get_by_role("article").filter(has_text=ada.name)
     expect(job).to_have_count(0)
-    with approving([registry]) as seen:
+    with approving([clinic]) as seen:
         eventually(lambda: len(seen) == 2)
-    expect(job).to_contain_text(re.compile("Boosted trees on trial.*0 steps answered.*has not"))
+    expect(job).to_contain_text(re.compile("Boosted trees on ward.*0 steps answered.*has not"))
     button(job, "Stop").click()
     confirm(page, "Stop")
     expect(job.locator(".status")).to_have_text("stopped")
