@@ -63,24 +63,30 @@ function Named({ request, children }: { request: Filed; children?: ComponentChil
   );
 }
 
-function Excluded({ batch: { verb, excluded } }: { batch: Batch }) {
-  return excluded.length ? (
+function WhyExcluded({ batch: { verb, included, excluded } }: { batch: Batch }) {
+  return (
     <Notice tone="warn">
-      <h3>{counted(excluded.length, "request")} left out</h3>
-      {verb === "Approve" && (
-        <p>One that is held, or has a grave warning, is never approved with others. Open it, and decide on it alone.</p>
-      )}
-      <ul class="batch" aria-label="Left out">
-        {excluded.map(([request, why]) => (
-          <Named request={request}>{why}</Named>
-        ))}
-      </ul>
+      <strong>
+        {counted(excluded.length, "request")} left out{included.length > 0 && ", and listed at the end"}.
+      </strong>{" "}
+      {verb === "Approve" &&
+        "One that is held, or has a grave warning, is never approved with others. Open it, and decide on it alone."}
     </Notice>
-  ) : null;
+  );
+}
+
+function Excluded({ batch: { excluded } }: { batch: Batch }) {
+  return (
+    <ul class="batch excluded" aria-label="Left out">
+      {excluded.map(([request, why]) => (
+        <Named request={request}>Left out. {why}</Named>
+      ))}
+    </ul>
+  );
 }
 
 export function Bulk({ batch, onClose }: { batch: Batch; onClose: () => void }) {
-  const { verb, included, summaries } = batch;
+  const { verb, included, summaries, excluded } = batch;
   const [many, outcome] = [counted(included.length, "request"), verb === "Approve" ? "approved" : "denied"];
   const ids = included.map(({ id }) => id);
   const act = (owner: Owner, form: FormData) =>
@@ -88,6 +94,7 @@ export function Bulk({ batch, onClose }: { batch: Batch; onClose: () => void }) 
   if (!included.length) {
     return (
       <Explanation title={`None of these can be ${outcome} together`} onClose={onClose}>
+        <WhyExcluded batch={batch} />
         <Excluded batch={batch} />
       </Explanation>
     );
@@ -105,14 +112,19 @@ export function Bulk({ batch, onClose }: { batch: Batch; onClose: () => void }) 
       <p tabIndex={-1} autofocus>
         If any of them has changed by the time that you confirm, none is {outcome}.
       </p>
-      <Excluded batch={batch} />
+      {excluded.length > 0 && <WhyExcluded batch={batch} />}
+      {verb === "Deny" && <Note to="each requester" />}
       <ol class="batch" aria-label={`To be ${outcome}`}>
         {included.map((request) => {
           const summary = summaries.get(request.id);
-          return <Named request={request}>{summary && <Brief request={summary} />}</Named>;
+          return (
+            <Named request={{ ...request, reason: summary?.reason ?? request.reason }}>
+              {summary && <Brief request={summary} />}
+            </Named>
+          );
         })}
       </ol>
-      {verb === "Deny" && <Note to="each requester" />}
+      {excluded.length > 0 && <Excluded batch={batch} />}
     </Confirm>
   );
 }

@@ -92,7 +92,8 @@ function Words({ query: { search, choose } }: { query: Query }) {
     <input
       type="search"
       aria-label="Search the requests"
-      placeholder="Search by user, reason, dataset or id"
+      placeholder="Search"
+      title="Words in the user, reason, title, dataset or id"
       maxLength={SEARCH_CHARACTERS}
       value={typed ?? words}
       onInput={(event) => setTyped(event.currentTarget.value)}

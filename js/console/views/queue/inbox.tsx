@@ -39,7 +39,7 @@ function Bar({ list, ticked, tick, onUpdate }: TicksProps) {
     </button>
   );
   const count = ticked.length
-    ? `${ticked.length} ticked${ticked.length < AT_ONCE ? "" : ", the most"}`
+    ? `${ticked.length} ticked${ticked.length < AT_ONCE ? "" : " (limit)"}`
     : `${list.hasMore ? "The first " : ""}${whole(list.matches)}${list.hasMore ? "" : " in this list"}`;
   return (
     <div class="queue-bar">

@@ -66,7 +66,7 @@ export function useRows({ tab, search, limit, key }: Query, chosen: string, isIn
   const { rows } = shown.current;
   const hasMore = matching.length >= asked;
   // With more to come, a row after the last match may only have been pushed off the end.
-  const end = hasMore ? rows.findIndex(({ id }) => id === matching.at(-1)?.id) : -1;
+  const end = hasMore ? rows.findIndex(({ id }) => id === matching.at(-1)?.id) + 1 : rows.length;
   return {
     answer,
     rows,
@@ -77,7 +77,7 @@ export function useRows({ tab, search, limit, key }: Query, chosen: string, isIn
     /** How many match, and are not shown yet. */
     arrived: without(matching, rows).length,
     /** The ids of the rows that no longer match. */
-    left: new Set(without(end < 0 ? rows : rows.slice(0, end), matching).map(({ id }) => id)),
+    left: new Set(without(rows.slice(0, end), matching).map(({ id }) => id)),
     update: () => {
       shown.current.rows = withChosen(matching, rows, chosen);
       redraw({});
