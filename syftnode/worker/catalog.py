@@ -17,7 +17,7 @@ from syftnode.serde import blob_file
 from syftnode.serde.blob_reader import BlobFileReader
 from syftnode.serde.tensors import compact, labels, set_labels
 from syftnode.tensors.kind import TensorKind
-from syftnode.worker.recording.recorded import Recorded, memory_of
+from syftnode.worker.recording.recorded import memory_of
 from syftnode.worker.store import Namespace, OpenedDataset, Outgoing, Unloaded, as_entry
 
 
@@ -51,11 +51,7 @@ class Catalog:
         return for_users(about) | more | {"stored": as_stored(about)}
 
     def _lend_part(self, parts: Parts, part: str) -> m.Held:
-        tensor = parts[part]
-        self._store.read_only.add(memory_of(tensor))
-        if type(tensor) is Recorded:
-            self._store.records = True
-        return self._namespace.lend(tensor.detach())
+        return self._namespace.lend(self._store.admit_part(parts, part))
 
     def _lend_dataset(self, dataset: OpenedDataset) -> m.DatasetRecord:
         def record(parts: Parts, mock: m.DatasetRecord | None) -> m.DatasetRecord:

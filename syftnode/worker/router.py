@@ -174,6 +174,7 @@ class Router:
     def _reply(self, request: m.Id, value: Any) -> None:
         writer = Outgoing(self._store)
         frame = self._codec.encode(writer.value(m.Reply(request, value)))
+        self._store.report_download(value)
         for chunk in chunk_frames(self._codec, writer.blobs):
             if refusal := self._refusal():
                 raise refusal

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from syftnode.datasets.parts import Parts
+from syftnode.datasets.parts import Parts, StoredMock, StoredParts
 from syftnode.datasets.schema import About
 from syftnode.ops import internals
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
@@ -111,6 +111,8 @@ class Store:
         self.records = False  # whether this user has opened a private dataset
         # All of these are keyed by storage, so that they apply to every view.
         self.read_only: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Those whose downloads the node records: the dataset's version, whether it is its mock, the part, and its size.
+        self.hosted: weakref.WeakKeyDictionary[Any, tuple[str, bool, str, int]] = weakref.WeakKeyDictionary()
         self.spoiled: weakref.WeakKeyDictionary[Any, SyftError] = weakref.WeakKeyDictionary()
         # Storages that were public until private values were written to them. What they still hold is out of date.
         self.overwritten: weakref.WeakKeyDictionary[Any, Recorded] = weakref.WeakKeyDictionary()
@@ -124,6 +126,21 @@ class Store:
         for namespace in list(self.namespaces):
             found.update((id(obj), obj) for obj in list(namespace.objects.values()) if type(obj) is not Failed)
         return list(found.values())
+
+    def admit_part(self, parts: Parts, part: str) -> torch.Tensor:
+        """A part of a dataset, for a client to point at."""
+        tensor = parts[part]
+        self.read_only.add(memory_of(tensor))
+        if type(tensor) is Recorded:
+            self.records = True
+        elif isinstance(parts, StoredParts):
+            self.hosted[memory_of(tensor)] = parts.about["version"], type(parts) is StoredMock, part, tensor.nbytes
+        return tensor.detach()
+
+    def report_download(self, value: Any) -> None:
+        """Call it before the value is sent. The node records a hosted dataset's tensor, or a view of one."""
+        if self.hosted and type(value) is torch.Tensor and (source := self.hosted.get(memory_of(value))):
+            self.host.call("download", *source, value.nbytes)
 
     def is_private(self, tensor: torch.Tensor) -> bool:
         return type(tensor) is Recorded or (bool(self.overwritten) and memory_of(tensor) in self.overwritten)

@@ -1,24 +1,47 @@
-import { useState } from "preact/hooks";
+/** The audit log. */
+
 import type { AuditEntry } from "../../src/owner.ts";
+import { useFilters } from "../address.ts";
 import { whole } from "../format.ts";
 import { useAnswer } from "../hooks.ts";
 import { Empty, Heading, Loaded, Notice, Problem, Table, When } from "../parts.tsx";
 import { Text } from "../text.tsx";
+import { PAGE, usePages } from "./pages.tsx";
 
-const PAGE = 50;
+const ACTORS = new Map([
+  ["owner", "The owner"],
+  ["node", "The node"],
+]);
+const LABELS: Record<string, string> = {
+  on: "for",
+  require: "requires",
+  min_cell: "smallest group",
+  taken: "back-up of",
+  until: "last day",
+};
+/** They are there for checking, and `syftnode audit` prints them. */
+const UNLISTED = ["seal", "has_unlogged"];
 
 function shown(value: unknown): string {
   if (Array.isArray(value)) return value.map(shown).join(", ") || "none";
-  return typeof value === "string" ? value : value === null ? "none" : JSON.stringify(value);
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (value === null) return "none";
+  if (typeof value !== "object") return typeof value === "string" ? value : JSON.stringify(value);
+  return Object.entries(value)
+    .map(([name, item]) => `${name} (${shown(item)})`)
+    .join(", ");
 }
 
 function Details({ details }: AuditEntry) {
+  const listed = Object.entries(details).filter(
+    ([name, value]) => !UNLISTED.includes(name) && value !== null && value !== "",
+  );
   return (
     <div class="details">
-      {Object.entries(details).map(([name, value]) => (
+      {listed.map(([name, value]) => (
         <span>
           <small>
-            <Text of={name} />
+            <Text of={LABELS[name] ?? name.replaceAll("_", " ")} />
           </small>{" "}
           {name === "request" && typeof value === "string" && /^\w+$/.test(value) ? (
             <a href={`#/requests/${value}`}>{value}</a>
@@ -39,31 +62,28 @@ function Chain() {
   if (error !== undefined) return <Problem text={error} retry={retry} />;
   return value?.number ? (
     <Notice tone="good">
-      The chain is intact up to entry {whole(value.number)}, whose hash is <code>{value.hash}</code>. Note it somewhere
-      else.
+      The chain is intact: each entry agrees with the one before it, and the record of releases agrees with the log.
+      Entry {whole(value.number)} has the hash <code>{value.hash}</code>. Note it somewhere else, so that you can show
+      later that the log was not rewritten.
     </Notice>
   ) : null;
 }
 
 export function Audit() {
-  const [words, setWords] = useState("");
-  const [pages, setPages] = useState<number[]>([]); // the last entry of each page before this one
-  const before = pages.at(-1) ?? null;
+  const [filters, change] = useFilters();
+  const words = filters.get("q") ?? "";
+  const { before, pager } = usePages(words);
   const answer = useAnswer((owner) => owner.searchAudit(words, before, PAGE + 1), `${before} ${words}`);
-  const search = (text: string) => {
-    setWords(text);
-    setPages([]);
-  };
   return (
     <>
-      <Heading title="Audit log" about="Every decision and release, newest first.">
+      <Heading title="Audit log" about="Who did what on this node, newest first.">
         <input
           type="search"
           aria-label="Search the log"
           placeholder="Search the log"
           maxLength={200}
           value={words}
-          onInput={(event) => search(event.currentTarget.value)}
+          onInput={(event) => change({ q: event.currentTarget.value })}
         />
       </Heading>
       <Chain />
@@ -78,29 +98,16 @@ export function Audit() {
                 columns={{
                   Entry: (entry) => whole(entry.number),
                   Time: (entry) => <When at={entry.time} exact />,
-                  Who: (entry) => <Text of={entry.actor} />,
+                  Who: (entry) => <Text of={ACTORS.get(entry.actor) ?? entry.actor} />,
                   Action: (entry) => (
                     <strong>
-                      <Text of={entry.action} />
+                      <Text of={entry.words} />
                     </strong>
                   ),
                   Details: (entry) => <Details {...entry} />,
                 }}
               />
-              {(pages.length > 0 || entries.length > PAGE) && (
-                <div class="actions">
-                  <button type="button" disabled={!pages.length} onClick={() => setPages(pages.slice(0, -1))}>
-                    Newer
-                  </button>
-                  <button
-                    type="button"
-                    disabled={entries.length <= PAGE}
-                    onClick={() => setPages([...new Set([...pages, entries[PAGE - 1]?.number ?? 0])])}
-                  >
-                    Older
-                  </button>
-                </div>
-              )}
+              {pager(entries)}
             </div>
           ) : (
             <Empty icon="audit" title={words.trim() ? "No entry matches" : "The log is empty"}>

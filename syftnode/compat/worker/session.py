@@ -134,6 +134,7 @@ class Session:
         self._commands.doing = "get"
         stored = self._objects.find(self._reader.id(object_id))
         reply = frames.encode(writing.PySyftWriter(user).stored(stored), self._is_hex)
+        self._objects.report_download(stored)
         self._objects.drop(stored.id)
         return reply
 

@@ -16,7 +16,7 @@ from syftnode.process.devices import Device
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ObjectNotFoundError, PlacementError, ProtocolError
 from syftnode.protocol.messages import Id
-from syftnode.worker.recording.recorded import Recorded, memory_of
+from syftnode.worker.recording.recorded import Recorded
 from syftnode.worker.store import Namespace, Store
 
 _HOSTED = "dataset:"  # A hosted dataset's id is this and its name.
@@ -92,6 +92,11 @@ class UserObjects:
         for object_id in (*self._objects, *self._unclaimed):
             self.drop(object_id)
 
+    def report_download(self, stored: StoredObject) -> None:
+        value = stored.value
+        for each in filter(None, (value.data, value.targets) if type(value) is PySyftDataset else (stored,)):
+            self._store.report_download(innermost(each.value))
+
     def listed(self, tensors_only: bool) -> list[StoredObject]:
         everything = list(self._objects.values())
         return [each for each in everything if not tensors_only or isinstance(each.value, torch.Tensor | Chain)]
@@ -116,11 +121,10 @@ class UserObjects:
         if type(parts["data"]) is Recorded:
             return None
 
-        def part(tensor: torch.Tensor) -> StoredObject:
-            self._store.read_only.add(memory_of(tensor))
-            return StoredObject(new_id(), tensor.detach())
+        def part(name: str) -> StoredObject:
+            return StoredObject(new_id(), self._store.admit_part(parts, name))
 
-        dataset = PySyftDataset(part(parts["data"]), part(parts["targets"]) if parts.about["targets"] else None)
+        dataset = PySyftDataset(part("data"), part("targets") if parts.about["targets"] else None)
         return StoredObject(
             _HOSTED + name, dataset, PySyftLabels(frozenset(parts.about["tags"]), parts.about["description"])
         )

@@ -9,6 +9,7 @@ from syftnode.privacy.privacy_filter import Charge
 class QueryReview(Review, kw_only=True):
     epsilon: float
     of_people: bool = False
+    sentence: str = ""  # such as "A noised mean of age, with values limited to between 0 and 100"
 
     def terms(self) -> Terms:
         return Terms(cost=Charge(self.epsilon), unmet={})

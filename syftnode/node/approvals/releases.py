@@ -1,12 +1,12 @@
-"""The one function through which anything that a job computed leaves the node, and the record that it keeps."""
+"""The one function through which anything that a job computed leaves the node."""
 
 import contextlib
-import json
 import os
 from typing import IO, NamedTuple
 
 from syftnode.jobs.kind import StepTerms
-from syftnode.node.state import StateFolder, audit, jobs
+from syftnode.node.record import writing
+from syftnode.node.state import StateFolder, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import User
 from syftnode.protocol.errors import (
@@ -75,7 +75,7 @@ def release(
     The job must still be allowed at this moment, and the record is stored for good before the file is returned.
     """
     with contextlib.ExitStack() as on_failure:
-        with state.transaction() as db:
+        with state.transaction():
             job = jobs.get(state, job_id, user)
             file: IO[bytes]
             if answer and job.status == "active":
@@ -89,17 +89,6 @@ def release(
             else:
                 raise refusal(job)
             if what:
-                read = json.dumps({name: reading.version for name, reading in job.review.datasets.items()})
-                row = audit.now(), job.id, user.name, read, what, number, size, job.decided_by
-                db.execute("INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-                audit.record(
-                    state,
-                    user.name,
-                    action,
-                    request=job.id,
-                    what=what,
-                    bytes=size,
-                    **({"round": number} if answer else {}),
-                )
+                writing.add_of_job(state, job, action, what, number, size)
         on_failure.pop_all()
     return file

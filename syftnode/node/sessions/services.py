@@ -15,6 +15,7 @@ from syftnode.node.approvals.service import JobService, as_failure, request_stat
 from syftnode.node.peers import deliveries
 from syftnode.node.peers.deliveries import Deliveries
 from syftnode.node.peers.peer_streams import PeerStreams
+from syftnode.node.record.downloads import Downloads
 from syftnode.node.signing import Signer
 from syftnode.node.state import StateFolder, budgets, datasets, disk, jobs, peers, published, restored
 from syftnode.node.state.users import GUEST, User
@@ -61,9 +62,11 @@ class Services:
         self._state = state
         self._unread, self._has_ended = 0, False
         self._lent: list[int] = []
+        self._downloads = Downloads(state, user)
         self._services: dict[str, Callable[..., Any]] = {
             "dataset_tags": lambda: {name: dataset.about["tags"] for name, dataset in self._datasets().items()},
             "open_dataset": self._open_dataset,
+            "download": self._downloads.note_download,
             "describe_dataset": lambda name: self._describe(self._dataset(name), signer),
             "job_call": self._job_call,
             "list_requests": self._list_requests,
@@ -79,7 +82,7 @@ class Services:
             "publish": self._publish,
             "unpublish": self._unpublish,
             "find_published": lambda tags: published.find(state, tags),
-            "open_published": lambda number: self._lend(published.file_of(state, number)),
+            "open_published": self._open_published,
             "has_peer": lambda identity: peers.find(state, identity) is not None,
             "send_to_peer": self._send_to_peer,
             "expect": lambda: deliveries.expect(user),
@@ -146,6 +149,7 @@ class Services:
         dataset = self._dataset(name)
         for file in filter(None, (dataset.file if dataset.public else None, dataset.mock_file)):
             self._lend(file)
+        self._downloads.note_opening(dataset)
         return {**dataset.about, "version": dataset.file, "mock": bool(dataset.mock_file)}
 
     @staticmethod
@@ -225,6 +229,11 @@ class Services:
             with self._state.writing(path) as draft, draft.open("wb") as file:
                 file.writelines(self._upload())
             return published.add(self._state, self._user, tags, description, facts, path)
+
+    def _open_published(self, number: int) -> None:
+        with self._state.transaction():
+            self._lend(published.file_of(self._state, number))
+            self._downloads.note_published(number)
 
     def _unpublish(self, tags: tuple[str, ...]) -> int:
         count = published.take_down(self._state, self._user, tags)

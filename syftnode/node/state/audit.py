@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from syftnode.node.state.audit_words import in_words
 from syftnode.node.state.folder import StateFolder
 from syftnode.protocol.errors import StateError
 
@@ -44,7 +45,8 @@ def _entry(row: Any) -> dict[str, Any]:
     return {**row, "details": json.loads(row["details"])}
 
 
-def _checked(state: StateFolder) -> Iterator[Any]:
+def checked(state: StateFolder) -> Iterator[Any]:
+    """The log's rows, oldest first, each once the chain has been checked up to it."""
     previous, number = "", -(2**63)
     while rows := state.rows("SELECT * FROM audit WHERE number > ? ORDER BY number LIMIT ?", number, _BATCH):
         for row in rows:
@@ -57,15 +59,20 @@ def _checked(state: StateFolder) -> Iterator[Any]:
 
 def entries(state: StateFolder) -> list[dict[str, Any]]:
     """The whole log, once its chain has been checked."""
-    return [_entry(row) for row in _checked(state)]
+    return [_entry(row) for row in checked(state)]
 
 
-def check(state: StateFolder) -> Head:
-    """Checks the chain, holding little of the log at a time."""
-    head = Head(0, "")
-    for row in _checked(state):
-        head = Head(row["number"], row["hash"])
-    return head
+def hash_at(state: StateFolder, number: int) -> str | None:
+    """Before the first entry it is empty, and after the last it is None."""
+    row = state.row("SELECT hash FROM audit WHERE number = ?", number)
+    return row[0] if row else None if number else ""
+
+
+def landmarks(state: StateFolder, request: str | None) -> list[dict[str, Any]]:
+    """A request's approvals and holds or, given none, added datasets, restores and the upgrade. It is quick."""
+    actions = "action IN ('approve request', 'hold release', 'add dataset', 'restore', 'seal record')"
+    query = f"SELECT * FROM audit WHERE {actions} AND json_extract(details, '$.request') IS ? ORDER BY number"
+    return list(map(_entry, state.rows(query, request)))
 
 
 def search(state: StateFolder, words: str, before: int | None, limit: int) -> list[dict[str, Any]]:
@@ -75,8 +82,8 @@ def search(state: StateFolder, words: str, before: int | None, limit: int) -> li
     while len(found) < limit and (rows := state.rows(query, before, _BATCH if wanted else limit)):
         before = rows[-1]["number"]
         for entry in map(_entry, rows):
-            details = (f"{name} {value}" for name, value in entry["details"].items())
-            text = " ".join((entry["time"], entry["actor"], entry["action"], *details)).casefold()
+            details = (f"{name} {value}" for name, value in entry["details"].items() if name != "seal")
+            text = " ".join((entry["time"], entry["actor"], entry["action"], in_words(entry), *details)).casefold()
             if all(word in text for word in wanted):
-                found.append(entry)
+                found.append(entry | {"words": in_words(entry)})
     return found[:limit]

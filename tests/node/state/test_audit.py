@@ -1,6 +1,7 @@
 import pytest
 
 import syftnode as sy
+from syftnode.node.record import checking
 from syftnode.node.state import StateFolder, audit
 
 ENTRIES = 2500  # more than are read at once
@@ -28,10 +29,10 @@ def test_a_search_needs_every_word_in_any_case_and_pages_backwards(state):
 
 @pytest.mark.parametrize("damage", ["UPDATE audit SET actor = 'x' WHERE", "DELETE FROM audit WHERE"])
 def test_a_check_gives_the_last_hash_or_finds_the_damage(state, damage):
-    assert audit.check(state) == (ENTRIES, audit.entries(state)[-1]["hash"])
+    assert checking.check(state).head == (ENTRIES, audit.entries(state)[-1]["hash"])
     with state.transaction() as db:
         db.execute("DROP TRIGGER audit_keeps_rows")
         db.execute("DROP TRIGGER audit_keeps_text")
         db.execute(f"{damage} number = 1001")
     with pytest.raises(sy.StateError, match=r"just before entry 100[12]"):
-        audit.check(state)
+        checking.check(state)

@@ -1,0 +1,134 @@
+"""Which releases are asked for. A name must be a whole one that the node has known, in any letter case."""
+
+import datetime
+import json
+import zoneinfo
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from syftnode.jobs.study.kind import STUDY
+from syftnode.node.state import StateFolder, audit
+from syftnode.node.state.users import GUEST, OWNER
+from syftnode.protocol.errors import StateError
+from syftnode.protocol.names import fold, listed
+
+_YEARS = range(1000, 9000)
+
+
+class Asked(NamedTuple):
+    """As a person gave them."""
+
+    user: str | None = None
+    dataset: str | None = None
+    study: str | None = None
+    since: str | None = None
+    until: str | None = None
+    zone: str | None = None
+
+
+class Choices(NamedTuple):
+    users: list[str]
+    datasets: list[str]
+    studies: dict[str, str]  # each one's title, by its id
+
+
+class Filters(NamedTuple):
+    user: str | None
+    dataset: str | None
+    study: str | None
+    title: str | None
+    since: datetime.date | None
+    until: datetime.date | None
+    zone: datetime.tzinfo
+
+    def in_words(self) -> str:
+        study = self.study and f"{self.title} (#{self.study})"
+        given = {"user": self.user, "dataset": self.dataset, "study": study, "from": self.since, "to": self.until}
+        return "; ".join(f"{name} {value}" for name, value in given.items() if value) or "none"
+
+    def _start_of(self, day: datetime.date) -> str:
+        start = datetime.datetime.combine(day, datetime.time(), self.zone)
+        return start.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def condition(self) -> tuple[str, list[Any]]:
+        """In SQL, with its parameters. A release of many steps is within the days if any of them could be."""
+        goes_on = "EXISTS (SELECT 1 FROM releases AS step WHERE step.part_of = releases.number AND step.time >= ?4)"
+        terms = {
+            "user_name = ?1": self.user,
+            "instr(versions, ?2)": self.dataset and f"{json.dumps(self.dataset)}:",  # a whole key, with its quotes
+            "study = ?3": self.study,
+            f"(time >= ?4 OR {goes_on})": self.since and self._start_of(self.since),
+            "time < ?5": self.until and self._start_of(self.until + datetime.timedelta(days=1)),
+        }
+        return " AND ".join(["part_of IS NULL", *(term for term, value in terms.items() if value)]), [*terms.values()]
+
+
+def choices(state: StateFolder) -> Choices:
+    """All that has been invited, hosted or filed, with what has since been revoked or removed."""
+    users = {OWNER.name, *(name for (name,) in state.rows("SELECT name FROM users"))}
+    if state.row(
+        "SELECT 1 FROM releases INDEXED BY releases_listed WHERE part_of IS NULL AND user_name = ?", GUEST.name
+    ):
+        users.add(GUEST.name)
+    datasets = {each["details"]["dataset"] for each in audit.landmarks(state, None) if each["action"] == "add dataset"}
+    datasets.update(name for (name,) in state.rows("SELECT name FROM datasets"))
+    query = f"SELECT id, json_extract(review, '$.title') FROM requests WHERE kind = '{STUDY.name}' AND +study IS NULL"
+    return Choices(sorted(users, key=fold), sorted(datasets, key=fold), dict(map(tuple, state.rows(query))))
+
+
+def _unknown(noun: str, given: str, known: Collection[str]) -> StateError:
+    others = f"choose one of {listed(known)}" if known else "it has none, so leave that filter out"
+    return StateError(f"this node's record knows no {noun} {given[:80]!r}; {others}")
+
+
+def _named(noun: str, given: str | None, known: Collection[str]) -> str | None:
+    if given is None or given in known:
+        return given
+    found = [name for name in known if fold(name) == fold(given)]
+    if len(found) > 1:
+        raise StateError(
+            f"{given[:80]!r} could be the {noun} {' or '.join(map(repr, found))}; spell it as one of those"
+        )
+    if not found:
+        raise _unknown(noun, given, known)
+    return found[0]
+
+
+def _study(given: str | None, titles: dict[str, str]) -> str | None:
+    if given is None:
+        return None
+    if (key := fold(given).removeprefix("#")) in titles:
+        return key
+    found = [study for study, title in titles.items() if fold(title) == fold(given)]
+    if len(found) > 1:
+        raise StateError(f"{len(found)} studies are called {given[:80]!r}; give one's id: {listed(found)}")
+    if not found:
+        raise _unknown("study", given, [f"{title[:60]!r} ({study})" for study, title in titles.items()])
+    return found[0]
+
+
+def _day(given: str | None) -> datetime.date | None:
+    try:
+        day = None if given is None else datetime.date.fromisoformat(given.strip())
+        if day is None or day.year in _YEARS:
+            return day
+    except ValueError:
+        pass
+    raise StateError(f"{str(given)[:40]!r} is not a day; give its year, month and day, such as 2027-01-31")
+
+
+def _zone(given: str | None) -> datetime.tzinfo:
+    if given is None or given.upper() == "UTC":
+        return datetime.UTC
+    try:
+        return zoneinfo.ZoneInfo(given)
+    except (LookupError, ValueError, OSError):
+        raise StateError(f"the node knows no time zone {given[:40]!r}; give one such as Europe/Oslo, or UTC") from None
+
+
+def resolve(asked: Asked, known: Choices) -> Filters:
+    since, until, study = _day(asked.since), _day(asked.until), _study(asked.study, known.studies)
+    if since and until and since > until:
+        raise StateError(f"the first day, {since}, is after the last, {until}; swap them")
+    names = _named("user", asked.user, known.users), _named("dataset", asked.dataset, known.datasets)
+    return Filters(*names, study, known.studies.get(study or ""), since, until, _zone(asked.zone))
