@@ -1,10 +1,13 @@
 /** The page's link to its node: it holds the token, notices every change, and reconnects for as long as it is open. */
 
 import { connectOwner, type Owner } from "../src/owner.ts";
+import { shownLinks } from "./shown-links.ts";
 
 const STORED = "syftnode.token";
 const LONGEST_PAUSE_MS = 5000;
 const BETWEEN_CHANGES_MS = 200; // Training can change the state hundreds of times a second.
+const ASKING_MS = 10_000;
+const ASKING_ONCE_CUT_MS = 500; // The page shows that it is offline only after this.
 
 export type Phase =
   | { name: "locked"; problem?: string }
@@ -13,7 +16,7 @@ export type Phase =
 
 const pause = (ms: number) => new Promise((done) => setTimeout(done, ms));
 
-/** The token in the console's address or in the owner's link, or else the text itself. */
+/** The token in the console's address or in a link, or else the text itself. */
 export const tokenIn = (text: string): string => /[#?&]token=([\w-]+)/.exec(text)?.[1] ?? text.trim();
 
 /** A tab's storage lets a reload keep its token. A browser may forbid it, and then a reload asks again. */
@@ -26,15 +29,17 @@ function stored(action: (storage: Storage) => unknown): string | null {
 }
 
 /** Why the node refuses this token, if it does. A browser hides the status of a WebSocket's handshake, so ask again. */
-async function refusal(token: string): Promise<string | undefined> {
-  const options = { headers: { Authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(10_000) };
+async function refusal(token: string, hasWorked: boolean, ms: number): Promise<string | undefined> {
+  const options = { headers: { Authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(ms) };
   const status = await fetch("../owner", options).then(
     (response) => response.status,
     () => 0,
   );
-  if (status === 403) return "That is not the owner's token. An invitation does not open the console.";
-  if (status === 401 || status === 429) return "This node does not know that token. Run `syftnode link`.";
-  return undefined;
+  if (![401, 403, 429].includes(status)) return undefined;
+  if (hasWorked)
+    return "Your link was revoked or replaced, so the console is locked. Ask the node's owner for a new one.";
+  if (status === 403) return "That is not the owner's token, or a steward's. A user's link does not open the console.";
+  return "This node does not know that token. It may have been revoked or replaced; ask the node's owner for a new link.";
 }
 
 export class Session {
@@ -58,7 +63,7 @@ export class Session {
 
   unlock(token: string): void {
     if (!/^[\w-]+$/.test(token)) {
-      this.lock("That has no token in it. Paste the whole link that `syftnode link` prints.");
+      this.lock("That has no token in it. Paste the whole link.");
       return;
     }
     this.#leave({ name: "connecting" });
@@ -73,6 +78,7 @@ export class Session {
 
   #leave(next: Phase): void {
     this.#run += 1;
+    shownLinks.kept = [];
     if ("owner" in this.phase) this.phase.owner.close();
     this.#set(next);
   }
@@ -90,7 +96,7 @@ export class Session {
         await this.#follow(owner, run);
         failures = 0;
       }
-      const problem = owner ? undefined : await refusal(token);
+      const problem = await refusal(token, "owner" in this.phase, owner ? ASKING_ONCE_CUT_MS : ASKING_MS);
       if (run !== this.#run) return;
       if (problem) this.lock(problem);
       else if ("owner" in this.phase) this.#set({ ...this.phase, name: "lost" });

@@ -53,7 +53,9 @@ class Authenticator:
 
     async def authenticate(self, request: Request, address: str) -> tuple[User, str]:
         token = _token(request)
-        user = GUEST if self._settings.no_auth else (await asyncio.to_thread(Keyring, self._state)).user(token)
+        user = (await asyncio.to_thread(Keyring, self._state)).user(token) if token else None
+        if self._settings.no_auth and not (user and user.is_steward):
+            user = GUEST
         if user is None:
             raise await self._bad_token(address)
         return user, token

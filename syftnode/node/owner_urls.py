@@ -1,4 +1,4 @@
-"""The owner's link and the console's address, worked out from where the node or hub last listened."""
+"""The owner's link, stewards' links and the console's address, worked out from where the node or hub last listened."""
 
 from syftnode.node.console import files
 from syftnode.node.state import StateFolder, users
@@ -28,17 +28,28 @@ def from_inside(state: StateFolder) -> Link:
     return bound._replace(host=_EVERY_ADDRESS.get(bound.host, bound.host))
 
 
-def link(state: StateFolder, with_token: bool = True) -> Link:
+def for_stewards(state: StateFolder) -> Link:
+    """Where the owner's link and stewards' links lead, with no token. A hub carries only users' invitations."""
     found = for_users(state)
-    if found.via:  # A hub carries only invitations.
-        found = from_inside(state)
+    return from_inside(state) if found.via else found
+
+
+def link(state: StateFolder, with_token: bool = True) -> Link:
+    found = for_stewards(state)
     return found._replace(token=users.owner_token(state)) if with_token and state.setting("no_auth") != "yes" else found
 
 
-def console(state: StateFolder, with_token: bool = True) -> str:
+def for_browsers(state: StateFolder) -> Link:
+    """A browser checks no pin, so it should not cross the network if it need not."""
+    found = for_stewards(state)
+    return from_inside(state) if found.pin else found
+
+
+def console_for(state: StateFolder, token: str | None) -> str:
     """The token is in the fragment, which a browser sends to no server."""
-    found = for_users(state)
-    if found.via or found.pin:  # A browser checks no pin, so it should not cross the network if it need not.
-        found = from_inside(state)
-    fragment = f"#token={users.owner_token(state)}" if with_token else ""
+    found, fragment = for_browsers(state), f"#token={token}" if token else ""
     return f"{'https' if found.secure else 'http'}://{found.address}{found.below(files.PATH).path}{fragment}"
+
+
+def console(state: StateFolder, with_token: bool = True) -> str:
+    return console_for(state, users.owner_token(state) if with_token else None)

@@ -15,7 +15,7 @@ from typing import Any
 from websockets.asyncio.server import Server
 from websockets.http11 import Request, Response
 
-from syftnode.node import certificates, health, listener
+from syftnode.node import certificates, health, listener, notify
 from syftnode.node.approvals import runner, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.approvals.service import JobService
@@ -52,6 +52,11 @@ logger = logging.getLogger("syftnode.node")
 # How soon the node notices what the owner's commands wrote.
 _WATCH_SECONDS = 0.2
 
+_STEWARDS_ONLY_DECIDE = (
+    "this is a steward's link, which opens only the console, at the node's own address. A steward could approve their "
+    "own request, so to compute or to be a peer, ask the node's owner for a user's link under another name"
+)
+
 _BUFFERS = BufferLimits(limits.FRAME_BYTES, limits.CHUNK_BYTES, unsent=limits.FRAME_BYTES + 2 * limits.WINDOW_BYTES)
 
 
@@ -60,6 +65,8 @@ def check_settings(settings: Settings, holds_private_data: bool) -> None:
         raise StateError("--no-auth would let the whole network in, so it is allowed on loopback only")
     if settings.no_auth and holds_private_data:
         raise StateError("--no-auth is not allowed on a node that holds private data; invite users instead")
+    if settings.notify is not None:
+        notify.Command(settings.notify)
 
 
 def _check_sandbox(state: StateFolder) -> None:
@@ -93,6 +100,7 @@ class Node:
         deliveries, streams = Deliveries(self._tickets, state.files, settings.memory), PeerStreams(self._tickets, state)
         processes = JobProcesses(state, fork_server, worker_settings, settings.job_seconds)
         changes, slots = Changes(), asyncio.Semaphore(runner.AT_ONCE)
+        self._changes = changes
         rendezvous = Rendezvous(state, signer, streams, slots)
         running = runner.Runner(state, processes, slots, rendezvous.connect)
         self._jobs = JobService(state, processes, running, changes, settings.disk)
@@ -127,7 +135,8 @@ class Node:
                 link = listener.announce(settings, self._state, sock, certificate)
                 serve_hub = partial(self._serving, via_hub=True)
                 await uplink.enter_async_context(dialling_out(settings, self._state, serve_hub))
-                async with self._jobs.following_decisions():
+                notifying = notify.notifying(settings.notify, self._state, self._changes)
+                async with self._jobs.following_decisions(), notifying:
                     yield link._replace(token=None if settings.no_auth else self._token)
             finally:
                 watching.cancel()
@@ -151,6 +160,8 @@ class Node:
             admission = await self._authenticator.admit(request, "hub" if via_hub else connection.remote_address[0])
             if via_hub and admission.user == users.OWNER:
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "through a hub, only invitations work; get one")
+            if admission.user.is_steward and (via_hub or admission.path != routes.PATH):
+                raise Refusal(HTTPStatus.UNAUTHORIZED, _STEWARDS_ONLY_DECIDE)
             self._registry.check_room(admission)
         except Refusal as refusal:
             self._activity.refusals[refusal.status] += 1

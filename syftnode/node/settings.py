@@ -34,6 +34,7 @@ class Settings:
     key: Path | None = None
     public_url: Link | None = None  # where a proxy that ends TLS is reached
     hub: Link | None = None  # the invitation of a hub to dial out to
+    notify: str | None = None  # the command to run when a decision is needed
 
     def __post_init__(self) -> None:
         if self.no_auth and (self.hub or self.public_url):

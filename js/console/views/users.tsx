@@ -1,118 +1,129 @@
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import type { Owner } from "../../src/owner.ts";
+import { useState } from "preact/hooks";
+import type { Owner, Person, Role } from "../../src/owner.ts";
 import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Confirm, Empty, Heading, Loaded, Problem, Table, When } from "../parts.tsx";
 import { Text } from "../text.tsx";
+import { Invitations, useShownLinks } from "./invitation.tsx";
 
-interface Invited {
-  name: string;
-  link: string;
-}
+const ROLES: Record<Role, { title: string; can: string; replacing: string; revoking: string }> = {
+  user: {
+    title: "User",
+    can: "A scientist, or another node. Reads public datasets, and must ask for the rest.",
+    replacing: "Their present link stops working, and its connections are cut. Their requests stay.",
+    revoking: "Their connections are cut, their open requests are denied, and what they published is taken down.",
+  },
+  steward: {
+    title: "Steward",
+    can: "Decides on requests here, and sees previews of private results. Cannot compute or invite.",
+    replacing: "Their present link stops working, and their open consoles lock. They stay a steward.",
+    revoking: "Their open consoles lock. What they have decided stands, under their name.",
+  },
+};
 
-/** The node keeps only a hash of the link, so this is the one time that it can be seen. */
-function Invitation({ name, link, onClose }: Invited & { onClose: () => void }) {
-  const { announce } = useLive();
-  const field = useRef<HTMLInputElement>(null);
-  useLayoutEffect(() => field.current?.select(), []);
-  const copy = () =>
-    navigator.clipboard.writeText(link).then(
-      () => announce("The link is copied."),
-      () => {
-        field.current?.select();
-        announce("The browser would not copy it. It is selected, for you to copy.");
-      },
-    );
+type Invite = (owner: Owner, name: string, role: Role, replace: boolean) => Promise<void>;
+
+function InviteForm({ invite }: { invite: Invite }) {
+  const { online } = useLive();
+  const inviting = useAction();
+  const [name, setName] = useState("");
+  const [role, setRole] = useState<Role>("user");
+  const submit = (event: SubmitEvent) => {
+    event.preventDefault();
+    inviting.run(async (owner) => {
+      await invite(owner, name.trim(), role, false);
+      setName("");
+      setRole("user"); // so that the next person is not made a steward by oversight
+    });
+  };
   return (
-    <section class="card invitation">
-      <label for="invitation">
-        The link for <Text of={name} />
-      </label>
-      <small>It is a password, so send it as one. It is not shown again.</small>
+    <form class="card inviting" onSubmit={submit}>
+      <div class="roles" role="radiogroup" aria-label="Invite as">
+        {(Object.keys(ROLES) as Role[]).map((each) => (
+          <label>
+            <input type="radio" name="role" checked={role === each} onChange={() => setRole(each)} />
+            <span>
+              {ROLES[each].title}
+              <small>{ROLES[each].can}</small>
+            </span>
+          </label>
+        ))}
+      </div>
       <div class="entry">
-        <input id="invitation" ref={field} value={link} readOnly />
-        <button type="button" class="primary" onClick={() => void copy()}>
-          Copy
-        </button>
-        <button type="button" onClick={onClose}>
-          Done
+        <input
+          aria-label="Name"
+          placeholder="Name"
+          value={name}
+          onInput={(event) => setName(event.currentTarget.value)}
+          autocomplete="off"
+          autocapitalize="off"
+          required
+        />
+        <button class="primary" disabled={!online} aria-busy={inviting.busy}>
+          Invite
         </button>
       </div>
-    </section>
+      <Problem text={inviting.error} />
+    </form>
   );
 }
 
 export function Users() {
-  const { online } = useLive();
+  const { online, owner: me } = useLive();
   const answer = useAnswer((owner) => owner.users());
-  const inviting = useAction();
-  const [invited, setInvited] = useState<Invited>();
-  const [asking, setAsking] = useState<{ to: "renew" | "revoke"; name: string }>();
-  const [name, setName] = useState("");
+  const [links, changeLinks] = useShownLinks();
+  const [asking, setAsking] = useState<Person & { to: "replace" | "revoke" }>();
 
-  const invite = async (owner: Owner, user: string) => {
-    setInvited({ name: user, link: await owner.invite(user) });
-    setName("");
+  const invite: Invite = async (owner, name, role, replace) => {
+    const steward = role === "steward";
+    const link = await owner.invite(name, { steward, forBrowser: true, replace });
+    changeLinks((shown) => [
+      { name, link, steward, copied: false },
+      ...shown.filter((each) => !each.copied && each.name !== name),
+    ]);
   };
-  const revoke = async (owner: Owner, user: string) => {
-    await owner.revoke(user);
-    if (invited?.name === user) setInvited(undefined);
+  const revoke = async (owner: Owner, name: string) => {
+    await owner.revoke(name);
+    changeLinks((shown) => shown.filter((each) => each.name !== name));
   };
-  const submit = (event: SubmitEvent) => {
-    event.preventDefault();
-    const user = name.trim();
-    if (answer.value?.some((each) => each.name === user)) setAsking({ to: "renew", name: user });
-    else inviting.run((owner) => invite(owner, user));
-  };
-  const button = (to: "renew" | "revoke", title: string, user: string) => (
-    <button type="button" disabled={!online} onClick={() => setAsking({ to, name: user })}>
+  const button = (to: "replace" | "revoke", title: string, person: Person) => (
+    <button type="button" disabled={!online} onClick={() => setAsking({ ...person, to })}>
       {title}
       <span class="hidden">
-        : <Text of={user} />
+        : <Text of={person.name} />
       </span>
     </button>
+  );
+  const actions = (person: Person) => (
+    <div class="actions">
+      {button("replace", "New link", person)}
+      {button("revoke", "Revoke", person)}
+    </div>
   );
 
   return (
     <>
-      <Heading title="Users" about="Who may connect. They can read public datasets, and must ask for the rest.">
-        <form class="entry" onSubmit={submit}>
-          <input
-            aria-label="Name"
-            placeholder="Name"
-            value={name}
-            onInput={(event) => setName(event.currentTarget.value)}
-            maxLength={64}
-            autocomplete="off"
-            autocapitalize="off"
-            required
-          />
-          <button class="primary" disabled={!online || !answer.value} aria-busy={inviting.busy}>
-            Invite
-          </button>
-        </form>
-      </Heading>
-      <Problem text={inviting.error} />
-      {invited && <Invitation key={invited.link} {...invited} onClose={() => setInvited(undefined)} />}
+      <Heading
+        title="Users"
+        about={`Who may connect, and who may decide.${me.isOwner ? "" : " Only the node's owner can invite or revoke."}`}
+      />
+      {me.isOwner && <InviteForm invite={invite} />}
+      <Invitations links={links} change={changeLinks} />
       <Loaded answer={answer}>
-        {(users) =>
-          users.length ? (
+        {(people) =>
+          people.length ? (
             <Table
               label="Users"
-              rows={users}
-              keyOf={(user) => user.name}
+              rows={people}
+              keyOf={(person) => person.name}
               columns={{
-                Name: (user) => (
+                Name: (person) => (
                   <strong>
-                    <Text of={user.name} />
+                    <Text of={person.name} />
                   </strong>
                 ),
-                Invited: (user) => <When at={user.invited} />,
-                "": (user) => (
-                  <div class="actions">
-                    {button("renew", "New link", user.name)}
-                    {button("revoke", "Revoke", user.name)}
-                  </div>
-                ),
+                Role: ({ role }) => <span class={role === "steward" ? "badge tag" : "badge"}>{ROLES[role].title}</span>,
+                Invited: (person) => <When at={person.invited} />,
+                ...(me.isOwner && { "": actions }),
               }}
             />
           ) : (
@@ -122,7 +133,7 @@ export function Users() {
           )
         }
       </Loaded>
-      {asking?.to === "renew" && (
+      {asking?.to === "replace" && (
         <Confirm
           title={
             <>
@@ -130,11 +141,11 @@ export function Users() {
             </>
           }
           verb="Replace the link"
-          act={(owner) => invite(owner, asking.name)}
+          act={(owner) => invite(owner, asking.name, asking.role, true)}
           done={`${asking.name} has a new link.`}
           onClose={() => setAsking(undefined)}
         >
-          <p>Their present link stops working, and its connections are cut. Their requests stay.</p>
+          <p>{ROLES[asking.role].replacing}</p>
         </Confirm>
       )}
       {asking?.to === "revoke" && (
@@ -150,7 +161,7 @@ export function Users() {
           done={`${asking.name} can no longer connect.`}
           onClose={() => setAsking(undefined)}
         >
-          <p>Their connections are cut, their open requests are denied, and what they published is taken down.</p>
+          <p>{ROLES[asking.role].revoking}</p>
         </Confirm>
       )}
     </>

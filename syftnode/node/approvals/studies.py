@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from syftnode.jobs.study.kind import STUDY, Scope, StudyReview, last_day
-from syftnode.node.state import StateFolder, audit, datasets, jobs
+from syftnode.node.state import StateFolder, audit, datasets, jobs, users
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.node.state.jobs import NODE, Job
 from syftnode.node.state.users import OWNER, User
@@ -43,8 +43,20 @@ def status_of(study: Job) -> str:
 
 
 def of_member(state: StateFolder, study_id: str, user: str) -> Job | None:
-    found = jobs.select(state, "id = ?", study_id)
-    return next((each for each in found if is_study(each) and user in review_of(each).scope.members), None)
+    for study in filter(is_study, jobs.select(state, "id = ?", study_id)):
+        if users.is_among(state, user, review_of(study).scope.members, with_revoked=not study.is_open):
+            return study
+    return None
+
+
+def _new_members(state: StateFolder, present: list[str], more: list[str]) -> list[str]:
+    """Those of `more` who are other people. Names stay as they were typed, or members could tell who is invited."""
+    seen, found = set[int | str](), []
+    for at, person in enumerate(users.identities(state, [*present, *more]), -len(present)):
+        if person not in seen and at >= 0:
+            found.append(more[at])
+        seen.add(person)
+    return found
 
 
 def _for_member(state: StateFolder, study_id: str, user: str) -> Job:
@@ -86,7 +98,7 @@ def as_filed(state: StateFolder, user: User, review: StudyReview) -> StudyReview
     """A study has its author as a member. An amendment is cut down to what it adds."""
     new = review.scope
     if not review.amends:
-        members = list(dict.fromkeys([user.name, *new.members]))
+        members = [user.name, *_new_members(state, [user.name], new.members)]
         return msgspec.structs.replace(review, scope=msgspec.structs.replace(new, members=members))
     study = _for_member(state, review.amends, user.name)
     if (status := status_of(study)) != "active":
@@ -97,7 +109,7 @@ def as_filed(state: StateFolder, user: User, review: StudyReview) -> StudyReview
     added = Scope(
         {name: own for name, own in columns.items() if own or name not in old.datasets},
         [each for each in new.analyses if each not in old.analyses],
-        [each for each in new.members if each not in old.members],
+        _new_members(state, old.members, new.members),
         new.until if str(new.until or "") > str(old.until) else None,
         new.min_cell if new.min_cell and new.min_cell < (old.min_cell or 1) else None,
     )
@@ -133,7 +145,7 @@ def apply_amendment(state: StateFolder, amendment: Job, actor: str) -> None:
     scope = Scope(
         {name: [*{*old.datasets.get(name, ()), *new.datasets.get(name, ())}] for name in old.datasets | new.datasets},
         list(dict.fromkeys(old.analyses + new.analyses)),
-        list(dict.fromkeys(old.members + new.members)),
+        old.members + _new_members(state, old.members, new.members),
         max(str(old.until), new.until or ""),
         min(old.min_cell or 1, new.min_cell or old.min_cell or 1),
     )
@@ -142,11 +154,22 @@ def apply_amendment(state: StateFolder, amendment: Job, actor: str) -> None:
     _store(state, study, _with_scope(joined, scope), actor, "amend study")
 
 
+def _lacks(what: str, unknown: list[str], present: Collection[str]) -> StateError:
+    return StateError(f"the study has no {what} {listed(map(repr, unknown))}; it has {listed(present) or 'none'}")
+
+
 def _without(what: str, present: Collection[str], dropped: Collection[str]) -> list[str]:
     keys = set(map(fold, dropped))
     if unknown := [each for each in dropped if fold(each) not in set(map(fold, present))]:
-        raise StateError(f"the study has no {what} {listed(map(repr, unknown))}; it has {listed(present) or 'none'}")
+        raise _lacks(what, unknown, present)
     return [each for each in present if fold(each) not in keys]
+
+
+def _without_members(state: StateFolder, present: list[str], dropped: Collection[str]) -> list[str]:
+    people, gone = users.identities(state, present), users.identities(state, dropped)
+    if unknown := [name for name, person in zip(dropped, gone, strict=True) if person not in people]:
+        raise _lacks("member", unknown, present)
+    return [name for name, person in zip(present, people, strict=True) if person not in gone]
 
 
 @even_on_a_full_disk
@@ -179,7 +202,7 @@ def narrow(
         scope = Scope(
             {n: [c for c in old.datasets[n] if c in kept] for n in _without("dataset", old.datasets, dataset_names)},
             _without("analysis", old.analyses, analyses),
-            _without("member", old.members, members),
+            _without_members(state, old.members, members),
             last or old.until,
             min_cell or old.min_cell,
         )
@@ -195,8 +218,9 @@ def _open_studies(state: StateFolder, condition: str = "1", *parameters: Any) ->
 def strike_member(state: StateFolder, name: str) -> None:
     """Whoever is invited under a revoked name later is somebody else."""
     for study in _open_studies(state):
-        if name in (scope := review_of(study).scope).members:
-            scope.members.remove(name)
+        scope = review_of(study).scope
+        if struck := users.spellings(state, name, scope.members):
+            scope.members = [each for each in scope.members if each not in struck]
             _store(state, study, review_of(study), OWNER.name, "narrow study")
 
 

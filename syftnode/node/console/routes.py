@@ -1,8 +1,9 @@
-"""All that a node serves to its owner alone: the console's files, its endpoint, /metrics and /sandbox."""
+"""The console's files and its endpoint, for the owner and stewards; and /metrics and /sandbox, for the owner alone."""
 
 import asyncio
 import hmac
 import weakref
+from collections import Counter
 from http import HTTPStatus
 
 from websockets.frames import CloseCode
@@ -19,7 +20,7 @@ from syftnode.transport.server import Connection, Refusal
 
 PATH = "/owner"
 SANDBOX_PATH = "/sandbox"
-_CONSOLES = 32  # open at one time
+_CONSOLES = 32  # that one person may have open, so that no steward can crowd the owner out
 
 
 class Routes:
@@ -31,11 +32,11 @@ class Routes:
         self._token = users.owner_token(state)
         self._metrics_header = f"Bearer {users.metrics_token(state)}".encode()
         self._files = files.Files()
-        self._authorized: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._open: set[Connection] = set()
+        self._authorized = weakref.WeakKeyDictionary[Connection, users.User]()
+        self._open = Counter[users.User]()
 
     async def page(self, connection: Connection, request: Request) -> Response | None:
-        """Answers the owner's plain requests, and authorizes the owner's WebSockets for `serve`."""
+        """Answers the owner's plain requests, and authorizes the owner's and stewards' WebSockets for `serve`."""
         path, _, query = request.path.partition("?")
         if path == metrics.PATH:
             if query:
@@ -49,32 +50,39 @@ class Routes:
             await self._check_owner(connection, request)
             return files.respond(HTTPStatus.OK, "text/plain; charset=utf-8", "\n".join(sandbox.gaps()).encode())
         if path == PATH:
-            await self._check_owner(connection, request)
+            user = await self._owner_or_steward(connection, request)
             if "Sec-WebSocket-Protocol" not in request.headers:
                 raise Refusal(HTTPStatus.BAD_REQUEST, "offer a subprotocol such as syftnode.v1.msgpack")
-            if len(self._open) >= _CONSOLES:
+            if self._open[user] >= _CONSOLES:
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"{_CONSOLES} consoles are open already; close some")
-            self._authorized.add(connection)
+            self._authorized[connection] = user
         return self._files.serve(path)
 
     async def _check_owner(self, connection: Connection, request: Request) -> None:
+        if await self._owner_or_steward(connection, request) != users.OWNER:
+            raise Refusal(HTTPStatus.FORBIDDEN, "this is for the node's owner, and a steward's link does not open it")
+
+    async def _owner_or_steward(self, connection: Connection, request: Request) -> users.User:
         # An origin that the owner allows may use the node as a scientist does, and no more, whatever link it is given.
         host = self._authenticator.check_host(request)
         if any(each.lower() not in (f"http://{host}", f"https://{host}") for each in request.headers.get_all("Origin")):
             raise Refusal(HTTPStatus.FORBIDDEN, "of all web pages, only the node's own console may act for its owner")
-        # The token is compared, and not the user, because under --no-auth every user is the guest.
-        _, token = await self._authenticator.authenticate(request, connection.remote_address[0])
-        if not hmac.compare_digest(token.encode(errors="replace"), self._token.encode()):
-            raise Refusal(
-                HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `syftnode link` prints"
-            )
+        user, token = await self._authenticator.authenticate(request, connection.remote_address[0])
+        # The owner's token is compared, and not the user, because under --no-auth the owner is the guest too.
+        if hmac.compare_digest(token.encode(errors="replace"), self._token.encode()):
+            return users.OWNER
+        if user.is_steward:
+            return user
+        raise Refusal(HTTPStatus.FORBIDDEN, "this is for the node's owner; use the token that `syftnode link` prints")
 
     async def serve(self, connection: Connection, admission: Admission) -> None:
         if connection not in self._authorized or admission.codec is None:
             await connection.close(CloseCode.POLICY_VIOLATION, "the owner's endpoint is only at the node's own address")
             return
-        self._open.add(connection)
+        user = self._authorized[connection]
+        welcome = self._welcome._replace(user=user.name)
+        self._open[user] += 1
         try:
-            await AdminSession(connection, admission.codec, self._welcome, Caller(self._backend, users.OWNER)).run()
+            await AdminSession(connection, admission.codec, welcome, Caller(self._backend, user)).run()
         finally:
-            self._open.discard(connection)
+            self._open[user] -= 1

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from syftnode.node import invitations
+from syftnode.node import invitations, owner_urls
 from syftnode.node.console.handlers import Caller, handler
 from syftnode.node.state import users
 
@@ -12,7 +12,12 @@ class ListUsers(NamedTuple):
 
 
 class Invite(NamedTuple):
+    """With `steward` left out, they keep their role. `for_browser` gives a steward's link as the console's address."""
+
     name: str
+    steward: bool | None = None
+    for_browser: bool = False
+    replace: bool = True
 
 
 class Revoke(NamedTuple):
@@ -26,7 +31,8 @@ def invited(caller: Caller, _: ListUsers) -> list[dict[str, Any]]:
 
 @handler(for_stewards=False)
 def invite(caller: Caller, asked: Invite) -> str:
-    return invitations.invite(caller.state, asked.name).url()
+    user, link, _ = invitations.invite(caller.state, asked.name, asked.steward, asked.replace)
+    return owner_urls.console_for(caller.state, link.token) if user.is_steward and asked.for_browser else link.url()
 
 
 @handler(for_stewards=False)
