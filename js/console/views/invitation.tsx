@@ -39,8 +39,8 @@ function Invitation({ name, link, steward, copied, change }: ShownLink & { chang
       </label>
       <small>
         {steward && "It opens this console in their name. "}
-        It is a password, so send it as one. Once you close this, it is not shown again.
-        {LOOPBACK.test(link) && " It works only on the node's own machine, or through a tunnel to it."}
+        It is a password, so send it as one. It is not shown again.
+        {LOOPBACK.test(link) && " It works only on the node's machine, or through a tunnel."}
       </small>
       <div class="entry">
         <input id={id} ref={field} value={link} onCopy={noteCopied} readOnly />
