@@ -8,6 +8,7 @@ from syftnode.cli.terminal import printable, state_option
 from syftnode.node import backup
 from syftnode.node.state import StateFolder, datasets, peers, restored, users
 from syftnode.node.state.datasets import Hosted
+from syftnode.privacy.remainder import rounded_down
 
 
 def take(options: argparse.Namespace) -> None:
@@ -51,7 +52,7 @@ def restore(options: argparse.Namespace) -> None:
         if hosted := datasets.hosted(state):
             lines += ["Check these datasets and their rules:", *(f"  {n}: {_rules(d)}" for n, d in hosted.items())]
         lines += [
-            f"{name} has no budget now. It had {total:g}, with {left:g} left; "
+            f"{name} has no budget now. It had {total:g}, with {rounded_down(left)} left; "
             f"run `syftnode data set {name} --epsilon E`, where E is {total:g} less what was spent since."
             for name, (total, left) in done.budgets.items()
         ]

@@ -1,47 +1,29 @@
 """The flags that say how a source is read, for `data preview`, `data add` and `data update`."""
 
 import argparse
-import codecs
 import dataclasses
 import os
-import re
+from collections.abc import Callable
 from typing import Any
 
+from syftnode.datasets import option_texts
 from syftnode.datasets.options import ReadOptions
-
-_MOST_SKIPPED = 100_000
-
-
-def commas(text: str) -> tuple[str, ...]:
-    return tuple(part.strip() for part in text.split(","))
+from syftnode.protocol.errors import DatasetError
 
 
-def _positive(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("give a whole number of at least 1")
-    return int(text)
+def _checked(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    def checking(text: str) -> Any:
+        try:
+            return read(text)
+        except DatasetError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checking
 
 
-def _row_numbers(text: str) -> list[int]:
-    spans = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part) for part in commas(text)]
-    ranges = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
-    if len(ranges) < len(spans) or not all(ranges) or sum(map(len, ranges)) > _MOST_SKIPPED:
-        raise argparse.ArgumentTypeError(f"give up to {_MOST_SKIPPED:,} rows by their numbers, as in 2,301-303")
-    return [number for each in ranges for number in each]
-
-
-def _encoding(text: str) -> str:
-    try:
-        "".encode(text)
-        return codecs.lookup(text).name
-    except LookupError:
-        raise argparse.ArgumentTypeError("give a name such as windows-1252, latin-1 or utf-16") from None
-
-
-def _separator(text: str) -> str:
-    if text not in ("tab", "\\t", "space") and not (len(text) == 1 and text.isascii() and text not in '"\r\n'):
-        raise argparse.ArgumentTypeError("give one character, or tab, or space")
-    return text
+commas = option_texts.commas
+_positive, _row_numbers = _checked(option_texts.positive), _checked(option_texts.row_numbers)
+_encoding, _separator = _checked(option_texts.encoding), _checked(option_texts.separator)
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import importlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,13 @@ def _read_workbook(path: Path, options: ReadOptions, scratch: Scratch) -> Export
     return export_of_sheet(workbook.sheet_rows(path, options.sheet), options, scratch)
 
 
-_ARRAYS = {".npz": _in("npz", "read_npz"), ".safetensors": _in("tensor_file", "read_safetensors")}
+ARRAYS = {".npz": _in("npz", "read_npz"), ".safetensors": _in("tensor_file", "read_safetensors")}
 READERS = {
     **dict.fromkeys(delimited.SUFFIXES, delimited.read_delimited),
     **dict.fromkeys(workbook.SUFFIXES, _read_workbook),
     ".parquet": _in("parquet", "read_parquet"),
     **dict.fromkeys(statistical.SUFFIXES, statistical.read_statistical),
-    **_ARRAYS,
+    **ARRAYS,
 }
 
 
@@ -110,16 +110,21 @@ def read_dataset(
     source: str | os.PathLike[str],
     options: ReadOptions = ReadOptions(),  # noqa: B008
     room: Path | None = None,
+    *,
+    shown: str | None = None,
+    on_columns: Callable[[list[str]], None] = lambda _: None,
 ) -> Contents:
     """`source` is a file, a folder of images or a database's URL. A large table is kept in the folder `room` meanwhile.
+
+    Messages call it `shown`, if not by its path. `on_columns` is told their names, even if they cannot be typed.
 
     Raises DatasetError if it cannot be read without guessing, and LimitError if it is too large. Arrays are read only
     when their blocks are asked for, and may raise then.
     """
     source, scratch = os.fspath(source), Scratch(room)
     path, status, is_database = Path(source), None, database.is_database(source)
-    shown = database.shown(source)  # A mistyped URL is taken for a path, and may have a password all the same.
-    with _naming(shown):
+    label = shown or database.shown(source)  # A mistyped URL is taken for a path, and may have a password all the same.
+    with _naming(label):
         if options.query and not is_database:
             raise DatasetError("--query is for a database; give its URL, such as postgresql://user@host/name")
         if not is_database and not path.is_dir():
@@ -129,6 +134,7 @@ def read_dataset(
                 export = database.read_query(source, options, scratch)
             else:
                 export = _read_file(path, status, options, scratch) if status else _read_folder(path, options)
+        on_columns(list(export.columns))
         if options.skip_missing_id and options.id:
             export = _with_ids(export, options, scratch)
         if options.image and not export.data:
@@ -139,7 +145,7 @@ def read_dataset(
 
     def guarded(array: Array) -> Array:
         def blocks() -> Iterator[np.ndarray]:
-            with _naming(shown), _unchanged(path, status):
+            with _naming(label), _unchanged(path, status):
                 yield from array.blocks()
 
         return dataclasses.replace(array, blocks=blocks)

@@ -2,13 +2,14 @@
 
 import { useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
+import { NEW_DATASET } from "./upload.tsx";
 
 const STEPS = [
   {
     title: "Host a dataset",
     about: "Upload a table, check its columns, and see what users will see. Its rows stay on this node.",
     action: "Upload a file",
-    address: "#/datasets/+",
+    address: NEW_DATASET,
   },
   {
     title: "Invite a scientist",

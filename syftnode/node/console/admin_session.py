@@ -22,7 +22,7 @@ from syftnode.transport.tasks import BackgroundTasks
 
 logger = logging.getLogger("syftnode.node")
 
-_FRAME_BYTES = 64 * limits.KIB  # The longest question is a denial with its note.
+_FRAME_BYTES = limits.MIB  # The longest question is a piece of an upload.
 _CALLS = 64  # at one time; a page has a handful
 
 

@@ -17,6 +17,7 @@ from syftnode.node.state.jobs import Job
 from syftnode.privacy import privacy_filter
 from syftnode.privacy.accounting import Cost
 from syftnode.privacy.privacy_filter import Charge, Shares
+from syftnode.privacy.remainder import rounded_down
 from syftnode.protocol.errors import BudgetError
 
 
@@ -98,6 +99,28 @@ def has_charges(state: StateFolder, dataset: Hosted) -> bool:
     return bool(state.row("SELECT 1 FROM charges WHERE account = ? LIMIT 1", dataset.account))
 
 
+def spending(state: StateFolder, dataset: Hosted, limit: int) -> dict[str, Any]:
+    """How many charges its account has; and what open jobs have reserved, followed by the newest charges."""
+    columns = (
+        "user_name AS user, filed, kind, substr(reason, 1, 200) AS reason, json_extract(review, '$.sentence') AS what"
+    )
+    paid = state.rows(
+        f"""SELECT id AS request, {columns}, epsilon, charges.rounds, rounds_charged
+        FROM charges LEFT JOIN requests ON id = job WHERE account = ? ORDER BY charges.rowid DESC LIMIT ?""",
+        dataset.account,
+        limit,
+    )
+    reserving = {job.id: _cost(job) for job in _reserving(state, dataset)}
+    unstarted = [
+        {**row, "epsilon": cost.epsilon, "rounds": cost.rounds, "rounds_charged": 0}
+        for job, cost in reserving.items()
+        for row in state.rows(f"SELECT id AS request, {columns} FROM requests WHERE id = ? AND NOT rounds_used", job)
+    ]
+    count = state.rows("SELECT count(*) FROM charges WHERE account = ?", dataset.account)[0][0]
+    charges = [{**row, "reserving": row["request"] in reserving} for row in (*unstarted, *paid)]
+    return {"count": count + len(unstarted), "charges": charges}
+
+
 def datasets_listed(state: StateFolder) -> list[dict[str, Any]]:
     """What the owner is shown of each dataset, with what is left of its budget."""
     unconfirmed = restored.waiting(state)
@@ -131,7 +154,7 @@ def datasets_listed(state: StateFolder) -> list[dict[str, Any]]:
 def _refusal(state: StateFolder, dataset: Hosted, job: Job) -> BudgetError:
     cost, left = _cost(job), remaining(state, dataset)
     assert left is not None
-    why = f"the dataset has {left.epsilon:g} and {left.delta:g} left"
+    why = f"the dataset has {rounded_down(left.epsilon)} and {rounded_down(left.delta)} left"
     if cost.epsilon <= left.epsilon and cost.delta <= left.delta:
         why += ", and a job with so little noise in each step takes more than its epsilon of that"
     reserving = _reserving(state, dataset)

@@ -1,5 +1,7 @@
 """The hosted datasets, and their owner's policy for each. `hosting.py` adds them."""
 
+import dataclasses
+import hashlib
 import json
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -43,6 +45,11 @@ class Hosted(NamedTuple):
     checksum: str
     origin: Origin
 
+    @property
+    def stamp(self) -> str:
+        """It changes with the version and with the policy."""
+        return hashlib.sha256(json.dumps([self.file, self.policy]).encode()).hexdigest()[:32]
+
 
 def hosted(state: StateFolder) -> dict[str, Hosted]:
     def read(row: Any) -> Hosted:
@@ -83,6 +90,22 @@ def get(state: StateFolder, name: str) -> Hosted:
     raise StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
 
 
+def as_seen(state: StateFolder, name: str, stamp: str) -> Hosted:
+    """The dataset, if it is still as its owner was shown it. Call it in the transaction that changes it."""
+    dataset = hosted(state).get(name)
+    if dataset is None or dataset.stamp != stamp:
+        raise StateError(f"the dataset {name!r} has changed since you were shown it; cancel, and look at it again")
+    return dataset
+
+
+def count_rows_as_people(state: StateFolder, name: str) -> None:
+    origin = get(state, name).origin
+    if origin.options and origin.options.id:
+        raise StateError(f"{name} has people, by {origin.options.id}; to change that, use `syftnode data update`")
+    said = origin.options and dataclasses.replace(origin.options, no_id=True)
+    set_origin(state, name, msgspec.structs.replace(origin, options=said, repeating=None))
+
+
 @even_on_a_full_disk
 def set_policy(state: StateFolder, /, name: str, actor: str = OWNER.name, **changes: Any) -> None:
     with state.transaction() as db:
@@ -100,18 +123,24 @@ def set_policy(state: StateFolder, /, name: str, actor: str = OWNER.name, **chan
 
 @even_on_a_full_disk
 def change_policy(
-    state: StateFolder, /, name: str, require: Collection[str], lift: Collection[str], **changes: Any
+    state: StateFolder,
+    /,
+    name: str,
+    require: Collection[str],
+    lift: Collection[str],
+    unpause: bool = True,
+    **changes: Any,
 ) -> Policy:
-    """The owner's change, which ends a pause. It lifts only the rules in `lift`. Returns the earlier policy."""
+    """The owner's change. It lifts only the rules in `lift`. Returns the earlier policy."""
     with state.transaction():
         dataset = get(state, name)
         before = dataset.policy
         if dataset.record:
-            accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused)
+            accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused and unpause)
             if changes.get("users", ()) is None:
                 accounts.lift_users(state, accounts.with_same_rows(state, dataset.record))
         rules = {*before.require} - {*lift} | {*require}
-        set_policy(state, name, require=tuple(sorted(rules)), paused=False, **changes)
+        set_policy(state, name, require=tuple(sorted(rules)), paused=before.paused and not unpause, **changes)
     return before
 
 
@@ -143,9 +172,9 @@ def stored_policy(policy: Policy, public: bool) -> str:
 
 
 @even_on_a_full_disk
-def remove(state: StateFolder, name: str) -> None:
+def remove(state: StateFolder, name: str, stamp: str | None = None) -> None:
     with state.transaction() as db:
-        dataset = get(state, name)
+        dataset = get(state, name) if stamp is None else as_seen(state, name, stamp)
         if dataset.public and dataset.policy.users is not None:  # It has had no record to outlast it.
             record = accounts.add(
                 state, name, dataset.digest, None, accounts.related(state, name, dataset.digest, None)

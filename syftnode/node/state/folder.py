@@ -9,6 +9,7 @@ import fcntl
 import functools
 import os
 import secrets
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -160,7 +161,7 @@ class StateFolder:
             named = {row[0] for row in self.rows("SELECT file FROM named_files")}
             for name in present:
                 if name not in named and name.partition(".")[0] not in adding:
-                    (self.files / name).unlink(missing_ok=True)
+                    _delete(self.files / name)
 
     def claim(self) -> bool:
         """Become the folder's one running node, until this process ends or `close` is called. False if there is one."""
@@ -193,6 +194,14 @@ def even_on_a_full_disk(
                     raise
 
     return persisting
+
+
+def _delete(path: Path) -> None:
+    """An upload of images is unpacked into a folder."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _is_for_want_of_space(state: StateFolder, cause: BaseException | None) -> bool:

@@ -30,6 +30,14 @@ from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import DatasetError, StateError
 
 
+def check_tokens_asked(state: StateFolder, public: bool) -> None:
+    """For a process other than the node's, before it adds a dataset."""
+    if not public and state.setting("no_auth") == "yes" and not state.claim():
+        raise StateError(
+            "the running node asks for no token, so it cannot hold private data; restart it without --no-auth"
+        )
+
+
 def _refuse_others_rows(state: StateFolder, mock: Contents) -> None:
     for other in accounts.related(state, "", "", Fingerprint.of(mock), if_in_doubt=False):
         raise DatasetError(
@@ -56,7 +64,7 @@ def _inherited(
     return policy
 
 
-def _is_same(dataset: Hosted, contents: Contents, min_cell: int) -> bool:
+def is_same(dataset: Hosted, contents: Contents, min_cell: int) -> bool:
     if dataset.about["tensors"] != layouts(contents):
         return False
     return dataset.checksum == digests_of(contents, min_cell).of_all
@@ -144,7 +152,7 @@ def add(
             )
         return found
 
-    if (found := existing()) and found.public == public and _is_same(found, contents, min_cell):
+    if (found := existing()) and found.public == public and is_same(found, contents, min_cell):
         return []
     with contextlib.ExitStack() as stack:
         written = dataset_files.write(state, stack, contents, min_cell, not public or accounts.any_records(state))
@@ -156,6 +164,12 @@ def add(
             overlaps = _store(state, dataset, written, lift, fresh_budget, all_users)
     accounts.forget_unneeded(state)
     return overlaps
+
+
+def going_stale(state: StateFolder, name: str) -> list[jobs.Job]:
+    """The open requests that a new version would make stale. A study outlasts a version."""
+    open_jobs = jobs.select(state, f"status IN {jobs.OPEN}")
+    return [job for job in open_jobs if name in job.review.datasets and not job.kind.standing]
 
 
 class Updated(NamedTuple):
@@ -170,7 +184,7 @@ def update(
     """A new version, with the present rules, users and spent budget. None if nothing would change."""
     name, public, min_cell = before.name, before.public, 1 if before.public else origin.min_cell
     check_unit(name, before.policy, origin, is_read=True)
-    if not mock and _is_same(before, contents, min_cell):
+    if not mock and is_same(before, contents, min_cell):
         set_origin(state, name, origin)
         return None
     with contextlib.ExitStack() as stack:

@@ -20,7 +20,9 @@ def add(state: StateFolder, name: str, identity: str, signer: str, link: Link) -
     """Adding the same node again replaces its link."""
     with state.transaction() as db:
         if state.row("SELECT 1 FROM peers WHERE name = ? AND identity != ?", check_name(name, "peer"), identity):
-            raise StateError(f"another node is a peer under the name {name!r}; remove that one, or give --name")
+            raise StateError(
+                f"another node is a peer under the name {name!r}; remove that one, or give this one another name"
+            )
         db.execute("INSERT OR REPLACE INTO peers VALUES (?, ?, ?, ?)", (name, identity, signer, link.url()))
         audit.record(state, OWNER.name, "add peer", peer=name, identity=identity, address=link.address)
 

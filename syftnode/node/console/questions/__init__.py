@@ -3,6 +3,6 @@
 Every field of a question is bare, so reading one never needs torch. docs/protocol.md lists them.
 """
 
-from syftnode.node.console.questions import datasets, peers, queue, record, review, status, users
+from syftnode.node.console.questions import datasets, peers, queue, record, review, status, uploads, users
 
-__all__ = ["datasets", "peers", "queue", "record", "review", "status", "users"]
+__all__ = ["datasets", "peers", "queue", "record", "review", "status", "uploads", "users"]
