@@ -13,18 +13,6 @@ const NARROWING = ["user", "dataset", "study", "since", "until"] as const;
 const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 // The node has put the time in the chosen zone, so it is shown as it stands.
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeZone: "UTC" });
-const KINDS: Record<Release["kind"], string> = {
-  result: "result",
-  repeat: "repeated download",
-  query: "noised query",
-  analysis: "analysis",
-  round: "training round",
-  evaluation: "evaluation",
-  opening: "public data",
-  download: "public download",
-  mock: "mock",
-  published: "published object",
-};
 
 type Change = (changes: Record<string, string>) => void;
 
@@ -78,7 +66,7 @@ function Filters({ filters, known, change }: { filters: ReleaseFilters; known?: 
     <div class="card record-filters" role="search" aria-label="Filter the releases">
       {choice("user", "User", [["", "All users"], ...named(known?.users)])}
       {choice("dataset", "Dataset", [["", "All datasets"], ...named(known?.datasets)])}
-      {choice("study", "Study", [["", "In any study, or none"], ...studies])}
+      {choice("study", "Study", [["", "Any, or none"], ...studies])}
       {day("since", "First day")}
       {day("until", "Last day")}
       {choice("zone", "Time zone", named([...new Set([OWN_ZONE, "UTC"])]))}
@@ -142,7 +130,7 @@ function RequestLink({ id, text }: { id: string; text: string }) {
 function What({ kind, what, reason, request }: Release) {
   return (
     <>
-      <span class="badge">{KINDS[kind]}</span> <Text of={what} />
+      <Text of={what} />
       {request && kind !== "query" && (
         <small>
           <RequestLink id={request} text={`Request ${request}`} />

@@ -27,7 +27,12 @@ HEADER = re.compile(r'"?number"?([,;\t|])"?time"?\1')
 # Where a cell begins, or would begin for a spreadsheet that splits at semicolons.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _NUMBER_OR_DATE = re.compile(r"[\d.(][\d\s.,:/%()eE+-]*|(?i:true|false)")
-_PATTERNS = {"time": r"\d{4}-\d\d-\d\dT[\d:]{8}[+-][\d:]+", "number": r"\d+", "bytes": r"\d*", "version": r"[\w, ]*"}
+_PATTERNS = {
+    "time": r"\d{4}-\d\d-\d\dT[\d:]{8}[+-]\d\d:[\d:]+",
+    "number": r"\d+",
+    "bytes": r"\d*",
+    "version": r"[\w, ]*",
+}
 _RESAVED = "as a spreadsheet does when it saves a file"
 
 
@@ -71,16 +76,18 @@ def write(file: IO[str], statement: Statement, releases: Iterable[Release], sign
 
 
 def _rewritten(row: Sequence[str]) -> str | None:
-    """The first of the row's numbers and times that is not as the node writes them."""
+    """The first column whose cell is not as the node writes them."""
     cells = dict(zip(COLUMNS, row, strict=False))
-    return next((name for name, pattern in _PATTERNS.items() if not re.fullmatch(pattern, cells[name])), None)
+    padded = (name for name, cell in cells.items() if cell != cell.strip())
+    unlike = (name for name, pattern in _PATTERNS.items() if not re.fullmatch(pattern, cells[name]))
+    return next(itertools.chain(unlike, padded), None)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each with its line's number, and with as many cells as the header. Empty ones are left out."""
     reader, width = csv.reader(lines, delimiter=separator), len(COLUMNS) + len(_SIGNED)
     try:
-        for row in filter(any, reader):
+        for row in (each for each in reader if any(map(str.strip, each))):
             if any(row[width:]):
                 raise changed(f"line {reader.line_num:,} has more columns than were exported")
             yield reader.line_num, (row + [""] * width)[:width]
@@ -104,7 +111,7 @@ def verify(lines: Iterable[str], separator: str) -> Statement:
             raise changed(f"line {line:,} has text in the columns of the signature")
         digest.update(msgspec.json.encode(row[:size]))
         if not hint and (column := _rewritten(row)):
-            hint = f"the {column} in line {line:,} has been rewritten, {_RESAVED}"
+            hint = f"the column {column!r} has been rewritten in line {line:,}, {_RESAVED}"
     if not hint and statement.releases != str(count):
         hint = f"it has {count:,} releases, and says that {statement.releases[:20]} were exported"
     statement.check("csv", digest.digest(), signature, hint or "a cell, a filter or the order of the rows has changed")

@@ -6,7 +6,7 @@ import zoneinfo
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from syftnode.jobs.study.kind import STUDY
+from syftnode.node.record.wording import study_titles
 from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.users import GUEST, OWNER
 from syftnode.protocol.errors import StateError
@@ -72,8 +72,7 @@ def choices(state: StateFolder) -> Choices:
         users.add(GUEST.name)
     datasets = {each["details"]["dataset"] for each in audit.landmarks(state, None) if each["action"] == "add dataset"}
     datasets.update(name for (name,) in state.rows("SELECT name FROM datasets"))
-    query = f"SELECT id, json_extract(review, '$.title') FROM requests WHERE kind = '{STUDY.name}' AND +study IS NULL"
-    return Choices(sorted(users, key=fold), sorted(datasets, key=fold), dict(map(tuple, state.rows(query))))
+    return Choices(sorted(users, key=fold), sorted(datasets, key=fold), study_titles(state))
 
 
 def _unknown(noun: str, given: str, known: Collection[str]) -> StateError:

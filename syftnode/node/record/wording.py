@@ -62,6 +62,13 @@ def described(job: Job, what: str, number: int | None, is_repeat: bool) -> tuple
     return "round", f"Round {number or 1:,} of a {job.kind_name} job{', sent again' * is_repeat}: {what}"
 
 
+def study_titles(state: StateFolder, only: str | None = None) -> dict[str, str]:
+    """By id. A title is read as bytes, since JSON can hold half a character, which SQLite cannot give as text."""
+    which = "id = ?" if only else f"kind = '{STUDY.name}' AND +study IS ?"
+    rows = state.rows(f"SELECT id, CAST(json_extract(review, '$.title') AS BLOB) FROM requests WHERE {which}", only)
+    return {study: (title or b"").decode(errors="backslashreplace") for study, title in rows}
+
+
 class Permission(NamedTuple):
     decider: str
     """The person whose word it rests on, or "budget"."""

@@ -94,9 +94,9 @@ def facts_of(state: StateFolder, job: Job, sent: Sent, past: int | None = None) 
         first = state.row("SELECT words, allowed FROM releases WHERE number = ?", recent[0][0])
         if first and tuple(first) == (clipped(words), allowed.words):
             return recent[0][0]
-    title = job.study and state.row("SELECT json_extract(review, '$.title') FROM requests WHERE id = ?", job.study)
+    title = wording.study_titles(state, job.study).get(job.study) if job.study else None
     versions = versions_of(state, json.loads(sent.datasets))
-    return Facts(kind, clipped(words), versions, *allowed, clipped(job.reason), job.study, title[0] if title else None)
+    return Facts(kind, clipped(words), versions, *allowed, clipped(job.reason), job.study, title)
 
 
 def add_of_job(state: StateFolder, job: Job, action: str, what: str, number: int | None, size: int) -> None:

@@ -113,7 +113,7 @@ def test_a_file_that_was_only_saved_again(busy, verify, options):
         "\ufeff" + text,
         text.replace("\n", "\r\n"),
         saved(rows, quoting=csv.QUOTE_ALL),
-        saved([*rows, [""] * 30], delimiter=";"),
+        saved([*rows, [""] * 30, [" "]], delimiter=";"),
         "\ufeff" + exported(busy, "--report", *options).replace("\n", "\r\n"),
     ):
         assert "intact" in verify(again, "--identity", busy.key)
@@ -124,7 +124,7 @@ def test_a_file_that_was_only_saved_again(busy, verify, options):
 def test_a_time_that_a_spreadsheet_rewrote_is_named(busy, verify):
     rows = cells(exported(busy, "--csv"))
     rows[2][1] = "02/01/2027 10:00"
-    with pytest.raises(CommandFailed, match="the time in line 3 has been rewritten"):
+    with pytest.raises(CommandFailed, match="the column 'time' has been rewritten in line 3"):
         verify(saved(rows))
 
 
