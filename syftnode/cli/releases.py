@@ -38,7 +38,7 @@ def _for_table(release: listing.Release) -> dict[str, str]:
 def show(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
     asked = filters.Asked(*(getattr(options, name) for name in filters.Asked._fields))
-    chosen = filters.resolve(asked, filters.choices(state))
+    chosen = filters.resolve(state, asked, filters.choices(state))
     if options.csv or options.report:
         if isinstance(sys.stdout, io.TextIOWrapper):  # The signature is of the text, so no letter may be replaced.
             sys.stdout.reconfigure(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The releases of folders that earlier formats wrote."""
+"""The releases of stored folders, and stored exports."""
 
 import shutil
 import sqlite3
@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import CommandFailed, cli
+import syftnode as sy
+from syftnode.protocol.url import Link
+from tests.node.console.clients import owner_calls
+from tests.owner_questions import om
+from tests.support import CommandFailed, cli, site
 
 STORED = Path(__file__).parent
 KINDS = {
@@ -54,3 +58,34 @@ def test_they_are_in_words_and_sealed(tmp_path, folder, what):
     db.close()
     with pytest.raises(CommandFailed, match="altered"):
         cli("releases", "--csv", "--state", state)
+
+
+@pytest.mark.parametrize(("name", "releases"), [("record.csv", "5"), ("empty.csv", "0"), ("record.html", "5")])
+def test_stored_exports(tmp_path, name, releases):
+    state, _ = opened("7/state", tmp_path)
+    assert cli("audit", "--verify", STORED / "7" / name, "--json", "--state", state)["releases"] == releases
+
+
+def test_a_stored_steward_and_study_add_to_a_stored_record(tmp_path):
+    state, before = opened("7/state", tmp_path)
+    assert [(each["kind"], each["decided_by"]) for each in before] == [
+        ("result", "Sam"),
+        ("query", "budget"),
+        ("opening", "owner"),
+        ("download", "owner"),
+        ("analysis", "Sam"),
+    ]
+    with site(state) as node:
+        ada, sam = (
+            Link.parse(node.link)._replace(token=(STORED / "7" / name).read_text().strip()).url()
+            for name in ("token", "steward-token")
+        )
+        with sy.connect(ada) as ada, owner_calls(sam) as ask:
+            result, study, _, held = ada.requests
+            ada.requests[result].result(0)
+            ask(om.Approve(held, ask(om.ShowRequest(held))["digest"]))
+            assert sy.Study.open(ada, study).table("ward", 0).where("age < 30").count() == 2
+    *earlier, repeat, waived = cli("releases", "--json", "--state", state)
+    assert (earlier, repeat["kind"], repeat["version"]) == (before, "repeat", 1)
+    assert waived["allowed"] == "Within the study, which Sam approved. It was held, and Sam waived the hold"
+    assert "This node signed it" in cli("audit", "--verify", STORED / "7" / "record.csv", "--state", state)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from syftnode.node.record.wording import study_titles
-from syftnode.node.state import StateFolder, audit
+from syftnode.node.state import StateFolder, audit, users
 from syftnode.node.state.users import GUEST, OWNER
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.names import fold, listed
@@ -33,7 +33,7 @@ class Choices(NamedTuple):
 
 
 class Filters(NamedTuple):
-    user: str | None
+    users: list[str]  # the spellings of one name, or none
     dataset: str | None
     study: str | None
     title: str | None
@@ -42,8 +42,8 @@ class Filters(NamedTuple):
     zone: datetime.tzinfo
 
     def in_words(self) -> str:
-        study = self.study and f"{self.title} (#{self.study})"
-        given = {"user": self.user, "dataset": self.dataset, "study": study, "from": self.since, "to": self.until}
+        user, study = " or ".join(self.users), self.study and f"{self.title} (#{self.study})"
+        given = {"user": user, "dataset": self.dataset, "study": study, "from": self.since, "to": self.until}
         return "; ".join(f"{name} {value}" for name, value in given.items() if value) or "none"
 
     def _start_of(self, day: datetime.date) -> str:
@@ -54,7 +54,7 @@ class Filters(NamedTuple):
         """In SQL, with its parameters. A release of many steps is within the days if any of them could be."""
         goes_on = "EXISTS (SELECT 1 FROM releases AS step WHERE step.part_of = releases.number AND step.time >= ?4)"
         terms = {
-            "user_name = ?1": self.user,
+            "user_name IN (SELECT value FROM json_each(?1))": json.dumps(self.users) if self.users else None,
             "instr(versions, ?2)": self.dataset and f"{json.dumps(self.dataset)}:",  # a whole key, with its quotes
             "study = ?3": self.study,
             f"(time >= ?4 OR {goes_on})": self.since and self._start_of(self.since),
@@ -65,14 +65,14 @@ class Filters(NamedTuple):
 
 def choices(state: StateFolder) -> Choices:
     """All that has been invited, hosted or filed, with what has since been revoked or removed."""
-    users = {OWNER.name, *(name for (name,) in state.rows("SELECT name FROM users"))}
+    people = {OWNER.name, *(name for (name,) in state.rows("SELECT name FROM users WHERE NOT steward"))}
     if state.row(
         "SELECT 1 FROM releases INDEXED BY releases_listed WHERE part_of IS NULL AND user_name = ?", GUEST.name
     ):
-        users.add(GUEST.name)
+        people.add(GUEST.name)
     datasets = {each["details"]["dataset"] for each in audit.landmarks(state, None) if each["action"] == "add dataset"}
     datasets.update(name for (name,) in state.rows("SELECT name FROM datasets"))
-    return Choices(sorted(users, key=fold), sorted(datasets, key=fold), study_titles(state))
+    return Choices(sorted(people, key=fold), sorted(datasets, key=fold), study_titles(state))
 
 
 def _unknown(noun: str, given: str, known: Collection[str]) -> StateError:
@@ -80,16 +80,24 @@ def _unknown(noun: str, given: str, known: Collection[str]) -> StateError:
     return StateError(f"this node's record knows no {noun} {given[:80]!r}; {others}")
 
 
-def _named(noun: str, given: str | None, known: Collection[str]) -> str | None:
+def _spellings(state: StateFolder, given: str | None, known: Collection[str]) -> list[str]:
+    """A revoked name may have been invited again in another spelling. Two people who are both invited stay apart."""
+    if given is None:
+        return []
+    invited = users.find(state, given)
+    if found := users.spellings(state, invited.name if invited else given, known):
+        return found
+    raise _unknown("user", given, known)
+
+
+def _dataset(given: str | None, known: Collection[str]) -> str | None:
     if given is None or given in known:
         return given
     found = [name for name in known if fold(name) == fold(given)]
     if len(found) > 1:
-        raise StateError(
-            f"{given[:80]!r} could be the {noun} {' or '.join(map(repr, found))}; spell it as one of those"
-        )
+        raise StateError(f"{given[:80]!r} could be the dataset {' or '.join(map(repr, found))}; spell it as one is")
     if not found:
-        raise _unknown(noun, given, known)
+        raise _unknown("dataset", given, known)
     return found[0]
 
 
@@ -125,9 +133,9 @@ def _zone(given: str | None) -> datetime.tzinfo:
         raise StateError(f"the node knows no time zone {given[:40]!r}; give one such as Europe/Oslo, or UTC") from None
 
 
-def resolve(asked: Asked, known: Choices) -> Filters:
+def resolve(state: StateFolder, asked: Asked, known: Choices) -> Filters:
     since, until, study = _day(asked.since), _day(asked.until), _study(asked.study, known.studies)
     if since and until and since > until:
         raise StateError(f"the first day, {since}, is after the last, {until}; swap them")
-    names = _named("user", asked.user, known.users), _named("dataset", asked.dataset, known.datasets)
+    names = _spellings(state, asked.user, known.users), _dataset(asked.dataset, known.datasets)
     return Filters(*names, study, known.studies.get(study or ""), since, until, _zone(asked.zone))

@@ -41,6 +41,7 @@ _WORDS = {
     "remove dataset": "Removed a dataset",
     "remove peer": "Removed a peer",
     "repeat round": "Asked for the last round again",
+    "replace link": "Replaced a link",
     "restore": "Restored the node from a back-up",
     "revoke": "Revoked a link",
     "seal record": "Sealed the earlier releases, in an upgrade",

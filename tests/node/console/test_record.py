@@ -62,7 +62,7 @@ def test_a_long_record_comes_in_pages_and_pieces(page, tmp_path):
     with contextlib.closing(StateFolder(tmp_path / "state", create=True)) as state, state.transaction():
         for _ in range(4000):
             add(state, "2027-01-01T00:00:00Z")
-    with site(tmp_path / "state") as node, owner_calls(node.link) as ask:
+    with site(tmp_path / "state") as node, owner_calls(node.run("invite", "Sam", "--steward")) as ask:
         assert len(ask(om.ListReleases(*[None] * 7, 10**6))["releases"]) == 200
         first = ask(om.ExportReleases(*[None] * 6, "csv"))
         second = ask(om.ExportReleases(*[None] * 6, "csv"))

@@ -8,7 +8,7 @@ from torch import nn
 
 import syftnode as sy
 from syftnode.node.approvals import decisions
-from syftnode.node.state import StateFolder, jobs
+from syftnode.node.state import StateFolder, jobs, users
 from tests.node.record.samples import FORMULA, TITLE
 from tests.support import approving, cli, made_up_table, site, write_table
 
@@ -23,6 +23,8 @@ def busy(tmp_path_factory):
     pd.DataFrame({"age": ages, "relapse": rng.integers(2, size=200)}).to_csv(folder / "trial.csv", index=False)
     cli("data", "add", "canada", table, "--target", "label", "--epsilon", "3", "--state", state)
     cli("data", "add", "trial", folder / "trial.csv", "--no-id", "--state", state)
+    for name in ("Sam", "Kim"):
+        users.invite(StateFolder(state), name, steward=True)
     with (
         site(state, "--id", "clinic") as node,
         node.connect("Ada") as ada,

@@ -106,14 +106,19 @@ def test_days_are_those_of_the_zone(tmp_path):
     ]
 
 
-def test_two_earlier_users_whose_names_differ_in_case_stay_apart(tmp_path):
+def test_a_name_in_two_spellings(tmp_path):
     state = StateFolder(tmp_path, create=True)
+    users.invite(state, "Ada")
+    users.revoke(state, "Ada")
+    users.invite(state, "ada")
     for name in ("Ada", "ada"):
-        users.invite(state, name)
-        users.revoke(state, name)
         add(state, "2027-01-01T00:00:00Z", name)
+    assert [each["user"] for each in listed(tmp_path, "--user", "ada")] == ["Ada", "ada"]
+
+    with state.transaction() as db:  # An older folder can have both invited, and then they are two people.
+        db.execute("UPDATE users SET token_hash = 'x' WHERE name = 'Ada'")
     assert [each["user"] for each in listed(tmp_path, "--user", "ada")] == ["ada"]
-    with pytest.raises(CommandFailed, match="could be the user"):
+    with pytest.raises(CommandFailed, match="could be any of"):
         listed(tmp_path, "--user", "ADA")
 
 

@@ -88,13 +88,15 @@ def check_audit(caller: Caller, _: CheckAudit) -> dict[str, Any]:
     return checking.check(caller.state).head._asdict()
 
 
-def _filters(asked: ListReleases | ExportReleases, known: filters.Choices) -> filters.Filters:
-    return filters.resolve(filters.Asked(*(getattr(asked, name) for name in filters.Asked._fields)), known)
+def _filters(caller: Caller, asked: ListReleases | ExportReleases, known: filters.Choices) -> filters.Filters:
+    return filters.resolve(
+        caller.state, filters.Asked(*(getattr(asked, name) for name in filters.Asked._fields)), known
+    )
 
 
 @handler(for_stewards=True)
 def list_releases(caller: Caller, asked: ListReleases) -> dict[str, Any]:
-    chosen = _filters(asked, known := filters.choices(caller.state))
+    chosen = _filters(caller, asked, known := filters.choices(caller.state))
     return {
         "releases": listing.newest(caller.state, chosen, asked.before, min(asked.limit, _RELEASES)),
         "count": listing.count(caller.state, chosen),
@@ -107,7 +109,7 @@ def list_releases(caller: Caller, asked: ListReleases) -> dict[str, Any]:
 
 @handler(for_stewards=True)
 def export_releases(caller: Caller, asked: ExportReleases) -> dict[str, Any]:
-    chosen = _filters(asked, filters.choices(caller.state))
+    chosen = _filters(caller, asked, filters.choices(caller.state))
     export = _export_of(caller)
     if not export.lock.acquire(blocking=False):
         raise LimitError("another export is being made on this connection; wait for it")
