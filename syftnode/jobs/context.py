@@ -5,7 +5,8 @@ A kind's `tasks` module has these functions, each of which takes a Context:
     review    -> its Review. It has the job's file and the datasets' shapes, and no rows.
     listing   -> the whole program as lines of text, if a review may abridge it. It has no rows either.
     run       -> for a kind with no steps, the bytes of each of the review's outputs
-    preview   -> the result as text for the owner, unless the kind has `no_preview`
+    preview   -> the result as lines of text for the owner, unless the kind has `no_preview`
+    measure   -> for a kind that has a preview, the warnings that come of running it. Any one holds its result.
     serve     -> for a kind with steps, a function from a step's name and input to its answer
 """
 

@@ -45,7 +45,9 @@ def main(settings: dict[str, Any], descriptors: Sequence[int], device: Device, r
 
 
 def _deliver(task: Task, result: Any, output: IO[bytes]) -> Any:
-    """A review is reported to the node, and all else is written to the output."""
+    """A review or a measurement is reported to the node, and all else is written to the output."""
+    if task.name == "measure":
+        return [plain(each) for each in result]
     if task.name == "review":
         if len(msgspec.msgpack.encode(result)) > limits.FRAME_BYTES // 2:
             raise LimitError("the request is too large to show to its owner; ask for fewer tensors at once")
@@ -54,7 +56,7 @@ def _deliver(task: Task, result: Any, output: IO[bytes]) -> Any:
         if task.name == "listing":
             output.writelines(line.encode("unicode_escape") + b"\n" for line in result)
         else:
-            output.writelines([result.encode()] if task.name == "preview" else result)
+            output.writelines(map(str.encode, result) if task.name == "preview" else result)
     return None
 
 

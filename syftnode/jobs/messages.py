@@ -7,7 +7,7 @@ import msgspec
 
 from syftnode.process import ipc
 
-TaskName = Literal["review", "listing", "preview", "run", "serve"]
+TaskName = Literal["review", "listing", "preview", "run", "measure", "serve"]
 
 
 class Task(msgspec.Struct):
@@ -23,7 +23,7 @@ class Task(msgspec.Struct):
     rare_labels: dict[str, dict[str, str]] = {}  # of those: the true name behind each placeholder
     sealing: bytes = b""  # a key for what the requester keeps on the job's behalf
     secret: bytes = b""  # the same for every job on this node
-    review: Any = None  # for a job with steps, the one that was approved
+    review: Any = None  # for serving and measuring, the one that the steward read
 
 
 class TaskDone(msgspec.Struct, tag=True):

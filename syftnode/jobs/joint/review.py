@@ -15,8 +15,9 @@ from syftnode.crypto.stream import WORD
 from syftnode.jobs.joint.kind import JointFacts, JointReview
 from syftnode.jobs.kind import Caution, Output
 from syftnode.jobs.program import provenance
+from syftnode.jobs.program.cautions import FEW_ROWS, Result
 from syftnode.jobs.program.provenance import Shape
-from syftnode.jobs.program.review import FEW_ROWS, SHOWN_VALUES, ProgramCheck, abridged
+from syftnode.jobs.program.review import SHOWN_VALUES, ProgramCheck, abridged
 from syftnode.jobs.wording import role
 from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.messages import Ref
@@ -156,26 +157,30 @@ class JointCheck:
             datasets=self._own.checked_readings() if self._own else {},
             outputs=released,
             bytes=sum(output.bytes or 0 for output in released),
-            warnings=[Caution("serious", text) for text in self._warnings()],
+            warnings=self._warnings(),
             operators=dict(counts.most_common()),
             **abridged(self.lines),
         )
 
-    def _warnings(self) -> list[str]:
+    def _warnings(self) -> list[Caution]:
         if not self._own:
             return []
         mine = [(name, number) for name, number in self.terms.outputs if self._owners[number] >> self.seat & 1]
-        is_individual = any(number in self._records for _, number in mine)
-        warnings = list(self._own.warnings([self._shapes[number] for _, number in mine], is_individual, self._given))
+        results = [Result(name, self._shapes[number], self._records.get(number)) for name, number in mine]
+        warnings = self._own.warnings(results, self._given)
         readings = self._own.readings().values()
         if self._pooled.difference(each.rows for each in readings) & {size for s in self._given for size in s}:
-            warnings.append("An input of the requester's has an entry per pooled record, and can single one out.")
-        fewest = min(filter(None, (self._summed[number] for _, number in mine)), default=math.inf)
+            text = "An input of the requester's has an entry per pooled record, and can single one out."
+            warnings.append(Caution("serious", text))
+        summed = ((self._summed[number], name) for name, number in mine if self._summed[number])
+        fewest, name = min(summed, default=(math.inf, ""))
         if fewest <= FEW_ROWS and any(fewest < each.rows_read for each in readings):
-            warnings.append(f"A result appears to come from sums over only {fewest} records, so is about individuals.")
+            text = f"The output {name[:80]!r} appears to come from sums over only {fewest} records, so is about individuals."
+            warnings.append(Caution("grave", text, name))
         if alone := [name for name, number in mine if self._owners[number] == 1 << self.seat]:
             more = f" and {len(alone) - 1} more" if len(alone) > 1 else ""
-            warnings.append(f"No other owner's data goes into {alone[0]!r}{more}, so sharing hides nothing there.")
+            text = f"No other owner's data goes into {alone[0]!r}{more}, so sharing hides nothing there."
+            warnings.append(Caution("serious", text, alone[0]))
         return warnings
 
 

@@ -1,16 +1,16 @@
 """Runs an approved program on private rows: the interpreter of plans, with each result checked against the review."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
-from syftnode.datasets.parts import Parts
 from syftnode.ops import allowlist
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
-from syftnode.plans.interpreter import dead_after, interpret, prepare
+from syftnode.plans.interpreter import Instruction, dead_after, interpret, prepare
 from syftnode.plans.wire import padded
 from syftnode.process.devices import Device
 from syftnode.process.failures import explain
@@ -24,6 +24,9 @@ from syftnode.worker.recording.program import RecordedProgram
 from syftnode.worker.store import Failed, fills_storage, refuse_writes
 
 _REF = int(Code.REF)
+
+Run = Callable[[Mapping[int, torch.Tensor]], list[Any]]
+"""From a tensor for each of a program's sources, which it does not write to, to the values of its outputs."""
 
 
 def _confined(op: Operator, result: torch.Tensor, is_dataset: bool) -> torch.Tensor:
@@ -52,10 +55,9 @@ def _read(reader: Reader, fields: Tree) -> Operation:
     return Operation(name, tuple(values), ids or (), KEYWORDS.read(reader, kwargs) if kwargs else (), layouts, rng)
 
 
-def run(program: RecordedProgram, datasets: dict[str, Parts], device: Device, running: Any) -> list[Any]:
-    """The values of the program's outputs. The datasets are read-only."""
-    sources = {number: datasets[source.dataset][source.part] for number, source in program.sources.items()}
-    rows = {tensor.untyped_storage() for tensor in sources.values()}
+def compiled(program: RecordedProgram, device: Device, running: Any, reusable: bool = False) -> Run:
+    """Unless it is `reusable`, the function can be called only once, and takes less memory."""
+    rows = set[torch.UntypedStorage]()
     kernels = Kernels(device, running, partial(refuse_writes, rows))
 
     def call(op: Operator, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
@@ -75,13 +77,23 @@ def run(program: RecordedProgram, datasets: dict[str, Parts], device: Device, ru
     def function_of(operation: Operation) -> Callable[..., Any]:
         return partial(call, allowlist.find(operation.name), operation)
 
-    values: dict[Id, Any] = {number: device.place(constant) for number, constant in program.constants.items()}
-    values.update(sources.items())
     # A program may have millions of operations, so each is read when it is needed, and no list of them is kept.
     read = partial(_read, Reader())
     dead = dead_after(map(read, reversed(program.operations)), program.outputs)
-    instructions = prepare(map(read, program.operations), dead, function_of)
-    return _computed(interpret(instructions, values, program.outputs))
+    instructions: Iterable[Instruction] = prepare(map(read, program.operations), dead, function_of)
+    if reusable:
+        instructions = list(instructions)
+
+    def run(sources: Mapping[int, torch.Tensor]) -> list[Any]:
+        rows.update(tensor.untyped_storage() for tensor in sources.values())
+        values: dict[Id, Any] = {
+            number: device.place(copy.deepcopy(constant) if reusable else constant)
+            for number, constant in program.constants.items()
+        }
+        values.update(sources.items())
+        return _computed(interpret(instructions, values, program.outputs))
+
+    return run
 
 
 def _computed(values: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Whether a value in a program still speaks of single records, as far as its operators and shapes show.
 
-It is an aid to the owner and no proof: a sum of rows that were multiplied by a mask looks like any other sum.
+It warns a steward in advance of what is plain to see, and says no where shapes leave it in doubt. A sum of rows that
+were multiplied by a mask looks like any other sum; `dependence.py` finds those, once the program may run.
 """
 
 import math
@@ -19,11 +20,12 @@ MOVING = frozenset(
 )
 
 # Beside those and pointwise operators, these pass values on without combining one with another.
-_PICKING = "sort topk kthvalue max min amax amin aminmax median nanmedian mode cumsum cummax cummin"
+_PICKING = "sort topk max min amax amin aminmax cumsum cummax cummin"
 _PASSING = MOVING.union(_PICKING.split())
 _REGROUPING = frozenset(
     {"view", "_unsafe_view", "reshape", "flatten", "cat", "stack", "repeat", "unfold", "as_strided"}
 )
+PRODUCTS = frozenset({"mm", "addmm", "mv", "addmv", "bmm", "baddbmm"})
 _ONE, _MIXED_UP = 1, 0
 
 Shape = tuple[int, ...]
@@ -33,11 +35,9 @@ class Provenance:
     def __init__(self) -> None:
         # For each value that does: how many records it has along some dimension, or that they are not along one.
         self._records: dict[int, int] = {}
+        self._sorted: set[int] = set()  # Some of such values are quantiles, and no chosen person's.
 
-    def is_individual(self, number: int) -> bool:
-        return number in self._records
-
-    def records(self, number: int) -> int | None:
+    def records(self, number: Any) -> int | None:
         return self._records.get(number)
 
     def start(self, number: int, rows: int) -> None:
@@ -45,15 +45,32 @@ class Provenance:
 
     def follow(self, op: Operator, inputs: Sequence[tuple[Any, Shape]], results: Sequence[tuple[Any, Shape]]) -> None:
         """`results` has what the operator makes and what it writes to."""
-        sources = [(self._records[number], shape) for number, shape in inputs if number in self._records]
         packet = op.packet.removesuffix("_")
+        sources = [(number, self._records[number], shape) for number, shape in inputs if number in self._records]
         passes = op.views or op.relayouts or op.pointwise or packet in _PASSING or packet.endswith("_copy")
         if packet.endswith("_like") or packet.startswith("new_"):
             return
-        for number, shape in results:
-            counts = [_after(count, before, shape, passes, packet in _REGROUPING) for count, before in sources]
-            if kept := [count for count in counts if count is not None]:
-                self._records[number] = max(kept)
+        if packet in PRODUCTS and len(inputs) >= 2:
+            sources = [each for each in sources if not _is_summed_over(*each, inputs[-2:])]
+        # The later results of a layer's backward pass are its weights' gradients, which are sums over the batch.
+        for number, shape in results[:1] if packet.endswith("_backward") else results:
+            counts = {}
+            for source, count, before in sources:
+                is_doubtful = not passes and count > _ONE and before.count(count) > max(1, shape.count(count))
+                is_quantile = source in self._sorted and math.prod(shape) < count
+                if not (is_doubtful or is_quantile):
+                    counts[source] = _after(count, before, shape, passes, packet in _REGROUPING)
+            if kept := {source: count for source, count in counts.items() if count is not None}:
+                self._records[number] = max(kept.values())
+                if packet == "sort" or self._sorted >= kept.keys():
+                    self._sorted.add(number)
+
+
+def _is_summed_over(number: Any, count: int, shape: Shape, factors: Sequence[tuple[Any, Shape]]) -> bool:
+    """Whether a matrix product adds up this factor's records, or may."""
+    left, right = (each[0] for each in factors)
+    inner = [shape[-1:]] * (number == left) + [shape[-2:][:1]] * (number == right)
+    return count > _ONE and (count,) in inner
 
 
 def _after(count: int, before: Shape, after: Shape, passes: bool, regroups: bool) -> int | None:

@@ -11,10 +11,11 @@ import torch
 
 from syftnode.datasets.schema import About, fields_of, part_facts
 from syftnode.jobs.kind import Caution, Output, Reading, Review
+from syftnode.jobs.program import cautions, columns, cost, dependence
 from syftnode.jobs.program.gaps import GapWatch
 from syftnode.jobs.program.provenance import Provenance, Shape
-from syftnode.jobs.wording import counted
 from syftnode.ops import allowlist, internals
+from syftnode.ops.allowlist import Operator
 from syftnode.ops.layout import Layout
 from syftnode.protocol import limits
 from syftnode.protocol.codes import Code
@@ -28,7 +29,12 @@ from syftnode.worker.recording.program import RecordedProgram
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
 SHOWN_VALUES = 40  # elements of a constant; one with none is not listed, as it may be a billion empty rows
 _LINE_CHARACTERS = 400
-FEW_ROWS = 10
+_NAMES_SHOWN = 8  # of the columns on one line
+
+# Measuring takes 60 runs or more, each on a copy of the rows, and keeps every number of each result.
+_MOST_MEASURED_SECONDS = 60
+_MOST_MEASURED_VALUES = 100_000_000
+_MOST_MEASURED_NUMBERS = 200_000
 
 
 def operations(program: RecordedProgram) -> Iterator[Operation]:
@@ -55,11 +61,14 @@ def _kind(layout: Layout) -> str:
     return f"{layout.wire[0]}{list(layout.shape)}"
 
 
+def _column_names(about: About, part: str) -> Sequence[str]:
+    return {"data": about["columns"], "targets": about["targets"]}.get(part, part.split(":", 1)[1:])
+
+
 def _columns_with_gaps(about: About, part: str) -> dict[int, str]:
     """Those of a table that this part has, by their places. An array's NaN are torch's own affair."""
-    names = {"data": about["columns"], "targets": about["targets"]}.get(part, [part.partition(":")[2]])
     with_gaps = {field.name for field in fields_of(about).values() if field.gaps and not field.part}
-    return {place: name for place, name in enumerate(names) if name in with_gaps}
+    return {place: name for place, name in enumerate(_column_names(about, part)) if name in with_gaps}
 
 
 class ProgramCheck:
@@ -78,6 +87,9 @@ class ProgramCheck:
         self._gaps = GapWatch(is_encoded=verb == "share")
         self._with_gaps: dict[Footprint, tuple[str, dict[int, str]]] = {}  # a dataset, and columns by their places
         self.lines: list[str] = []
+        self.columns = columns.ColumnNames(self.layouts, program.constants)
+        self._tables: dict[Footprint, tuple[Layout, Sequence[str]]] = {}
+        self._seconds = 0.0
 
         for number, source in program.sources.items():
             about = datasets.get(source.dataset)
@@ -88,6 +100,11 @@ class ProgramCheck:
             self._define(number, source.dataset + (f"[{column!r}]" if column else f".{source.part}"), layout_of(facts))
             self.provenance.start(number, self.layouts[number].shape[0])
             self._windows[number] = self._footprints.setdefault(source[:2], Footprint(self.layouts[number]))
+            names = _column_names(about, source.part)
+            if self.layouts[number].shape[1:] == (len(names),):
+                self._tables[self._windows[number]] = self.layouts[number], names
+            if names and math.prod(self.layouts[number].shape[1:]) == len(names):
+                self.columns.of[number] = tuple(names)
             if with_gaps := _columns_with_gaps(about, source.part):
                 self._with_gaps[self._windows[number]] = source.dataset, with_gaps
                 self._note_gaps(number)
@@ -165,10 +182,29 @@ class ProgramCheck:
             self._gaps.follow(op, operation, used, {each: self.layouts[each] for each in (*defined, *targets)})
             for number in defined:
                 self._note_gaps(number)
+        if not is_view:
+            self._seconds += cost.seconds(op.packet, *([shape for _, shape in each] for each in (inputs, results)))
+        self._follow_columns(op, operation, used, defined)
         names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
         kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"
-        self.lines.append(f"{names} = {call}  # {kinds}" if defined else call)
+        self.lines.append(f"{names} = {call}  # {kinds}{self._chosen(defined[0], used)}" if defined else call)
+
+    def _follow_columns(self, op: Operator, operation: Operation, used: list[int], defined: list[int]) -> None:
+        self.columns.follow(op, operation, used, defined, self._changed)
+        for number in defined:
+            if table := self._tables.get(self._windows.get(number)):  # type: ignore[arg-type]
+                self.columns.of.pop(number, None)
+                if names := columns.of_view(self.layouts[number], *table):
+                    self.columns.of[number] = names
+
+    def _chosen(self, number: int, used: list[int]) -> str:
+        """The names of its columns, on the line that chooses them."""
+        names = self.columns.of.get(number)
+        if not names or any(self.columns.of.get(each) == names for each in used):
+            return ""
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+        return f", of {', '.join(names[:_NAMES_SHOWN])}{more}"
 
     def _note_sharing(self, number: Any, used: list[int], is_view: bool, may_share: bool) -> None:
         if used and is_view and used[0] in self._windows:
@@ -211,14 +247,15 @@ class ProgramCheck:
             for number, name in self._program.outputs.items()
             for layout in [self.layouts[number]]
         ]
-        is_individual = any(map(self.provenance.is_individual, self._program.outputs))
+        results = [cautions.Result(each.name, each.shape, self.provenance.records(each.id)) for each in outputs]
+        warnings = self.warnings(results)
+        if len(cautions.told(warnings, self._program.outputs)) < len(outputs) and not self.is_measurable(warnings):
+            warnings.append(cautions.UNMEASURED)
         return Review(
             datasets=self.checked_readings(),
             outputs=outputs,
             bytes=sum(output.bytes or 0 for output in outputs),
-            warnings=[
-                Caution("serious", text) for text in self.warnings([output.shape for output in outputs], is_individual)
-            ],
+            warnings=warnings,
             operators=dict(self.counts.most_common()),
             **abridged(self.lines),
         )
@@ -232,31 +269,39 @@ class ProgramCheck:
         data, targets = own.get("data"), own.get("targets")
         columns = data.column_names(about["columns"]) if data else []
         columns += [part.partition(":")[2] for part, footprint in own.items() if ":" in part and footprint.rows.any()]
-        rows, columns = np.logical_or.reduce([each.rows for each in own.values()]), list(dict.fromkeys(columns))
-        total = about["tensors"]["data"]["shape"][0]
-        return Reading(about["version"], total, int(rows.sum()), columns, bool(targets and targets.rows.any()))
+        total, read = about["tensors"]["data"]["shape"][0], len(self.rows_read(name))
+        return Reading(
+            about["version"], total, read, list(dict.fromkeys(columns)), bool(targets and targets.rows.any())
+        )
 
-    def warnings(self, results: Sequence[Shape], is_individual: bool, inputs: Iterable[Shape] = ()) -> Iterator[str]:
+    def rows_read(self, name: str) -> np.ndarray:
+        own = [footprint.rows for (dataset, _), footprint in self._footprints.items() if dataset == name]
+        return np.flatnonzero(np.logical_or.reduce(own))
+
+    def sources(self) -> list[cautions.Source]:
+        return [
+            cautions.Source(name, reading, about["people"] or reading.rows, about["min_cell"])
+            for name, reading in self.readings().items()
+            for about in [self._datasets[name]]
+        ]
+
+    def is_measurable(self, warnings: Sequence[Caution]) -> bool:
+        """Whether the outputs that these warnings leave in doubt can be measured in good time."""
+        program, told = self._program, cautions.told(warnings, self._program.outputs)
+        runs = sum(dependence.SCREENINGS * dependence.groups_for(each.min_cell) for each in self.sources())
+        values = sum(self.layouts[number].numel for number in program.sources)
+        numbers = sum(self.layouts[number].numel for number in program.outputs.keys() - told)
+        is_small = values <= _MOST_MEASURED_VALUES and numbers <= _MOST_MEASURED_NUMBERS
+        return is_small and runs * self._seconds <= _MOST_MEASURED_SECONDS
+
+    def warnings(self, results: Sequence[cautions.Result], inputs: Iterable[Shape] = ()) -> list[Caution]:
         """`inputs` are the requester's, beside the program's constants."""
-        numbers = sum(map(math.prod, results))
-        sizes = {
+        given = {
             size for shape in (*inputs, *(each.shape for each in self._program.constants.values())) for size in shape
         }
-        for position, (name, reading) in enumerate(self.readings().items()):
-            rows, read = reading.rows, reading.rows_read
-            if any(size in (rows, read) and size > 1 for shape in results for size in shape):
-                yield f"The result has a row per record of {name}."
-            elif numbers >= read > 0:
-                yield f"The result has {counted(numbers, 'number')}, enough for one per record of {name} that is read."
-            elif position == 0 and is_individual:
-                yield "The result appears to hold values of single records, and not sums over many."
-            people = self._datasets[name]["people"] or rows
-            if FEW_ROWS < read < rows and read * people <= FEW_ROWS * rows:
-                yield f"The {read:,} records of {name} that are read may be of a few people, since each has several."
-            elif 0 < read <= FEW_ROWS and read < rows:
-                verb = "is" if read == 1 else "are"
-                yield f"Only {read} of the {rows:,} records of {name} {verb} read, so the result is about individuals."
-            if rows in sizes:
-                yield f"An input of the requester's has an entry per record of {name}, and can single one out."
-            if self._random and position == 0:
-                yield "The requester knows every random number in this program, so its noise hides nothing."
+        numbers = sum(math.prod(each.shape) for each in results if each.records is None)
+        found = cautions.of_results(results, self.sources())
+        for source in self.sources():
+            width = sum(each.values_read for (name, _), each in self._footprints.items() if name == source.name)
+            found += cautions.of_source(source, numbers, width, given)
+        return found + [cautions.KNOWN_NOISE] * self._random

@@ -1,14 +1,15 @@
 """What a job process does with a recorded program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from syftnode.jobs.context import Context
-from syftnode.jobs.kind import Review
-from syftnode.jobs.program import interpreter
+from syftnode.jobs.kind import Caution, Review
+from syftnode.jobs.program import cautions, interpreter, measuring
 from syftnode.jobs.program.review import ProgramCheck
 from syftnode.process import allocator
+from syftnode.protocol.names import listed
 from syftnode.serde.memory import bytes_of
 from syftnode.worker.recording.program import RecordedProgram
 
@@ -23,23 +24,45 @@ def listing(context: Context) -> list[str]:
     return ProgramCheck(RecordedProgram.read(context.program), context.datasets).lines
 
 
-def compute(program: RecordedProgram, context: Context) -> list[torch.Tensor]:
-    """The outputs of a program that has been checked."""
+def _runner(program: RecordedProgram, context: Context, reusable: bool = False) -> interpreter.Run:
     # Memory that an operator leaves unwritten must not show what an earlier one kept there.
     allocator.clear_new_memory()
-    return interpreter.run(program, context.rows(), context.device, context.running)
+    return interpreter.compiled(program, context.device, context.running, reusable)
 
 
-def _results(context: Context) -> list[tuple[str, torch.Tensor]]:
-    program = RecordedProgram.read(context.program)
-    ProgramCheck(program, context.datasets)
-    return list(zip(program.outputs.values(), compute(program, context), strict=True))
+def compute(program: RecordedProgram, context: Context) -> list[torch.Tensor]:
+    """The outputs of a program that has been checked."""
+    return _runner(program, context)(program.inputs(context.rows()))
 
 
 def run(context: Context) -> Iterator[memoryview]:
-    return (bytes_of(result.cpu().resolve_conj().resolve_neg().contiguous()) for _, result in _results(context))
+    program = RecordedProgram.read(context.program)
+    ProgramCheck(program, context.datasets)
+    return (bytes_of(each.cpu().resolve_conj().resolve_neg().contiguous()) for each in compute(program, context))
 
 
-def preview(context: Context) -> str:
+def measure(context: Context) -> list[Caution]:
+    program, shown = RecordedProgram.read(context.program), context.approved(Review).warnings
+    check, told = ProgramCheck(program, context.datasets), cautions.told(shown, program.outputs)
+    if len(told) == len(program.outputs):
+        return []
+    if not check.is_measurable(shown):
+        return [cautions.UNMEASURED]
+    return measuring.findings(program, check, _runner(program, context, reusable=True), context.rows(), told)
+
+
+def preview(context: Context) -> Iterator[str]:
     torch.set_printoptions(threshold=_PREVIEW_ELEMENTS, linewidth=110)
-    return "".join(f"{name!r}: {result}\n" for name, result in _results(context))
+    program = RecordedProgram.read(context.program)
+    names = ProgramCheck(program, context.datasets).columns.of
+    for (number, name), result in zip(program.outputs.items(), compute(program, context), strict=True):
+        yield f"{name!r}: {result}\n"
+        yield from _by_column(result, names.get(number, ()))
+
+
+def _by_column(result: torch.Tensor, names: Sequence[str]) -> Iterator[str]:
+    shown = [name.encode("unicode_escape").decode() if not name.isprintable() else name for name in names]
+    if len(names) > 1 and result.numel() == len(names) <= _PREVIEW_ELEMENTS:
+        yield from (f"    {name}: {value:.7g}\n" for name, value in zip(shown, result.flatten().tolist(), strict=True))
+    elif names:
+        yield f"    {'from the column' if len(names) == 1 else 'its columns are'} {listed(shown)}\n"

@@ -158,7 +158,12 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
         studies.forget_holds(state, job.id)
     elif job.holds and job.study:
         studies.count_hold(state, job.study, -1)
-    waiver = {"held": "[]", "shown": "[]", "waived": json.dumps(job.waived + job.held * job.kind.remembers), "holds": 0}
+    waiver = {
+        "held": "[]",
+        "shown": "[]",
+        "waived": json.dumps(job.waived + job.to_waive * (not job.kind.standing)),
+        "holds": 0,
+    }
     if decider not in by_node and job.study and job.terms.claim:
         # If its study covers it now, it is allowed only for as long as that does.
         waiver["outside"] = studies.why_outside(state, job)
@@ -166,7 +171,7 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
 
 
 def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
-    """A step would have broken a disclosure rule. The reasons tell of the rows, so they are not logged."""
+    """A step would have broken a disclosure rule, or a result is about few people. The reasons tell of the rows, so they are not logged."""
     with state.transaction():
         job = jobs.get(state, job_id)
         ending = {"status": "pending"} if job.is_open else {}
@@ -179,10 +184,10 @@ def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
 
 
 def note_shown(state: StateFolder, job: Job) -> None:
-    """A command has printed why the job is held. On a full disk that is not noted, and nothing can be approved."""
+    """A command has printed what an approval would set aside. On a full disk that is not noted, and nothing can be approved."""
     if job.unshown:
         with contextlib.suppress(StateError), state.transaction() as db:
-            db.execute("UPDATE requests SET shown = ? WHERE id = ?", (job.stored_held, job.id))
+            db.execute("UPDATE requests SET shown = ? WHERE id = ?", (json.dumps(job.to_waive), job.id))
 
 
 def check_step(state: StateFolder, job_id: str) -> Job:
@@ -210,7 +215,7 @@ def approve(state: StateFolder, job_id: str, actor: str = OWNER.name) -> list[st
             raise StateError(f"request {job_id} is {job.status}{why}, and only a pending one can be approved")
         restored.refuse_waiting(state, job.review.datasets)
         _allow(state, job, actor)
-    return job.held
+    return job.to_waive
 
 
 @even_on_a_full_disk

@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 
 from syftnode.jobs.messages import TaskName
+from syftnode.node.approvals import second_look
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.jobs import Job
@@ -29,4 +30,6 @@ async def result(
     if job.kind.no_preview:
         raise StateError(f"request {job.id} has no preview, since {job.kind.no_preview}")
     await asyncio.to_thread(audit.record, state, actor, "preview request", request=job.id)
-    return await _text(state, processes, "preview", job, limit)
+    lines = await _text(state, processes, "preview", job, limit)
+    found = await second_look.measured(state, processes, job)
+    return [*(f"WARNING: {each.text}" for each in found), *lines]

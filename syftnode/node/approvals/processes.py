@@ -159,6 +159,7 @@ class JobProcesses:
         if name == "serve":
             task.sealing = self._signer.derive(f"sealing {job.user} {' '.join(each.file for each in read.values())}")
             task.secret = self._signer.derive("secret of analysis")  # One for all kinds, so that they agree on a split.
+        if name in ("serve", "measure"):
             task.review = plain(job.review)
         with contextlib.ExitStack() as on_failure:
             names = job.program_file, *(read[each].file for each in task.rows)
@@ -178,10 +179,10 @@ class JobProcesses:
             for file in (program, *rows):
                 file.close()
 
-    async def perform(self, name: TaskName, job: Job, output: IO[bytes], peers: Sequence[int] = ()) -> None:
-        """Have a job process do a task that writes to `output`, and wait until it has."""
+    async def perform(self, name: TaskName, job: Job, output: IO[bytes], peers: Sequence[int] = ()) -> Any:
+        """Have a job process do a task, which may write to `output`, and wait for what it reports."""
         with contextlib.closing(await self.start(name, job, output, peers)) as process:
-            await process.answer()
+            return await process.answer()
 
 
 async def readable(sock: socket.socket) -> None:

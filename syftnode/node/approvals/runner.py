@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import IO
 
-from syftnode.node.approvals import lifecycle
+from syftnode.node.approvals import decisions, lifecycle, second_look
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.approvals.threads import entered, to_the_end
 from syftnode.node.state import StateFolder, jobs
@@ -88,7 +88,12 @@ class Runner:
                     exact = await to_the_end(copying)
                 if not exact:
                     raise OperationError("the job's result is not of the size that was approved")
-            await to_the_end(asyncio.to_thread(lifecycle.finish, self._state, job.id, path))
+            found = await second_look.measured(self._state, self._processes, job)
+            if untold := [each.text for each in found if each.text not in job.waived]:
+                await to_the_end(asyncio.to_thread(decisions.hold, self._state, job.id, untold))
+                logger.info("Request %s is held. See why with `syftnode requests show %s`.", job.id, job.id)
+            else:
+                await to_the_end(asyncio.to_thread(lifecycle.finish, self._state, job.id, path))
 
 
 def _copy(descriptor: int, target: IO[bytes], size: int) -> bool:

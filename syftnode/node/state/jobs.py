@@ -114,9 +114,15 @@ class Job:
         return json.loads(self.stored_held)
 
     @property
+    def to_waive(self) -> list[str]:
+        """What an approval would now set aside: why it is held, and what a preview has found."""
+        found = [each.text for each in self.measured or () if each.text not in self.waived]
+        return list(dict.fromkeys(self.held + found))
+
+    @property
     def unshown(self) -> list[str]:
-        """Those reasons that no command has printed yet."""
-        return [reason for reason in self.held if reason not in json.loads(self.stored_shown)]
+        """Those of them that no command has printed yet."""
+        return [reason for reason in self.to_waive if reason not in json.loads(self.stored_shown)]
 
     @property
     def waived(self) -> list[str]:

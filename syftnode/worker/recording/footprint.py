@@ -19,6 +19,11 @@ class Footprint:
         self._seen: set[object] = set()
         self._columns_of: dict[object, np.ndarray] = {}
 
+    @property
+    def values_read(self) -> int:
+        """Of each row that is read."""
+        return int(self._columns.sum()) * self._width // len(self._columns)
+
     def add_all(self) -> None:
         self.rows[:] = self._columns[:] = True
 

@@ -1,10 +1,11 @@
 """A request's program: the part of the record that some results need, as a list of Operations that stands alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from syftnode.datasets.parts import Parts
 from syftnode.protocol import limits
 from syftnode.protocol.errors import LimitError, ProtocolError, VersionError
 from syftnode.protocol.messages import Operation, Ref
@@ -47,6 +48,9 @@ class RecordedProgram(NamedTuple):
         if any(type(constant) is not torch.Tensor or constant.requires_grad for constant in program.constants.values()):
             raise ProtocolError("a program's constants must be plain tensors")
         return program
+
+    def inputs(self, datasets: Mapping[str, Parts]) -> dict[int, torch.Tensor]:
+        return {number: datasets[source.dataset][source.part] for number, source in self.sources.items()}
 
 
 def _needed(wanted: Sequence[Recorded], asserted: Sequence[RecordedOp]) -> list[RecordedOp]:

@@ -1,0 +1,44 @@
+"""Measures how many people each output of a program depends on, in each dataset that it reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from syftnode.datasets.parts import Parts
+from syftnode.jobs.kind import Caution
+from syftnode.jobs.program import cautions, dependence
+from syftnode.jobs.program.interpreter import Run
+from syftnode.jobs.program.reruns import Reruns
+from syftnode.jobs.program.review import ProgramCheck
+from syftnode.worker.recording.program import RecordedProgram
+
+_REPORTED = 20  # findings; one is enough to hold the whole result
+
+
+def findings(
+    program: RecordedProgram, check: ProgramCheck, run: Run, datasets: Mapping[str, Parts], told: set[int]
+) -> list[Caution]:
+    """`told` has the outputs to leave out."""
+    real = program.inputs(datasets)
+    places = [at for at, number in enumerate(program.outputs) if number not in told and check.layouts[number].numel]
+    names = list(program.outputs.values())
+
+    def of_dataset(source: cautions.Source, rows: np.ndarray) -> Iterator[Caution]:
+        own = {number: each.part for number, each in program.sources.items() if each.dataset == source.name}
+
+        def compute(parts: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+            outputs = run(real | {number: parts[part] for number, part in own.items()})
+            return [outputs[at] for at in places]
+
+        people, parts = datasets[source.name].people, {part: real[number] for number, part in own.items()}
+        reruns = Reruns(compute, parts, rows, rows if people is None else people[rows], np.random.default_rng())
+        for outputs, count in dependence.find(reruns, source.min_cell):
+            yield cautions.of_finding([names[places[each]] for each in outputs], count, source)
+
+    measured: Sequence[cautions.Source] = [
+        each for each in check.sources() if each.min_cell > 1 and each.reading.rows_read
+    ]
+    return [each for source in measured if places for each in of_dataset(source, check.rows_read(source.name))][
+        :_REPORTED
+    ]
