@@ -75,13 +75,9 @@ def of_source(source: Source, numbers: int, width: int, given: set[int]) -> Iter
 def of_finding(outputs: Sequence[str], people: int, source: Source) -> Caution:
     first, *second = (repr(name[:80]) for name in outputs)
     what = f"A number in the output {first}" + "".join(f", less one in {name}," for name in second)
-    who = "one person" if people == 1 else f"{people} people"
-    return Caution(
-        "grave",
-        f"{what} depends on only {who} in {source.name}, so it tells of {'that single person' if people == 1 else 'them'}"
-        f" and not of a group. The dataset's smallest group is {source.min_cell}.",
-        outputs[0],
-    )
+    who, whom = ("one person", "that single person") if people == 1 else (f"{people} people", "those individuals")
+    text = f"{what} depends on only {who} in {source.name}, so it tells of {whom} and not of a group."
+    return Caution("grave", f"{text} The dataset's smallest group is {source.min_cell}.", outputs[0])
 
 
 def told(warnings: Sequence[Caution], outputs: Mapping[int, str]) -> set[int]:

@@ -171,7 +171,7 @@ def _allow(state: StateFolder, job: Job, decider: str) -> None:
 
 
 def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
-    """A step would have broken a disclosure rule, or a result is about few people. The reasons tell of the rows, so they are not logged."""
+    """A step would break a disclosure rule, or a result is about few people. The reasons go in no log."""
     with state.transaction():
         job = jobs.get(state, job_id)
         ending = {"status": "pending"} if job.is_open else {}
@@ -184,7 +184,7 @@ def hold(state: StateFolder, job_id: str, reasons: list[str]) -> None:
 
 
 def note_shown(state: StateFolder, job: Job) -> None:
-    """A command has printed what an approval would set aside. On a full disk that is not noted, and nothing can be approved."""
+    """A command has printed what an approval would set aside. On a full disk, nothing can be approved anyway."""
     if job.unshown:
         with contextlib.suppress(StateError), state.transaction() as db:
             db.execute("UPDATE requests SET shown = ? WHERE id = ?", (json.dumps(job.to_waive), job.id))

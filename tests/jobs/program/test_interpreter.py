@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import syftnode as sy
-from syftnode.jobs.program.interpreter import run
+from syftnode.jobs.program.interpreter import compiled
 from syftnode.ops import allowlist
 from syftnode.ops.layout import Layout
 from syftnode.process.devices import Device
@@ -25,7 +25,7 @@ def output_of(*operations, device=None, running=None):
     """The rows have the id 0, and the output is the last result."""
     trees = [simplify(operation)[1] for operation in operations]
     program = RecordedProgram({0: Source("d", "data", "1")}, {}, trees, {operations[-1].results[-1]: "result"}, None)
-    return run(program, {"d": {"data": ROWS}}, device or Device(), running or [IDLE])[0]
+    return compiled(program, device or Device(), running or [IDLE])({0: ROWS})[0]
 
 
 def unary(name, source, result, layouts=LIKE_ROWS, rng=None):
