@@ -33,6 +33,7 @@ class Context:
         self.datasets = task.datasets
         self.rare_labels = task.rare_labels
         self.keys = Keys(task.signer, lambda statement: self.ask(Sign(statement)), task.sealing)
+        self.seconds = task.seconds
         self.secret = task.secret
         self.standing = Standing()
         self.remembered: dict[str, bytes] = {}

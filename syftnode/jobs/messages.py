@@ -19,6 +19,7 @@ class Task(msgspec.Struct):
     module: str
     datasets: dict[str, Any]  # what the node publishes of each private dataset, and its version
     signer: bytes  # the node's public key
+    seconds: float  # that it may take
     rows: tuple[str, ...] = ()  # the datasets whose files it is given. A review or a listing is given none.
     rare_labels: dict[str, dict[str, str]] = {}  # of those: the true name behind each placeholder
     sealing: bytes = b""  # a key for what the requester keeps on the job's behalf

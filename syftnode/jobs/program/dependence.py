@@ -25,7 +25,7 @@ _UNMOVED = 0.05
 _DOMINANCE = 4  # for one person: 94% of the variation, about as for an analysis
 _DRAWS = 4  # of each random check
 _MOST_PAIRED = 2000  # numbers, among which those are looked for that nearly repeat each other
-_NEARLY = 0.8  # as a cosine
+_NEARLY = 0.98  # as a cosine
 _FEWEST_PAIRED = 20  # people; among fewer, any two numbers may seem to differ by one
 SCREENINGS = 5
 
@@ -82,7 +82,7 @@ class _Search:
         self._first, self._second, self._multiple = self._first[kept], self._second[kept], self._multiple[kept]
         self._screened, self._tolerance = self._screened[..., kept], self._tolerance[:, kept]
         self._of_range = cache(lambda people, at: self._moved(np.array(people), self._alterations[at]))
-        self._trials = cache(lambda people: _Trials(reruns, np.array(people), few, self._change))
+        self._trials = cache(lambda people, _: _Trials(reruns, np.array(people), few, self._change))
 
     def _examined(self, changes: np.ndarray) -> np.ndarray:
         rounding = self._rounding[self._first] + np.abs(self._multiple) * self._rounding[self._second]
@@ -123,7 +123,21 @@ class _Search:
     def _count(self, number: int, alteration: int) -> int:
         moved = self._narrow(number, alteration)
         people = tuple(sorted(each.start for each in moved))
-        return len(people) if people and self._trials(people).are_behind(number, _norm(moved.values())) else 0
+        if not people or (self._multiple[number] and not self._moves_one_twin(number, np.array(people), alteration)):
+            return 0
+        # Among a model's many weights, some set of several people passes one trial by chance.
+        trials = (self._trials(people, attempt) for attempt in range(min(len(people), 2)))
+        return len(people) * all(each.are_behind(number, _norm(moved.values())) for each in trials)
+
+    def _moves_one_twin(self, number: int, people: np.ndarray, alteration: int) -> bool:
+        """A deviation and its square part ways at an outlier too, but the outlier moves both."""
+        for each in (self._reruns.nudged(), self._alterations[alteration]):
+            change = self._reruns.change(people, each)
+            if change is not None:
+                first, second = change[self._first[number]], self._multiple[number] * change[self._second[number]]
+                if (larger := max(abs(first), abs(second))) > self._rounding[self._first[number]]:
+                    return abs(first - second) > larger / 3
+        return True
 
     def _narrow(self, number: int, alteration: int) -> dict[range, float]:
         """The few people who move the number under this alteration, each with how far. None do, if many do."""

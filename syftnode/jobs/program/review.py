@@ -241,7 +241,8 @@ class ProgramCheck:
         self._gaps.check(lambda column: column[1] in (*readings[column[0]].columns, *targets[column[0]]))
         return readings
 
-    def review(self) -> Review:
+    def review(self, seconds: float) -> Review:
+        """`seconds` is the node's limit for a job."""
         outputs = [
             Output(name, layout.wire[0], layout.shape, number, layout.numel * layout.dtype.itemsize)
             for number, name in self._program.outputs.items()
@@ -249,7 +250,9 @@ class ProgramCheck:
         ]
         results = [cautions.Result(each.name, each.shape, self.provenance.records(each.id)) for each in outputs]
         warnings = self.warnings(results)
-        if len(cautions.told(warnings, self._program.outputs)) < len(outputs) and not self.is_measurable(warnings):
+        if len(cautions.told(warnings, self._program.outputs)) < len(outputs) and not self.is_measurable(
+            warnings, seconds
+        ):
             warnings.append(cautions.UNMEASURED)
         return Review(
             datasets=self.checked_readings(),
@@ -285,14 +288,14 @@ class ProgramCheck:
             for about in [self._datasets[name]]
         ]
 
-    def is_measurable(self, warnings: Sequence[Caution]) -> bool:
+    def is_measurable(self, warnings: Sequence[Caution], seconds: float) -> bool:
         """Whether the outputs that these warnings leave in doubt can be measured in good time."""
         program, told = self._program, cautions.told(warnings, self._program.outputs)
         runs = sum(dependence.SCREENINGS * dependence.groups_for(each.min_cell) for each in self.sources())
         values = sum(self.layouts[number].numel for number in program.sources)
         numbers = sum(self.layouts[number].numel for number in program.outputs.keys() - told)
         is_small = values <= _MOST_MEASURED_VALUES and numbers <= _MOST_MEASURED_NUMBERS
-        return is_small and runs * self._seconds <= _MOST_MEASURED_SECONDS
+        return is_small and runs * self._seconds <= min(_MOST_MEASURED_SECONDS, seconds / 10)
 
     def warnings(self, results: Sequence[cautions.Result], inputs: Iterable[Shape] = ()) -> list[Caution]:
         """`inputs` are the requester's, beside the program's constants."""

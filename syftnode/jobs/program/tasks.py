@@ -17,7 +17,7 @@ _PREVIEW_ELEMENTS = 1000
 
 
 def review(context: Context) -> Review:
-    return ProgramCheck(RecordedProgram.read(context.program), context.datasets).review()
+    return ProgramCheck(RecordedProgram.read(context.program), context.datasets).review(context.seconds)
 
 
 def listing(context: Context) -> list[str]:
@@ -46,7 +46,7 @@ def measure(context: Context) -> list[Caution]:
     check, told = ProgramCheck(program, context.datasets), cautions.told(shown, program.outputs)
     if len(told) == len(program.outputs):
         return []
-    if not check.is_measurable(shown):
+    if not check.is_measurable(shown, context.seconds):
         return [cautions.UNMEASURED]
     return measuring.findings(program, check, _runner(program, context, reusable=True), context.rows(), told)
 

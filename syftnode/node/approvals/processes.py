@@ -118,7 +118,7 @@ class JobProcesses:
             each.name: {**each.about, "version": each.file, "min_cell": each.origin.min_cell}
             for each in datasets.values()
         }
-        return Task(name, kind.name, kind.tasks, about, self._signer.public)
+        return Task(name, kind.name, kind.tasks, about, self._signer.public, self._seconds)
 
     async def _start(self, task: Task, kind: Kind, descriptors: Sequence[int]) -> JobProcess:
         ours, theirs = socket.socketpair()

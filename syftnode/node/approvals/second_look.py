@@ -36,5 +36,6 @@ def _store(state: StateFolder, job_id: str, found: list[Caution]) -> list[Cautio
     with state.transaction() as db:
         found = list(dict.fromkeys([*(jobs.get(state, job_id).measured or ()), *found]))
         db.execute("UPDATE requests SET measured = ? WHERE id = ?", (json.dumps(msgspec.to_builtins(found)), job_id))
-        audit.record(state, NODE, "measure result", request=job_id)
+        if found and jobs.get(state, job_id).status == "pending":  # An open console learns of it from the log.
+            audit.record(state, NODE, "add warning", request=job_id)
     return found

@@ -28,11 +28,12 @@ SEATS = range(3)
 def member(seat, value, descriptors):
     program = JointProgram.read(os.open(STORED / f"{seat}.safetensors", os.O_RDONLY))
     about = json.loads((STORED / "datasets.json").read_text())[seat]
-    about = {name: each | {"schema": [], "targets": []} for name, each in about.items()}
+    about = {name: each | {"schema": [], "targets": [], "min_cell": 5} for name, each in about.items()}
     review = JointCheck(program, about, JointTerms.read(program.terms).members[seat])
+    own = program.own
     data = {"x": {"data": torch.tensor([[value or 0.0]])}}
     with contextlib.closing(Member(program, review.terms, review.seat, descriptors)) as running:
-        return running.run(interpreter.run(program.own, data, Device("cpu"), [0]) if program.own else [])
+        return running.run(interpreter.compiled(own, Device("cpu"), [0])(own.inputs(data)) if own else [])
 
 
 def run(a, b):

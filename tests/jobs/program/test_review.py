@@ -21,7 +21,7 @@ def test_only_the_operations_that_the_result_needs_are_filed(hospital, ward):
     scaled.add_(unrelated + scratch)
     shown = hospital.show(result.request("a mean"))
     assert shown["program"] == [
-        "v1 = select.int(ward.data, 1, 1)  # float32[40]",
+        "v1 = select.int(ward.data, 1, 1)  # float32[40], of c1",
         "v2 = mul.Tensor(v1, 2)  # float32[40]",
         "v3 = mean(v2)  # float32[]",
         "release v3 as 'result'",
@@ -108,13 +108,14 @@ def test_unwritten_memory_holds_nothing(hospital, ward):
     [
         (lambda x: x.sum(1), "a row per record"),
         (lambda x: x[5:25].t(), "a row per record"),
-        (lambda x: x.reshape(8, 25), "enough for one per record"),
+        (lambda x: x.reshape(8, 25), "single records"),
+        (lambda x: x.t() @ torch.rand(40, 12).send(x.location), "enough to hold much of the 200 values"),
         (lambda x: (x * 1)[7], "single records"),
-        (lambda x: (x - x.mean(0))[:6], "single records"),
+        (lambda x: (x - x.mean(0))[:6], "a row per record of ward, 6 in all"),
         (lambda x: x.sum(1)[7].exp(), "single records"),
-        (lambda x: x[::39], "single records"),
+        (lambda x: x[::39], "a row per record of ward, 2 in all"),
         (lambda x: x[3].sum(), "Only 1 of the 40 records of ward is read"),
-        (lambda x: x[3, 0] * 2, "has 1 number, enough"),
+        (lambda x: x[3, 0] * 2, "The output 'result' appears to hold values of single records"),
         (lambda x: (x[:, 0] * torch.eye(40)[3].send(x.location)).sum(), "can single one out"),
         (lambda x: x.sum() + torch.randn_like(x.sum()), "noise hides nothing"),
     ],
