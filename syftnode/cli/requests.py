@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.terminal import printable
-from syftnode.node.approvals import decisions, previews, request_summary, studies
+from syftnode.jobs.kind import Sections
+from syftnode.node.approvals import decisions, previews, request_summary, similar, studies
 from syftnode.node.approvals.processes import JobProcesses
 from syftnode.node.settings import Settings
 from syftnode.node.state import StateFolder, datasets, jobs
@@ -21,7 +22,8 @@ def list_requests(options: argparse.Namespace) -> None:
     state = StateFolder(options.state)
     studies.expire(state)
     hosted = datasets.hosted(state)
-    rows = [request_summary.facts(state, job, hosted) for job in jobs.listed(state)]
+    listed = jobs.listed(state)
+    rows = [request_summary.facts(state, job, hosted) for job in listed]
     for row in rows:
         del row["program"]
         if not options.json:
@@ -34,6 +36,14 @@ def list_requests(options: argparse.Namespace) -> None:
             )
     columns = ("id", "status", "kind", "user", "filed", "datasets", "bytes", "warnings", "reason")
     print_rows(rows, options.json, columns, "There are no requests.")
+    if options.json:
+        _note_shown(state, listed)
+
+
+def _note_shown(state: StateFolder, printed: list[Job]) -> None:
+    sys.stdout.flush()
+    for job in printed:
+        decisions.note_shown(state, job)
 
 
 def _from_job(
@@ -55,10 +65,20 @@ def _from_job(
         fork_server.stop()
 
 
-def _print_sections(state: StateFolder, request: Job) -> None:
-    for title, lines in request_summary.sections(request, state).items():
+def _print_sections(sections: Sections) -> None:
+    for title, lines in sections.items():
         for position, line in enumerate(lines):
             print(f"{title if position == 0 or title == 'WARNING' else '':<10} {printable(line)}")
+
+
+def _print_request(state: StateFolder, request: Job) -> None:
+    plain, held = request_summary.sections(request, state), request_summary.why_held(request)
+    last = {title: plain.pop(title) for title in ("WARNING", "Judge")}
+    plain |= {"Held": [held] if held else [], "WARNING": last["WARNING"]}
+    _print_sections({**plain, "Similar": similar.find(state, request).lines(), **last})
+    if any((details := request_summary.details(request)).values()):
+        print("\nTechnical details:")
+        _print_sections(details)
 
 
 def show(options: argparse.Namespace) -> None:
@@ -68,23 +88,37 @@ def show(options: argparse.Namespace) -> None:
     if options.full and request.review.abridged:
         program = _from_job(state, previews.whole_program, request)
     preview = _from_job(state, previews.result, request) if options.preview else None
+    request = jobs.get(state, options.id)  # with what a preview has measured
     if options.json:
         facts = request_summary.facts(state, request, datasets.hosted(state))
-        print(json.dumps(facts | {"program": program, "preview": preview}, indent=2))
-        return
-    _print_sections(state, request)
-    abridged = " (abridged; --full shows all)" if request.review.abridged and not options.full else ""
-    for title, block in ((f"Program{abridged}", program), ("Preview, for you alone", preview)):
-        if block:
-            print(f"\n{title}:")
-            sys.stdout.writelines(f"  {printable(line)}\n" for line in block)
+        matches = [each._asdict() for each in similar.find(state, request).matches]
+        print(json.dumps(facts | {"similar": matches, "program": program, "preview": preview}, indent=2))
+    else:
+        _print_request(state, request)
+        abridged = " (abridged; --full shows all)" if request.review.abridged and not options.full else ""
+        for title, block in ((f"Program{abridged}", program), ("Preview, for you alone", preview)):
+            if block:
+                print(f"\n{title}:")
+                sys.stdout.writelines(f"  {printable(line)}\n" for line in block)
+    _note_shown(state, [request])
 
 
 def approve(options: argparse.Namespace) -> None:
-    """All of them, or none."""
+    """All of them, or none. No reason for a hold is waived before a command has printed it."""
     state, ids = StateFolder(options.state), dict.fromkeys(options.ids)
     with state.transaction():
-        allowed = {each: decisions.approve(state, each) for each in ids}
+        unread = [job for each in ids if (job := jobs.get(state, each)).status == "pending" and job.unshown]
+        allowed = {} if unread else {each: decisions.approve(state, each) for each in ids}
+    if unread:
+        for job in unread:
+            held = request_summary.why_held(job) or "A preview found this:"
+            print(f"Request {job.id} from {printable(job.user_name)}: {printable(held)}")
+            sys.stdout.writelines(f"  {printable(why)}\n" for why in dict.fromkeys(job.held + job.unshown))
+        _note_shown(state, unread)
+        raise StateError(
+            f"nothing was approved, since you had not been shown these reasons for holding "
+            f"{', '.join(job.id for job in unread)}; to allow it all the same, run this command again"
+        )
     for each, reasons in allowed.items():
         print(
             f"Request {each} is approved.", *(f"You allowed it although: {printable(why)}" for why in reasons), sep="\n"
@@ -110,4 +144,4 @@ def narrow(options: argparse.Namespace) -> None:
     if all(each in (None, []) for each in changes.values()):
         raise StateError("say what to take away, as with --drop-column NAME; --help lists the ways")
     studies.narrow(state, options.id, **changes)
-    _print_sections(state, jobs.get(state, options.id))
+    _print_request(state, jobs.get(state, options.id))

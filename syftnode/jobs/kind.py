@@ -1,11 +1,13 @@
 """What a kind of job tells the node: how its review reads, what the node must enforce, and which steps it has."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
+from syftnode.jobs import noise, outline
 from syftnode.jobs.wording import counted
 from syftnode.privacy.privacy_filter import Charge
 
@@ -13,6 +15,7 @@ _OUTPUTS_SHOWN = 20
 
 Sections = dict[str, list[str]]
 """Lines for the owner to read, under their titles."""
+Gravity = Literal["grave", "serious", "note"]
 
 
 class Reading(msgspec.Struct):
@@ -38,11 +41,16 @@ class Output(msgspec.Struct, omit_defaults=True):
 class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
     """A warning for the steward."""
 
-    gravity: Literal["grave", "serious", "note"]
+    gravity: Gravity
     """Grave if single people's values would leave, serious if they could, and otherwise a note."""
     text: str
     output: str | None = None
     """The name of the output that it is about. The text has it too."""
+
+
+def ranked(cautions: Iterable[Caution]) -> list[Caution]:
+    """The gravest first, and each once. Equals keep their order."""
+    return sorted(dict.fromkeys(cautions), key=lambda each: get_args(Gravity).index(each.gravity))
 
 
 class Group(msgspec.Struct):
@@ -101,29 +109,75 @@ class Review(msgspec.Struct, kw_only=True):
     operators: dict[str, int] = {}
     program: list[str] = []
     abridged: bool = False
+    outline: str = ""
+    """The fingerprint of its statements, by which requests that differ only in their numbers are found."""
+
+    def __post_init__(self) -> None:
+        if not self.outline and (statements := self.statements()):
+            self.outline = outline.fingerprint(statements, [type(self).__name__, *self.datasets])
 
     def terms(self) -> Terms:
         return Terms()
 
+    def statements(self) -> list[str]:
+        """What it computes, as text that has its numbers. With none, it is compared with no other request."""
+        return outline.of_listing(self.program)
+
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
-        """What is particular to the kind, in words. `peers` has each peer's name, by its key."""
+        """What is particular to the kind, in plain words. `peers` has each peer's name, by its key.
+
+        Lines under "People" and "Columns" follow the node's own. "Leaves" takes the place of the list of outputs.
+        """
         return {}
 
-    def releases(self) -> list[str]:
-        return describe_outputs(self.outputs, self.bytes, "in all")
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
+        """What keeps its result from telling about one person, with each term explained."""
+        cost = self.terms().cost
+        return noise.explained(cost.epsilon, cost.delta, self._rows) if cost else []
+
+    def details(self) -> Sections:
+        """What is particular to the kind, for a reader who knows torch."""
+        return {"Releases": describe_outputs(self.outputs, self.bytes, "in all")}
+
+    @property
+    def _rows(self) -> int:
+        return max((each.rows for each in self.datasets.values()), default=0)
+
+    def void_noise(self) -> str | None:
+        """Why its noise promises nothing, if it has such noise."""
+        cost = self.terms().cost
+        return noise.why_void(cost.epsilon, cost.delta, self._rows) if cost else None
 
     def all_warnings(self) -> list[Caution]:
-        return self.warnings
+        void = self.void_noise()
+        return [Caution("serious", noise.as_if_none(void)), *self.warnings] if void else self.warnings
 
     def judgement(self) -> str:
         """What the owner should bear in mind as they decide."""
         return "A program can hide a record in any number, so having no warning does not make a request safe."
 
 
+def _amount(output: Output) -> str:
+    noun = "yes-or-no answer" if output.dtype == "bool" else "whole number" if "int" in output.dtype else "number"
+    amount, sizes = counted(math.prod(output.shape), noun), [size for size in output.shape if size != 1]
+    return f"{amount}, in a table of {' by '.join(f'{size:,}' for size in sizes)}" if len(sizes) > 1 else amount
+
+
+def outputs_in_words(outputs: list[Output]) -> list[str]:
+    """Such as "2 numbers". An output's name is its requester's, and proves nothing."""
+    if len(outputs) == 1:
+        return [f"{_amount(outputs[0])}, called {outputs[0].name!r}."]
+    lines = [f"{each.name!r}: {_amount(each)}" for each in outputs[:_OUTPUTS_SHOWN]]
+    if len(outputs) > _OUTPUTS_SHOWN:
+        lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN:,} more")
+    total = counted(sum(math.prod(each.shape) for each in outputs), "number")
+    return [f"{total}, in {len(outputs):,} results:", *lines] if outputs else []
+
+
 def describe_outputs(outputs: list[Output], size: int, how: str) -> list[str]:
     lines = [f"{each.name}: {each.dtype}, shape {list(each.shape)}" for each in outputs[:_OUTPUTS_SHOWN]]
     if len(outputs) > _OUTPUTS_SHOWN:
-        lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN} more, which --json lists")
+        lines.append(f"and {len(outputs) - _OUTPUTS_SHOWN} more, which `syftnode requests show --json` lists")
     return [*lines, f"{counted(size, 'byte')} {how}"]
 
 

@@ -24,6 +24,7 @@ def test_a_study_a_hold_an_amendment_and_the_memory(tmp_path):
         # The same people are set aside as then.
         assert table.describe("bp").bp["mean"] == pytest.approx(131.19772000000003, rel=1e-13)
 
+        assert "Held: " in node.run("requests", "show", held)
         node.run("requests", "approve", held, amendment)
         assert table.where(f"age >= {ages[-2]}").count() == 2
         assert (ada.requests[held].status, sy.glm("age ~ relapse + log(age)", table).nobs) == ("done", 80)

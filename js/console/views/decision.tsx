@@ -1,66 +1,19 @@
 /** The dialogs that approve, deny or stop a request. */
 
+import { useEffect, useState } from "preact/hooks";
 import type { RequestSummary } from "../../src/owner.ts";
-import { Confirm, Notice } from "../parts.tsx";
+import { Confirm } from "../parts.tsx";
 import { Text } from "../text.tsx";
+import { Facts, Hold, Named, plainFacts, Similar, Warnings } from "./told.tsx";
 
 const NOTE_CHARACTERS = 4000;
-/** The sections that have a place of their own. Any other goes in the list of facts. */
-export const PLACED = ["Request", "From", "Reason", "WARNING", "Judge", "Failure", "In study"];
-/** Those that the question before an approval does not repeat. */
-const DETAILS = ["Classes", "Sites", "Operators"];
-
-export const section = (request: RequestSummary, title: string) =>
-  request.sections.find(([name]) => name === title)?.[1] ?? [];
-
-export function Facts({ sections }: { sections: RequestSummary["sections"] }) {
-  return (
-    <dl class="facts">
-      {sections.map(([title, lines]) => (
-        <div>
-          <dt>{title}</dt>
-          {lines.map((line) => (
-            <dd>
-              <Text of={line} />
-            </dd>
-          ))}
-        </div>
-      ))}
-    </dl>
-  );
-}
-
-/** Those of a hold are shown apart. */
-export function Warnings({ request }: { request: RequestSummary }) {
-  return section(request, "WARNING")
-    .filter((warning) => !request.held.some((reason) => warning.endsWith(reason)))
-    .map((warning) => (
-      <Notice tone="warn">
-        <Text of={warning} />
-      </Notice>
-    ));
-}
-
-export function Hold({ title, reasons }: { title: string; reasons: string[] }) {
-  return (
-    <Notice tone="warn">
-      <div class="hold">
-        <h3>{title}</h3>
-        {reasons.map((reason) => (
-          <p>
-            <Text of={reason} />
-          </p>
-        ))}
-      </div>
-    </Notice>
-  );
-}
 
 /** What to call it in a sentence. */
 const noun = (request: RequestSummary | null | undefined) =>
   request && ["study", "amendment", "analysis"].includes(request.kind) ? request.kind : "request";
 
-function Consequence({ request: { kind, held, is_held } }: { request: RequestSummary }) {
+function Consequence({ request }: { request: RequestSummary }) {
+  const { kind, is_held } = request;
   const final = "What is released cannot be taken back.";
   if (kind === "amendment") return <p>It becomes part of the study at once. {final}</p>;
   if (kind === "study") {
@@ -74,7 +27,7 @@ function Consequence({ request: { kind, held, is_held } }: { request: RequestSum
   if (!is_held) return <p>{final}</p>;
   return (
     <>
-      <Hold title="You waive the following, for this one analysis" reasons={held} />
+      <Hold title={`You waive the following, for this one ${noun(request)}`} request={request} />
       <p>Deny it if the result would be about somebody in particular. {final}</p>
     </>
   );
@@ -85,19 +38,23 @@ export function Brief({ request }: { request: RequestSummary }) {
   return (
     <>
       {" "}
+      <Named request={request} />
       <Consequence request={request} />
       <Warnings request={request} />
-      <Facts sections={request.sections.filter(([title]) => ![...PLACED, ...DETAILS].includes(title))} />
+      <Similar request={request} />
+      <Facts sections={plainFacts(request).filter(([title]) => title !== "History")} />
     </>
   );
 }
 
 interface Deciding {
   onClose: () => void;
-  onDecided: (() => void) | undefined;
+  onDecided?: (() => void) | undefined;
 }
 
 export function Approval({ request, onClose, onDecided }: Deciding & { request: RequestSummary }) {
+  // The focus starts at the foot of the dialog, and the warnings are at its head.
+  useEffect(() => document.querySelector("dialog")?.scrollTo(0, 0), []);
   const resumes = request.kind === "study" && request.is_held;
   return (
     <Confirm
@@ -125,23 +82,45 @@ interface Refusal {
 
 export function refusalOf(request: RequestSummary | null | undefined): Refusal {
   if (!request || (request.status === "pending" && !(request.kind === "study" && request.is_held))) {
-    return { verb: "Deny", question: `Deny this ${noun(request)}?`, outcome: "denied" };
+    return { verb: "Deny", question: `Deny this ${noun(request)}`, outcome: "denied" };
   }
-  if (request.kind !== "study") return { verb: "Stop", question: `Stop this ${noun(request)}?`, outcome: "stopped" };
+  if (request.kind !== "study") {
+    const consequence = "Nothing more of it leaves. What has left already cannot be taken back.";
+    return { verb: "Stop", question: `Stop this ${noun(request)}`, outcome: "stopped", consequence };
+  }
   const consequence = "It allows nothing more, even in the middle of an analysis, and it cannot be resumed.";
-  return { verb: "End study", question: "End this study?", outcome: "ended", consequence };
+  return { verb: "End study", question: "End this study", outcome: "ended", consequence };
 }
 
-export function Denial({ id, refusal, onClose, onDecided }: Deciding & { id: string; refusal: Refusal }) {
+interface DenialProps extends Deciding {
+  id: string;
+  /** Missing if the node cannot show it. */
+  request: RequestSummary | null | undefined;
+}
+
+export function Denial({ id, request, onClose, onDecided }: DenialProps) {
+  const [refusal] = useState(refusalOf(request)); // Its words stay as they were when it opened.
   return (
     <Confirm
-      title={refusal.question}
+      title={
+        <>
+          {refusal.question}
+          {request && (
+            <>
+              {" "}
+              from <Text of={request.user} />
+            </>
+          )}
+          ?
+        </>
+      }
       verb={refusal.verb}
       danger
       act={(owner, form) => owner.deny(id, (form.get("note") as string).trim() || null).then(onDecided)}
       done={`Request ${id} is ${refusal.outcome}.`}
       onClose={onClose}
     >
+      {request ? <Named request={request} /> : <code>{id}</code>}
       {refusal.consequence && <p>{refusal.consequence}</p>}
       <label>
         A note for the requester, if you like

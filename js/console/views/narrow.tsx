@@ -1,9 +1,10 @@
 /** Taking something away from a study or an amendment, as `syftnode requests narrow` does. */
 
 import { useState } from "preact/hooks";
-import type { Narrowing, Scope } from "../../src/owner.ts";
+import type { Narrowing, RequestSummary, Scope } from "../../src/owner.ts";
 import { Confirm } from "../parts.tsx";
 import { Text } from "../text.tsx";
+import { Named } from "./told.tsx";
 
 const FEW = 3; // More boxes than this can be unticked together.
 const LARGEST_GROUP = 10_000; // that a member's client takes for min_cell
@@ -41,13 +42,13 @@ function Ticks({ title, choices, dropped, onChange }: TicksProps) {
 }
 
 interface NarrowProps {
-  id: string;
-  kind: string;
+  request: RequestSummary;
   scope: Scope;
   onClose: () => void;
 }
 
-export function Narrow({ id, kind, scope: latest, onClose }: NarrowProps) {
+export function Narrow({ request, scope: latest, onClose }: NarrowProps) {
+  const { id, kind } = request;
   const [scope] = useState(latest); // The boxes stay as they were when it opened.
   const [dropped, setDropped] = useState<Narrowing>({});
   const ticks = (title: string, part: "members" | "datasets" | "columns" | "analyses") => (
@@ -68,12 +69,17 @@ export function Narrow({ id, kind, scope: latest, onClose }: NarrowProps) {
   };
   return (
     <Confirm
-      title={`Narrow this ${kind}`}
+      title={
+        <>
+          Narrow this {kind} from <Text of={request.user} />
+        </>
+      }
       verb="Narrow"
       act={(owner, form) => owner.narrow(id, narrowing(form))}
       done={`The ${kind} is narrowed.`}
       onClose={onClose}
     >
+      <Named request={request} />
       <p>Untick what you do not allow. It takes effect at once, and only a new amendment can bring it back.</p>
       {ticks("Members", "members")}
       {ticks("Datasets", "datasets")}

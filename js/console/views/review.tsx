@@ -8,17 +8,19 @@ import { useAction, useAnswer, useLive } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
 import { Empty, Loaded, Loading, Notice, Problem, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
-import { Approval, Denial, Facts, Hold, PLACED, refusalOf, section, Warnings } from "./decision.tsx";
+import { Approval, Denial, refusalOf } from "./decision.tsx";
 import { KINDS, List, Standing } from "./filed.tsx";
 import { Narrow } from "./narrow.tsx";
+import { Facts, Hold, plainFacts, section, type Sections, Similar, Warnings } from "./told.tsx";
 
 const OPEN = ["pending", "approved", "running", "active", "abandoned"];
 const TITLE_CHARACTERS = 120; // A longer heading goes among the facts.
 const WITHIN_PAGE = 10;
-function WhyHeld({ request: { kind, held, is_held } }: { request: RequestSummary }) {
-  if (kind === "study") return is_held ? <Hold title="This study is paused" reasons={held} /> : null;
-  const title = is_held ? "Held for your decision. Only you can see why" : "It was held, and not allowed";
-  return held.length ? <Hold title={title} reasons={held} /> : null;
+function WhyHeld({ request }: { request: RequestSummary }) {
+  const { kind, held, is_held } = request;
+  if (kind === "study") return is_held ? <Hold title="Paused for your decision" request={request} /> : null;
+  const title = is_held ? "Held for your decision. Only stewards can see why" : "It was held, and not allowed";
+  return held.length ? <Hold title={title} request={request} /> : null;
 }
 
 function CutShort({ printed, command }: { printed: Printed | undefined; command: string }) {
@@ -33,19 +35,17 @@ function Program({ request }: { request: RequestSummary }) {
   const whole = useAction<Printed>();
   const abridged = request.abridged && !whole.value;
   return (
-    <section>
-      <div class="line">
-        <h3>{abridged ? "Program, abridged" : "Program"}</h3>
-        {abridged && request.has_program && (
-          <button type="button" aria-busy={whole.busy} onClick={() => whole.run((owner) => owner.program(request.id))}>
-            Show all of it
-          </button>
-        )}
-      </div>
+    <details class="folded">
+      <summary>{abridged ? "Program, abridged" : "Program"}</summary>
+      {abridged && request.has_program && (
+        <button type="button" aria-busy={whole.busy} onClick={() => whole.run((owner) => owner.program(request.id))}>
+          Show all of it
+        </button>
+      )}
       <Problem text={whole.error} />
       <Listing lines={whole.value?.text.split("\n") ?? request.program} label="Program" program />
       <CutShort printed={whole.value} command={`syftnode requests show ${request.id} --full`} />
-    </section>
+    </details>
   );
 }
 
@@ -56,7 +56,9 @@ function Preview({ id }: { id: string }) {
       <div class="line">
         <div>
           <h3>Preview</h3>
-          <small>Runs the program on the real rows, for you alone. The audit log notes it.</small>
+          <small>
+            Runs it for you alone, and measures how many people its result depends on. The audit log notes it.
+          </small>
         </div>
         <button type="button" aria-busy={preview.busy} onClick={() => preview.run((owner) => owner.preview(id))}>
           Run preview
@@ -71,17 +73,15 @@ function Preview({ id }: { id: string }) {
 }
 
 /** The heading, and the facts that neither it nor anything else on the page gives. */
-function arranged(request: RequestSummary): [string, RequestSummary["sections"]] {
+function arranged(request: RequestSummary): [string, Sections] {
   const { kind, reason, title } = request;
   const wanted = kind === "amendment" ? reason || "An amendment" : title || reason || "No reason given";
   const heading = wanted.length <= TITLE_CHARACTERS ? wanted : title ? KINDS[kind] : "Request";
-  const why: RequestSummary["sections"] = [[kind === "study" ? "Purpose" : "Reason", reason ? [reason] : []]];
-  const facts = [...why, ...request.sections.filter(([name]) => !PLACED.includes(name))].map(
-    ([name, lines]): RequestSummary["sections"][number] => {
-      const repeats = ["Reason", "Study", "Analysis"].includes(name) && lines[0] === heading;
-      return [name, repeats ? lines.slice(1) : lines];
-    },
-  );
+  const why: Sections = [[kind === "study" ? "Purpose" : "Reason", reason ? [reason] : []]];
+  const facts = [...why, ...plainFacts(request)].map(([name, lines]): Sections[number] => {
+    const repeats = ["Reason", "Study", "Analysis"].includes(name) && lines[0] === heading;
+    return [name, repeats ? lines.slice(1) : lines];
+  });
   return [heading, facts.filter(([, lines]) => lines.length)];
 }
 
@@ -126,15 +126,22 @@ function Body({ request }: { request: RequestSummary }) {
       </header>
       {section(request, "Failure").map((failure) => (
         <Notice tone="bad">
-          It failed, and only you are told why: <Text of={failure} />
+          It failed, and only stewards are told why: <Text of={failure} />
         </Notice>
       ))}
       <WhyHeld request={request} />
       <Warnings request={request} />
       <Facts sections={facts} />
+      <Similar request={request} linked />
       {request.kind === "study" && <Within id={request.id} />}
-      {request.program.length > 0 && <Program request={request} />}
       {request.has_preview && request.has_program && <Preview id={request.id} />}
+      {request.details.length > 0 && (
+        <details class="folded">
+          <summary>Technical details</summary>
+          <Facts sections={request.sections.filter(([title]) => request.details.includes(title))} />
+        </details>
+      )}
+      {request.program.length > 0 && <Program request={request} />}
     </>
   );
 }
@@ -210,9 +217,9 @@ export function Review({ id, back = "#/requests", pager, onDecided }: ReviewProp
       )}
       {approving && <Approval request={approving} onDecided={onDecided} onClose={() => setApproving(undefined)} />}
       {narrowing && request?.scope && (
-        <Narrow id={id} kind={request.kind} scope={request.scope} onClose={() => setNarrowing(false)} />
+        <Narrow request={request} scope={request.scope} onClose={() => setNarrowing(false)} />
       )}
-      {denying && <Denial id={id} refusal={refusal} onDecided={onDecided} onClose={() => setDenying(false)} />}
+      {denying && <Denial id={id} request={request} onDecided={onDecided} onClose={() => setDenying(false)} />}
     </article>
   );
 }

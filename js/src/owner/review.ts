@@ -25,6 +25,21 @@ export interface Narrowing {
   min_cell?: number | null;
 }
 
+/** A warning. It is grave if single people's values would leave, and serious if they could. */
+export interface Caution {
+  gravity: "grave" | "serious" | "note";
+  text: string;
+  /** The name of the output that it is about. */
+  output: string | null;
+}
+
+/** Other requests that are the same as one, or differ from it only in their numbers. */
+export interface Similar {
+  /** Each one's lines say how the two compare, what became of it, and then which numbers differ. */
+  matches: { id: string; identical: boolean; lines: string[] }[];
+  remarks: string[];
+}
+
 export interface RequestSummary extends Described {
   /** Of the program and the sections. An approval names it. */
   digest: string;
@@ -33,13 +48,21 @@ export interface RequestSummary extends Described {
   study_title: string | null;
   /** Null unless it is a study or an amendment. */
   scope: Scope | null;
-  /** What `syftnode requests show` prints, by title. */
+  /** What `syftnode requests show` prints, by title, but for `why_held` and `similar`. */
   sections: [title: string, lines: string[]][];
   program: string[];
   abridged: boolean;
   /** False once the requester has withdrawn it. */
   has_program: boolean;
   has_preview: boolean;
+  datasets: string[];
+  /** The titles of the sections that are technical. */
+  details: string[];
+  /** The gravest first. */
+  cautions: Caution[];
+  /** What it means that it is held or paused, while it is. */
+  why_held: string | null;
+  similar: Similar;
 }
 
 export interface Printed {

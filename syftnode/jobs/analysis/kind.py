@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from syftnode.jobs import wording
-from syftnode.jobs.kind import Claim, Kind, Review, Sections, StepTerms, Terms
+from syftnode.jobs.kind import Caution, Claim, Kind, Review, Sections, StepTerms, Terms
 from syftnode.privacy.privacy_filter import Charge
 
 # A fit has at most 70 rounds. It starts again after each hold, at any site.
@@ -21,6 +21,7 @@ class AnalysisReview(Review, kw_only=True):
     study: str | None
     epsilon: float | None
     of_people: bool
+    cohort: str = ""  # in words, if it chooses rows
 
     def terms(self) -> Terms:
         if self.epsilon is not None:
@@ -28,8 +29,11 @@ class AnalysisReview(Review, kw_only=True):
         claim = Claim(self.study, self.analysis, self.sites, self.min_cell)
         return Terms(repeatable=True, claim=claim, most_releases=_MOST_RELEASES)
 
-    def releases(self) -> list[str]:
-        return self.leaves
+    def statements(self) -> list[str]:
+        return [self.sentence, f"smallest group {self.min_cell}" if self.epsilon is None else f"epsilon {self.epsilon}"]
+
+    def all_warnings(self) -> list[Caution]:
+        return self.warnings  # Weak noise is among them.
 
     def judgement(self) -> str:
         return (
@@ -37,18 +41,23 @@ class AnalysisReview(Review, kw_only=True):
         )
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
-        protection = [wording.rules(self.min_cell)]
-        if self.epsilon is not None:
-            protection = [
-                f"Noise, at a cost of epsilon {self.epsilon:g} for each {'person' if self.of_people else 'row'}."
-            ]
-        if self.secure:
-            protection.append("Sums are masked, so that only their total over the sites can be read.")
         return {
             "Analysis": [self.sentence],
-            "Protection": protection,
+            "People": [f"Of those, it uses {self.cohort}."] * bool(self.cohort),
+            "Leaves": ["What is needed to work out that analysis, and how many people it used:", *self.leaves],
             "Sites": wording.sites(self.site, self.sites, peers),
         }
+
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
+        lines = super().protection(peers) or [wording.rules(self.min_cell)]
+        if self.secure:
+            return [*lines, wording.secure_aggregation("all the sites")]
+        return lines + ["Its sums are not masked, so the requester reads this node's own."] * (len(self.sites) > 1)
+
+    def details(self) -> Sections:
+        if self.epsilon is None:
+            return {}
+        return {"Privacy": [f"epsilon {self.epsilon:g}, for each {'person' if self.of_people else 'row'}"]}
 
 
 ANALYSIS = Kind(

@@ -9,14 +9,13 @@ from syftnode.jobs import wording as owner_wording
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.context import Context
 from syftnode.jobs.kind import Caution, Reading
+from syftnode.jobs.noise import why_void
 from syftnode.privacy.accounting import dp_library
 from syftnode.privacy.coverage import Store
 from syftnode.protocol.errors import ProtocolError
 from syftnode.serde.blob_reader import read_value
 from syftnode.stats import checks, specs, wording
 from syftnode.stats.registry import start_site
-
-_WEAK_EPSILON = 10
 
 
 def smallest_group(about: About, asked: int) -> int:
@@ -38,10 +37,8 @@ def review(context: Context) -> AnalysisReview:
         dp_library("opendp")
     min_cell = smallest_group(about, spec.min_cell)
     warnings = [owner_wording.WAIVED] * (min_cell == 1 and not noise)
-    if noise and noise.epsilon > _WEAK_EPSILON:
-        warnings.append(
-            f"At epsilon {noise.epsilon:g} the noise hides next to nothing, and no disclosure rule applies."
-        )
+    if noise and (void := why_void(noise.epsilon, 0, 0)):
+        warnings.append(f"{void}, and no disclosure rule applies. Judge it as an exact result about single people.")
     return AnalysisReview(
         datasets={spec.dataset: reading(about, (spec.cohort, spec.analysis))},
         warnings=[Caution("grave", text) for text in warnings],
@@ -55,6 +52,7 @@ def review(context: Context) -> AnalysisReview:
         study=spec.study,
         epsilon=noise.epsilon if noise else None,
         of_people=bool(about["people"]),
+        cohort=wording.cohort(spec.cohort) if spec.cohort else "",
     )
 
 

@@ -16,6 +16,8 @@ class BoostingReview(Review, kw_only=True):
     training_sites: int
     min_cell: int
     steps: int  # of one run, at most
+    cohorts: tuple[str, ...] = ()  # in words, unless one of them has all rows
+    settings: str = ""
 
     def terms(self) -> Terms:
         unmet = {"dp": "boosted trees have no noise, so train a torch model with dp=sy.DP(...)"}
@@ -26,8 +28,11 @@ class BoostingReview(Review, kw_only=True):
         others = frozenset(key for name, key in self.sites.items() if name != self.site)
         return Terms(repeatable=True, unmet=unmet, other_sites=others, most_releases=_RUNS * self.steps)
 
-    def releases(self) -> list[str]:
-        return self.leaves
+    def statements(self) -> list[str]:
+        return [*self.sentences, f"smallest group {self.min_cell}", self.settings]
+
+    def details(self) -> Sections:
+        return {"Settings": [self.settings] * bool(self.settings)}
 
     def judgement(self) -> str:
         return (
@@ -36,14 +41,14 @@ class BoostingReview(Review, kw_only=True):
             "person. Many deep trees on few people remember most."
         )
 
-    def _protection(self) -> list[str]:
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
         lines = [
             "The sites choose every question themselves, from sums that they sign. The requester cannot read those "
             "sums, or change them.",
             f"The node allows {_RUNS * self.steps:,} steps in all, which is enough to start again once.",
         ]
         if self.min_cell == 1:
-            return lines
+            return ["The disclosure rules are waived, so a leaf may have a single person.", *lines]
         return [
             f"Each leaf, and each side of each question, has at least {self.min_cell} people over all sites. A "
             "threshold is a round number between two groups of that size, and never a minimum or a maximum. Scores, "
@@ -61,7 +66,8 @@ class BoostingReview(Review, kw_only=True):
         ]
         return {
             "Model": self.sentences,
-            "Protection": self._protection(),
+            "People": [f"Of those, it uses {'; and '.join(self.cohorts)}."] * bool(self.cohorts),
+            "Leaves": self.leaves,
             "Sites": wording.sites(self.site, self.sites, peers) + trust * (len(self.sites) > 1),
         }
 

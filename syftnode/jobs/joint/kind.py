@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from syftnode.jobs.kind import Group, Kind, Output, Review, Sections, Terms, describe_outputs
+from syftnode.jobs.kind import Group, Kind, Output, Review, Sections, Terms, describe_outputs, outputs_in_words
 from syftnode.jobs.wording import counted, role
 from syftnode.privacy.rules import RULES
 
@@ -21,9 +21,6 @@ class JointReview(Review, kw_only=True):
         way_out = "a joint program does not provide that, so train with sy.fit"
         return Terms(unmet=dict.fromkeys(RULES, way_out), group=self.joint)
 
-    def releases(self) -> list[str]:
-        return []  # "Opens" says what all the members release together.
-
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         joint = self.joint
         members = []
@@ -33,23 +30,46 @@ class JointReview(Review, kw_only=True):
             )
             gives = ", which puts in private data" if seat in joint.contributors else ""
             members.append(f"{role(seat, joint.holders)}: {who} (key {key[:16]}...){gives}")
-        about = [
-            f"program {joint.hash}",
-            "It runs on secret shares, and only once every owner below has approved this same program.",
-            "This node holds shares, and releases its share of the result."
-            if joint.seat < joint.holders
-            else "This node deals random masks. It holds no share and releases nothing.",
-        ]
+        about = ["Several nodes compute it together, and only once every owner below has approved this same program."]
         if joint.hidden_inputs:
-            about.append(f"The requester puts in {counted(joint.hidden_inputs, 'tensor')} that no owner can see.")
-        if joint.checks:
-            checks = counted(joint.checks, "secret range check")
-            about.append(f"It has {checks}. The parties learn which is the first to fail, if any does.")
-        if self.datasets:
-            members.append("All the parties together, or the dealer with any one party, could read what is shared.")
+            about.append(
+                f"The requester puts in {counted(joint.hidden_inputs, 'set')} of numbers that no owner can see."
+            )
+        own = (
+            "This node holds shares, and releases its share of that result."
+            if joint.seat < joint.holders
+            else "This node is the dealer, which hands out random masks. It holds no share and releases nothing."
+        )
+        return {
+            "Joint": about,
+            "Members": members,
+            "People": [] if self.datasets else ["None of this node's data goes in."],
+            "Leaves": [*outputs_in_words(joint.opens), "The requester alone can read the result.", own],
+        }
+
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
+        if not self.datasets:
+            return []
+        return [
+            "Secret sharing: each value that goes in is split into random shares, one for each party, and a share "
+            "alone tells nothing. All the parties together, or the dealer with any one party, could read what "
+            "is shared.",
+            "That hides the rows from the other nodes, and not what the result tells. No noise is added.",
+            "The node cannot measure how many people a joint result depends on, since it never sees the other owners' "
+            "data. So it will not be held for a second look, and your approval is the only check.",
+        ]
+
+    def details(self) -> Sections:
+        joint = self.joint
+        checks = (
+            f"{counted(joint.checks, 'secret range check')}. The parties learn which is the first to fail, if any does."
+        )
         size = sum(each.bytes or 0 for each in joint.opens)
-        opens = describe_outputs(joint.opens, size, "in all, to the requester alone")
-        return {"Joint": about, "Members": members, "Opens": opens}
+        return {
+            "Hash": [f"program {joint.hash}"],
+            "Checks": [checks] * bool(joint.checks),
+            "Opens": describe_outputs(joint.opens, size, "in all, to the requester alone"),
+        }
 
 
 JOINT = Kind(

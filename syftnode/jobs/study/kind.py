@@ -35,12 +35,8 @@ class StudyReview(Review, kw_only=True):
     def terms(self) -> Terms:
         return Terms(id=self.id)
 
-    def releases(self) -> list[str]:
-        return (
-            []
-            if self.amends
-            else ["the results of those analyses, as often as members ask, and with no more approvals"]
-        )
+    def details(self) -> Sections:
+        return {}
 
     def judgement(self) -> str:
         return wording.NO_PROOF
@@ -48,25 +44,39 @@ class StudyReview(Review, kw_only=True):
     def all_warnings(self) -> list[Caution]:
         return [Caution("grave", wording.WAIVED)] * (1 in (self.scope.min_cell, self.min_cell)) + self.warnings
 
-    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+    def _allowed(self) -> Sections:
         scope = self.scope
-        lines = {
+        return {
             "Members": [", ".join(scope.members)] if scope.members else [],
             "Columns": [f"{name}: {', '.join(columns) or 'none'}" for name, columns in scope.datasets.items()],
             "Analyses": [f"{TITLES[name]} ({name})" for name in scope.analyses],
             "Last day": [last_day(scope.until)] if scope.until else [],
-            "Protection": [wording.rules(scope.min_cell)] if scope.min_cell else [],
         }
+
+    def allowed(self) -> list[str]:
+        """Its scope, with one line for each part."""
+        return [f"{title}: {', '.join(own)}" for title, own in self._allowed().items() if own]
+
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
+        if self.scope.min_cell:
+            return [wording.rules(self.scope.min_cell)]
+        return [f"As before: {wording.rules(self.min_cell)}"] if self.min_cell else []
+
+    def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
+        often = "as often as members ask, and with no more approvals"
         if self.amends:
-            added = [f"{title}: {line}" for title, own in lines.items() for line in own]
-            kept = [f"As before: {wording.rules(self.min_cell)}"] if self.min_cell and not scope.min_cell else []
-            return {"Amends": [f"the study {self.title!r} ({self.amends})"], "Adds": added, "Protection": kept}
+            lower = [f"A smallest group of {self.scope.min_cell}, where it was {self.min_cell}"]
+            return {
+                "Amends": [f"the study {self.title!r} ({self.amends})"],
+                "Adds": self.allowed() + lower * bool(self.scope.min_cell),
+                "Leaves": [f"The results of the study's analyses, with these additions, {often}."],
+            }
+        about = [self.title, "It covers no torch program and no training job. You can narrow or end it at any time."]
         return {
-            "Study": [
-                self.title,
-                "It covers no torch program and no training job. You can narrow or end it at any time.",
-            ],
-            **lines,
+            "Study": about,
+            **{title: lines for title, lines in self._allowed().items() if title != "Columns"},
+            "People": ["Members choose among them for each analysis."],
+            "Leaves": [f"The results of those analyses, {often}."],
             "Sites": wording.sites(self.site, self.sites, peers),
         }
 

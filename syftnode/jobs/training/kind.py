@@ -1,13 +1,18 @@
 """Training and evaluation, as the node sees them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from syftnode.jobs import wording
 from syftnode.jobs.kind import Caution, Kind, Review, Sections, StepTerms, Terms, describe_outputs, secure_sum_steps
-from syftnode.jobs.wording import counted, site
+from syftnode.jobs.wording import counted
 from syftnode.privacy.privacy_filter import Charge
+
+_UPDATE_PARTS = ("the change in ", "the control for ")  # how the names of those outputs begin
+_TECHNICAL = ("Sweep",)  # of what a review was told
 
 
 class Privacy(msgspec.Struct):
@@ -52,8 +57,11 @@ class TrainingReview(Review, kw_only=True):
     job: TrainingFacts
     renyi: list[tuple[float, float]] | None = None  # under DP, what one round costs at each order
 
-    def releases(self) -> list[str]:
-        return describe_outputs(self.outputs, self.bytes, "at most, in each round")
+    def statements(self) -> list[str]:
+        job = self.job
+        amounts = {"rounds": job.rounds, **({"epsilon": job.dp.epsilon, "delta": job.dp.delta} if job.dp else {})}
+        told = [line for lines in job.told.values() for line in lines]
+        return [*super().statements(), f"{job.loss}, {job.trains=}", settings_text(job.settings | amounts), *told]
 
     def terms(self) -> Terms:
         job, renyi = self.job, dict(self.renyi or ()) or None
@@ -85,46 +93,77 @@ class TrainingReview(Review, kw_only=True):
         """A coordinator can tell some sites that this one dropped out, and the others that it did not."""
         threshold, sites = self.job.threshold, len(self.job.participants)
         if not threshold or threshold == sites:
-            return self.warnings
+            return super().all_warnings()
         enough = min(2 * threshold - min(sites, 2 * threshold - 1), threshold - 1)
-        rule = "" if 3 * threshold > 2 * sites else " `syftnode data set --require two-thirds` refuses such jobs."
+        rule = "" if 3 * threshold > 2 * sites else " The dataset's rule two-thirds refuses such jobs."
         collusion = (
             f"A sum needs only {threshold} of the {sites} sites, so if {counted(enough, 'other site')} "
             f"{'colludes' if enough == 1 else 'collude'} with the requester, they can open this site's own update."
         )
-        return [Caution("serious", collusion + rule), *self.warnings]
+        return [Caution("serious", collusion + rule), *super().all_warnings()]
+
+    def _leaves(self) -> list[str]:
+        sizes = {each.name: math.prod(each.shape) for each in self.outputs}
+        update = sum(size for name, size in sizes.items() if name.startswith(_UPDATE_PARTS))
+        lines = [f"an update of the model, which is what it has learnt from these rows: {counted(update, 'number')}"]
+        others = [
+            f"{name}: {counted(size, 'number')}"
+            for name, size in sizes.items()
+            if size and not name.startswith(_UPDATE_PARTS)
+        ]
+        when = f"In each of up to {counted(self.job.rounds, 'round')}:" if self.job.trains else "Once:"
+        return [when, *lines * bool(update), *others, *self.job.told.get("Metrics", ())]
 
     def sections(self, peers: Mapping[str, str], rounds_used: int) -> Sections:
         job = self.job
-        sites = [site(name, key, job.site, peers) for name, key in job.participants.items()]
-        if job.threshold and not self.terms().other_sites <= peers.keys():
-            sites.append("The requester could be posing as an unverified site, which would undo secure aggregation.")
-            sites.append("Compare each key with what `syftnode identity` prints for that site's owner.")
-        privacy = ["no noise"]
+        work = "One evaluation, which scores the requester's model on these rows."
+        if job.trains:
+            so_far = f"{rounds_used} {'has' if rounds_used == 1 else 'have'} run"
+            work = (
+                f"{counted(job.rounds, 'round')} of training, of which {so_far}. In each, the requester sends a model, "
+                "and this node trains it further on these rows."
+            )
+        risk = "That would undo secure aggregation." if job.threshold else None
+        return {
+            "Job": [work],
+            **{title: lines for title, lines in job.told.items() if title not in ("Rows", "Metrics", *_TECHNICAL)},
+            "People": job.told.get("Rows", []) + job.gaps(),
+            "Leaves": self._leaves(),
+            "Sites": wording.sites(job.site, job.participants, peers, risk) if job.trains or job.threshold else [],
+        }
+
+    def protection(self, peers: Mapping[str, str]) -> list[str]:
+        job, sites = self.job, len(self.job.participants)
+        lines = super().protection(peers) or [wording.NO_NOISE]
+        if job.unvetted:
+            lines.append(f"Not vetted, so one row could crash it or steer its time: {'; '.join(job.unvetted)}")
+        if not job.threshold:
+            return [*lines, "No secure aggregation: the requester reads this node's own numbers, and not only a total."]
+        over = "all the sites" if job.threshold == sites else f"at least {job.threshold} of the {sites} sites"
+        return [*lines, wording.secure_aggregation(over)]
+
+    def judgement(self) -> str:
+        covers = "One approval covers every round. " * self.job.trains
+        if self.job.dp and not self.void_noise():
+            return f"{covers}The smaller epsilon is, the less can be learnt of anybody."
+        if self.job.trains:
+            return f"{covers}Without noise, a model can remember the people that it has seen."
+        return "A model can be built so that its scores tell about one person."
+
+    def details(self) -> Sections:
+        job, privacy = self.job, "no noise"
         if dp := job.dp:
             how = f" in all (clip {dp.clip:g}, noise {dp.noise:.3g})" * job.trains
-            privacy = [
+            privacy = (
                 f"epsilon {dp.epsilon:.4g} and delta {dp.delta:g}{how}, for each {'person' if dp.of_people else 'row'}"
-            ]
-            if job.unvetted:
-                privacy.append(f"Not vetted, so one row could crash it or steer its time: {'; '.join(job.unvetted)}")
-        work = [f"one evaluation, with the loss {job.loss}"]
-        if job.trains:
-            work = [
-                f"{counted(job.rounds, 'round')} of training, of which {rounds_used} "
-                f"{'has' if rounds_used == 1 else 'have'} run, with the loss {job.loss}",
-                settings_text(job.settings),
-            ]
-        elif not (job.dp or job.threshold):
-            return {"Job": work, **job.told, "Gaps": job.gaps()}
+            )
         return {
-            "Job": work,
-            **job.told,
+            "Loss": [job.loss],
+            "Settings": [settings_text(job.settings)] * job.trains,
+            **{title: job.told.get(title, []) for title in _TECHNICAL},
             "Classes": [", ".join(name[:80] for name in job.classes)] if job.classes else [],
-            "Gaps": job.gaps(),
-            "Sites": sites,
-            "Secure": [f"only sums over at least {job.threshold} sites are opened" if job.threshold else "no"],
-            "Privacy": privacy,
+            "Privacy": [privacy],
+            "Releases": describe_outputs(self.outputs, self.bytes, "at most, in each round"),
         }
 
 

@@ -13,6 +13,7 @@ from syftnode.datasets.row_source import RowSource
 from syftnode.datasets.schema import About, fields_of
 from syftnode.jobs.context import Context
 from syftnode.jobs.kind import Caution, Output, Reading
+from syftnode.jobs.noise import as_if_none, why_void
 from syftnode.jobs.program.review import abridged
 from syftnode.jobs.training import wording
 from syftnode.jobs.training.kind import Privacy, TrainingFacts, TrainingReview
@@ -39,6 +40,7 @@ from syftnode.training.updates import LocalTerms
 _REHEARSAL_ROWS = 2
 _OWN_TOKENIZER = "a tokenizer with patterns or parts of its own, whose time one text could steer (use a stock one)"
 _WAIVED = "It asks for min_cell=1, so its cohorts may be of a single person."
+_ANY_COHORT = "No smallest group is applied to a job with noise, so its cohorts may be of a single person."
 _PERSONAL_VERSIONS = 3  # the newest, the one before it, and the best round's
 
 
@@ -107,33 +109,42 @@ def _rehearse(spec: TrainingSpec, about: About) -> tuple[list[str], tuple[int, .
     return [], (0,) if confusion is None else tuple(confusion.shape)
 
 
-def _warnings(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
-    if spec.dp:
+def _warnings(spec: TrainingSpec, privacy: Privacy | None, rows: int, numbers: int, min_cell: int) -> list[Caution]:
+    void = why_void(privacy.epsilon, privacy.delta, rows) if privacy else None
+    if spec.dp and not void:
         return []
-    scores = ["The requester chose the model and the loss, and could have made them tell about one record."]
     parts = list(spec.parts())
-    if spec.threshold and any(each.measuring and each.chooses_rows for each in parts):
-        scores.append("If the scored cohort is empty at the other sites, the sums for its metrics are this site's own.")
-    if not spec.trains:
-        return scores
-    words = ["Updates of a model that reads text can show which words occur, and can hold whole passages."]
-    reads_text = any(each.selection and each.selection.texts for each in parts)
-    return _of_updates(spec, rows, numbers) + words * reads_text + scores * any(each.checks for each in parts)
+    found = [Caution("serious", as_if_none(void))] if void else []
+    if (void or min_cell == 1) and any(each.selection and each.chooses_rows for each in parts):
+        found.append(Caution("grave", _ANY_COHORT if void else _WAIVED))
+    if spec.trains:
+        found += _of_updates(spec, rows, numbers)
+    if spec.trains and any(each.selection and each.selection.texts for each in parts):
+        words = "Updates of a model that reads text can show which words occur, and can hold whole passages."
+        found.append(Caution("serious", words))
+    if not spec.trains or any(each.checks for each in parts):
+        scores = "The requester chose the model and the loss, and could have made them tell about one record."
+        found.append(Caution("serious", scores))
+        if spec.threshold and any(each.measuring and each.chooses_rows for each in parts):
+            alone = "If the scored cohort is empty at the other sites, the sums for its metrics are this site's own."
+            found.append(Caution("note", alone))
+    return found
 
 
-def _of_updates(spec: TrainingSpec, rows: int, numbers: int) -> list[str]:
+def _of_updates(spec: TrainingSpec, rows: int, numbers: int) -> list[Caution]:
     if spec.threshold:
         unequal = "Sites may be left out of a round, so the requester can subtract two sums and get this site's update."
-        return [
-            *([unequal] if spec.threshold < len(spec.participants) else []),
-            "The requester chooses the weights in every round, and sums over "
-            f"{spec.threshold} sites can still tell about records: only differential privacy bounds that.",
-        ]
+        sums = (
+            f"The requester chooses the weights in every round, and sums over {spec.threshold} sites can still tell "
+            "about records: only differential privacy bounds that."
+        )
+        return [Caution("serious", each) for each in [unequal] * (spec.threshold < len(spec.participants)) + [sums]]
     records = f"at most {rows:,}" if spec.chooses_rows else f"{rows:,}"
-    return [
+    own = (
         f"Each round releases this site's own update, {numbers:,} numbers for {records} records, at weights that the "
         "requester chooses. Records can be rebuilt from such updates."
-    ]
+    )
+    return [Caution("serious", own)]
 
 
 def _outputs(spec: TrainingSpec, confusion: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -214,17 +225,12 @@ def review(context: Context) -> TrainingReview:
         personal_bytes=_PERSONAL_VERSIONS * sum(each.personal_bytes for each in parts if each.trains),
         told=wording.sections(spec, abouts, min_cell),
     )
-    has_cohort = any(each.selection and each.chooses_rows for each in parts)
-    waived = [_WAIVED] * (has_cohort and min_cell == 1 and not spec.dp)
     return TrainingReview(
         job=facts,
         datasets={name: _reading([e for e in parts if e.dataset == name], each) for name, each in abouts.items()},
         outputs=[Output(name, "numbers", shape) for name, shape in outputs.items()],
         bytes=8 * numbers,
-        warnings=[
-            Caution("serious", text)
-            for text in waived + _warnings(spec, about["tensors"]["data"]["shape"][0], in_updates)
-        ],
+        warnings=_warnings(spec, privacy, about["tensors"]["data"]["shape"][0], in_updates, min_cell),
         operators=dict(Counter(name.partition(".")[0] for each in models for name in _operators(each)).most_common()),
         renyi=price and list(price.renyi.items()),
         **abridged(_lines(spec)),

@@ -57,7 +57,7 @@ def sections(spec: TrainingSpec, abouts: dict[str, About], min_cell: int) -> Sec
             *(settings_text(asdict(each.settings)) for each in models[1:]),
         ]
     if spec.selection and spec.selection.cohort:
-        told["Rows"] = [_rows(spec)]
+        told["Rows"] = [f"Of those, it uses {_rows(spec)}."]
     if any(each.chooses_rows for each in parts) and min_cell > 1 and not spec.dp:
         told["Rows"].append(f"The node refuses a cohort of fewer than {min_cell} people.")
     for part in parts if any(each.selection for each in parts) else ():

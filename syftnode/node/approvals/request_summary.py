@@ -1,14 +1,16 @@
-"""What an owner is told of a request. `syftnode requests show` and the console both show this."""
+"""What a steward is told of a request. `syftnode requests show` and the console both show this."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from syftnode.jobs.kind import Caution, Reading, Sections
+from syftnode.jobs.kind import Caution, Reading, Sections, outputs_in_words, ranked
+from syftnode.jobs.program.kind import PROGRAM
 from syftnode.jobs.wording import counted
-from syftnode.node.approvals import releases, studies
+from syftnode.node.approvals import releases, request_history, studies
 from syftnode.node.state import StateFolder, datasets, jobs, peers
+from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.jobs import Job
 from syftnode.node.state.users import OWNER
 from syftnode.privacy.rules import RULES
@@ -28,50 +30,145 @@ _STORED = (
     "waived",
 )
 _HISTORY = ("decided_by", "decided", "ended_by", "ended", "withdrawn")
-_ENDINGS = {
-    "done": "done",
-    "ended": "closed by {who} before its last round",
-    "failed": "failed",
-    "stopped": "stopped by {who}",
-    "withdrawn": "withdrawn by {who}",
-    "expired": "expired",
-    "stale": "stale, since its dataset was removed or replaced",
-}
+_COLUMNS_NAMED = 40
+_PLACED = ("People", "Columns", "Leaves", "Sites")  # A kind's other sections say what is asked, and come before these.
 
 
-def facts(state: StateFolder, job: Job, hosted: Mapping[str, datasets.Hosted]) -> dict[str, Any]:
-    review = msgspec.to_builtins(job.review)
-    review.pop("renyi", None)
+def facts(state: StateFolder, job: Job, hosted: Mapping[str, Hosted]) -> dict[str, Any]:
+    review = {
+        name: value for name, value in msgspec.to_builtins(job.review).items() if name not in ("renyi", "outline")
+    }
+    cautions = warnings(job, hosted)
     return {
         **{name: getattr(job, name) for name in (*_STORED, *_HISTORY)},
         "kind": job.kind.name,
         "user": job.user_name,
         "released": releases.of_job(state, job.id)._asdict(),
         **review,
-        "warnings": [each.text for each in warnings(job, hosted)],
+        "warnings": [each.text for each in cautions],
+        "cautions": [msgspec.structs.asdict(each) for each in cautions],
     }
 
 
-def warnings(job: Job, hosted: Mapping[str, datasets.Hosted]) -> list[Caution]:
-    """Why it is held, the review's, and one for each of the owner's requirements that does not bind it."""
-    unbound = [
-        f"You require {' and '.join(RULES[rule] for rule in hosted[name].policy.require)} for {name}, but that binds "
-        "only training. If you approve this request, it is answered without."
-        for name in job.review.datasets
-        if job.terms.unmet is None and name in hosted and hosted[name].policy.require
-    ]
-    held = [
-        f"{'Paused' if job.kind.standing else 'Held'}: {reason}"
-        for reason in job.held
-        if job.is_open or not job.kind.standing
-    ]
-    measured = [each for each in job.measured or () if each.text not in job.held]
+def _of_requirements(job: Job, hosted: Mapping[str, Hosted]) -> list[Caution]:
+    """One for each of the owner's requirements that does not bind it."""
+    required = {name: hosted[name].policy.require for name in job.review.datasets if name in hosted}
+    if job.terms.unmet is None:
+        texts = [
+            f"You require {' and '.join(RULES[rule] for rule in rules)} for {name}, but that binds only training. If "
+            "you approve this request, it is answered without."
+            for name, rules in required.items()
+            if rules
+        ]
+    else:
+        texts = [
+            f"You require {RULES['dp']} for {name}, and this request has it in name only."
+            for name, rules in required.items()
+            if "dp" in rules and job.review.void_noise()
+        ]
+    return [Caution("serious", text) for text in texts]
+
+
+def warnings(job: Job, hosted: Mapping[str, Hosted]) -> list[Caution]:
+    """The gravest first: why it is held, what was measured, the review's, and those of the owner's requirements."""
+    measured = {each.text: each for each in job.measured or ()}
+    if job.kind.standing:
+        held = [Caution("serious", f"Paused: {reason}") for reason in job.held if job.is_open]
+    else:
+        held = [Caution("grave", f"Held: {why}", measured[why].output if why in measured else None) for why in job.held]
+    found = [each for text, each in measured.items() if text not in job.held]
+    return ranked([*held, *found, *_of_requirements(job, hosted), *job.review.all_warnings()])
+
+
+def why_held(job: Job, reader: str = OWNER.name) -> str | None:
+    """What it means that it is held now, for the steward who is called `reader`."""
+    if job.status != "pending" or not job.held:
+        return None
+    if job.kind.standing:
+        return "The study is paused, and allows no analysis until it is approved again."
+    if job.kind.steps:
+        return "A step would have broken a disclosure rule, so nothing of that step has left."
+    decider = "you" if job.decided_by == reader else request_history.who(job.decided_by)
+    return (
+        f"{decider.capitalize() if job.decided_by in (reader, OWNER.name) else decider} approved it, and nothing has "
+        "left: when the node ran it, it found what the first approval had not been warned of."
+    )
+
+
+def _people(job: Job, name: str, reading: Reading, dataset: Hosted | None) -> str:
+    rows, read = reading.rows, reading.rows_read
+    if dataset and job.kind.standing:  # A study carries on through its datasets' versions.
+        rows = read = dataset.about["tensors"]["data"]["shape"][0]
+    which = (
+        f"All {counted(rows, 'row')} of {name}" if read == rows else f"At most {read:,} of the {rows:,} rows of {name}"
+    )
+    if not dataset or not (job.kind.standing or dataset.file == reading.version):
+        return f"{which}, as it was when this was filed."
+    if (people := dataset.about["people"]) and people != rows:
+        return f"{which}, which has {people:,} {'person' if people == 1 else 'people'}."
+    return f"{which}. Each row {'is' if people else 'counts as'} one person."
+
+
+def _columns(job: Job, reading: Reading, dataset: Hosted | None) -> str:
+    names = ["all of them" if each == "(all)" else each for each in reading.columns]
+    if len(names) > _COLUMNS_NAMED and not job.kind.standing:  # The details have them all.
+        names[_COLUMNS_NAMED:] = [f"and {len(names) - _COLUMNS_NAMED:,} more"]
+    if reading.targets:
+        targets = dataset.about["targets"] if dataset and dataset.file == reading.version else []
+        names += [f"{each} (the outcome)" for each in targets] or ["the outcomes"]
+    return ", ".join(names) or "none"
+
+
+def _measuring(job: Job, hosted: Mapping[str, Hosted]) -> list[str]:
+    """What protects a recorded program."""
+    exact = "The result is exact: the node adds no noise, and masks nothing."
+    groups = [hosted[name].origin.min_cell for name in job.review.datasets if name in hosted]
+    if not groups or not (job.is_open or job.measured is not None):
+        return [exact]
+    if max(groups) == 1:
+        return [exact, "The dataset's smallest group is 1, so a result about one person is not held."]
+    group = " or ".join(map(str, sorted(set(groups))))
     return [
-        *(Caution("grave", text) for text in held),
-        *measured,
-        *(Caution("serious", text) for text in unbound),
-        *job.review.all_warnings(),
+        exact,
+        "Once it is approved, the node measures how many people each result depends on, by running it again with other "
+        f"rows swapped in. If that is fewer than {group}, the dataset's smallest group, and you were not warned, it is "
+        "held for a second look. A preview measures too. This catches the known disguises, and is no proof.",
     ]
+
+
+def _within_study(state: StateFolder, job: Job) -> Sections:
+    if not job.study:
+        return {}
+    if job.kind.standing:
+        study = studies.review_of(jobs.get(state, job.study))
+        return {"So far": study.allowed() if job.status == "pending" else []}
+    outside = studies.why_outside(state, job) if job.status == "pending" and job.terms.claim else None
+    return {"In study": [job.study], "Outside": [f"It needs your approval, since {outside}."] if outside else []}
+
+
+def sections(job: Job, state: StateFolder) -> Sections:
+    """In plain words: who asks and why, which people and columns, what leaves, and what protects it."""
+    review, hosted, known = job.review, datasets.hosted(state), peers.by_signer(state)
+    own, read = review.sections(known, job.rounds_used), review.datasets.items()
+    is_named = len(read) > 1 or job.kind.standing
+    columns = [f"{name}: " * is_named + _columns(job, each, hosted.get(name)) for name, each in read]
+    return {
+        "Request": [f"{job.id}, {job.status}"],
+        "From": [f"{job.user_name}, at {job.filed}"],
+        "Reason": [job.reason or "None was given."],
+        "History": request_history.lines(state, job),
+        "Note": [f"To {job.user_name}: {job.note}"] if job.note else [],
+        "Failure": [job.error] if job.error else [],
+        **{title: lines for title, lines in own.items() if title not in _PLACED},
+        **_within_study(state, job),
+        "People": [*(_people(job, name, each, hosted.get(name)) for name, each in read), *own.get("People", ())],
+        "Columns": [] if job.kind.standing and job.study else columns + own.get("Columns", []),
+        "Leaves": own.get("Leaves") or outputs_in_words(review.outputs),
+        "Protection": _measuring(job, hosted) if job.kind is PROGRAM else review.protection(known),
+        "Sites": own.get("Sites", []),
+        "WARNING": [f"[{each.gravity}] {each.text}" for each in warnings(job, hosted)],
+        "Judge": [review.judgement()],
+    }
 
 
 def _reading(name: str, reading: Reading) -> str:
@@ -80,62 +177,12 @@ def _reading(name: str, reading: Reading) -> str:
     return f"{name}: {rows}; columns: {', '.join(columns) or 'none'}"
 
 
-def _history(state: StateFolder, job: Job) -> list[str]:
-    """Who decided, how it ended and what left, and then what its requester did afterwards."""
-    if job.status == "pending" and not job.decided:
-        return []
-    lines = []
-    if job.decided_by == jobs.BUDGET:
-        lines.append(f"{job.decided}: allowed within the privacy budget")
-    elif job.is_by_study:
-        lines.append(f"{job.decided}: allowed within its study")
-    elif job.decided:
-        lines.append(f"{job.decided}: {'denied' if job.status == 'denied' else 'approved'} by {_who(job.decided_by)}")
-    if job.ended and job.status in _ENDINGS:
-        lines.append(f"{job.ended}: {_ENDINGS[job.status].format(who=_who(job.ended_by))}")
-    if job.withdrawn and job.status != "withdrawn":
-        lines.append(f"{job.withdrawn}: {job.user_name} withdrew it, which deleted its program and any result")
-    if job.status == "abandoned":
-        lines.append(f"{job.user_name} has left it, and can take it up again unless you stop it.")
-    if job.result_file:
-        lines.append(f"{job.user_name} can collect the result until they withdraw it, or you revoke their link.")
-    lines += [f"Allowed although held: {reason}" for reason in job.waived]
-    if job.kind.standing:
-        query = (
-            "SELECT count(DISTINCT job), max(time) FROM releases WHERE job IN (SELECT id FROM requests WHERE study = ?)"
-        )
-        count, last = state.rows(query, job.id)[0]
-        return [*lines, f"Analyses that have left the node in it: {count:,}, the last at {last}."] if count else lines
-    released = releases.of_job(state, job.id)
-    if not released.times:
-        return [*lines, "No round has left the node." if job.kind.steps else "Nothing has left the node."]
-    often = f"in {released.rounds:,} of {counted(job.terms.rounds, 'round')}" if job.terms.rounds > 1 else ""
-    when = f"at {released.last}" if released.first == released.last else f"from {released.first} to {released.last}"
-    return [*lines, f"Left the node: {released.what}, {often or counted(released.times, 'time')}, {when}."]
-
-
-def _who(actor: str | None) -> str:
-    return "the owner" if actor == OWNER.name else str(actor)
-
-
-def sections(job: Job, state: StateFolder) -> Sections:
+def details(job: Job) -> Sections:
+    """For a reader who knows torch."""
     review = job.review
     operators = ", ".join(f"{name} x{count}" for name, count in review.operators.items())
-    is_claimed = job.status == "pending" and job.terms.claim and job.terms.claim.study
-    outside = studies.why_outside(state, job) if is_claimed else None
     return {
-        "Request": [f"{job.id}, {job.status}"],
-        "From": [f"{job.user_name}, at {job.filed}"],
-        "Reason": [job.reason] if job.reason or job.review.outputs else [],
-        "History": _history(state, job),
-        **review.sections(peers.by_signer(state), job.rounds_used),
-        "In study": [f"{job.study}"] * bool(job.study and not job.kind.standing),
-        "Outside": [f"It needs your approval, since {outside}."] if outside else [],
         "Reads": [_reading(name, reading) for name, reading in review.datasets.items() if not job.kind.standing],
-        "Releases": review.releases(),
-        "WARNING": [each.text for each in warnings(job, datasets.hosted(state))],
-        "Judge": [review.judgement()],
-        "Your note": [job.note] if job.note else [],
-        "Failure": [job.error] if job.error else [],
+        **review.details(),
         "Operators": [operators or "none"] if review.program or review.outputs else [],
     }

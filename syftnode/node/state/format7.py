@@ -5,7 +5,7 @@ import json
 
 from syftnode.node.record import checking, wording, writing
 from syftnode.node.record.writing import Facts, Sent
-from syftnode.node.state import audit, jobs
+from syftnode.node.state import audit, format7_reviews, jobs
 from syftnode.node.state.folder import StateFolder
 
 
@@ -34,6 +34,7 @@ def _versions_and_queries(state: StateFolder) -> list[Facts]:
 
 
 def migrate(state: StateFolder) -> None:
+    format7_reviews.migrate(state)
     if not state.row("SELECT 1 FROM audit WHERE action = 'add dataset'"):
         return
     # A query had no job before format 4, so the first queries in the log are the rows that have none.

@@ -153,7 +153,8 @@ def test_what_a_study_does_not_cover_needs_its_own_approval(sites, users):
 
     amendment = study.amend("one more", columns=["age", "bp"], analyses=["describe"], members=["bob"])
     shown = owner.run("requests", "show", amendment.id)
-    assert "Adds       Members: bob\n           Columns: t: bp\nProtection As before" in shown
+    assert "Adds       Members: bob\n           Columns: t: bp\nSo far     Members: ada\n" in shown
+    assert "\nProtection As before" in shown
     assert approved([owner], amendment).status == "done"
     assert sy.Study.open(bob, study.id).table("t", 0).describe(["age", "bp"]).bp["count"] == 300
     assert study.amend(members=["bob"]).status == "done"

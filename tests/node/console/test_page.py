@@ -40,10 +40,14 @@ def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
     expect(page).to_have_title("(1) Requests · clinic")
     expect(page.get_by_role("list", name="Requests")).to_contain_text(ada.name)
     press(page, "means of two columns")
-    expect(page.get_by_role("region", name="Program")).to_have_text("\n".join(clinic.show(request)["program"]))
-    expect(page.get_by_role("article")).to_contain_text("at most 200 of 200 rows; columns: c0, c1")
+    expect(page.get_by_role("article")).to_contain_text(re.compile(r"All 200 rows of ward.*Which columns\s*c0, c1"))
     press(page, "Run preview")
     expect(page.get_by_role("region", name="Preview")).to_have_text(f"'result': {clinic.data[:, :2].mean(0)}")
+    expect(page.get_by_role("region", name="Program")).to_have_count(0)
+    for folded in ("Technical details", "Program"):
+        page.locator("summary").filter(has_text=folded).press("Enter")
+    expect(page.get_by_text("at most 200 of 200 rows; columns: c0, c1")).to_be_visible()
+    expect(page.get_by_role("region", name="Program")).to_have_text("\n".join(clinic.show(request)["program"]))
 
     press(page, "Approve")
     expect(button(page, "Cancel")).to_be_focused()
@@ -51,7 +55,7 @@ def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
     expect(page.locator("dialog")).to_have_count(0)
     assert request.status == "pending"
     page.keyboard.press("Enter")  # The focus is back on Approve.
-    expect(page.get_by_role("dialog")).to_contain_text("8 bytes in all")
+    expect(page.get_by_role("dialog")).to_contain_text("2 numbers")
     press(page, "Approve")
     assert torch.equal(request.result(60), clinic.data[:, :2].mean(0))
     expect(page.get_by_role("article").locator(".status")).to_have_text("done")
@@ -60,7 +64,7 @@ def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
     expect(page.get_by_role("article").locator(".status")).to_have_text("done")
     visit(page, "Audit log")
     page.get_by_role("searchbox").fill(f"OWNER {request.id}")
-    expect(page.locator("td[data-title=Action]")).to_have_text(["approve request", "preview request"])
+    expect(page.locator("td[data-title=Action]")).to_have_text(["Approved a request", "Previewed a request's result"])
     expect(page.get_by_text("The chain is intact")).to_be_visible()
 
 

@@ -30,7 +30,7 @@ def test_an_approval_is_for_the_hold_that_was_shown(registry, bea, ask):
             with pytest.raises(sy.StateError, match="no longer as you were shown it"):
                 ask(om.Approve(row["id"], shown["digest"]))
     assert ask(om.ShowRequest(row["id"]))["held"] == ["Another."]
-    assert ask(om.ListFiled(("pending",), 5)) == [row | {"is_held": True, "warnings": 1}]
+    assert ask(om.ListFiled(("pending",), 5)) == [row | {"is_held": True, "warnings": 1, "gravity": "grave"}]
 
 
 def test_open_studies_come_first_and_count_their_warnings(registry, bea, ask):

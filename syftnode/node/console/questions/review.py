@@ -8,13 +8,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
+
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.kind import Sections
 from syftnode.jobs.study.kind import Scope, StudyReview
-from syftnode.node.approvals import decisions, previews, request_summary, studies
+from syftnode.node.approvals import decisions, previews, request_summary, similar, studies
 from syftnode.node.console import listings
 from syftnode.node.console.handlers import PREVIEWS, Caller, handler
-from syftnode.node.state import jobs
+from syftnode.node.state import datasets, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.protocol import limits
 from syftnode.protocol.analyses import TITLES
@@ -59,7 +61,10 @@ class NarrowStudy(NamedTuple):
 
 
 def _digest(request: Job, sections: Sections) -> str:
-    """The sections have a study's scope and the reasons for a hold. `decided` tells one pause from the next."""
+    """The sections have a study's scope and the reasons for a hold. `decided` tells one pause from the next.
+
+    Similar requests are left out, so that deciding one of them does not void what was read of the next.
+    """
     return hashlib.sha256(json.dumps([request.digest, request.decided, sections]).encode()).hexdigest()
 
 
@@ -86,6 +91,7 @@ def show(caller: Caller, asked: ShowRequest) -> dict[str, Any]:
     state = caller.state
     request = jobs.get(state, asked.request)
     review, sections = request.review, request_summary.sections(request, state)
+    details, (matches, remarks) = request_summary.details(request), similar.find(state, request)
     return {
         **{name: getattr(request, name) for name in ("id", "status", "filed", "reason", "held", "study")},
         "digest": _digest(request, sections),
@@ -97,9 +103,14 @@ def show(caller: Caller, asked: ShowRequest) -> dict[str, Any]:
         "scope": _scope(review.scope) if isinstance(review, StudyReview) else None,
         "program": review.program,
         "abridged": review.abridged,
-        "sections": [[title, lines] for title, lines in sections.items() if lines],
+        "sections": [[title, lines] for title, lines in (sections | details).items() if lines],
         "has_program": request.program_file is not None,
         "has_preview": not request.kind.no_preview,
+        "datasets": list(review.datasets),
+        "details": [title for title, lines in details.items() if lines],
+        "cautions": list(map(msgspec.structs.asdict, request_summary.warnings(request, datasets.hosted(state)))),
+        "why_held": request_summary.why_held(request, caller.user.name),
+        "similar": {"matches": [each._asdict() for each in matches], "remarks": remarks},
     }
 
 
