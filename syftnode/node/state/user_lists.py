@@ -1,6 +1,6 @@
 """Keeps the lists of who may see a dataset in step with invitations. A list spells a name as its invitation does."""
 
-from syftnode.node.state import datasets, users
+from syftnode.node.state import accounts, datasets, users
 from syftnode.node.state.folder import StateFolder
 
 _LISTED = """SELECT value FROM datasets, json_each(policy, '$.users') WHERE type = 'text'
@@ -19,5 +19,9 @@ def respell(state: StateFolder, user: users.User) -> None:
 
 def strike(state: StateFolder, user: users.User) -> None:
     """Takes the user off every list, those of removed datasets too, in any spelling."""
-    for spelling in users.spellings(state, user.name, [name for (name,) in state.rows(_LISTED)]):
-        datasets.strike_user(state, spelling)
+    struck = users.spellings(state, user.name, [name for (name,) in state.rows(_LISTED)])
+    for name, dataset in datasets.hosted(state).items():
+        if not set(listed := dataset.policy.users or ()).isdisjoint(struck):
+            datasets.set_policy(state, name, users=tuple(each for each in listed if each not in struck))
+    for spelling in struck:
+        accounts.strike_user(state, spelling)

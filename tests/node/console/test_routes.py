@@ -2,6 +2,8 @@
 
 import json
 import sys
+import types
+import typing
 
 import psutil
 import pytest
@@ -9,6 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import syftnode as sy
+from syftnode.node.console import handlers
 from syftnode.node.state import StateFolder, users
 from syftnode.protocol import messages as m
 from syftnode.protocol.url import Link, Via
@@ -17,8 +20,25 @@ from tests.owner_questions import om
 from tests.support import CommandFailed, cli, raw_client
 
 
-def every_question(request, digest, user):
-    questions = [
+def blank(annotation):
+    """A value of that type."""
+    if isinstance(annotation, types.UnionType):
+        return blank(typing.get_args(annotation)[-1])
+    kind = typing.get_origin(annotation) or annotation
+    if not hasattr(kind, "_fields"):
+        return kind()
+    hints = typing.get_type_hints(kind)
+    return kind(*(blank(hints[name]) for name in kind._fields if name not in kind._field_defaults))
+
+
+def every_question():
+    questions = [blank(kind) for kind in handlers._HANDLERS]
+    assert {sy.serde.simplify(question)[0] for question in questions} == om.CODES
+    return questions
+
+
+def answerable(request, digest, user):
+    return [
         *(kind() for kind in (om.GetSummary, om.ListHosted, om.ListUsers, om.ListPeers, om.GetActivity, om.CheckAudit)),
         *(kind(request) for kind in (om.ShowRequest, om.PreviewRequest, om.PrintProgram)),
         om.AwaitChange(None),
@@ -32,8 +52,6 @@ def every_question(request, digest, user):
         om.Invite("mallory"),
         om.Revoke(user),
     ]
-    assert {sy.serde.simplify(question)[0] for question in questions} == om.CODES
-    return questions
 
 
 def refusal(link, **options):
@@ -55,7 +73,7 @@ def check_none_is_answered(link, questions):
 def test_every_call_under_every_role(clinic, ada):
     request = ada.datasets["ward"].data.mean().request("why")
     with owner_calls(clinic.link) as ask:
-        questions = every_question(request.id, ask(om.ShowRequest(request.id))["digest"], ada.name)
+        questions = answerable(request.id, ask(om.ShowRequest(request.id))["digest"], ada.name)
     user, peer, revoked = (clinic.run("invite", name) for name in ("bea", "university", "gone"))
     clinic.run("revoke", "gone")
     log = clinic.run("audit", "--json")
@@ -64,7 +82,7 @@ def test_every_call_under_every_role(clinic, ada):
     assert [refusal(link) for link in links] == [403, 403, 401, 401, 401, 401]
     assert refusal(peer, subprotocols=None) == 403  # as a peer dials
     for link in (user, peer, clinic.link):  # No worker takes them, not even the owner's own.
-        check_none_is_answered(link, questions)
+        check_none_is_answered(link, questions + every_question())
     assert clinic.run("audit", "--json") == log
 
     second = ada.datasets["ward"].data.sum().request("why")
@@ -78,11 +96,22 @@ def test_every_call_under_every_role(clinic, ada):
         clinic.run("revoke", name)
 
 
+def test_a_steward_may_only_read_and_decide(clinic):
+    reading = "Get", "List", "Show", "Print", "Search", "Check", "Await", "Export", "Read"
+    deciding = om.PreviewRequest, om.Approve, om.ApproveMany, om.Deny, om.DenyMany, om.NarrowStudy
+    with owner_calls(clinic.run("invite", "Grace", "--steward")) as ask:
+        for question in every_question():
+            if not (type(question).__name__.startswith(reading) or isinstance(question, deciding)):
+                with pytest.raises(sy.GetNotPermittedError, match="only the node's owner"):
+                    ask(question)
+    clinic.run("revoke", "Grace")
+
+
 def test_a_guest_is_not_the_owner(open_house):
     link, console = open_house
     assert [refusal(with_token(link, token)) for token in (None, "0" * 64)] == [403, 403]
     assert get(link, "/metrics")[0] == 403
-    check_none_is_answered(link, every_question("a", "b", "bea"))
+    check_none_is_answered(link, every_question())
     with owner_calls(with_token(link, console.partition("#token=")[2])) as ask:
         assert ask(om.ListUsers()) == []
 
