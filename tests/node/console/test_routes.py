@@ -23,7 +23,7 @@ from tests.support import CommandFailed, cli, raw_client
 def blank(annotation):
     """A value of that type."""
     if isinstance(annotation, types.UnionType):
-        return blank(typing.get_args(annotation)[-1])
+        return blank(typing.get_args(annotation)[0])
     kind = typing.get_origin(annotation) or annotation
     if not hasattr(kind, "_fields"):
         return kind()

@@ -11,7 +11,7 @@ import pytest
 import syftnode as sy
 from syftnode.node.approvals import lifecycle, studies
 from syftnode.node.notify import Command, notifier
-from syftnode.node.state import StateFolder, audit, datasets, users
+from syftnode.node.state import StateFolder, audit, datasets, jobs, users
 from syftnode.protocol.url import Link
 from tests.support import cli, eventually, file_query, gone, site
 
@@ -68,7 +68,7 @@ def send_all(sender):
 
 def test_a_node_tells_of_each_decision_once_and_over_a_restart(state, inbox, tmp_path):
     with site(state.path, "--notify", inbox.command, "--id", "clinic") as node, node.connect("ada") as ada:
-        request = ada.datasets["trial"].data.mean(0).request(WORDS)
+        request = ada.datasets["trial"].data[[7] * 100].mean(0).request(WORDS)
         (event,) = inbox.events(1)
         (entry,) = [each for each in audit.entries(state) if each["action"] == "file request"]
         assert event == {
@@ -100,14 +100,15 @@ def test_a_node_tells_of_each_decision_once_and_over_a_restart(state, inbox, tmp
         inbox.stuck.touch()
         studies.count_hold(state, study.id, studies.HOLDS_TO_PAUSE)
         stuck = psutil.Process(int(eventually(inbox.stuck.read_text)))
-        assert node.approve(request).shape == (2,)  # The node goes on meanwhile.
+        node.run("requests", "approve", request.id)  # The node goes on meanwhile: it runs this, and holds it.
+        eventually(lambda: jobs.get(state, request.id).held)
     assert node.process.returncode == 0
     assert gone([stuck])
     inbox.stuck.unlink()
     with site(state.path, "--notify", inbox.command):
-        inbox.events(5)
+        assert inbox.summary(6)[-1] == ("hold", request.id)
         time.sleep(0.5)
-    assert [name for name, _ in inbox.summary()] == ["request", "study", "hold", "amendment", "paused_study"]
+    assert [name for name, _ in inbox.summary()] == ["request", "study", "hold", "amendment", "paused_study", "hold"]
     assert "pwned" not in inbox.file.read_text()
 
 
