@@ -36,11 +36,8 @@ class Command:
         self._words = words
         self._program = os.path.abspath(program)
         self._seconds = seconds
-        self._cut_short = threading.Event()
-
-    def cut_short(self) -> None:
-        """For any thread: ends the run that is under way, and any later one."""
-        self._cut_short.set()
+        self.cut_short = threading.Event()
+        """Any thread may set it, which ends the run that is under way, and any later one."""
 
     def run(self, event: bytes) -> str | None:
         """What went wrong, if anything did. Whatever the command has started in its process group ends with it."""
@@ -65,7 +62,7 @@ class Command:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
         if status is None:
-            return "was stopped with the node" if self._cut_short.is_set() else f"was stopped after {self._seconds:g} s"
+            return "was stopped with the node" if self.cut_short.is_set() else f"was stopped after {self._seconds:g} s"
         return f"ended with status {status}{f' ({said})' if said else ''}" if status else None
 
     def _attend(self, process: subprocess.Popen[bytes], unsent: bytes) -> bytes:
@@ -75,7 +72,7 @@ class Command:
         for pipe in (process.stdin, process.stderr):
             os.set_blocking(pipe.fileno(), False)
         said, deadline = b"", time.monotonic() + self._seconds
-        while time.monotonic() < deadline and not self._cut_short.wait(_READ_SECONDS):
+        while time.monotonic() < deadline and not self.cut_short.wait(_READ_SECONDS):
             try:
                 unsent = unsent and unsent[process.stdin.write(unsent) or 0 :]
             except BrokenPipeError:  # It need not read the event.

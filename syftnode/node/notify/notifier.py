@@ -81,13 +81,14 @@ class Notifier:
         return True
 
     def _put_off(self, unsent: _Unsent, problem: str) -> None:
-        wait = RETRY_SECONDS[unsent.failures] if unsent.failures < len(RETRY_SECONDS) else math.inf
+        is_last = unsent.failures >= len(RETRY_SECONDS) or self._command.cut_short.is_set()
+        wait = math.inf if is_last else RETRY_SECONDS[unsent.failures]
         unsent.failures, unsent.due = unsent.failures + 1, time.monotonic() + wait
         logger.error(
             "The --notify command for %s %s. It is run again %s, if a decision is still needed.",
             f"request {unsent.need.request}" if unsent.need.request else f"the budget of {unsent.need.dataset}",
             problem,
-            "when the node next starts" if wait == math.inf else f"in {wait:g} s",
+            "when the node next starts" if is_last else f"in {wait:g} s",
         )
 
     def _store(self, number: int) -> None:
@@ -129,4 +130,4 @@ async def notifying(text: str | None, state: StateFolder, changes: Changes) -> A
             try:
                 await asyncio.wait([asyncio.wrap_future(thread.submit(lambda: None))], timeout=_GRACE_SECONDS)
             finally:
-                command.cut_short()
+                command.cut_short.set()

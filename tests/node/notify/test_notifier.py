@@ -68,7 +68,8 @@ def send_all(sender):
 
 def test_a_node_tells_of_each_decision_once_and_over_a_restart(state, inbox, tmp_path):
     with site(state.path, "--notify", inbox.command, "--id", "clinic") as node, node.connect("ada") as ada:
-        request = ada.datasets["trial"].data[[7] * 100].mean(0).request(WORDS)
+        x = ada.datasets["trial"].data
+        request = (x * (x[:, :1] == 21)).sum(0).request(WORDS)
         (event,) = inbox.events(1)
         (entry,) = [each for each in audit.entries(state) if each["action"] == "file request"]
         assert event == {
