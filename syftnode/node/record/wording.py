@@ -113,4 +113,5 @@ def permission(state: StateFolder, job: Job, decided_by: str | None, by: str | N
         decider, words = decided_by, f"Approved by {_people(approvers or [decided_by])}"
     if waivers and (decided_by in waivers or decided_by == jobs.by_study(job.study)):
         return Permission(waivers[-1], f"{words}. It was held, and {_people(waivers)} waived the hold")
-    return Permission(decider, words)
+    is_forewarned = bool(job.waived and not waivers and job.kind_name in KINDS and job.kind.keeps_result)
+    return Permission(decider, words + ", who had seen a preview's warning, and waived the hold" * is_forewarned)

@@ -1,15 +1,17 @@
 """What the record says has left, and how it is filtered."""
 
+import contextlib
 import shutil
 
 import pytest
 import torch
 from websockets.sync.client import connect
 
-from syftnode.node.state import StateFolder, users
+from syftnode.node.approvals import decisions
+from syftnode.node.state import StateFolder, jobs, users
 from tests.compat.client import over, simple
 from tests.node.record.samples import FORMULA, TITLE, add
-from tests.support import CommandFailed, cli, made_up_table, site, write_table
+from tests.support import CommandFailed, cli, eventually, made_up_table, site, write_table
 
 
 def listed(state, *options):
@@ -161,3 +163,23 @@ def test_public_downloads(tmp_path):
         ("old", "download", "open", 320, 1),
     ]
     assert "intact" in cli("audit", "--state", state)
+
+
+def test_who_approved_a_program_and_who_waived_its_hold(tmp_path):
+    data, state = made_up_table(0)[0], tmp_path / "state"
+    cli("data", "add", "ward", write_table(tmp_path / "t.csv", data), "--state", state)
+    with site(state) as node, node.connect("ada") as ada, contextlib.closing(StateFolder(state)) as stored:
+        rows = ada.datasets["ward"].data.double()
+        request = (40 * rows.mean(0) - 39 * rows[1:].mean(0)).request("a mean")
+        decisions.approve(stored, request.id, "Sam")
+        eventually(lambda: jobs.get(stored, request.id).held)
+        assert listed(state) == []
+        decisions.approve(stored, request.id, "Kim")
+        request.result(60)
+
+        node.show(request := (40 * rows.mean(0) - 39 * rows[:-1].mean(0)).request("another"), "--preview")
+        node.approve(request)
+    assert [(each["decided_by"], each["allowed"]) for each in listed(state)] == [
+        ("Kim", "Approved by Sam. It was held, and Kim waived the hold"),
+        ("owner", "Approved by the owner, who had seen a preview's warning, and waived the hold"),
+    ]
