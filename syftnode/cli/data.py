@@ -115,7 +115,7 @@ def update(options: argparse.Namespace) -> None:
     mock = _read_mock(options, reading, contents)
     wording = Wording(state, with_flags=True)
     if changed := _user_changes(options):  # first, so that nobody else ever sees the new version
-        datasets.set_policy(state, before.name, **changed)
+        datasets.set_policy(state, before.name, users=datasets.list_of_users(state, changed["users"]))
         print(printable(" ".join(wording.users(datasets.get(state, before.name).policy)) or EVERYBODY))
     done = hosting.update(state, before, contents, origin, mock)
     print("\n".join(map(printable, wording.updated(before, done))))

@@ -14,13 +14,14 @@ import { Back, Upload } from "./upload.tsx";
 const COLUMNS_AT_ONCE = 100;
 
 function Purpose({ charge }: { charge: Charge }) {
-  const { what, kind, reason, request, rounds, rounds_charged: charged } = charge;
-  if (request === null) return <>Not recorded</>;
-  if (kind === "query") return <Text of={what || "A noised query"} />;
+  const { what, reason, request, rounds, rounds_charged: charged } = charge;
+  if (request === null || charge.kind === null) return <>Not recorded</>;
+  const kind = charge.kind.charAt(0).toUpperCase() + charge.kind.slice(1);
+  if (charge.kind === "query") return <Text of={what || "A noised query"} />;
   return (
     <>
       <a href={`#/requests/${request}`}>
-        <Text of={reason || "Training"} />
+        <Text of={what || `${kind}${reason ? `: ${reason}` : ""}`} />
       </a>
       {rounds > 0 && (
         <small class="below">

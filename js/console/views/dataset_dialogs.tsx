@@ -14,7 +14,7 @@ export function policyInWords({ users, require, epsilon, public: isPublic }: Hos
   return {
     "Visible to": users ? ["you", ...users].join(", ") : "every invited user",
     Budget: isPublic ? "" : epsilon === null ? "none" : `epsilon ${epsilon}`,
-    Requires: isPublic ? "" : require.map((rule) => RULES[rule]?.name ?? rule).join(" and ") || "nothing of training",
+    Requires: isPublic ? "" : require.map((rule) => RULES[rule]?.name ?? rule).join(" and ") || "nothing",
   };
 }
 

@@ -24,7 +24,7 @@ export function FirstSteps() {
   const done = useAnswer(async (owner) => {
     if (!owner.isOwner) return [];
     const [datasets, users] = await Promise.all([owner.datasets(), owner.users()]);
-    return [datasets.length > 0, users.some((user) => !("role" in user) || user.role !== "steward")];
+    return [datasets.length > 0, users.some((user) => user.role === "user")];
   }).value;
   const next = done?.indexOf(false) ?? -1;
   if (!isOwner || !done || next < 0) return null;

@@ -66,7 +66,7 @@ export function Field({ title, about, children, id: given }: FieldProps) {
 export function UsersFields({ users }: { users: string[] | null }) {
   const invited = useAnswer((owner) => owner.users()).value ?? [];
   const [limited, setLimited] = useState(users !== null);
-  const scientists = invited.filter((user) => !("role" in user) || user.role !== "steward");
+  const scientists = invited.filter((user) => user.role === "user");
   const names = [...new Set([...(users ?? []), ...scientists.map((user) => user.name)])];
   return (
     <fieldset class="options">

@@ -63,12 +63,13 @@ export interface ReadOptions {
 }
 
 export interface Charge {
-  /** These five are null for a charge that an early release stored without its request. */
+  /** These six are null for a charge that was stored without its request. */
   request: string | null;
   user: string | null;
   filed: string | null;
   kind: string | null;
   reason: string | null;
+  /** Of a query or an analysis, in words. */
   what: string | null;
   /** Of all its rounds, if it has any. */
   epsilon: number;

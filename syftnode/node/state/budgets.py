@@ -10,6 +10,7 @@ from typing import Any
 
 from syftnode.datasets.labels import Labels
 from syftnode.datasets.schema import for_users
+from syftnode.jobs.registry import KINDS
 from syftnode.node.state import audit, jobs, restored
 from syftnode.node.state.datasets import Hosted, hosted
 from syftnode.node.state.folder import StateFolder
@@ -111,13 +112,16 @@ def spending(state: StateFolder, dataset: Hosted, limit: int) -> dict[str, Any]:
         limit,
     )
     reserving = {job.id: _cost(job) for job in _reserving(state, dataset)}
-    unstarted = [
+    unstarted: list[dict[str, Any]] = [
         {**row, "epsilon": cost.epsilon, "rounds": cost.rounds, "rounds_charged": 0}
         for job, cost in reserving.items()
         for row in state.rows(f"SELECT id AS request, {columns} FROM requests WHERE id = ? AND NOT rounds_used", job)
     ]
     count = state.rows("SELECT count(*) FROM charges WHERE account = ?", dataset.account)[0][0]
-    charges = [{**row, "reserving": row["request"] in reserving} for row in (*unstarted, *paid)]
+    charges = [
+        {**row, "kind": row["kind"] and KINDS[row["kind"]].label, "reserving": row["request"] in reserving}
+        for row in (*unstarted, *map(dict, paid))
+    ]
     return {"count": count + len(unstarted), "charges": charges}
 
 

@@ -11,7 +11,7 @@ import msgspec
 from syftnode.node.state import accounts, audit, jobs, personal
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
 from syftnode.node.state.origins import Origin
-from syftnode.node.state.users import OWNER, check_name
+from syftnode.node.state.users import OWNER, check_name, spelled
 from syftnode.privacy.accounting import Cost
 from syftnode.protocol.errors import StateError
 
@@ -90,6 +90,11 @@ def get(state: StateFolder, name: str) -> Hosted:
     raise StateError(f"there is no dataset called {name!r}; `syftnode data list` shows them")
 
 
+def list_of_users(state: StateFolder, named: Collection[str] | None) -> tuple[str, ...] | None:
+    """From names that the owner gives just now. Each person is on it once, as their invitation spells the name."""
+    return None if named is None else tuple(sorted(spelled(state, named)))
+
+
 def as_seen(state: StateFolder, name: str, stamp: str) -> Hosted:
     """The dataset, if it is still as its owner was shown it. Call it in the transaction that changes it."""
     dataset = hosted(state).get(name)
@@ -139,6 +144,8 @@ def change_policy(
             accounts.lift_from_removed(state, dataset.record, {*lift} - {*require}, unpause=before.paused and unpause)
             if changes.get("users", ()) is None:
                 accounts.lift_users(state, accounts.with_same_rows(state, dataset.record))
+        if "users" in changes:
+            changes["users"] = list_of_users(state, changes["users"])
         rules = {*before.require} - {*lift} | {*require}
         set_policy(state, name, require=tuple(sorted(rules)), paused=before.paused and not unpause, **changes)
     return before

@@ -19,6 +19,7 @@ from syftnode.node.state.datasets import (
     check_unit,
     get,
     hosted,
+    list_of_users,
     refill_budget,
     set_origin,
     stored_policy,
@@ -139,6 +140,7 @@ def add(
     Returns the names of those that are hosted now.
     """
     check_name(name, "dataset")
+    policy = policy._replace(users=list_of_users(state, policy.users))
     stored_policy(policy, public)
     check_unit(name, policy, origin, is_read=True)
     min_cell = 1 if public else origin.min_cell

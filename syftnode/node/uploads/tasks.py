@@ -69,8 +69,7 @@ class _Task:
     def add(self, new: NewDataset) -> list[str]:
         hosting.check_tokens_asked(self.state, self.public)
         contents, options = self.read()
-        users = None if new.users is None else tuple(sorted(set(new.users)))
-        policy = Policy(new.epsilon, require=tuple(sorted(set(new.require))), users=users)
+        policy = Policy(new.epsilon, require=tuple(sorted(set(new.require))), users=new.users)
         overlaps = hosting.add(
             self.state,
             new.name,

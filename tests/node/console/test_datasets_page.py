@@ -120,6 +120,14 @@ def test_budget_rules_and_users(page, node, tmp_path):
     expect(page.get_by_text("epsilon 4.87499 of 5 left")).to_be_visible()
     assert listed(node, "lab results")["require"] == ["secure"]
 
+    page.goto(console_of(node.run("invite", "grace", "--steward")))
+    for view in ("Peers", "Datasets"):
+        visit(page, view)
+        expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+    page.get_by_role("link", name="lab results").click()
+    expect(page.get_by_role("table", name="What was spent")).to_be_visible()
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
 
 def test_a_peer_is_added_and_removed(page, node, open_house):
     page.goto(console_of(node.link))

@@ -223,6 +223,24 @@ def test_a_stale_form_lifts_nothing_and_nothing_is_lifted_unless_named(node, ask
         change(ask, seen, require=["noise"])
 
 
+def test_a_list_of_users_spells_each_name_as_its_invitation_does(node, ask, tmp_path):
+    node.run("invite", "Cai")
+    add(node, tmp_path, "spelled", 400, "--users", "CAI,cai")
+    seen = ask(om.ShowHosted("spelled"))
+    assert seen["users"] == ["Cai"]
+    change(ask, seen, users=["dee", "cai"])
+    assert ask(om.ShowHosted("spelled"))["users"] == ["Cai", "dee"]
+
+
+def test_a_steward_changes_nothing(node):
+    changes = [om.BeginUpload("a.csv", 1), om.ContinueUpload("a", 0, b"a"), om.DropUpload("a"), om.RemovePeer("a")]
+    changes += [om.PreviewUpload("a", "{}"), om.HostUpload("a", "{}"), om.SetPolicy("a", "", "{}"), om.AddPeer("")]
+    with owner_calls(node.run("invite", "grace", "--steward")) as ask:
+        for question in (*changes, om.RemoveHosted("a", ""), om.ConfirmHosted("a", "")):
+            with pytest.raises(sy.GetNotPermittedError, match="only the node's owner"):
+                ask(question)
+
+
 def test_a_restored_dataset_is_confirmed(node, ask, tmp_path):
     add(node, tmp_path, "restored", 300)
     with contextlib.closing(StateFolder(node.state)) as state:

@@ -46,7 +46,7 @@ class PolicyChanges(msgspec.Struct, forbid_unknown_fields=True):
 
     epsilon: float | msgspec.UnsetType = msgspec.UNSET
     delta: float | msgspec.UnsetType = msgspec.UNSET
-    users: frozenset[str] | msgspec.UnsetType | None = msgspec.UNSET
+    users: tuple[str, ...] | msgspec.UnsetType | None = msgspec.UNSET
     require: frozenset[str] = frozenset()
     lift: frozenset[str] = frozenset()
     fresh_budget: bool = False
@@ -107,8 +107,6 @@ def _change(state: StateFolder, name: str, stamp: str, wanted: PolicyChanges) ->
     given = {
         part: value for part in ("epsilon", "delta", "users") if (value := getattr(wanted, part)) is not msgspec.UNSET
     }
-    if given.get("users") is not None:
-        given["users"] = tuple(sorted(given["users"]))
     with state.transaction():
         datasets.as_seen(state, name, stamp)
         if wanted.no_id:
