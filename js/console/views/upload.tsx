@@ -212,7 +212,9 @@ function Draft({ file, replaces, onCancel, onDone }: DraftProps) {
   const hosting = useAction();
   const { preview, error, current } = usePreview(sending.id, reading, hosting.busy);
   const editing = { options, change: (changes: ReadOptions) => setOptions((last) => ({ ...last, ...changes })) };
-  const names = preview ? columnNames(preview, options, isKind(file, "images") ? ["label"] : []) : [];
+  // The folders' names are a column even while they are refused or left out.
+  const own = preview?.names.length ? [...preview.names, ...(isKind(file, "images") ? ["label"] : [])] : [];
+  const names = columnNames(own, options);
   const ready = online && current && !error && Boolean(preview?.read);
 
   const submit = (event: SubmitEvent) => {
@@ -278,7 +280,7 @@ function Draft({ file, replaces, onCancel, onDone }: DraftProps) {
               are shown to you alone.
             </small>
           </div>
-          <UploadColumns preview={preview} names={names} {...editing} />
+          <UploadColumns preview={preview} own={own} names={names} {...editing} />
           <section class="card">
             {preview.read && <Summary read={preview.read} />}
             <People {...editing} />

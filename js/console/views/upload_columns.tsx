@@ -61,14 +61,13 @@ function retyped(options: ReadOptions, name: string, type: Type, format = ""): R
 }
 
 /** The file's columns, and then any that only the options name, so that those can be taken back. */
-export function columnNames(preview: UploadPreview, options: ReadOptions, implied: string[]): string[] {
-  if (!preview.names.length) return [];
+export function columnNames(own: string[], options: ReadOptions): string[] {
+  if (!own.length) return [];
   const said = [...LISTS, "target" as const].flatMap((list) =>
     (options[list] ?? []).map((item) => parts(list, item)[0]),
   );
   const all = new Map<string, string>();
-  for (const name of [...preview.names, ...implied, ...said, options.id ?? ""])
-    if (name && !all.has(fold(name))) all.set(fold(name), name);
+  for (const name of [...own, ...said, options.id ?? ""]) if (name && !all.has(fold(name))) all.set(fold(name), name);
   return [...all.values()];
 }
 
@@ -115,15 +114,16 @@ function DateFormat({ name, at, options, change }: RowProps) {
 
 export function UploadColumns({
   preview,
+  own,
   names,
   options,
   change,
-}: Editing & { preview: UploadPreview; names: string[] }) {
+}: Editing & { preview: UploadPreview; own: string[]; names: string[] }) {
   const [limit, setLimit] = useState(AT_ONCE);
   const read = new Map(preview.read?.columns.map((column) => [column.name, column]));
   const refused = new Set(preview.problems.map(({ column }) => column));
   const undated = new Set(preview.problems.map(({ column, text }) => text.includes("--date") && column));
-  const inFile = new Set(preview.names);
+  const inFile = new Set(own);
   const implied = options.target?.length ? [] : (preview.read?.targets ?? []);
   const rows = names
     .map((name, at) => ({ name, at, options, change }))
