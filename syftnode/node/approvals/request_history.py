@@ -73,7 +73,8 @@ def lines(state: StateFolder, job: Job) -> list[str]:
         told.append(f"{job.user_name} has left it, and can take it up again unless you stop it.")
     if job.result_file and job.status == "done":
         told.append(f"{job.user_name} can collect the result until they withdraw it, or their link is revoked.")
-    return [*told, *(f"Allowed although held: {reason}" for reason in job.waived), *_what_left(state, job)]
+    although = "held" if job.kind.steps else "warned"  # A preview can find it first.
+    return [*told, *(f"Allowed although {although}: {reason}" for reason in job.waived), *_what_left(state, job)]
 
 
 def outcome(state: StateFolder, job: Job) -> str:

@@ -91,7 +91,7 @@ def why_held(job: Job, reader: str = OWNER.name) -> str | None:
     decider = "you" if job.decided_by == reader else request_history.who(job.decided_by)
     return (
         f"{decider.capitalize() if job.decided_by in (reader, OWNER.name) else decider} approved it, and nothing has "
-        "left: when the node ran it, it found what the first approval had not been warned of."
+        "left: when it ran, the node found something that no warning had told of."
     )
 
 
@@ -130,9 +130,10 @@ def _measuring(job: Job, hosted: Mapping[str, Hosted]) -> list[str]:
     group = " or ".join(map(str, sorted(set(groups))))
     return [
         exact,
-        "Once it is approved, the node measures how many people each result depends on, by running it again with other "
-        f"rows swapped in. If that is fewer than {group}, the dataset's smallest group, and you were not warned, it is "
-        "held for a second look. A preview measures too. This catches the known disguises, and is no proof.",
+        "Before a result leaves, the node measures how many people it depends on, by running the program again with "
+        f"other rows swapped in. If that is fewer than {group}, the dataset's smallest group, and you were not warned, "
+        "it is held for a second look. A preview measures too, and a warning says if a program is too large for it. "
+        "This catches the known disguises, and is no proof.",
     ]
 
 

@@ -17,7 +17,7 @@ from syftnode.node.state import StateFolder, jobs
 from tests.node.console.clients import owner_calls
 from tests.node.console.pages import PHONE, button, confirm, console_of
 from tests.owner_questions import om
-from tests.support import CommandFailed
+from tests.support import CommandFailed, eventually
 
 
 def opened(node):
@@ -191,14 +191,23 @@ def test_the_history_names_who_decided(clinic, ada):
     assert told[3].startswith("Left the node: ")
 
 
-def test_a_held_program_and_who_approved_it(clinic, ada):
-    request = ada.datasets["ward"].data[:, 2].std().request("held")
+def test_a_held_program_and_who_approved_it(page, clinic, ada):
+    request = ada.datasets["ward"].data.double()[[7] * 100].mean(0).request("a disguised row")
     with opened(clinic) as state:
-        held = {"held": '["About one person."]', "decided_by": "sam", "decided": "2027-01-01T00:00:00Z"}
-        jobs.change(state, request.id, "node", "hold release", **held)
-        job = jobs.get(state, request.id)
-    assert request_summary.why_held(job, "sam").startswith("You approved it, and nothing has left: ")
+        decisions.approve(state, request.id, "sam")
+        eventually(lambda: jobs.get(state, request.id).held)
+        assert request_summary.why_held(jobs.get(state, request.id), "sam").startswith("You approved it, and nothing")
     assert "Held       sam approved it, and nothing has left: " in shown(clinic, request.id)
+
+    page.goto(console_of(clinic.link))
+    page.get_by_role("link", name="a disguised row").click()
+    article = page.get_by_role("article")
+    expect(article.locator(".notice.bad")).to_have_text(re.compile("^Held .*sam approved it.*only one person"))
+    button(article, "Approve").click()
+    expect(page.get_by_role("dialog").locator(".hold")).to_contain_text(re.compile("You waive.*only one person"))
+    confirm(page, "Approve")
+    torch.testing.assert_close(request.result(60).float(), clinic.data[7])
+    expect(article).to_contain_text(re.compile("approved by the owner.*Allowed although warned.*Left the node"))
 
 
 def test_the_page_and_its_dialogs(page, registry, bea):
