@@ -40,11 +40,12 @@ class JointReview(Review, kw_only=True):
             if joint.seat < joint.holders
             else "This node is the dealer, which hands out random masks. It holds no share and releases nothing."
         )
+        opens = [Output(each.name, "numbers", each.shape) for each in joint.opens]  # Fractions are int64 too.
         return {
             "Joint": about,
             "Members": members,
             "People": [] if self.datasets else ["None of this node's data goes in."],
-            "Leaves": [*outputs_in_words(joint.opens), "The requester alone can read the result.", own],
+            "Leaves": [*outputs_in_words(opens), "The requester alone can read the result.", own],
         }
 
     def protection(self, peers: Mapping[str, str]) -> list[str]:

@@ -10,8 +10,10 @@ from playwright.sync_api import expect
 from torch import nn
 
 import syftnode as sy
-from syftnode.jobs.kind import Reading, Review
+from syftnode.jobs.joint.kind import JointFacts, JointReview
+from syftnode.jobs.kind import Output, Reading, Review
 from syftnode.jobs.query.kind import QueryReview
+from syftnode.jobs.training.kind import TrainingFacts, TrainingReview
 from syftnode.node.approvals import decisions, request_history, request_summary, similar
 from syftnode.node.state import StateFolder, jobs
 from tests.node.console.clients import owner_calls
@@ -235,3 +237,18 @@ def test_the_page_and_its_dialogs(page, registry, bea):
     expect(dialog).to_contain_text(re.compile(f"Deny this analysis from {bea.name}.*age < 60.*on trial"))
     confirm(page, "Deny")
     assert "That one was denied by the owner" in shown(registry, second)
+
+
+def test_a_joint_program_says_that_it_is_not_measured():
+    facts = JointFacts("hash", ["a", "b", "c"], 2, 0, [0], 0, 0, [Output("mean", "int64", (2,))])
+    review = JointReview(datasets={"t": Reading("v", 9, 9, ["a"], False)}, joint=facts)
+    assert review.sections({}, 0)["Leaves"][0] == "2 numbers, called 'mean'."
+    assert "cannot measure how many people" in review.protection({})[-1]
+
+
+def test_secure_aggregation_and_an_unverified_site_are_explained():
+    facts = TrainingFacts(True, 1, "mse", {}, "here", {"here": "01", "there": "02"}, 2, None, [], [])
+    review = TrainingReview(datasets={}, job=facts)
+    assert "can read only the total over all the sites" in review.protection({})[-1]
+    assert "posing as one. That would undo secure aggregation" in review.sections({}, 0)["Sites"][2]
+    assert review.sections({"02": "bob"}, 0)["Sites"] == ["here: this node", "there: your peer bob"]
