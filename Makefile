@@ -25,12 +25,16 @@ lint: $(VENV)/with-test js/node_modules/.package-lock.json
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The console's tests and the JavaScript client's drive the system's Chromium.
+# The console's tests and the JavaScript client's drive the system's Chromium, and one drives its Firefox.
 browser:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || { \
 		[ "$$(id -u)" = 0 ] && apt-get -qq update && \
 		apt-get -qq install --yes --no-install-recommends chromium fonts-dejavu-core > /dev/null; \
 	} || { echo 'The tests need Chromium: install it, for instance with `sudo apt-get install chromium`.'; exit 1; }
+	@command -v firefox-esr || command -v firefox || { \
+		[ "$$(id -u)" = 0 ] && apt-get -qq update && \
+		apt-get -qq install --yes --no-install-recommends firefox-esr > /dev/null; \
+	} || { echo 'The tests need Firefox: install it, for instance with `sudo apt-get install firefox-esr`.'; exit 1; }
 
 # The database reader's tests start a PostgreSQL server of their own, so Debian is told not to create its usual one.
 postgres:

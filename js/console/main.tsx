@@ -11,6 +11,7 @@ import { printable, Text } from "./text.tsx";
 import { Activity } from "./views/activity.tsx";
 import { Audit } from "./views/audit.tsx";
 import { Datasets } from "./views/datasets.tsx";
+import { FirstSteps } from "./views/first_steps.tsx";
 import { Peers } from "./views/peers.tsx";
 import { Releases } from "./views/releases.tsx";
 import { Requests } from "./views/requests.tsx";
@@ -80,7 +81,9 @@ function Frame() {
             <strong>
               <Text of={owner.node} />
             </strong>
-            <small>syftnode {summary?.version}</small>
+            <small>
+              {owner.isOwner ? `syftnode ${summary?.version ?? ""}` : <Text of={`${owner.user}, steward`} />}
+            </small>
           </div>
         </div>
         <nav aria-label="Views">
@@ -106,6 +109,7 @@ function Frame() {
       </aside>
       <main ref={main} tabIndex={-1}>
         {!online && <Notice tone="bad">The node does not answer, so this may be out of date. Reconnecting.</Notice>}
+        {view.name === "requests" && !item && <FirstSteps />}
         <Guarded key={view.name} view={view} item={item} summary={summary} />
       </main>
     </div>
@@ -124,16 +128,17 @@ function Door({ phase }: { phase: Extract<Phase, { name: "locked" | "connecting"
     <main class="door">
       <form class="card" onSubmit={submit}>
         <img src="icon.svg" alt="" width={44} height={44} />
-        <h1>Owner's console</h1>
+        <h1>The node's console</h1>
         {phase.name === "connecting" ? (
           <Loading text="Connecting" />
         ) : (
           <>
             <p>
-              Open the address that <code>syftnode link --console</code> prints, or paste it here.
+              Paste the link that the node's owner gave you. The owner gets theirs from{" "}
+              <code>syftnode link --console</code>.
             </p>
             <label>
-              The owner's link
+              Your link
               <input name="link" type="password" autocomplete="off" required autofocus />
             </label>
             <button class="primary">Open</button>

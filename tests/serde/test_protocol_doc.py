@@ -12,6 +12,7 @@ import syftnode as sy
 from syftnode.protocol import errors
 from syftnode.protocol.codes import Code
 from syftnode.serde import registry
+from tests.owner_questions import om
 from tests.serde.tiny_client import BATCH, CANCEL, Client, NodeError, open_socket
 
 DOC = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
@@ -28,7 +29,7 @@ def test_every_message_has_its_fields_in_order():
     actual = {
         code: kind._fields
         for kind, (code, _) in registry.SIMPLIFIERS.items()
-        if kind.__module__ == "syftnode.protocol.messages"
+        if kind.__module__ == "syftnode.protocol.messages" or code in om.CODES
     }
     assert {code: documented.get(code) for code in actual} == actual
 

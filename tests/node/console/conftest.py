@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import re
 from urllib.parse import urlsplit
@@ -65,9 +66,22 @@ def bea(registry):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
+def playwright():
+    with sync_playwright() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser(playwright, request):
+    """Chromium, unless a test asks for the system's Firefox, which is driven by WebDriver BiDi."""
+    if getattr(request, "param", "chromium") == "firefox":
+        started = playwright.firefox.launch(
+            channel="moz-firefox", executable_path=tools.program("firefox-esr", "firefox")
+        )
+    else:
+        started = playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
+    with contextlib.closing(started):
+        yield started
 
 
 @pytest.fixture
