@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 
 from syftnode.cli.parser import build_parser
-from syftnode.cli.terminal import printable, redacted
+from syftnode.cli.terminal import redacted
 from syftnode.protocol.errors import DatasetError, SyftError
+from syftnode.protocol.text import printable
 
 
 def _announcing(options: argparse.Namespace) -> contextlib.AbstractContextManager[None]:

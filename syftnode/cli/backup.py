@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import shlex
 
-from syftnode.cli.terminal import printable, state_option
+from syftnode.cli.terminal import state_option
 from syftnode.node import backup
 from syftnode.node.state import StateFolder, datasets, peers, restored, users
 from syftnode.node.state.datasets import Hosted
 from syftnode.privacy.remainder import rounded_down
+from syftnode.protocol.text import printable
 
 
 def take(options: argparse.Namespace) -> None:

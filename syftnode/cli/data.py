@@ -7,7 +7,6 @@ from typing import Any
 
 from syftnode.cli.output import print_rows
 from syftnode.cli.source_flags import read_options
-from syftnode.cli.terminal import printable
 from syftnode.datasets.contents import Contents
 from syftnode.datasets.labels import MIN_CELL
 from syftnode.datasets.mock import options_for_mock
@@ -19,6 +18,7 @@ from syftnode.node.state.datasets import Hosted, Policy
 from syftnode.node.state.origins import Origin
 from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import StateError
+from syftnode.protocol.text import printable
 
 _LISTED = (
     "name",

@@ -15,12 +15,12 @@ from websockets.exceptions import InvalidProxyStatus, WebSocketException
 from syftnode import __version__
 from syftnode.cli import url_file
 from syftnode.cli.health import fetch
-from syftnode.cli.terminal import printable
 from syftnode.node import health
 from syftnode.node.console.routes import SANDBOX_PATH
 from syftnode.node.state.users import OWNER
 from syftnode.protocol import limits
 from syftnode.protocol.errors import AuthenticationError, NodeConnectionError, StateError, SyftError, VersionError
+from syftnode.protocol.text import printable
 from syftnode.protocol.url import Link
 from syftnode.serde.codecs import find_codec
 from syftnode.transport import dial, hub_protocol

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from syftnode.cli.terminal import printable
 from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.folder import is_state_folder
 from syftnode.node.state.temporary import is_temporary
 from syftnode.node.state.users import OWNER
+from syftnode.protocol.text import printable
 
 
 def announce_new(folder: Path) -> None:

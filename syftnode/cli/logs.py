@@ -10,7 +10,8 @@ import sys
 import traceback
 from typing import Any
 
-from syftnode.cli.terminal import printable, redacted
+from syftnode.cli.terminal import redacted
+from syftnode.protocol.text import printable
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 

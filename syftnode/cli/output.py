@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from syftnode.cli.terminal import printable
+from syftnode.protocol.text import printable
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:

@@ -5,11 +5,11 @@ import json
 
 from syftnode.cli.output import aligned
 from syftnode.cli.source_flags import read_options
-from syftnode.cli.terminal import printable
 from syftnode.datasets.labels import MIN_CELL
 from syftnode.datasets.preview import as_hosted, as_json, in_words
 from syftnode.datasets.reading import read_dataset
 from syftnode.protocol.names import listed
+from syftnode.protocol.text import printable
 
 
 def preview(options: argparse.Namespace) -> None:

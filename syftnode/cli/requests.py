@@ -7,7 +7,6 @@ import sys
 from collections.abc import Awaitable, Callable
 
 from syftnode.cli.output import print_rows
-from syftnode.cli.terminal import printable
 from syftnode.jobs.kind import Sections
 from syftnode.node.approvals import decisions, previews, request_summary, similar, studies
 from syftnode.node.approvals.processes import JobProcesses
@@ -16,6 +15,7 @@ from syftnode.node.state import StateFolder, datasets, jobs
 from syftnode.node.state.jobs import Job
 from syftnode.process.children import ForkServer
 from syftnode.protocol.errors import StateError
+from syftnode.protocol.text import printable
 
 
 def list_requests(options: argparse.Namespace) -> None:

@@ -8,13 +8,6 @@ _SECRET = re.compile(r"(?i)(token(?:=|%3D)|bearer )(?!\.\.\.)[^\s&'\"]+|\b[0-9a-
 _PASSWORD = re.compile(r"(?i)(://[^\s:/@]*:)\S+(?=@)|((?:password|pwd)=)[^\s&;'\"]+")
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with control characters, and those that reorder text, written as visible escapes."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
 def redacted(text: str) -> str:
     """`text` without tokens or passwords. Ours hold none, but a library's or a mistyped command's message may."""
     return _PASSWORD.sub(r"\1\2...", _SECRET.sub(r"\1...", text))

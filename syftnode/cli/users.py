@@ -5,11 +5,11 @@ import contextlib
 import sys
 
 from syftnode.cli.output import print_rows
-from syftnode.cli.terminal import printable
 from syftnode.hub.folder import is_hub_folder
 from syftnode.node import invitations, owner_urls
 from syftnode.node.state import StateFolder, users
 from syftnode.protocol.errors import StateError
+from syftnode.protocol.text import printable
 from syftnode.protocol.url import is_loopback
 
 

@@ -35,7 +35,7 @@ def revoke(state: StateFolder, name: str) -> users.User:
         user = users.revoke(state, name)
         for job in jobs.select(state, f"user = ? AND status IN {jobs.OPEN}", user.number):
             decisions.deny(state, job.id, "the user's link was revoked")
-        published.take_down(state, user, ())
+        published.take_down(state, user, (), users.OWNER.name)
         user_lists.strike(state, user)
         studies.strike_member(state, user.name)
     state.sweep()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from syftnode.cli import main
-from syftnode.cli.terminal import printable
+from syftnode.protocol.text import printable
 
 
 def preview(file, target, as_json):

@@ -7,7 +7,7 @@ groups move is suspect, and those groups are halved until single people are left
 - They move it far more than everybody else does, both by a small nudge and by being replaced. That finds one person's
   standardised value or prediction. A median has one person's gradient, but replacing others moves it as much.
 
-docs/security.md says what this cannot find.
+docs/requests.md says what this cannot find.
 """
 
 from collections.abc import Callable, Iterable, Iterator

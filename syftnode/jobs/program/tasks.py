@@ -10,6 +10,7 @@ from syftnode.jobs.program import cautions, interpreter, measuring
 from syftnode.jobs.program.review import ProgramCheck
 from syftnode.process import allocator
 from syftnode.protocol.names import listed
+from syftnode.protocol.text import printable
 from syftnode.serde.memory import bytes_of
 from syftnode.worker.recording.program import RecordedProgram
 
@@ -61,7 +62,7 @@ def preview(context: Context) -> Iterator[str]:
 
 
 def _by_column(result: torch.Tensor, names: Sequence[str]) -> Iterator[str]:
-    shown = [name.encode("unicode_escape").decode() if not name.isprintable() else name for name in names]
+    shown = list(map(printable, names))
     if len(names) > 1 and result.numel() == len(names) <= _PREVIEW_ELEMENTS:
         yield from (f"    {name}: {value:.7g}\n" for name, value in zip(shown, result.flatten().tolist(), strict=True))
     elif names:

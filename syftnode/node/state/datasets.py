@@ -151,15 +151,6 @@ def change_policy(
     return before
 
 
-def strike_user(state: StateFolder, user: str) -> None:
-    """Take a revoked name off every list, since whoever is invited under it later is somebody else."""
-    with state.transaction():
-        for name, dataset in hosted(state).items():
-            if user in (users := dataset.policy.users or ()):
-                set_policy(state, name, users=tuple(each for each in users if each != user))
-        accounts.strike_user(state, user)
-
-
 def refill_budget(state: StateFolder, name: str) -> None:
     with state.transaction():
         record = get(state, name).record

@@ -46,11 +46,11 @@ def file_of(state: StateFolder, number: int) -> str:
     return row[0]
 
 
-def take_down(state: StateFolder, user: User, tags: Sequence[str]) -> int:
+def take_down(state: StateFolder, user: User, tags: Sequence[str], actor: str | None = None) -> int:
     """Those of the user's own that have all these tags. Returns how many there were."""
     with state.transaction() as db:
         query = "DELETE FROM published WHERE number = ? AND user = ?"
         removed = sum(db.execute(query, (number, user.number)).rowcount for number, *_ in find(state, tags))
         if removed:
-            audit.record(state, user.name, "unpublish", objects=removed)
+            audit.record(state, actor or user.name, "unpublish", user=user.name, objects=removed)
     return removed

@@ -8,7 +8,7 @@ import pytest
 from syftnode.jobs.study.kind import STUDY, Scope, StudyReview
 from syftnode.node import invitations
 from syftnode.node.approvals import decisions, studies
-from syftnode.node.state import StateFolder, audit, datasets, jobs, users
+from syftnode.node.state import StateFolder, audit, datasets, jobs, published, users
 from syftnode.protocol.errors import StateError
 from tests.support import cli
 
@@ -91,6 +91,27 @@ def test_spellings_are_one_person_and_the_log_says_what_happened(state, first, s
     assert [(each["actor"], each["action"], each["details"]) for each in audit.entries(state)] == [
         ("owner", action, {"user": first, "role": "user"}) for action in ("invite", "replace link", "revoke")
     ]
+
+
+def test_what_a_revocation_takes_down_is_logged_as_the_owners_act(state):
+    user = invitations.invite(state, "Ada").user
+    with state.adding_file(".safetensors") as path:
+        path.touch()
+        published.add(state, user, ["#model"], None, [], path)
+    invitations.revoke(state, "ada")
+    assert [(each["actor"], each["action"]) for each in audit.entries(state)[-2:]] == [
+        ("owner", "revoke"),
+        ("owner", "unpublish"),
+    ]
+
+
+def test_a_list_of_users_in_any_spelling(state):
+    for name in ("Ada", "Bob"):
+        invitations.invite(state, name)
+    add_ward(state, "ada")
+    assert admitted(state) == ["Ada"]
+    cli("data", "set", "ward", "--users", "BOB,bob", "--state", state.path)
+    assert datasets.get(state, "ward").policy.users == ("Bob",)
 
 
 def test_a_list_of_users_may_come_before_the_invitation(state):

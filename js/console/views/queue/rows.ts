@@ -59,7 +59,9 @@ export function useRows({ tab, search, limit, key }: Query, chosen: string, isIn
   if (answer.value !== last.answer || chosen !== last.chosen) {
     const before = answered === last.key ? last.rows : [];
     const steady = inPlace(before, matching, departed);
-    const rows = before.length && isInUse() ? steady : withChosen(matching, steady, chosen);
+    // Once every row is decided, nobody is reaching for one, and what arrives takes their place.
+    const isWorkedOff = matching.length > 0 && without(matching, before).length === matching.length;
+    const rows = before.length && !isWorkedOff && isInUse() ? steady : withChosen(matching, steady, chosen);
     shown.current = { key: answered, rows, answer: answer.value, chosen };
   }
 
