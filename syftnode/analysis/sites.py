@@ -17,6 +17,7 @@ from syftnode.client.virtual import VirtualWorker
 from syftnode.datasets.contents import Column
 from syftnode.datasets.frames import Rows, column_of
 from syftnode.privacy.secure_sum import Keys
+from syftnode.privacy.remainder import rounded_down
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import AnalysisError, BudgetError, SyftError, VersionError
 from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, TakeUpJob, WithValue
@@ -78,7 +79,7 @@ class NodeSite:
             return
         if (left := self.node.channel.ask(m.GetBudget(spec.dataset)) or 0) < spec.noise.epsilon:
             raise BudgetError(
-                f"{spec.dataset!r} on {self.name!r} has a privacy budget of {left:g} left, and this needs "
+                f"{spec.dataset!r} on {self.name!r} has a privacy budget of {rounded_down(left)} left, and this needs "
                 f"{spec.noise.epsilon:g}; ask for less, leave out epsilon, or ask its owner for more"
             )
 

@@ -33,7 +33,7 @@ def of_view(view: Layout, table: Layout, names: Sequence[str]) -> Names | None:
 
 
 class ColumnNames:
-    def __init__(self, layouts: Mapping[Any, Layout], constants: Mapping[int, torch.Tensor]) -> None:
+    def __init__(self, layouts: Mapping[Any, Layout], constants: Mapping[Any, torch.Tensor]) -> None:
         self._layouts, self._constants = layouts, constants
         self.of: dict[Any, Names] = {}
 

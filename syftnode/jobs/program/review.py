@@ -190,7 +190,7 @@ class ProgramCheck:
         call = f"{op.name}({', '.join(shown)})"
         self.lines.append(f"{names} = {call}  # {kinds}{self._chosen(defined[0], used)}" if defined else call)
 
-    def _follow_columns(self, op: Operator, operation: Operation, used: list[int], defined: list[int]) -> None:
+    def _follow_columns(self, op: Operator, operation: Operation, used: list[int], defined: list[Any]) -> None:
         self.columns.follow(op, operation, used, defined, self._changed)
         for number in defined:
             if table := self._tables.get(self._windows.get(number)):  # type: ignore[arg-type]
@@ -198,7 +198,7 @@ class ProgramCheck:
                 if names := columns.of_view(self.layouts[number], *table):
                     self.columns.of[number] = names
 
-    def _chosen(self, number: int, used: list[int]) -> str:
+    def _chosen(self, number: Any, used: list[int]) -> str:
         """The names of its columns, on the line that chooses them."""
         names = self.columns.of.get(number)
         if not names or any(self.columns.of.get(each) == names for each in used):

@@ -72,14 +72,16 @@ def playwright():
 
 
 @pytest.fixture(scope="module")
-def browser(playwright, request):
-    """Chromium, unless a test asks for the system's Firefox, which is driven by WebDriver BiDi."""
+def browser(playwright, request, tmp_path_factory):
+    """Chromium, unless a test asks for Firefox, which is driven by WebDriver BiDi. It saves files in `.downloads`."""
+    options = {"downloads_path": tmp_path_factory.mktemp("downloads")}
     if getattr(request, "param", "chromium") == "firefox":
-        started = playwright.firefox.launch(
-            channel="moz-firefox", executable_path=tools.program("firefox-esr", "firefox")
-        )
+        # With no names, it reaches none of its maker's services.
+        options |= {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}}
+        started = playwright.firefox.launch(executable_path=tools.program("firefox-esr", "firefox"), **options)
     else:
-        started = playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS)
+        started = playwright.chromium.launch(executable_path=tools.chromium(), args=tools.BROWSER_FLAGS, **options)
+    started.downloads = options["downloads_path"]
     with contextlib.closing(started):
         yield started
 

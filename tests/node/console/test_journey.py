@@ -1,6 +1,7 @@
 """From an empty node to an auditor's file, with no command after `serve`: in two browsers, and over TLS."""
 
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 import syftnode as sy
 from tests.node.console.pages import button, confirm, visit
-from tests.support import cli, site
+from tests.support import cli, eventually, site
 
 
 def host(page, table):
@@ -42,13 +43,20 @@ def approve(page, *said):
     confirm(page, "Approve")
 
 
+def saved(page, browser):
+    """The file that has been downloaded whole, if one has. Firefox tells its driver of none that a page has made."""
+    page.wait_for_timeout(50)
+    files = list(browser.downloads.iterdir())
+    return len(files) == 1 and files[0].suffix not in (".part", ".crdownload") and files[0].stat().st_size and files[0]
+
+
 @pytest.mark.parametrize(
     ("browser", "options"),
     [("chromium", ()), ("chromium", ("--tls",)), ("firefox", ())],
     indirect=["browser"],
     ids=["chromium", "tls", "firefox"],
 )
-def test_a_study_from_an_empty_node_to_its_signed_record(page, options, tmp_path):
+def test_a_study_from_an_empty_node_to_its_signed_record(browser, page, options, tmp_path):
     trial = load_gbsg2()
     trial.to_csv(tmp_path / "gbsg2.csv", index=False)
     with site(tmp_path / "state", *options) as node, ThreadPoolExecutor() as pool:
@@ -93,9 +101,8 @@ def test_a_study_from_an_empty_node_to_its_signed_record(page, options, tmp_path
         visit(page, "Releases")
         page.get_by_label("User", exact=True).select_option("Ada")
         expect(page.locator("td[data-title='What left']")).to_have_count(2)
-        with page.expect_download() as download:
-            button(page, "Export CSV").click()
-        download.value.save_as(export := tmp_path / "record.csv")
+        button(page, "Export CSV").click()
+        export = shutil.copy(eventually(lambda: saved(page, browser)), tmp_path / "record.csv")
         key = node.run("identity")
 
     record = pd.read_csv(export).sort_values("time", kind="stable")
