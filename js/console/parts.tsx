@@ -164,7 +164,10 @@ export function Confirm({ title, verb, danger, act, done, onClose, children }: C
   const { online, announce } = useLive();
   const action = useAction();
   const id = useId();
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    dialog.current?.showModal();
+    dialog.current?.scrollTo(0, 0); // The focus would scroll a tall one to its foot.
+  }, []);
 
   const submit = (event: SubmitEvent) => {
     event.preventDefault();

@@ -132,7 +132,7 @@ def test_a_requirement_that_does_not_bind_a_request_is_pointed_out(hospital, war
     try:
         (warning,) = hospital.show(request)["warnings"]
         assert warning.startswith("You require differential privacy for ward, but that binds only training")
-        assert f"WARNING    {warning}" in hospital.run("requests", "show", request.id)
+        assert f"WARNING    [serious] {warning}" in hospital.run("requests", "show", request.id)
     finally:
         hospital.run("data", "set", "ward", "--require", "nothing")
     assert hospital.show(request)["warnings"] == []
