@@ -56,6 +56,12 @@ class Site:
         self.run("requests", "approve", request.id)
         return request.result(60)
 
+    def approve_twice(self, request):
+        """For a result about few people, which must be held for a second look."""
+        self.run("requests", "approve", request.id)
+        eventually(lambda: self.show(request)["held"])
+        return self.approve(request)
+
     def show(self, request, *options):
         return self.run("requests", "show", request.id, "--json", *options)
 

@@ -43,7 +43,7 @@ def test_a_state_folder_and_a_checkpoint(tmp_path):
 
         done, pending, _ = ada.requests.values()
         assert done.result(0).equal(ROWS.mean(0))
-        assert node.approve(pending) == {"scaled": 745}
+        assert node.approve_twice(pending) == {"scaled": 745}
         resumed = trained(ada, "ward", checkpoint=copy / "checkpoint.safetensors", approval_timeout=0)
         torch.testing.assert_close(resumed, trained(ada, "open"))
         assert node.run("audit", "--json")[0]["action"] == "add dataset"
@@ -72,7 +72,7 @@ def test_budgets_labels_and_a_private_run_under_way(tmp_path, version):
         coded, texts = ada.datasets["coded"], ada.datasets["texts"]
         assert (coded.labels, coded.classes) == ([1, 2], [])
         assert [name for name in texts.classes if not name.startswith("(rare")] == ["a", "c"]
-        counts = node.approve((texts.targets[:, None] == torch.arange(3).send(ada)).sum(0).request("counts"))
+        counts = node.approve_twice((texts.targets[:, None] == torch.arange(3).send(ada)).sum(0).request("counts"))
         assert [counts[texts.classes.index(name)] for name in "ac"] == [19, 19]
         assert coded.budget == pytest.approx(1.5 if version == "2" else 1.845, abs=1e-3)
 

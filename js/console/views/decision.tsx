@@ -1,12 +1,11 @@
 /** The dialogs that approve, deny or stop a request. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { RequestSummary } from "../../src/owner.ts";
 import { Confirm } from "../parts.tsx";
 import { Text } from "../text.tsx";
+import { Note, noteIn } from "./note.tsx";
 import { Facts, Hold, Named, plainFacts, Similar, Warnings } from "./told.tsx";
-
-const NOTE_CHARACTERS = 4000;
 
 /** What to call it in a sentence. */
 const noun = (request: RequestSummary | null | undefined) =>
@@ -53,8 +52,6 @@ interface Deciding {
 }
 
 export function Approval({ request, onClose, onDecided }: Deciding & { request: RequestSummary }) {
-  // The focus starts at the foot of the dialog, and the warnings are at its head.
-  useEffect(() => document.querySelector("dialog")?.scrollTo(0, 0), []);
   const resumes = request.kind === "study" && request.is_held;
   return (
     <Confirm
@@ -116,16 +113,13 @@ export function Denial({ id, request, onClose, onDecided }: DenialProps) {
       }
       verb={refusal.verb}
       danger
-      act={(owner, form) => owner.deny(id, (form.get("note") as string).trim() || null).then(onDecided)}
+      act={(owner, form) => owner.deny(id, noteIn(form)).then(onDecided)}
       done={`Request ${id} is ${refusal.outcome}.`}
       onClose={onClose}
     >
       {request ? <Named request={request} /> : <code>{id}</code>}
       {refusal.consequence && <p>{refusal.consequence}</p>}
-      <label>
-        A note for the requester, if you like
-        <textarea name="note" rows={3} maxLength={NOTE_CHARACTERS} />
-      </label>
+      <Note />
     </Confirm>
   );
 }

@@ -9,7 +9,7 @@ import { Icon } from "../icons.tsx";
 import { Empty, Loaded, Loading, Notice, Problem, When } from "../parts.tsx";
 import { Listing, Text } from "../text.tsx";
 import { Approval, Denial, refusalOf } from "./decision.tsx";
-import { KINDS, List, Standing } from "./filed.tsx";
+import { addressOf, KINDS, List, Standing } from "./filed.tsx";
 import { Narrow } from "./narrow.tsx";
 import { Facts, Hold, plainFacts, section, type Sections, Similar, Warnings } from "./told.tsx";
 
@@ -118,7 +118,7 @@ function Body({ request }: { request: RequestSummary }) {
         {request.study !== null && (
           <small>
             For the study{" "}
-            <a href={`#/requests/${request.study}`}>
+            <a href={addressOf(request.study)}>
               <Text of={request.study_title ?? request.study} />
             </a>
           </small>

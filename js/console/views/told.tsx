@@ -4,7 +4,7 @@ import type { Caution, RequestSummary } from "../../src/owner/review.ts";
 import { Icon } from "../icons.tsx";
 import { When } from "../parts.tsx";
 import { Text } from "../text.tsx";
-import { KINDS } from "./filed.tsx";
+import { addressOf, KINDS } from "./filed.tsx";
 
 export type Sections = RequestSummary["sections"];
 
@@ -121,7 +121,6 @@ export function Similar({ request, linked }: { request: RequestSummary; linked?:
   const { matches, remarks } = request.similar;
   if (!matches.length) return null;
   const isSame = matches.every(({ identical }) => identical);
-  const filters = location.hash.slice(location.hash.includes("?") ? location.hash.indexOf("?") : Infinity);
   return (
     <div class={isSame || request.status !== "pending" ? "notice remark" : "notice warn"}>
       <Icon name="info" />
@@ -133,7 +132,7 @@ export function Similar({ request, linked }: { request: RequestSummary; linked?:
             <div>
               <p>
                 {verdict.slice(0, at)}
-                {linked ? <a href={`#/requests/${id}${filters}`}>{id}</a> : id}
+                {linked ? <a href={addressOf(id)}>{id}</a> : id}
                 <Text of={verdict.slice(at + id.length)} /> <Timed line={outcome} />
               </p>
               {differences.length > 0 && (

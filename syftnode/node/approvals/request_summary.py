@@ -30,7 +30,7 @@ _STORED = (
     "waived",
 )
 _HISTORY = ("decided_by", "decided", "ended_by", "ended", "withdrawn")
-_COLUMNS_NAMED = 40
+_COLUMNS_NAMED, _OF_ALL_NAMED = 40, 6
 _PLACED = ("People", "Columns", "Leaves", "Sites")  # A kind's other sections say what is asked, and come before these.
 
 
@@ -111,8 +111,11 @@ def _people(job: Job, name: str, reading: Reading, dataset: Hosted | None) -> st
 
 def _columns(job: Job, reading: Reading, dataset: Hosted | None) -> str:
     names = ["all of them" if each == "(all)" else each for each in reading.columns]
-    if len(names) > _COLUMNS_NAMED and not job.kind.standing:  # The details have them all.
-        names[_COLUMNS_NAMED:] = [f"and {len(names) - _COLUMNS_NAMED:,} more"]
+    is_all = dataset and len(names) > 2 * _OF_ALL_NAMED and names == dataset.about["columns"]
+    most = _OF_ALL_NAMED if is_all else _COLUMNS_NAMED
+    if len(names) > most and not job.kind.standing:  # The details have them all.
+        names[0] = f"all {len(names):,} numeric ones: " * bool(is_all) + names[0]
+        names[most:] = [f"and {len(names) - most:,} more"]
     if reading.targets:
         targets = dataset.about["targets"] if dataset and dataset.file == reading.version else []
         names += [f"{each} (the outcome)" for each in targets] or ["the outcomes"]

@@ -73,7 +73,7 @@ def test_each_owner_is_told_what_is_read_who_computes_and_what_opens(owners, nod
     assert first["joint"]["hash"] == dealer["joint"]["hash"]
     assert first["joint"]["opens"] == dealer["joint"]["opens"] == first["outputs"]
     assert first["warnings"] == [
-        "The result appears to hold values of single records, and not sums over many.",
+        "The output 'first' appears to hold values of single records of ward, and not sums over many.",
         "No other owner's data goes into 'first', so sharing hides nothing there.",
     ]
     assert owners[1].show(request)["warnings"] == []
