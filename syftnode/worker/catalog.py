@@ -76,10 +76,14 @@ class Catalog:
         own = [entry for entry in self._store.objects() if getattr(entry, "tags", None) and wanted <= set(entry.tags)]
         names = [name for name, tags in self._host.dataset_tags().items() if tags and wanted <= set(tags)]
         datasets = [self._host.open_dataset(name) for name in names]
-        originals = {getattr(entry, "published_as", None) for entry in own}
-        published = [row for row in self._host.call("find_published", message.tags)[0] if row[0] not in originals]
-        lend = self._namespace.lend
-        return [*map(lend, own), *map(self._lend_dataset, datasets), *(self._lend_published(*row) for row in published)]
+        published = {row[0]: row for row in self._host.call("find_published", message.tags)[0]}
+        lent = []
+        for entry in own:
+            # A copy that one of the user's connections has loaded may have been changed since, so it is found afresh.
+            if getattr(entry, "loaded_from", None) not in published:
+                row = published.pop(getattr(entry, "published_as", None), None)
+                lent.append(self._namespace.lend(entry)._replace(publisher=row and row[1]))
+        return [*lent, *map(self._lend_dataset, datasets), *(self._lend_published(*row) for row in published.values())]
 
     def _lend_published(
         self, number: int, publisher: str, tags: Any, description: Any, kind: Any, layout: Any
@@ -89,7 +93,7 @@ class Catalog:
         def load() -> Any:
             entry = self._unpack(self._host.call("open_published", number)[1][0])
             set_labels(entry, tags, description)
-            entry.published_as = number
+            entry.loaded_from = number
             return entry
 
         return m.Held(self._namespace.name(Unloaded(load)), kind, layout, tags, description, publisher)

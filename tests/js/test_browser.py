@@ -84,6 +84,9 @@ def test_the_page_classifies_what_is_drawn_or_chosen(address, tmp_path):
         await choose(Buffer.from("no picture"));
         await page.getByText("That did not work").waitFor();
         await choose(Buffer.from(picture, "base64"));
+        const secondTab = await browser.newPage();
+        await secondTab.goto(given.address);
+        await secondTab.getByText("Connected to the node “digits” as visitor").waitFor();
         return [drawn, await answer()];
         """,
         address=address,

@@ -267,13 +267,13 @@ def test_a_published_object_is_a_copy_that_only_its_publisher_controls(node):
             values.send(ann).publish()
         pointer = values.send(ann).tag("#model").describe("shared").publish()
         pointer.zero_()
-        assert len(ann.search("#model")) == 1
-        ben.search("#model")[0].add_(1)
+        assert [each.publisher for each in ann.search("#model")] == ["ann"]
+        changed = ben.search("#model")[0].add_(1)
         assert ben.unpublish("#model") == 0
         (hit,) = ben.search("#model")
         assert (hit.description, hit.publisher) == ("shared", "ann")
         assert hit.get().equal(values)
-        del hit
+        del hit, changed
         assert ann.unpublish("#model") == 1
         assert ben.search("#model") == []
 
