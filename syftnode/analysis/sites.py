@@ -16,8 +16,8 @@ from syftnode.client.datasets import Dataset
 from syftnode.client.virtual import VirtualWorker
 from syftnode.datasets.contents import Column
 from syftnode.datasets.frames import Rows, column_of
-from syftnode.privacy.secure_sum import Keys
 from syftnode.privacy.remainder import rounded_down
+from syftnode.privacy.secure_sum import Keys
 from syftnode.protocol import messages as m
 from syftnode.protocol.errors import AnalysisError, BudgetError, SyftError, VersionError
 from syftnode.protocol.job_calls import EndJob, FileJob, StepJob, TakeUpJob, WithValue

@@ -34,7 +34,7 @@ from syftnode.node.sessions.services import Facilities, Services
 from syftnode.node.sessions.workers import Workers
 from syftnode.node.settings import Settings
 from syftnode.node.signing import Signer
-from syftnode.node.state import StateFolder, datasets, restored, users
+from syftnode.node.state import StateFolder, datasets, names, restored, users
 from syftnode.node.state.changes import Changes
 from syftnode.node.uplink import dialling_out
 from syftnode.process import sandbox
@@ -85,7 +85,7 @@ class Node:
             logger.warning("%s is from a back-up, and is not served yet. See `syftnode data confirm`.", name)
         state.set("no_auth", "yes" if settings.no_auth else "no")
         state.set("job_limits", json.dumps({"memory": settings.memory, "seconds": settings.job_seconds}))
-        self.id = users.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
+        self.id = names.check_name(settings.id or state.setting("id") or f"node-{secrets.token_hex(2)}", "node")
         state.set("id", self.id)
         signer = Signer(state)
         self._identity = signer.public.hex()

@@ -6,19 +6,20 @@ hosted tensor or a view of one. It cannot tell a computed copy from any other re
 
 import json
 
-from syftnode.datasets.schema import COLUMN
+from syftnode.datasets.schema import COLUMN, part_facts
 from syftnode.jobs.wording import counted
 from syftnode.node.record import writing
 from syftnode.node.record.writing import Facts, Sent
 from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.datasets import Hosted
 from syftnode.node.state.users import OWNER, User
+from syftnode.protocol.errors import ProtocolError
 from syftnode.protocol.names import listed
 from syftnode.serde import fields
 
 _PUBLIC = "The owner made the dataset public"
 _MOCK = "The owner gave the dataset this mock"
-_NAME_CHARACTERS = 200
+_MOST_BYTES = 2**40
 
 
 class Downloads:
@@ -53,7 +54,10 @@ class Downloads:
     def note_download(self, file: str, is_mock: bool, part: str, whole: int, size: int) -> None:
         """The worker is about to send `size` bytes of a part that has `whole`. Its slices add up to one release."""
         dataset, is_whole = self._opened[file], fields.count(size) >= fields.count(whole)
-        name = writing.clipped(fields.exactly(str, part)[:_NAME_CHARACTERS])
+        lent = dataset.mock_file if is_mock else dataset.public and dataset.file
+        if not lent or not part_facts(dataset.about, fields.exactly(str, part)):  # A worker is not believed.
+            raise ProtocolError("a worker reported a download of what it was not given")
+        name, size = writing.clipped(part), min(size, _MOST_BYTES)
         name = f"column {name.removeprefix(COLUMN)}" if name.startswith(COLUMN) else name
         kind, source = ("download", "a public dataset") if not is_mock else ("mock", "the mock that the owner supplied")
         what = f"{'the' if is_whole else 'part of the'} {name} of {source}"

@@ -34,7 +34,7 @@ class Choices(NamedTuple):
 
 class Filters(NamedTuple):
     users: list[str]  # the spellings of one name, or none
-    dataset: str | None
+    datasets: list[str]  # likewise
     study: str | None
     title: str | None
     since: datetime.date | None
@@ -43,7 +43,13 @@ class Filters(NamedTuple):
 
     def in_words(self) -> str:
         user, study = " or ".join(self.users), self.study and f"{self.title} (#{self.study})"
-        given = {"user": user, "dataset": self.dataset, "study": study, "from": self.since, "to": self.until}
+        given = {
+            "user": user,
+            "dataset": " or ".join(self.datasets),
+            "study": study,
+            "from": self.since,
+            "to": self.until,
+        }
         return "; ".join(f"{name} {value}" for name, value in given.items() if value) or "none"
 
     def _start_of(self, day: datetime.date) -> str:
@@ -53,9 +59,10 @@ class Filters(NamedTuple):
     def condition(self) -> tuple[str, list[Any]]:
         """In SQL, with its parameters. A release of many steps is within the days if any of them could be."""
         goes_on = "EXISTS (SELECT 1 FROM releases AS step WHERE step.part_of = releases.number AND step.time >= ?4)"
+        keys = [f"{json.dumps(name)}:" for name in self.datasets]  # whole ones, with their quotes
         terms = {
             "user_name IN (SELECT value FROM json_each(?1))": json.dumps(self.users) if self.users else None,
-            "instr(versions, ?2)": self.dataset and f"{json.dumps(self.dataset)}:",  # a whole key, with its quotes
+            "EXISTS (SELECT 1 FROM json_each(?2) WHERE instr(versions, value))": json.dumps(keys) if keys else None,
             "study = ?3": self.study,
             f"(time >= ?4 OR {goes_on})": self.since and self._start_of(self.since),
             "time < ?5": self.until and self._start_of(self.until + datetime.timedelta(days=1)),
@@ -90,15 +97,19 @@ def _spellings(state: StateFolder, given: str | None, known: Collection[str]) ->
     raise _unknown("user", given, known)
 
 
-def _dataset(given: str | None, known: Collection[str]) -> str | None:
-    if given is None or given in known:
-        return given
+def _datasets(state: StateFolder, given: str | None, known: Collection[str]) -> list[str]:
+    """A removed dataset may have come back in another spelling. Two that are both hosted stay apart."""
+    if given is None:
+        return []
     found = [name for name in known if fold(name) == fold(given)]
-    if len(found) > 1:
-        raise StateError(f"{given[:80]!r} could be the dataset {' or '.join(map(repr, found))}; spell it as one is")
     if not found:
         raise _unknown("dataset", given, known)
-    return found[0]
+    hosted = [name for (name,) in state.rows("SELECT name FROM datasets") if name in found]
+    if len(hosted) < 2:
+        return found
+    if given not in hosted:
+        raise StateError(f"{given[:80]!r} could be the dataset {' or '.join(map(repr, hosted))}; spell it as one is")
+    return [name for name in found if name == given or name not in hosted]
 
 
 def _study(given: str | None, titles: dict[str, str]) -> str | None:
@@ -137,5 +148,5 @@ def resolve(state: StateFolder, asked: Asked, known: Choices) -> Filters:
     since, until, study = _day(asked.since), _day(asked.until), _study(asked.study, known.studies)
     if since and until and since > until:
         raise StateError(f"the first day, {since}, is after the last, {until}; swap them")
-    names = _spellings(state, asked.user, known.users), _dataset(asked.dataset, known.datasets)
+    names = _spellings(state, asked.user, known.users), _datasets(state, asked.dataset, known.datasets)
     return Filters(*names, study, known.studies.get(study or ""), since, until, _zone(asked.zone))

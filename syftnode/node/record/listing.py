@@ -54,7 +54,7 @@ def _select(state: StateFolder, filters: Filters, after: int, through: int, orde
     condition, parameters = filters.condition()
     rows = state.rows(
         f"""SELECT number, time, job, user_name, round, bytes, kind, words, versions, decider, allowed, reason, study,
-            title, (SELECT json_array(count(*), sum(bytes), max(time)) FROM releases AS step
+            title, (SELECT json_array(count(*), CAST(total(bytes) AS INTEGER), max(time)) FROM releases AS step
                 WHERE step.part_of = releases.number AND +step.number <= ?7 GROUP BY step.part_of)
         FROM releases INDEXED BY releases_listed
         WHERE {condition} AND number > ?6 AND number <= ?8 ORDER BY number {order} LIMIT ?9""",

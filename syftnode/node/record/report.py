@@ -26,7 +26,8 @@ _RESAVED = "a browser rewrites a page that it saves"
 _SCOPE = (
     "The record has each result, repeated download, noised query, analysis, training round and evaluation of private "
     "data. Of public data, it has who opened a dataset and who downloaded it, and not what they computed from it. It "
-    "does not have what users are told of a dataset's columns, or what a steward saw in a preview. "
+    "does not have what users are told of a dataset's columns, what they computed from made-up rows, or what a steward "
+    "saw in a preview. "
     "Each step of an analysis takes a number, so the releases' numbers can skip."
 )
 

@@ -10,6 +10,7 @@ from syftnode.node.state import StateFolder, audit
 from syftnode.node.state.jobs import Job
 
 _CHARACTERS = 4000  # of a sentence or a reason. The request has the rest.
+_REPEATED_CHARACTERS = 200  # of the reason in a repeated download, of which there may be any number
 _RECENT = 4  # A round has at most so many steps that release, so a repeat is among them.
 
 
@@ -69,10 +70,10 @@ def add(state: StateFolder, action: str, sent: Sent, facts: Facts | int, **detai
     return row[0]
 
 
-def clipped(text: str) -> str:
+def clipped(text: str, most: int = _CHARACTERS) -> str:
     """Whole text, which SQLite can store, of a length that a list can show."""
     text = text.encode(errors="backslashreplace").decode()
-    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}..."
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def versions_of(state: StateFolder, files: Mapping[str, str]) -> str:
@@ -96,7 +97,8 @@ def facts_of(state: StateFolder, job: Job, sent: Sent, past: int | None = None) 
             return recent[0][0]
     title = wording.study_titles(state, job.study).get(job.study) if job.study else None
     versions = versions_of(state, json.loads(sent.datasets))
-    return Facts(kind, clipped(words), versions, *allowed, clipped(job.reason), job.study, title)
+    reason = clipped(job.reason, _REPEATED_CHARACTERS if kind == "repeat" else _CHARACTERS)
+    return Facts(kind, clipped(words), versions, *allowed, reason, job.study, title)
 
 
 def add_of_job(state: StateFolder, job: Job, action: str, what: str, number: int | None, size: int) -> None:

@@ -34,6 +34,7 @@ _WORDS = {
     "open public dataset": "Opened a public dataset",
     "open published object": "Opened an object that another user published",
     "pause study": "Paused a study",
+    "add warning": "Added a warning to a request",
     "preview request": "Previewed a request's result",
     "publish": "Published an object",
     "refer to owner": "Referred a request to a steward",

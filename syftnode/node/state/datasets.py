@@ -10,8 +10,9 @@ import msgspec
 
 from syftnode.node.state import accounts, audit, jobs, personal
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
+from syftnode.node.state.names import check_name
 from syftnode.node.state.origins import Origin
-from syftnode.node.state.users import OWNER, check_name, spelled
+from syftnode.node.state.users import OWNER, spelled
 from syftnode.privacy.accounting import Cost
 from syftnode.protocol.errors import StateError
 

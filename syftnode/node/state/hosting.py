@@ -25,8 +25,9 @@ from syftnode.node.state.datasets import (
     stored_policy,
 )
 from syftnode.node.state.folder import StateFolder
+from syftnode.node.state.names import check_name
 from syftnode.node.state.origins import Origin
-from syftnode.node.state.users import OWNER, check_name
+from syftnode.node.state.users import OWNER
 from syftnode.privacy.rules import RULES
 from syftnode.protocol.errors import DatasetError, StateError
 
@@ -90,6 +91,8 @@ def _store(
     policy = _inherited(
         dataset.policy, [each for each in others if each.number not in known], public, lift, keeps_users
     )
+    if policy.users != dataset.policy.users:  # Somebody on an inherited list may have been invited since.
+        policy = policy._replace(users=list_of_users(state, policy.users))
     check_unit(name, policy, dataset.origin, is_read=True)
     record = None if public else accounts.add(state, name, digest, written.fingerprint, [] if fresh_budget else others)
     row = dataset._asdict() | {

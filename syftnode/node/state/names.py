@@ -49,3 +49,9 @@ def for_new_user(name: str) -> str:
 def key(name: str) -> str:
     """It is the same for names that differ only in case, width, Unicode's normal form or the shape of an apostrophe."""
     return unicodedata.normalize("NFKC", fold(name)).translate(_APOSTROPHES)
+
+
+def may_be_another(name: str, alike: str) -> bool:
+    """Of two names with the same key. `Strauss` and `Strauß` may be two people, whose capitals are the same."""
+    lengths = {len(unicodedata.normalize("NFKC", each)) for each in (name, alike)}
+    return len(lengths) > 1 and not (name.isupper() or alike.isupper())

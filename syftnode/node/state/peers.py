@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from syftnode.node.state import audit
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
-from syftnode.node.state.users import OWNER, check_name
+from syftnode.node.state.names import check_name
+from syftnode.node.state.users import OWNER
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.url import Link
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from syftnode.node.state import audit, names
 from syftnode.node.state.folder import StateFolder, even_on_a_full_disk
-from syftnode.node.state.names import check_name as check_name
 from syftnode.protocol.errors import StateError
 from syftnode.protocol.names import listed
 
@@ -28,6 +27,7 @@ GUEST = User(-1, "guest")  # everybody, on a node that asks for no token
 
 # The audit log's names for who acts, when that is no invited person.
 _RESERVED = (OWNER.name, GUEST.name, "node", "budget")
+_ARTICLE = "the "  # as in "Approved by the owner"
 
 
 def _hash(token: str) -> str:
@@ -135,11 +135,16 @@ def invite(state: StateFolder, name: str, steward: bool | None = None) -> str:
         if user is None or user.name != name:
             name = names.for_new_user(name)
         if user is None:
-            if names.key(name) in _RESERVED:
+            if names.key(name).removeprefix(_ARTICLE).strip() in _RESERVED:
                 raise StateError(f"the name {name!r} is reserved, since the log uses it; choose another")
             row = name, _hash(token), audit.now(), bool(steward)
             db.execute("INSERT INTO users (name, token_hash, invited, steward) VALUES (?, ?, ?, ?)", row)
             audit.record(state, OWNER.name, "invite", user=name, role=get(state, name).role)
+        elif names.may_be_another(name, user.name):
+            raise StateError(
+                f"{name!r} is too like the invited {user.name!r} to tell apart; spell it so to replace their link, or "
+                "choose another name for somebody else"
+            )
         elif steward in (None, user.is_steward):
             db.execute("UPDATE users SET token_hash = ? WHERE number = ?", (_hash(token), user.number))
             audit.record(state, OWNER.name, "replace link", user=user.name, role=user.role)

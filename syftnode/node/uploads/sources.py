@@ -1,6 +1,7 @@
 """An upload as a source, with options that can name nothing else on the node's machine."""
 
 import dataclasses
+import errno
 import shutil
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ from syftnode.node.uploads.upload import check_room
 from syftnode.protocol.errors import DatasetError, LimitError, ProtocolError
 
 _MOST_FILES = 1_000_000
+_DEEPEST = 32  # folders within folders
 _SUFFIXES = (*READERS, *database.SUFFIXES, ".zip")
 _OFFERED = {field.name for field in dataclasses.fields(ReadOptions)} - {"masks", "optional", "withheld"}
 _TYPED: dict[str, Callable[[str], Any]] = {
@@ -58,9 +60,13 @@ def _unpack(file: Path, folder: Path) -> None:
         with zipfile.ZipFile(file) as archive:
             if len(members := archive.infolist()) > _MOST_FILES:
                 raise LimitError(f"the archive has over {_MOST_FILES:,} files, which is the limit; split it")
+            if any(each.filename.count("/") > _DEEPEST for each in members):
+                raise LimitError(f"the archive has folders more than {_DEEPEST} deep, which is the limit; flatten it")
             check_room(file.parent, sum(each.file_size for each in members))
             paths = [Path(archive.extract(each, draft)) for each in members if not each.is_dir()]
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise LimitError("the node's disk has no room to unpack the archive; free some space") from None
         raise DatasetError("the archive cannot be unpacked; make it again as a plain .zip, with no password") from None
     if len({*paths}) < len(paths):
         raise DatasetError("two files in the archive have the same path; make it again")
