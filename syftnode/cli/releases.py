@@ -11,7 +11,7 @@ from syftnode.cli.output import print_rows
 from syftnode.node.record import exports, filters, listing
 from syftnode.node.state import StateFolder
 
-_COLUMNS = ("time", "user", "dataset", "study", "size", "what")
+_COLUMNS = ("time", "user", "dataset", "study", "size", "reason", "what")
 
 
 def _print_json(releases: Iterable[listing.Release]) -> None:
@@ -31,6 +31,7 @@ def _for_table(release: listing.Release) -> dict[str, str]:
         "dataset": ", ".join(f"{name} v{number or '?'}" for name, number in release["versions"].items()) or "-",
         "study": (release["study_title"] or "-")[:30],
         "size": ("-" if size is None else f"{size:,} B") + f" in {steps:,} steps" * (steps > 1),
+        "reason": (release["reason"] or "-")[:30],
         "what": f"{release['what'].removesuffix('.')}. {release['allowed']}.",
     }
 

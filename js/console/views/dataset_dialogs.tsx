@@ -114,7 +114,8 @@ const DIALOGS: Record<Change, (dataset: HostedInFull) => Dialog> = {
       <p>
         Its rows are deleted from this node, and its open requests and studies go stale
         {dataset.open_requests.length > 0 && `, among them ${counted(dataset.open_requests.length, "request")}`}. Its
-        rules and what was spent of its budget are remembered, in case you host these rows again.
+        rules and what was spent of its budget are remembered, in case you host these rows again. Results that were
+        already computed stay their requesters' to collect, unless you revoke them.
       </p>
     ),
     act: (owner) => owner.removeDataset(dataset).then(() => location.replace("#/datasets")),

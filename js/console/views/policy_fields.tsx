@@ -97,7 +97,12 @@ export const usersIn = (form: FormData) =>
   form.get("who") === "all" ? null : [...allIn(form, "user"), ...listIn(form, "others")];
 
 export function BudgetFields({ of }: { of?: Hosted }) {
-  const number = { type: "number", min: 0, step: "any" } as const;
+  // A field for numbers would drop the comma of 2,5. Only a comma that cannot be one of thousands is a decimal mark.
+  const number = {
+    inputMode: "decimal",
+    pattern: String.raw`\s*(\d*\.?\d+([eE]-?\d+)?|\d+,\d{1,2}|0,\d+)\s*`,
+    title: "A number, such as 2.5",
+  } as const;
   return (
     <fieldset class="options">
       <legend>Privacy budget</legend>
@@ -136,7 +141,7 @@ export function BudgetFields({ of }: { of?: Hosted }) {
 
 export function budgetIn(form: FormData): { epsilon?: number; delta?: number } {
   const given = ["epsilon", "delta"].filter((name) => textIn(form, name));
-  return Object.fromEntries(given.map((name) => [name, Number(textIn(form, name))]));
+  return Object.fromEntries(given.map((name) => [name, Number(textIn(form, name).replace(",", "."))]));
 }
 
 export function RulesFields({ require }: { require: string[] }) {

@@ -76,7 +76,7 @@ function Progress({ job }: { job: Curve }) {
   if (job.kind === "boosting") return <small>{counted(job.releases, "step")} answered</small>;
   return job.trains ? (
     <>
-      <Meter part={job.rounds_used} whole={job.rounds} label="Rounds that have run" />
+      <Meter part={job.rounds_used} whole={job.rounds} label="Rounds that have begun" />
       <small>
         {whole(job.rounds_used)} of {counted(job.rounds, "round")}
       </small>

@@ -121,7 +121,7 @@ function Summary({ read }: { read: NonNullable<UploadPreview["read"]> }) {
 function Changes({ dataset, changes }: { dataset: HostedInFull; changes: string[] | null | undefined }) {
   if (!changes) return <small>What changes is shown here once the file can be read.</small>;
   if (!changes.length) return <p>Nothing has changed in its rows, so it would stay at version {dataset.version}.</p>;
-  const stale = dataset.open_requests.map(({ user, kind, reason }) => `${user}'s ${kind}: ${reason}`);
+  const stale = dataset.open_requests.map(({ user, kind, reason }) => `${user}'s ${kind}${reason && `: ${reason}`}`);
   return (
     <>
       <Sentences of={changes} />
@@ -276,8 +276,9 @@ function Draft({ file, replaces, onCancel, onDone }: DraftProps) {
           <div>
             <h2>Columns, and what users will see</h2>
             <small>
-              Check each type, and leave out whatever could name a person. A target is what models predict. The values
-              are shown to you alone.
+              Check each type, and leave out whatever could name a person, such as a date of birth or a postcode. The
+              node spots those mostly by English headings. A target is what models predict. The values are shown to you
+              alone.
             </small>
           </div>
           <UploadColumns preview={preview} own={own} names={names} {...editing} />

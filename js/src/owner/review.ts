@@ -63,6 +63,8 @@ export interface RequestSummary extends Described {
   /** What it means that it is held or paused, while it is. */
   why_held: string | null;
   similar: Similar;
+  /** Why it cannot be approved together with others, as in "is held". */
+  why_alone: string | null;
 }
 
 export interface Printed {

@@ -24,7 +24,10 @@ _FOOT_ROWS = 20
 _LONG_ROWS_LISTED = 10
 _RULE = r"\s*([-=_*`~]{3,})?\s*"  # a blank cell, or part of a line that is drawn across the table
 _NO_UNIT = r"[\s\[(]*[-\x{2013}\x{2014}]*[\s\])]*"  # in a row of units below the header
-_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?")
+_SUMMARY = re.compile(
+    r"((grand |sub-?)?total[est]?|totaal|sum|suma|summa|summe|somme|gesamt|insgesamt|i alt|yhteensä|razem|celkem|toplam"
+    r"|итого|合計|合计|mean|average):?"
+)
 
 
 def _all_match(rows: Any, pattern: str) -> np.ndarray:

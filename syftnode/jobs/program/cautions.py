@@ -5,17 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from syftnode.jobs.kind import Caution, Reading
+from syftnode.jobs.program.kind import UNMEASURED
 from syftnode.jobs.program.provenance import Shape
 from syftnode.jobs.wording import counted
 
 FEW_ROWS = 10
 _NAMED = 5  # outputs that get a warning each; the others share one
 
-UNMEASURED = Caution(
-    "serious",
-    "This program is too large for the node to measure how many people its result depends on. If it hides one "
-    "person's values in a sum, nothing will hold it back.",
-)
 KNOWN_NOISE = Caution("note", "The requester knows every random number in this program, so its noise hides nothing.")
 
 
@@ -51,8 +47,10 @@ def of_results(results: Sequence[Result], sources: Sequence[Source]) -> list[Cau
         alike = (each for each in sources if result.records in (each.reading.rows, each.reading.rows_read))
         if sources and (caution := _of_result(result, next(alike, sources[0]))):
             found.append(caution)
-    more = f"{counted(len(found) - _NAMED, 'more output')} appear to hold values of single records."
-    return found[:_NAMED] + [Caution("grave", more)] * (len(found) > _NAMED)
+    if len(found) > _NAMED + 1:  # The steward is not told which the others are, so they are measured.
+        first, others = found[_NAMED], counted(len(found) - _NAMED - 1, "more output")
+        found[_NAMED:] = [Caution("grave", f"{first.text} So it seems for {others}.", first.output)]
+    return found
 
 
 def of_source(source: Source, numbers: int, width: int, given: set[int]) -> Iterator[Caution]:
@@ -65,6 +63,9 @@ def of_source(source: Source, numbers: int, width: int, given: set[int]) -> Iter
     elif 0 < read < rows and read * source.people <= FEW_ROWS * rows:
         text = f"The {read:,} records of {name} that are read may be of a few people, since each has several."
         yield Caution("serious", text)
+    if 0 < rows - read < source.min_cell <= read:
+        text = f"All but {rows - read} of the {rows:,} records of {name} are read."
+        yield Caution("serious", f"{text} Taken from the same figure for all, the result tells of those left out.")
     if numbers * max(source.min_cell, 2) > read * width > 0 and numbers > width:
         values = f"the {counted(read * width, 'value')} of {name} that are read"
         yield Caution("serious", f"The whole result has {counted(numbers, 'number')}, enough to hold much of {values}.")

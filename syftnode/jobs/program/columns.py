@@ -36,17 +36,20 @@ class ColumnNames:
     def __init__(self, layouts: Mapping[Any, Layout], constants: Mapping[Any, torch.Tensor]) -> None:
         self._layouts, self._constants = layouts, constants
         self.of: dict[Any, Names] = {}
+        self._computed: list[Any] = []  # those that are no view of a dataset, and so can be written to
 
     def follow(
         self, op: Operator, operation: Operation, used: Sequence[Any], results: Sequence[Any], changed: set[int]
     ) -> None:
-        """`results` has what the operator makes and what it writes to. `changed` has the constants written to."""
+        """`changed` has the constants that may have been written to."""
         if op.writes:  # Any value that shares the memory may now hold something else.
-            self.of = {number: names for number, names in self.of.items() if number not in changed}
+            while self._computed:
+                self.of.pop(self._computed.pop(), None)
         elif any(number in self.of for number in used) and (names := self._after(op, operation, used, changed)):
             for number in results[: 2 if op.packet.endswith("_mean") else 1]:
                 if len(names) == 1 or self._layouts[number].shape[-1:] == (len(names),):
                     self.of[number] = names
+                    self._computed.append(number)
 
     def _after(self, op: Operator, operation: Operation, used: Sequence[Any], changed: set[int]) -> Names | None:
         if op.pointwise or op.packet in _COPYING:
@@ -71,8 +74,10 @@ class ColumnNames:
         return None
 
     def _common(self, used: Sequence[Any]) -> Names | None:
-        """The names of the widest operands, if they agree. A narrower one is a weight or a mask."""
+        """The names of the widest operands, if they agree. A narrower one may be a mask or a single number."""
         widths = {number: (self._layouts[number].shape or (1,))[-1] for number in used if number not in self._constants}
         widest = max(widths.values(), default=0)
         found = {self.of.get(number) for number, width in widths.items() if width == widest}
-        return found.pop() if len(found) == 1 else None
+        narrower = (self._layouts[number] for number, width in widths.items() if width < widest)
+        is_mixed = any(each.shape and each.dtype.is_floating_point for each in narrower)
+        return found.pop() if len(found) == 1 and not is_mixed else None

@@ -1,12 +1,7 @@
 """Finds the numbers in a program's result that depend on only a few people, whatever the program's form.
 
 People are dealt into groups, and the program runs with each group's rows altered in turn. A number that only a few
-groups move is suspect, and those groups are halved until single people are left. It is about them if either holds:
-
-- It stays as it is when everybody else is replaced by one row. That finds masks, indices and differences.
-- They move it far more than everybody else does, both by a small nudge and by being replaced. That finds one person's
-  standardised value or prediction. A median has one person's gradient, but replacing others moves it as much.
-
+groups move is suspect, and those groups are halved until single people are left, whom `trials.py` then tries.
 docs/requests.md says what this cannot find.
 """
 
@@ -16,17 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from syftnode.jobs.program import ranked
 from syftnode.jobs.program.reruns import Alteration, Reruns
+from syftnode.jobs.program.trials import Trials
 from syftnode.protocol.errors import OperationError
 
 # Each is the most that all the other groups may move a number, as a share of what the suspects do.
 _STRICT, _LOOSE = 0.1, 0.35
-_UNMOVED = 0.05
-_DOMINANCE = 4  # for one person: 94% of the variation, about as for an analysis
-_DRAWS = 4  # of each random check
 _MOST_PAIRED = 2000  # numbers, among which those are looked for that nearly repeat each other
-_NEARLY = 0.98  # as a cosine
-_FEWEST_PAIRED = 20  # people; among fewer, any two numbers may seem to differ by one
+_NEARLY, _ROUGHLY = 0.98, 0.85  # as cosines
+_FEWEST_PAIRED = 20  # people; among fewer, any two numbers may seem to differ by one, so they must agree exactly
 SCREENINGS = 5
 
 
@@ -48,6 +42,9 @@ def find(reruns: Reruns, min_cell: int) -> list[Finding]:
     for outputs, find_people in search.suspects():
         if not found.keys() & outputs and (people := find_people()):
             found |= dict.fromkeys(outputs, Finding(outputs, people))
+    if len(found) < len(reruns.sizes):
+        for output in np.searchsorted(np.cumsum(reruns.sizes), ranked.own_values(reruns), "right").tolist():
+            found.setdefault(output, Finding((output,), 1))
     return list(dict.fromkeys(found.values()))
 
 
@@ -73,7 +70,7 @@ class _Search:
         by_donors = np.concatenate(screened[:2])
         self._rounding = reruns.rounding(by_donors)
         paired = np.where(np.abs(by_donors) > self._rounding, by_donors, 0)
-        first, second, multiple = _near_repeats(paired[:, : _MOST_PAIRED * (reruns.people >= _FEWEST_PAIRED)])
+        first, second, multiple = _near_repeats(paired[:, :_MOST_PAIRED], reruns.people < _FEWEST_PAIRED)
         self._first, self._second = np.concatenate([numbers, first]), np.concatenate([numbers, second])
         self._multiple = np.concatenate([np.zeros(len(numbers)), multiple])
         self._screened = self._examined(screened)
@@ -82,7 +79,7 @@ class _Search:
         self._first, self._second, self._multiple = self._first[kept], self._second[kept], self._multiple[kept]
         self._screened, self._tolerance = self._screened[..., kept], self._tolerance[:, kept]
         self._of_range = cache(lambda people, at: self._moved(np.array(people), self._alterations[at]))
-        self._trials = cache(lambda people, _: _Trials(reruns, np.array(people), few, self._change))
+        self._trials = cache(lambda people, _: Trials(reruns, np.array(people), few, self._tried))
 
     def _examined(self, changes: np.ndarray) -> np.ndarray:
         rounding = self._rounding[self._first] + np.abs(self._multiple) * self._rounding[self._second]
@@ -90,18 +87,19 @@ class _Search:
             changes = np.nan_to_num(changes[..., self._first] - self._multiple * changes[..., self._second])
         return np.where(np.abs(changes) > rounding, changes, 0).clip(-1e150, 1e150)  # so that they can be squared
 
-    def _change(self, people: np.ndarray, alteration: Alteration) -> np.ndarray:
+    def _tried(self, people: np.ndarray, alteration: Alteration) -> np.ndarray | None:
         change = self._reruns.change(people, alteration)
-        return self._examined(self._reruns.lost if change is None else change)
+        return None if change is None else self._examined(change)
 
     def _moved(self, people: np.ndarray, alteration: Alteration) -> np.ndarray:
-        return np.abs(self._change(people, alteration))
+        change = self._tried(people, alteration)
+        return np.abs(self._examined(self._reruns.lost) if change is None else change)
 
     def _tolerances(self) -> np.ndarray:
         """For each alteration and number, the share that narrowing down must keep to, or 0 if it is no suspect."""
         sizes = np.abs(self._screened)
-        ranked = np.sort(sizes, 1)[:, ::-1]
-        top, rest = (np.linalg.norm(each, axis=1) for each in np.split(ranked, [self._few], 1))
+        descending = np.sort(sizes, 1)[:, ::-1]
+        top, rest = (np.linalg.norm(each, axis=1) for each in np.split(descending, [self._few], 1))
         tolerance = np.where(top[-1] > 0, _STRICT, _LOOSE) * np.ones_like(top)
         # A quantile's gradient is with one person too, but replacing that person's group does nothing unusual.
         replaced = np.linalg.norm(sizes[:2], axis=0)
@@ -144,18 +142,18 @@ class _Search:
         moved = dict(zip(self._groups, np.abs(self._screened[alteration, :, number]).tolist(), strict=True))
         rest, tolerance = [], self._tolerance[alteration, number]
         while True:
-            ranked = sorted(moved, key=moved.__getitem__, reverse=True)
+            order = sorted(moved, key=moved.__getitem__, reverse=True)
             # As few as will do, with room left for what later halvings put aside.
             count = next(
                 (
                     n
                     for n in range(1, self._few)
-                    if _norm(moved[each] for each in ranked[n:]) <= tolerance / 2 * moved[ranked[n - 1]]
+                    if _norm(moved[each] for each in order[n:]) <= tolerance / 2 * moved[order[n - 1]]
                 ),
                 self._few,
             )
-            rest += [moved[each] for each in ranked[count:]]
-            moved = {each: moved[each] for each in ranked[:count] if moved[each]}
+            rest += [moved[each] for each in order[count:]]
+            moved = {each: moved[each] for each in order[:count] if moved[each]}
             if not moved or _norm(rest) > tolerance * _norm(moved.values()):
                 return {}
             if all(len(each) == 1 for each in moved):
@@ -164,65 +162,20 @@ class _Search:
             moved = {half: float(self._of_range(half, alteration)[number]) for half in halves}
 
 
-class _Trials:
-    """The checks of whether some suspects are behind a number. Each run serves all numbers."""
-
-    def __init__(
-        self, reruns: Reruns, people: np.ndarray, few: int, change: Callable[[np.ndarray, Alteration], np.ndarray]
-    ) -> None:
-        others = reruns.others(people)
-        everybody, peers = np.concatenate([people, others]), reruns.some(others, len(people))
-        extremes = [reruns.lowest, reruns.highest]
-
-        def drawn(altered: np.ndarray, make: Callable[[], Alteration]) -> Callable[[], np.ndarray]:
-            return cache(lambda: np.sqrt(np.mean([change(altered, make()) ** 2 for _ in range(_DRAWS)], 0)))
-
-        def swing(altered: np.ndarray) -> Callable[[], np.ndarray]:
-            return cache(lambda: np.abs(change(altered, reruns.highest) - change(altered, reruns.lowest)))
-
-        self._dominance = _DOMINANCE * len(people) ** 0.5
-        self._replaced = drawn(people, lambda: reruns.donor(others))
-        self._others_replaced = drawn(others, lambda: reruns.donor(others))
-        self._others_resampled = drawn(others, lambda: reruns.resampled(others))
-        if len(others) <= 2 * few:  # A handful may be so alike that drawing from them changes nothing.
-            self._others_replaced = self._others_resampled = swing(others)
-        self._nudged, self._others_nudged = drawn(people, reruns.nudged), drawn(others, reruns.nudged)
-        self._unlinked = cache(
-            lambda: np.abs([change(everybody, reruns.unlinked(each)) for each in extremes * 2]).max(0)
-        )
-        self._peers_swing = swing(peers)
-        markings = reruns.marking(people), reruns.marking(others, as_many_as=people)
-        self._by_position = cache(lambda: np.abs(np.subtract(*(change(everybody, each) for each in markings))))
-
-    def are_behind(self, number: int, found: float) -> bool:
-        """`found` is how far they moved it when they were found."""
-        own = max(found, self._replaced()[number])
-        is_determined = self._others_replaced()[number] <= _UNMOVED * own
-        return (is_determined or self._dominate(number, own)) and not self._is_tally(number, own)
-
-    def _dominate(self, number: int, own: float) -> bool:
-        return (
-            own >= self._dominance * self._others_resampled()[number]
-            and self._nudged()[number] >= self._dominance * self._others_nudged()[number]
-        )
-
-    def _is_tally(self, number: int, own: float) -> bool:
-        """As the mean of a rare flag is: it tells how many have the flag, and neither who nor anything else of them."""
-        is_anonymous = all(check()[number] <= 1e-3 * own for check in (self._unlinked, self._by_position))
-        return is_anonymous and self._peers_swing()[number] > _UNMOVED * own  # Anybody adds to it, unlike a maximum.
-
-
-def _near_repeats(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _near_repeats(changes: np.ndarray, only_exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pairs of numbers that move together, as sums with and without one person do, and the ratio of each pair."""
     changes = changes.clip(-1e150, 1e150) * (3 * np.count_nonzero(changes, 0) > len(changes))  # Many move them.
     directions = changes / np.maximum(np.linalg.norm(changes, axis=0), 1e-300)
     likeness = np.abs(directions.T @ directions)
-    np.fill_diagonal(likeness, 0)
+    likeness[likeness > 1 - 1e-11] = 0  # A number less a multiple of itself tells nothing.
     nearest = enumerate(likeness.argmax(1).tolist()) if len(likeness) else ()
-    pairs = sorted({(min(pair), max(pair)) for pair in nearest if likeness[pair] > _NEARLY})
+    pairs, ratios = [], []
+    for pair in sorted({(min(pair), max(pair)) for pair in nearest if likeness[pair] > _ROUGHLY}):
+        first, second = changes[:, pair].T
+        quotients = first[second != 0] / second[second != 0]
+        ratio = np.median(quotients)
+        if (likeness[pair] > _NEARLY and not only_exact) or np.isclose(quotients, ratio, 1e-4, 0).mean() > 2 / 3:
+            pairs.append(pair)
+            ratios.append(ratio)
     first, second = np.array(pairs, int).reshape(-1, 2).T
-    return first, second, np.array([_ratio(changes[:, a], changes[:, b]) for a, b in pairs])
-
-
-def _ratio(changes: np.ndarray, others: np.ndarray) -> float:
-    return float(np.median(changes[others != 0] / others[others != 0]))
+    return first, second, np.array(ratios)

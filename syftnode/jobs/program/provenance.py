@@ -43,11 +43,14 @@ class Provenance:
     def start(self, number: int, rows: int) -> None:
         self._records[number] = rows
 
-    def follow(self, op: Operator, inputs: Sequence[tuple[Any, Shape]], results: Sequence[tuple[Any, Shape]]) -> None:
-        """`results` has what the operator makes and what it writes to."""
+    def follow(
+        self, op: Operator, inputs: Sequence[tuple[Any, Shape]], results: Sequence[tuple[Any, Shape]], adds: bool
+    ) -> None:
+        """`results` has what the operator makes and what it writes to. `adds` is for one that is told to accumulate."""
         packet = op.packet.removesuffix("_")
         sources = [(number, self._records[number], shape) for number, shape in inputs if number in self._records]
         passes = op.views or op.relayouts or op.pointwise or packet in _PASSING or packet.endswith("_copy")
+        passes = passes and not adds
         if packet.endswith("_like") or packet.startswith("new_"):
             return
         if packet in PRODUCTS and len(inputs) >= 2:
@@ -55,9 +58,13 @@ class Provenance:
         # The later results of a layer's backward pass are its weights' gradients, which are sums over the batch.
         for number, shape in results[:1] if packet.endswith("_backward") else results:
             counts = {}
+            if packet == "cat" and sources and (joined := sum(count for _, count, _ in sources)) in shape:
+                sources = [(source, joined, shape) for source, _, _ in sources]
             for source, count, before in sources:
                 is_doubtful = not passes and count > _ONE and before.count(count) > max(1, shape.count(count))
-                is_quantile = source in self._sorted and math.prod(shape) < count
+                is_quantile = source in self._sorted and math.prod(shape) * count <= math.prod(before) * max(
+                    count / 10, 5
+                )
                 if not (is_doubtful or is_quantile):
                     counts[source] = _after(count, before, shape, passes, packet in _REGROUPING)
             if kept := {source: count for source, count in counts.items() if count is not None}:

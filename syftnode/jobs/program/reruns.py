@@ -84,10 +84,33 @@ class Reruns:
         row = int(self._random.choice(self._rows_of(self.some(people, 1))))
         return lambda name, _: self._real[name][row]
 
+    def measurements(self, alteration: Alteration) -> np.ndarray:
+        """The values of a donor's row, in all the columns."""
+        return np.concatenate([_numbers(alteration(name, torch.empty(0))) for name in self._real])
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """Each column's mean absolute deviation, or 0 for one of flags or labels."""
+        return np.concatenate([_numbers(each.spread) for each in self._columns.values()])
+
+    def are_stored(self, numbers: np.ndarray) -> np.ndarray:
+        """For each number, whether some row has exactly that value."""
+        wanted, found = np.unique(numbers[np.isfinite(numbers)]), [np.empty(0)]
+        for table in self._real.values() if len(wanted) else ():
+            for block in table.split(max(1, 2**20 // max(table.shape[1], 1))):
+                values = _numbers(block)
+                found.append(np.unique(values[wanted[np.searchsorted(wanted, values) % len(wanted)] == values]))
+        return np.isin(numbers, np.concatenate(found))
+
     def resampled(self, people: np.ndarray) -> Alteration:
         """Each row becomes one that is drawn from those of these people."""
         drawn = torch.from_numpy(self._random.choice(self._rows_of(people), len(self._rows)))
         return lambda name, rows: self._real[name][drawn[: len(rows)]]
+
+    def gappy(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        """The lowest row, with a gap in each column that has any."""
+        columns = self._columns[name]
+        return columns.lowest.masked_fill(columns.has_gaps, torch.nan) if columns.has_gaps.any() else columns.lowest
 
     def lowest(self, name: str, _: torch.Tensor) -> torch.Tensor:
         return self._columns[name].lowest
@@ -95,8 +118,8 @@ class Reruns:
     def highest(self, name: str, _: torch.Tensor) -> torch.Tensor:
         return self._columns[name].highest
 
-    def marking(self, people: np.ndarray, as_many_as: np.ndarray | None = None) -> Alteration:
-        """For all rows at once. These people's rows become the highest, and the others the lowest.
+    def marking(self, people: np.ndarray, mark: Alteration, as_many_as: np.ndarray | None = None) -> Alteration:
+        """For all rows at once. These people's rows get the mark, and the others become the lowest.
 
         Given `as_many_as`, only that many of them do as those people have rows.
         """
@@ -105,7 +128,7 @@ class Reruns:
             marked = self._random.permutation(marked)[: len(self._rows_of(as_many_as))]
         is_marked = torch.from_numpy(np.isin(self._rows, marked))[:, None]
         return lambda name, rows: torch.where(
-            is_marked.to(self._real[name].device), self.highest(name, rows), self.lowest(name, rows)
+            is_marked.to(self._real[name].device), mark(name, rows), self.lowest(name, rows)
         )
 
     def nudged(self) -> Alteration:
@@ -127,13 +150,15 @@ class Reruns:
         return alter
 
     def unlinked(self, rest: Alteration) -> Alteration:
-        """For all rows at once. Each column of flags or counts is shuffled by itself, and `rest` gives the others."""
+        """For all rows at once. Each column's gaps, flags or counts are shuffled by themselves, and `rest` gives the rest."""
 
         def alter(name: str, rows: torch.Tensor) -> torch.Tensor:
             values = self._real[name][rows]
             altered = rest(name, rows).expand_as(values).clone()
-            for column in _mostly_one_whole_number(values).nonzero().flatten().tolist():
-                altered[:, column] = values[torch.from_numpy(self._random.permutation(len(rows))), column]
+            is_tally = _mostly_one_whole_number(values)
+            for column in (is_tally | self._columns[name].has_gaps).nonzero().flatten().tolist():
+                shuffled = values[torch.from_numpy(self._random.permutation(len(rows))), column]
+                altered[:, column] = torch.where(is_tally[column] | shuffled.isnan(), shuffled, altered[:, column])
             return altered
 
         return alter
@@ -148,10 +173,12 @@ class _Columns:
         known = values.nan_to_num(torch.nan, torch.nan, torch.nan)
         low, high = known.nan_to_num(torch.inf).amin(0), known.nan_to_num(-torch.inf).amax(0)
         low, high = (each.nan_to_num(0, 0, 0) for each in (low, high))
+        self.has_gaps = read.isnan().any(0)
         self.lowest, self.highest = low.to(table.dtype), high.to(table.dtype)
         is_code = (high - low <= _CODES) & ~(known.frac().abs() > 0).any(0)
-        step = _NUDGE * known.sub_(known.nanmean(0)).abs_().nanmean(0).nan_to_num()
-        self.step = (step if table.is_floating_point() else step.ceil()) * ~is_code
+        self.spread = known.sub_(known.nanmean(0)).abs_().nanmean(0).nan_to_num() * ~is_code
+        step = _NUDGE * self.spread
+        self.step = step if table.is_floating_point() else step.ceil()
         whole_range = low, high  # A whole number must stay one that its type holds.
         self.range = (low - self.step, high + self.step) if table.is_floating_point() else whole_range
 

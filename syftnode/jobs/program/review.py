@@ -13,6 +13,7 @@ from syftnode.datasets.schema import About, fields_of, part_facts
 from syftnode.jobs.kind import Caution, Output, Reading, Review
 from syftnode.jobs.program import cautions, columns, cost, dependence
 from syftnode.jobs.program.gaps import GapWatch
+from syftnode.jobs.program.kind import UNMEASURED
 from syftnode.jobs.program.provenance import Provenance, Shape
 from syftnode.ops import allowlist, internals
 from syftnode.ops.allowlist import Operator
@@ -177,7 +178,8 @@ class ProgramCheck:
                 defined.append(number)
                 self._note_sharing(number, used, is_view, may_share=op.views or op.writes or op.composite)
         inputs, results = ([(each, self.layouts[each].shape) for each in ids] for ids in (used, [*defined, *targets]))
-        self.provenance.follow(op, inputs, results)
+        adds = op.packet.removesuffix("_") == "index_put" and True in (*operation.args[3:], kwargs.get("accumulate"))
+        self.provenance.follow(op, inputs, results, adds)
         if self._with_gaps:
             self._gaps.follow(op, operation, used, {each: self.layouts[each] for each in (*defined, *targets)})
             for number in defined:
@@ -253,7 +255,7 @@ class ProgramCheck:
         if len(cautions.told(warnings, self._program.outputs)) < len(outputs) and not self.is_measurable(
             warnings, seconds
         ):
-            warnings.append(cautions.UNMEASURED)
+            warnings.append(UNMEASURED)
         return Review(
             datasets=self.checked_readings(),
             outputs=outputs,

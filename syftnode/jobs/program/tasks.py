@@ -7,6 +7,7 @@ import torch
 from syftnode.jobs.context import Context
 from syftnode.jobs.kind import Caution, Review
 from syftnode.jobs.program import cautions, interpreter, measuring
+from syftnode.jobs.program.kind import UNMEASURED
 from syftnode.jobs.program.review import ProgramCheck
 from syftnode.process import allocator
 from syftnode.protocol.names import listed
@@ -48,7 +49,7 @@ def measure(context: Context) -> list[Caution]:
     if len(told) == len(program.outputs):
         return []
     if not check.is_measurable(shown, context.seconds):
-        return [cautions.UNMEASURED]
+        return [UNMEASURED]
     return measuring.findings(program, check, _runner(program, context, reusable=True), context.rows(), told)
 
 

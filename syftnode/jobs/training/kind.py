@@ -118,7 +118,7 @@ class TrainingReview(Review, kw_only=True):
         job = self.job
         work = "One evaluation, which scores the requester's model on these rows."
         if job.trains:
-            so_far = f"{rounds_used} {'has' if rounds_used == 1 else 'have'} run"
+            so_far = f"{rounds_used} {'has' if rounds_used == 1 else 'have'} begun"
             work = (
                 f"{counted(job.rounds, 'round')} of training, of which {so_far}. In each, the requester sends a model, "
                 "and this node trains it further on these rows."

@@ -48,7 +48,9 @@ def _what_left(state: StateFolder, job: Job) -> list[str]:
         return [f"Analyses that have left the node in it: {count:,}, the last at {last}."] if count else []
     released = releases.of_job(state, job.id)
     if not released.times:
-        return ["No round has left the node." if job.kind.steps else "Nothing has left the node."]
+        return [
+            "No round has left the node." if job.kind.steps and not job.kind.remembers else "Nothing has left the node."
+        ]
     often = f"in {released.rounds:,} of {counted(job.terms.rounds, 'round')}" if job.terms.rounds > 1 else ""
     when = f"at {released.last}" if released.first == released.last else f"from {released.first} to {released.last}"
     lines = [f"Left the node: {released.what}, {often or counted(released.times, 'time')}, {when}."]

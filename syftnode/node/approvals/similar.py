@@ -27,6 +27,8 @@ class Match(NamedTuple):
     identical: bool
     lines: list[str]
     """How the two compare, what became of the other, and then which numbers differ."""
+    subtractable: bool = False
+    """Both are programs on the same columns, and the other's result has left or still can."""
 
 
 class Similar(NamedTuple):
@@ -43,6 +45,10 @@ def _has_same_rows(job: Job, other: Job) -> bool:
 
 def _has_same_columns(job: Job, other: Job) -> bool:
     return all({*each.columns} == {*other.review.datasets[name].columns} for name, each in job.review.datasets.items())
+
+
+def _is_gone(state: StateFolder, job: Job) -> bool:
+    return not (job.is_open or job.result_file or releases.count(state, job.id))
 
 
 def _match(state: StateFolder, job: Job, other: Job, differences: list[str], is_earlier: bool) -> Match:
@@ -65,7 +71,8 @@ def _match(state: StateFolder, job: Job, other: Job, differences: list[str], is_
         lines.append("Only the beginning and the end of these long programs were compared.")
     if not _has_same_columns(job, other):
         lines.append("That one reads other columns.")
-    return Match(other.id, identical, lines)
+    is_alike = job.kind.keeps_result and not identical and _has_same_columns(job, other)
+    return Match(other.id, identical, lines, is_alike and not _is_gone(state, other))
 
 
 def find(state: StateFolder, job: Job) -> Similar:
@@ -89,7 +96,7 @@ def find(state: StateFolder, job: Job) -> Similar:
 
     def rank(other: Job) -> tuple[int, ...]:
         """What has left or still can, on the same columns, and is nearest without being the same."""
-        is_gone = not (other.is_open or other.result_file or releases.count(state, other.id))
+        is_gone = _is_gone(state, other)
         is_undecided = other.status == "pending" and not other.decided
         count = len(differing[other.id])
         return is_gone, not _has_same_columns(job, other), is_undecided, job.digest == other.digest, count

@@ -12,9 +12,8 @@ from syftnode.jobs.study.kind import STUDY
 from syftnode.jobs.training.kind import EVALUATION, TRAINING
 from syftnode.node.approvals import releases
 from syftnode.node.console.review_cache import Facts, cache_of, searchable
-from syftnode.node.state import StateFolder, curves, datasets, jobs
+from syftnode.node.state import StateFolder, curves, datasets, jobs, names
 from syftnode.protocol.errors import LimitError
-from syftnode.protocol.names import fold
 
 _REASON_CHARACTERS = 200
 _SEARCH_CHARACTERS = 200
@@ -58,14 +57,14 @@ def _matching(state: StateFolder, rowids: list[int], search: Search, limit: int)
         rowids = [rowid for rowid in rowids if (rowid in held) == search.held]
     if not any(search._replace(held=None)):
         return rowids[:limit]
-    words, user = set(searchable(search.words or "").split()), fold(search.user or "")
+    words, user = set(searchable(search.words or "").split()), names.key(search.user or "")
 
     def matches(facts: Facts) -> bool:
         return (
             all(word in facts.text for word in words)
             and (not search.dataset or search.dataset in facts.datasets)
             and (not search.kind or search.kind == kind_of(facts.kind_name, facts.study))
-            and (not user or user == fold(facts.user))
+            and (not user or user == names.key(facts.user))
         )
 
     return list(islice((rowid for rowid, facts in cache_of(state).facts(state, rowids) if matches(facts)), limit))

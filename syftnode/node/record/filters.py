@@ -94,6 +94,8 @@ def _spellings(state: StateFolder, given: str | None, known: Collection[str]) ->
     invited = users.find(state, given)
     if found := users.spellings(state, invited.name if invited else given, known):
         return found
+    if invited and invited.is_steward:
+        raise StateError(f"{invited.name!r} is a steward, who decides and receives no release; name a user")
     raise _unknown("user", given, known)
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from syftnode.jobs.analysis.kind import AnalysisReview
 from syftnode.jobs.boosting.kind import BoostingReview
-from syftnode.jobs.kind import Review
 from syftnode.jobs.query.kind import QueryReview
 from syftnode.jobs.registry import KINDS
 from syftnode.jobs.study.kind import STUDY
@@ -19,13 +18,19 @@ from syftnode.protocol.names import listed
 ON_BUDGET = "Within the privacy budget"
 
 
-def _result(review: Review, what: str, is_repeat: bool) -> tuple[str, str]:
+def _result(job: Job, what: str, is_repeat: bool) -> tuple[str, str]:
+    review = job.review
     outputs = listed(f"{each.name} ({counted(math.prod(each.shape), 'value')})" for each in review.outputs)
     words = f"{what[:1].upper()}{what[1:]} of a program{', downloaded again' * is_repeat}: {outputs or 'nothing'}"
     columns = [
         column for each in review.datasets.values() for column in (*each.columns, *["the targets"] * each.targets)
     ]
-    return "repeat" if is_repeat else "result", words + f". It read {listed(dict.fromkeys(columns))}" * bool(columns)
+    words += f". It read {listed(dict.fromkeys(columns))}" * bool(columns)
+    for name, each in review.datasets.items():
+        words += f", in {each.rows_read:,} of the {each.rows:,} rows of {name}" * (each.rows_read < each.rows)
+    if job.waived or any(each.gravity == "grave" for each in review.all_warnings()):
+        words += ". A grave warning said that it is, or may be, about single people"
+    return "repeat" if is_repeat else "result", words
 
 
 def _query(review: QueryReview) -> str:
@@ -58,7 +63,7 @@ def described(job: Job, what: str, number: int | None, is_repeat: bool) -> tuple
     if isinstance(review, TrainingReview):
         return _training(review, what, number or 0, is_repeat)
     if review and number is None:
-        return _result(review, what, is_repeat)
+        return _result(job, what, is_repeat)
     return "round", f"Round {number or 1:,} of a {job.kind_name} job{', sent again' * is_repeat}: {what}"
 
 
@@ -114,4 +119,4 @@ def permission(state: StateFolder, job: Job, decided_by: str | None, by: str | N
     if waivers and (decided_by in waivers or decided_by == jobs.by_study(job.study)):
         return Permission(waivers[-1], f"{words}. It was held, and {_people(waivers)} waived the hold")
     is_forewarned = bool(job.waived and not waivers and job.kind_name in KINDS and job.kind.keeps_result)
-    return Permission(decider, words + ", who had seen a preview's warning, and waived the hold" * is_forewarned)
+    return Permission(decider, words + ", after a preview had warned of it" * is_forewarned)

@@ -83,7 +83,10 @@ class Wording:
         sentences = [f"Hosting {name} as {kind} data of shape {contents.data.shape}."] * self.with_flags
         if contents.people:
             sentences.append(f"Its rows are of {dataset.about['people']:,} people, by {contents.people.column}.")
-        sentences += self._labels(dataset, contents)
+        if dataset.public and not self.with_flags:
+            sentences.append("It is public: its users can read every value, with no approval.")
+        else:
+            sentences += self._labels(dataset, contents)
         if dataset.public and overlaps:
             sentences.append(f"It has rows of the private {', '.join(overlaps)}, which every user can now read here.")
         if contents.left_out:

@@ -51,6 +51,11 @@ def but_one(x):
     return torch.cat([x[:7], x[8:]])
 
 
+def guarded(x, result):
+    torch._assert_async((x[:, MARKER].sort().values.diff() != 0).float().mean() > 0.8)
+    return result
+
+
 def trained(x, y, *hidden):
     torch.manual_seed(0)
     first = [torch.nn.Linear(x.shape[1], *hidden), torch.nn.ReLU()] if hidden else []
@@ -88,6 +93,10 @@ def test_summaries_of_gaps_and_of_sparse_pixels_are_about_nobody():
     pixels, digits = map(torch.tensor, load_digits(return_X_y=True))
     assert measure(lambda x, y: [x.mean(0), x.std(0)], pixels[:, :10].float().contiguous(), digits, 0) == []
     assert measure(lambda x, y: [x.nanmean(0), x.isnan().sum(0), x.nanmedian(0).values], *clinic(), 0) == []
+    data, targets = clinic()
+    data[[5, 50], PRESSURE] = torch.nan
+    for seed in SEEDS:
+        assert measure(lambda x, y: [x.nanmean(0), x.isnan().sum(0), (~x.isnan()).sum(0)], data, targets, seed) == []
 
 
 DISGUISED = {
@@ -103,6 +112,13 @@ DISGUISED = {
     "a soft maximum": (lambda x, y: (100 * x[:, AGE]).softmax(0) @ x[:, MARKER], 1),
     "a high norm": (lambda x, y: x[:, AGE].double().norm(150), 1),
     "four people": (lambda x, y: x[[3, 9, 30, 31], MARKER].mean(), None),
+    "the person of median rank": (lambda x, y: masked_mean(x[:, :4], x[:, MARKER] == x[:, MARKER].median()), 1),
+    "the 80th woman": (lambda x, y: masked_mean(x[:, :4], (x[:, SEX].cumsum(0) == 80) & (x[:, SEX] == 1)), 1),
+    "one person's gap": (
+        lambda x, y: x[:, GAPPY].isnan().float() @ torch.eye(300)[int(clinic()[0][:, GAPPY].isnan().nonzero()[0])],
+        1,
+    ),
+    "a mask, behind a check that the rows differ": (lambda x, y: guarded(x, masked_mean(x[:, :4], x[:, AGE] == 93)), 1),
     "one among medians": (lambda x, y: torch.cat([x[:, :4].median(0).values, x[7, MARKER, None], x[:, :4].std(0)]), 1),
 }
 
@@ -129,6 +145,17 @@ def test_two_outputs_that_differ_by_one_person_are_found(seed):
         return [masked_mean(x[:, [MARKER, PRESSURE]], mask) for mask in (x[:, AGE] >= 50, (x[:, AGE] - 70).abs() <= 20)]
 
     assert measure(program, *clinic(), seed) == [Finding((0, 1), 1)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_difference_is_found_beside_multiples_and_among_few(seed):
+    def with_means(x, y):
+        everybody, others = x[:, :4].double().sum(0), but_one(x)[:, :4].double().sum(0)
+        return [everybody, everybody / 300, others, others / 299]
+
+    data, targets = clinic()
+    assert measure(with_means, data, targets, seed)
+    assert measure(lambda x, y: [x[:12, :4].sum(0), x[:11, :4].sum(0)], data[:12], targets[:12], seed)
 
 
 def test_people_are_counted_and_not_rows():

@@ -114,6 +114,8 @@ def test_unwritten_memory_holds_nothing(hospital, ward):
         (lambda x: (x - x.mean(0))[:6], "a row per record of ward, 6 in all"),
         (lambda x: x.sum(1)[7].exp(), "single records"),
         (lambda x: x[::39], "a row per record of ward, 2 in all"),
+        (lambda x: x[1:, 0].sum(), "All but 1 of the 40 records of ward are read"),
+        (lambda x: x.sum(1).sort().values[10:30], "a row per record of ward, 20 in all"),
         (lambda x: x[3].sum(), "Only 1 of the 40 records of ward is read"),
         (lambda x: x[3, 0] * 2, "The output 'result' appears to hold values of single records"),
         (lambda x: (x[:, 0] * torch.eye(40)[3].send(x.location)).sum(), "can single one out"),

@@ -86,7 +86,13 @@ def test_honest_figures_need_one_look_and_have_no_warning(clinic, x):
     def summaries(x):
         return [x.mean(0), x.std(0), x.median(0).values, x.quantile(0.25, 0), x.sort(0).values[400], x.T @ x]
 
-    for program in (summaries, lambda x: [x[:30].mean(0)], lambda x: [x[:30].T @ x[:30, 0]]):
+    def by_group(x):
+        return x.new_zeros(2, 30).index_put(((x[:, 0] > 14).long(),), x, accumulate=True)
+
+    def joined(x):
+        return torch.cat([x[:30], x[100:]]).sum(0)
+
+    for program in (summaries, by_group, joined, lambda x: [x[:30].mean(0)], lambda x: [x[:30].T @ x[:30, 0]]):
         request = clinic.ada.request(program(x), "summaries")
         assert clinic.show(request)["warnings"] == []
         torch.testing.assert_close(clinic.approve(request), program(DATA))
@@ -122,8 +128,10 @@ def test_the_whole_table_gets_the_gravest_warning_first_and_needs_no_second_look
 
 
 def test_a_warning_about_one_output_does_not_cover_another(clinic, x):
-    request = clinic.ada.request({"largest": x[:, 0].max(), "mean": DISGUISED["masked"](x)}, "two figures")
+    largest = {f"largest {column}": x[:, column].max() for column in range(8)}
+    request = clinic.ada.request(largest | {"mean": DISGUISED["masked"](x)}, "some figures")
     approve_until_held(clinic, request)
+    assert any("'mean' depends on only one person" in each for each in clinic.show(request)["held"])
 
 
 def test_a_program_that_fails_on_other_rows_is_held(clinic, x):
@@ -143,8 +151,15 @@ def test_the_steward_is_told_beforehand_if_a_program_is_too_large_to_measure(cli
 def test_programs_and_previews_name_columns(clinic, x):
     chosen = x[:, [4, 2]]
     wanted = {"means": chosen.double().mean(0), "one": x[:, 1].std(), "mixed": (x[:, :2] + x[:, 2:4]).mean(0)}
-    shown = clinic.show(clinic.ada.request(wanted | {"flipped": chosen.flip(1).mean(0)}, "r"), "--preview")
+    wanted |= {"flipped": chosen.flip(1).mean(0), "weighted": (chosen * x[:, :1]).sum(0)}
+    shown = clinic.show(clinic.ada.request(wanted, "r"), "--preview")
     assert any(line.endswith("# float32[569, 2], of c4, c2") for line in shown["program"])
     assert any(line.endswith("# float32[569], of c1") for line in shown["program"])
     named = [line.strip() for line in shown["preview"] if line.startswith("    ")]
     assert named == [*(f"c{at}: {DATA[:, at].double().mean():.7g}" for at in (4, 2)), "from the column c1"]
+
+
+def test_a_value_that_was_overwritten_is_not_named_for_its_old_columns(clinic, x):
+    view = (copy := x[:, :2] * 1)[:200]
+    copy.copy_(x[:, 2:4])
+    assert len(clinic.show(clinic.ada.request(view.mean(0), "r"), "--preview")["preview"]) == 1

@@ -52,7 +52,7 @@ def test_a_refused_file_is_corrected_hosted_updated_and_removed(page, node):
     page.get_by_label("Target: relapse").check()
     page.get_by_label("Smallest group").fill("4")
     page.get_by_label("Name", exact=True).fill("visits")
-    page.get_by_label("Epsilon").fill("2")
+    page.get_by_label("Epsilon").press_sequentially("2,5")
     expect(page.get_by_text("40 rows of 20 people.")).to_be_visible()
     button(page, "Host the dataset").click()
     button(page, "Open the dataset").click()
@@ -60,7 +60,7 @@ def test_a_refused_file_is_corrected_hosted_updated_and_removed(page, node):
     assert (list(hosted["schema"]), hosted["people"], hosted["epsilon"]) == (
         ["patient", "town", "seen", "relapse"],
         20,
-        2,
+        2.5,
     )
     assert hosted["schema"]["town"]["levels"] == ["Genève", "Zürich"]
 

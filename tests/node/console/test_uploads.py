@@ -142,6 +142,16 @@ def test_a_zipped_folder_of_images(node, ask):
     assert not list(node.state.rglob("scans"))
 
 
+def test_an_archive_that_is_too_deep_is_refused_before_it_is_unpacked(node, ask):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("a/" * 1200 + "x.png", b"")
+    upload = send(ask, packed.getvalue(), "deep.zip")
+    with pytest.raises(sy.SyftError, match="more than 32 deep"):
+        ask(om.HostUpload(upload, "{}", '{"name": "deep"}'))
+    ask(om.DropUpload(upload))
+    assert not list(node.state.rglob("a"))
+
+
 def test_limits_and_pieces_out_of_place(node, ask, tmp_path, monkeypatch):
     with pytest.raises(sy.LimitError, match="the limit for an upload is 8 GiB"):
         ask(om.BeginUpload("huge.csv", uploading.MAX_BYTES + 1))

@@ -2,13 +2,16 @@
 
 import contextlib
 import shutil
+from functools import partial
 
 import pytest
 import torch
 from websockets.sync.client import connect
 
 from syftnode.node.approvals import decisions
-from syftnode.node.state import StateFolder, jobs, users
+from syftnode.node.record.downloads import Downloads
+from syftnode.node.state import StateFolder, datasets, jobs, users
+from syftnode.protocol.errors import ProtocolError
 from tests.compat.client import over, simple
 from tests.node.record.samples import FORMULA, TITLE, add
 from tests.support import CommandFailed, cli, eventually, made_up_table, site, write_table
@@ -124,6 +127,28 @@ def test_a_name_in_two_spellings(tmp_path):
         listed(tmp_path, "--user", "ADA")
 
 
+def test_a_dataset_in_two_spellings_and_a_worker_that_lies(tmp_path):
+    table, folder = write_table(tmp_path / "t.csv", made_up_table(0)[0]), tmp_path / "state"
+
+    def opened(name, *options):
+        cli("data", "add", name, table, *options, "--state", folder)
+        downloads = Downloads(state := StateFolder(folder), users.OWNER)
+        downloads.note_opening(dataset := datasets.get(state, name))
+        return partial(downloads.note_download, dataset.file)
+
+    opened("Ward", "--public")
+    cli("data", "remove", "Ward", "--state", folder)
+    report = opened("ward", "--public")
+    assert [each["dataset"] for each in listed(folder, "--dataset", "ward")] == ["Ward", "ward"]
+
+    for _ in range(3):
+        report(False, "data", 2**63 - 1, 2**62)
+    assert listed(folder)[-1]["bytes"] == 3 * 2**40
+    for reporting, *lie in ((report, True, "data"), (report, False, "any text"), (opened("own"), False, "data")):
+        with pytest.raises(ProtocolError, match="not given"):
+            reporting(*lie, 1, 1)
+
+
 def test_a_restored_node_has_the_record_and_says_what_it_may_lack(busy, tmp_path):
     cli("backup", tmp_path / "backup", "--state", shutil.copytree(busy.state, tmp_path / "copy"))
     cli("restore", tmp_path / "backup", "--state", tmp_path / "new")
@@ -181,5 +206,5 @@ def test_who_approved_a_program_and_who_waived_its_hold(tmp_path):
         node.approve(request)
     assert [(each["decided_by"], each["allowed"]) for each in listed(state)] == [
         ("Kim", "Approved by Sam. It was held, and Kim waived the hold"),
-        ("owner", "Approved by the owner, who had seen a preview's warning, and waived the hold"),
+        ("owner", "Approved by the owner, after a preview had warned of it"),
     ]

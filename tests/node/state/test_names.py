@@ -74,7 +74,9 @@ def test_other_names_that_are_refused(state, name):
         users.invite(state, name)
 
 
-@pytest.mark.parametrize("name", ["owner", "Guest", "NODE", "budget", "\uff4fwner", "\U0001d427ode", "gue\u017ft"])
+@pytest.mark.parametrize(
+    "name", ["owner", "The Owner", "Guest", "NODE", "budget", "\uff4fwner", "\U0001d427ode", "gue\u017ft"]
+)
 def test_the_logs_own_names_are_reserved(state, name):
     with pytest.raises(StateError, match="reserved"):
         users.invite(state, name, steward=True)
@@ -121,6 +123,21 @@ def test_a_list_of_users_may_come_before_the_invitation(state):
     assert admitted(state) == ["Ada"]
     invitations.revoke(state, "ADA")
     assert datasets.get(state, "ward").policy.users == ("bob",)
+
+
+def test_an_inherited_list_admits_somebody_invited_since_in_another_spelling(state):
+    add_ward(state, "bob")
+    datasets.remove(state, "ward")
+    invitations.invite(state, "Bob")
+    add_ward(state, None)
+    assert admitted(state) == ["Bob"]
+
+
+def test_a_name_that_may_be_somebody_elses_replaces_no_link(state):
+    token = users.invite(state, "Strauß")
+    with pytest.raises(StateError, match="too like the invited 'Strauß'"):
+        users.invite(state, "Strauss")
+    assert users.Keyring(state).user(token).name == "Strauß"
 
 
 def test_a_revoked_name_leaves_the_list_of_a_removed_dataset(state):

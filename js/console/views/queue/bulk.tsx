@@ -24,27 +24,27 @@ export interface Batch {
   excluded: [Filed, string][];
 }
 
-function whyNot(verb: Verb, { status, kind, is_held, gravity }: Filed): string | null {
+function whyNot({ status, kind, is_held }: Filed): string | null {
   if (status !== "pending") return `It is ${status} by now.`;
-  if (kind === "study" && is_held) return "It is a paused study. Open it to resume or end it.";
-  if (verb === "Deny") return null;
-  if (is_held) return "It is held for a second look.";
-  return gravity === "grave" ? "It has a grave warning." : null;
+  return kind === "study" && is_held ? "It is a paused study. Open it to resume or end it." : null;
 }
 
 export async function prepare(owner: Owner, verb: Verb, ticked: Filed[]): Promise<Batch> {
   const rows = await reread(owner, ticked);
-  const included = rows.filter((row) => !whyNot(verb, row));
+  const reasons = new Map(rows.map((row) => [row.id, whyNot(row)]));
+  const pending = rows.filter(({ id }) => !reasons.get(id));
   const summaries = new Map<string, RequestSummary>();
-  for (let at = 0; verb === "Approve" && at < included.length; at += CALLS) {
-    const some = await Promise.all(included.slice(at, at + CALLS).map(({ id }) => owner.request(id)));
-    for (const summary of some) summaries.set(summary.id, summary);
+  for (let at = 0; verb === "Approve" && at < pending.length; at += CALLS) {
+    for (const summary of await Promise.all(pending.slice(at, at + CALLS).map(({ id }) => owner.request(id)))) {
+      if (summary.why_alone) reasons.set(summary.id, `It ${summary.why_alone}.`);
+      else summaries.set(summary.id, summary);
+    }
   }
   const excluded = rows.flatMap((row): Batch["excluded"] => {
-    const why = whyNot(verb, row);
+    const why = reasons.get(row.id);
     return why ? [[row, why]] : [];
   });
-  return { verb, included, summaries, excluded };
+  return { verb, included: rows.filter(({ id }) => !reasons.get(id)), summaries, excluded };
 }
 
 function Named({ request, children }: { request: Filed; children?: ComponentChildren }) {
@@ -70,7 +70,7 @@ function WhyExcluded({ batch: { verb, included, excluded } }: { batch: Batch }) 
         {counted(excluded.length, "request")} left out{included.length > 0 && ", and listed at the end"}.
       </strong>{" "}
       {verb === "Approve" &&
-        "One that is held, or has a grave warning, is never approved with others. Open it, and decide on it alone."}
+        "One that could give away somebody's values is never approved with others. Open it, and decide on it alone."}
     </Notice>
   );
 }

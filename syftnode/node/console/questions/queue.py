@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from syftnode.node.approvals import decisions, request_summary
+from syftnode.node.approvals import decisions
 from syftnode.node.console import listings
 from syftnode.node.console.handlers import Caller, handler
 from syftnode.node.console.questions import review
-from syftnode.node.state import StateFolder, datasets, jobs
+from syftnode.node.state import StateFolder, jobs
 from syftnode.node.state.folder import even_on_a_full_disk
 from syftnode.node.state.jobs import Job
 from syftnode.protocol.errors import LimitError, StateError
@@ -99,14 +99,12 @@ def approve_many(caller: Caller, asked: ApproveMany) -> None:
     state, alone = caller.state, "open it, and decide on it alone"
     _check_count([request_id for request_id, _ in asked.requests])
     with state.transaction():
-        hosted = datasets.hosted(state)
         for request_id, digest in asked.requests:
             request = _undecided(state, request_id)
-            if request.held:
-                raise _refusal(request_id, "is held", alone)
-            if any(each.gravity == "grave" for each in request_summary.warnings(request, hosted)):
-                raise _refusal(request_id, "has a grave warning", alone)
-            if review.show(caller, review.ShowRequest(request_id))["digest"] != digest:
+            shown = review.show(caller, review.ShowRequest(request.id))
+            if shown["why_alone"]:
+                raise _refusal(request_id, shown["why_alone"], alone)
+            if shown["digest"] != digest:
                 raise _refusal(request_id, "is no longer as you were shown it", "read it again")
         for request_id, _ in asked.requests:
             decisions.approve(state, request_id, caller.user.name)

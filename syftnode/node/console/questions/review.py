@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from syftnode.jobs.analysis.kind import AnalysisReview
-from syftnode.jobs.kind import Sections
+from syftnode.jobs.kind import Caution, Sections
+from syftnode.jobs.program.kind import UNMEASURED
 from syftnode.jobs.study.kind import Scope, StudyReview
 from syftnode.node.approvals import decisions, previews, request_summary, similar, studies
 from syftnode.node.console import listings
@@ -86,12 +87,24 @@ def _scope(scope: Scope) -> dict[str, Any]:
     }
 
 
+def _why_alone(request: Job, cautions: list[Caution], matches: list[similar.Match]) -> str | None:
+    """Why it may not be approved together with others, where its warnings could go unread."""
+    reasons = {
+        "is held for a second look": bool(request.held),
+        "has a grave warning": any(each.gravity == "grave" for each in cautions),
+        "is too large for the node to measure": UNMEASURED in cautions,
+        "is so like another that their results could be subtracted": any(each.subtractable for each in matches),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
 @handler(for_stewards=True)
 def show(caller: Caller, asked: ShowRequest) -> dict[str, Any]:
     state = caller.state
     request = jobs.get(state, asked.request)
     review, sections = request.review, request_summary.sections(request, state)
     details, (matches, remarks) = request_summary.details(request), similar.find(state, request)
+    cautions = request_summary.warnings(request, datasets.hosted(state))
     return {
         **{name: getattr(request, name) for name in ("id", "status", "filed", "reason", "held", "study")},
         "digest": _digest(request, sections),
@@ -108,7 +121,8 @@ def show(caller: Caller, asked: ShowRequest) -> dict[str, Any]:
         "has_preview": not request.kind.no_preview,
         "datasets": list(review.datasets),
         "details": [title for title, lines in details.items() if lines],
-        "cautions": list(map(msgspec.structs.asdict, request_summary.warnings(request, datasets.hosted(state)))),
+        "cautions": list(map(msgspec.structs.asdict, cautions)),
+        "why_alone": _why_alone(request, cautions, matches),
         "why_held": request_summary.why_held(request, caller.user.name),
         "similar": {"matches": [each._asdict() for each in matches], "remarks": remarks},
     }
