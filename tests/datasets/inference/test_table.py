@@ -110,6 +110,7 @@ def test_years_can_name_columns(read):
         ("a,b,notes\n1,2,\n1,234,5,\n3,4,\n", {}, "row 3 has more cells"),
         ("a\n1\n\n2\n", {}, "row 3 is blank"),
         ("id,b\nP1,2\nP2,3\nTotal,5\n", {}, "row 4, the last, is labelled as a summary.*--skip-rows 4"),
+        ("id;b\nP1;2\nP2;3\nTotalt;2\n", {}, "row 4, the last, is labelled as a summary"),
         ("a,b\n" + "1,2.5\n" * 6 + "6,15\n", {}, "row 8, the last, is the sum"),
         ("a,b\n1,2\n", {"target": "c"}, "no column is named 'c'.*--target.*'a', 'b'"),
         ("chol,b\n1,2\n", {"missing": "chl=0"}, "no column is named 'chl'.*--missing"),

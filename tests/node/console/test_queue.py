@@ -155,6 +155,13 @@ def test_several_are_decided_and_logged_under_the_stewards_name(clinic, ada, ask
     assert logged[-4:] == list(zip(["approve request"] * 2 + ["deny request"] * 2, ids, strict=True))
 
 
+def test_requests_that_could_be_subtracted_are_not_approved_together(ada, ask):
+    requests = [ada.datasets["ward"].data[:rows, 0].mean().request("a mean") for rows in (150, 151)]
+    with pytest.raises(sy.StateError, match="could be subtracted"):
+        ask(om.ApproveMany(as_shown(ask, [each.id for each in requests])))
+    assert [each.status for each in requests] == ["pending", "pending"]
+
+
 def test_all_are_approved_or_none(clinic, ada, ask, state):
     good, other, held, grave, gone = ids = numbered(clinic, ada, 5)
     decisions.hold(state, held, ["Why."])
