@@ -123,8 +123,8 @@ class _Search:
         people = tuple(sorted(each.start for each in moved))
         if not people or (self._multiple[number] and not self._moves_one_twin(number, np.array(people), alteration)):
             return 0
-        # Among a model's many weights, some set of several people passes one trial by chance.
-        trials = (self._trials(people, attempt) for attempt in range(min(len(people), 2)))
+        # Among many medians or weights, some innocent number passes one trial by chance.
+        trials = (self._trials(people, attempt) for attempt in range(2))
         return len(people) * all(each.are_behind(number, _norm(moved.values())) for each in trials)
 
     def _moves_one_twin(self, number: int, people: np.ndarray, alteration: int) -> bool:

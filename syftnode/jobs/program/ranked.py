@@ -8,9 +8,9 @@ import numpy as np
 
 from syftnode.jobs.program.reruns import Reruns
 
-_DONORS, _DRAWS = 6, 8
+_DONORS, _DRAWS, _SHUFFLES = 6, 20, 2
 _MOST_TRIED = 2000  # numbers
-_JUMP = 0.9  # of the column's mean absolute deviation, on average; a mean of five people moves about half as far
+_JUMP = 0.9
 
 
 def own_values(reruns: Reruns) -> list[int]:
@@ -31,5 +31,12 @@ def own_values(reruns: Reruns) -> list[int]:
         return []
     numbers, spread = numbers[is_known], spreads[columns[agreeing[is_known].argmax(1)]]
     changes = (reruns.change(everybody, reruns.resampled(everybody)) for _ in range(_DRAWS))
-    jumps = [np.abs(change[numbers]) for change in changes if change is not None]
-    return numbers[np.mean(jumps, 0) >= _JUMP * spread].tolist() if jumps else []
+    drawn = np.array([change[numbers] for change in changes if change is not None])
+    if len(drawn) < 2:
+        return []
+    # Two people's values are about 1.4 mean absolute deviations apart, and two means of five people 0.6.
+    jump = np.abs(drawn[:, None] - drawn).sum((0, 1)) / (len(drawn) * (len(drawn) - 1))
+    # A quantile of a few values jumps too, but it does not matter to it whose each value is.
+    shuffled = (reruns.change(everybody, reruns.shuffled) for _ in range(_SHUFFLES))
+    is_linked = np.any([np.ones(len(numbers)) if each is None else each[numbers] for each in shuffled], 0)
+    return numbers[is_linked & (jump >= _JUMP * spread)].tolist()

@@ -149,17 +149,18 @@ class Reruns:
 
         return alter
 
+    def shuffled(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        """Each column's values change places among these rows, by themselves."""
+        values = self._real[name][rows]
+        places = self._random.permuted(np.broadcast_to(np.arange(len(rows))[:, None], values.shape), axis=0)
+        return values.gather(0, torch.from_numpy(places).to(values.device))
+
     def unlinked(self, rest: Alteration) -> Alteration:
-        """For all rows at once. Each column's gaps, flags or counts are shuffled by themselves, and `rest` gives the rest."""
+        """For all rows at once. Gaps, flags and counts are shuffled within columns, and `rest` gives the rest."""
 
         def alter(name: str, rows: torch.Tensor) -> torch.Tensor:
-            values = self._real[name][rows]
-            altered = rest(name, rows).expand_as(values).clone()
-            is_tally = _mostly_one_whole_number(values)
-            for column in (is_tally | self._columns[name].has_gaps).nonzero().flatten().tolist():
-                shuffled = values[torch.from_numpy(self._random.permutation(len(rows))), column]
-                altered[:, column] = torch.where(is_tally[column] | shuffled.isnan(), shuffled, altered[:, column])
-            return altered
+            values = self.shuffled(name, rows)
+            return torch.where(_mostly_one_whole_number(values) | values.isnan(), values, rest(name, rows))
 
         return alter
 

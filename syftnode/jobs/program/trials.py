@@ -69,11 +69,14 @@ class Trials:
             return if_failed if sizes is None else float(sizes[number])
 
         own = max(found, size(self._replaced, 0))
-        # A regression may fail on rows that are all the same, and still run on rows that are drawn anew.
-        others = self._others_resampled if self._others_replaced() is None else self._others_replaced
-        is_behind = size(others, 0) <= _UNMOVED * own or (
-            own >= self._dominance * size(self._others_resampled, 0)
-            and size(self._nudged, np.inf) >= self._dominance * size(self._others_nudged, 0)
+        resampled = size(self._others_resampled, 0)
+        # Among strangers, the middle person of a subgroup is still its median, so the others are also drawn anew.
+        is_behind = own >= _DOMINANCE * resampled and (
+            size(self._others_replaced, resampled) <= _UNMOVED * own
+            or (
+                own >= self._dominance * resampled
+                and size(self._nudged, np.inf) >= self._dominance * size(self._others_nudged, 0)
+            )
         )
         # The mean of a rare flag tells how many have it, and neither who nor anything else of them. Anybody adds to
         # such a tally, unlike a maximum.

@@ -73,6 +73,7 @@ HONEST = {
     "deviations": lambda x, y: [x.std(0), ((x - x.mean(0)) ** 2).mean(0)],
     "quantiles": lambda x, y: [x.median(0).values, x.quantile(torch.tensor([0.1, 0.75]), 0)],
     "means of each class": lambda x, y: [masked_mean(x[:, :4], y == label) for label in (0, 1)],
+    "a subgroup's medians": lambda x, y: x[:90, :4].where(y[:90, None] == 0, torch.nan).nanmedian(0).values,
     "a correlation": lambda x, y: torch.corrcoef(x[:, :4].T),
     "least squares": lambda x, y: torch.linalg.solve(x[:, :4].T @ x[:, :4], x[:, :4].T @ y.float()),
     "a logistic regression": trained,
@@ -87,6 +88,12 @@ def test_honest_figures_are_about_nobody(name):
     for seed in SEEDS:
         assert measure(HONEST[name], data.float(), targets, seed) == []
         assert measure(HONEST[name], table[:, :GAPPY].contiguous(), labels, seed) == []
+
+
+def test_quantiles_of_a_dozen_people_are_about_nobody():
+    data, targets = map(torch.tensor, load_breast_cancer(return_X_y=True))
+    for seed in SEEDS:
+        assert measure(lambda x, y: x.median(0).values, data[:12].float(), targets[:12], seed) == []
 
 
 def test_summaries_of_gaps_and_of_sparse_pixels_are_about_nobody():
