@@ -115,5 +115,5 @@ def test_restored_private_data_waits_until_its_owner_has_checked_its_rules(state
 
         assert cli(*command).startswith("ward is now served")
         assert len(ada.datasets["ward"]) == len(ROWS)
-        assert node.approve(pending) == {"scaled": 745}
+        assert node.approve_twice(pending) == {"scaled": 745}
         assert node.run("data", "confirm") == "No dataset awaits confirmation."

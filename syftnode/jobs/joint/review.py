@@ -175,7 +175,7 @@ class JointCheck:
         summed = ((self._summed[number], name) for name, number in mine if self._summed[number])
         fewest, name = min(summed, default=(math.inf, ""))
         if fewest <= FEW_ROWS and any(fewest < each.rows_read for each in readings):
-            text = f"The output {name[:80]!r} appears to sum over only {fewest} records, so is about individuals."
+            text = f"The output {name[:80]!r} seems to be sums over only {fewest} records, so is about individuals."
             warnings.append(Caution("grave", text, name))
         if alone := [name for name, number in mine if self._owners[number] == 1 << self.seat]:
             more = f" and {len(alone) - 1} more" if len(alone) > 1 else ""

@@ -9,6 +9,7 @@ from syftnode.node.state.folder import StateFolder
 
 _GRAVE = (
     "The result has a row per record",
+    "The result appears to hold values of single records",
     "With min_cell=1 you waive",
     "It asks for min_cell=1",
     "At epsilon ",

@@ -38,7 +38,10 @@ def test_a_request_is_shown_previewed_approved_and_logged_as_by_the_commands(cli
     (row,) = ask(om.ListFiled(("pending",), 1))
     assert (row["id"], row["kind"], row["datasets"], row["warnings"]) == (second.id, "result", ["ward"], 2)
 
-    assert ask(om.PreviewRequest(first.id)) == {"text": clinic.show(second, "--preview")["preview"][0], "whole": True}
+    assert ask(om.PreviewRequest(first.id)) == {
+        "text": "\n".join(clinic.show(second, "--preview")["preview"]),
+        "whole": True,
+    }
     ask(om.Approve(first.id, shown["digest"]))
     assert torch.equal(first.result(60), clinic.data[:3, 0])
     clinic.approve(second)

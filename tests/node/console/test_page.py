@@ -42,7 +42,10 @@ def test_a_whole_request_and_approval_by_keyboard(page, clinic, ada):
     press(page, "means of two columns")
     expect(page.get_by_role("article")).to_contain_text(re.compile(r"All 200 rows of ward.*Which columns\s*c0, c1"))
     press(page, "Run preview")
-    expect(page.get_by_role("region", name="Preview")).to_have_text(f"'result': {clinic.data[:, :2].mean(0)}")
+    means = clinic.data[:, :2].mean(0)
+    expect(page.get_by_role("region", name="Preview")).to_have_text(
+        f"'result': {means} c0: {means[0]:.7g} c1: {means[1]:.7g}"
+    )
     expect(page.get_by_role("region", name="Program")).to_have_count(0)
     for folded in ("Technical details", "Program"):
         page.locator("summary").filter(has_text=folded).press("Enter")
@@ -73,7 +76,7 @@ def test_a_denial_on_a_phone_and_a_decision_that_comes_too_late(page, clinic, ad
     page.set_viewport_size(PHONE)
     page.goto(console_of(clinic.link))
     page.get_by_role("link", name="one row").click()
-    expect(page.get_by_text("so the result is about individuals")).to_be_visible()
+    expect(page.get_by_text("so the whole result is about individuals")).to_be_visible()
     button(page, "Deny").click()
     page.get_by_label("A note for the requester").fill("ask for a mean")
     button(page.get_by_role("dialog"), "Deny").click()
@@ -179,14 +182,14 @@ def test_the_door(page, clinic):
     clinic.run("revoke", "eve")
     assert "token" not in page.url
     for text, answer in (("ws://x/?token=00", "does not know that token"), ("two words", "no token in it")):
-        page.get_by_label("The owner's link").fill(text)
+        page.get_by_label("Your link").fill(text)
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text(answer)
-    page.get_by_label("The owner's link").fill(clinic.link)
+    page.get_by_label("Your link").fill(clinic.link)
     page.keyboard.press("Enter")
     button(page, "Lock").click()
     page.reload()
-    expect(page.get_by_label("The owner's link")).to_be_visible()
+    expect(page.get_by_label("Your link")).to_be_visible()
     assert page.evaluate("sessionStorage.length + localStorage.length + document.cookie.length") == 0
 
 

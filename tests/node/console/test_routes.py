@@ -131,7 +131,7 @@ def test_bad_frames_get_failures_and_load_no_torch(clinic):
         for frame in (b"\xc1", *map(sy.serde.find_codec("msgpack").encode, trees)):
             client.send(frame)
             assert client.receive().code == "protocol"
-        client.send(m.Call(1, om.Invite("x" * 100_000)))
+        client.send(m.Call(1, om.Invite("x" * 1_100_000)))
         assert client.receive().code == "limit"
         assert client.call(None) == m.Reply(0, None)
     if sys.platform == "linux":

@@ -236,7 +236,7 @@ def test_a_rare_label_has_neither_its_name_nor_its_place_published(owner):
         "(rare 1",
         [1, 2, 0],
     )
-    assert owner.approve(
+    assert owner.approve_twice(
         (ward.targets[:, None] == torch.arange(3).send(owner.user)).sum(0).request("counts")
     ).tolist() == [98, 98, 4]
     assert owner.listed("ward")["rare_labels"] == {ward.classes[2]: "C50.2"}
