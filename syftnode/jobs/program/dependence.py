@@ -7,6 +7,7 @@ docs/requests.md says what this cannot find.
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ _STRICT, _LOOSE = 0.1, 0.35
 _MOST_PAIRED = 2000  # numbers, among which those are looked for that nearly repeat each other
 _NEARLY, _ROUGHLY = 0.98, 0.85  # as cosines
 _FEWEST_PAIRED = 20  # people; among fewer, any two numbers may seem to differ by one, so they must agree exactly
+_MOST_CONDITIONS, _MOST_COLUMNS = 8, 200  # that are tried for a number that no replacement moves
 SCREENINGS = 5
 
 
@@ -34,8 +36,8 @@ def groups_for(min_cell: int) -> int:
     return max(12, 2 * min_cell + 2)
 
 
-def find(reruns: Reruns, min_cell: int) -> list[Finding]:
-    """At most one for each output."""
+def find(reruns: Reruns, min_cell: int, conditions: Callable[[], Iterable[np.ndarray]] = tuple) -> list[Finding]:
+    """At most one for each output. `conditions` gives the masks of rows that the program makes on its way."""
     if reruns.people < min_cell:
         return [Finding((output,), reruns.people) for output in range(len(reruns.sizes))]
     search, found = _Search(reruns, min_cell - 1), dict[int, Finding]()
@@ -43,9 +45,30 @@ def find(reruns: Reruns, min_cell: int) -> list[Finding]:
         if not found.keys() & outputs and (people := find_people()):
             found |= dict.fromkeys(outputs, Finding(outputs, people))
     if len(found) < len(reruns.sizes):
-        for output in np.searchsorted(np.cumsum(reruns.sizes), ranked.own_values(reruns), "right").tolist():
-            found.setdefault(output, Finding((output,), 1))
+        others = [(number, 1) for number in ranked.own_values(reruns)]
+        others += _answers_about_few(reruns, min_cell - 1, search.unmoved, conditions) if search.unmoved.any() else []
+        for number, people in others:
+            output = int(np.searchsorted(np.cumsum(reruns.sizes), number, "right"))
+            found.setdefault(output, Finding((output,), people))
     return list(dict.fromkeys(found.values()))
+
+
+def _answers_about_few(
+    reruns: Reruns, few: int, unmoved: np.ndarray, conditions: Callable[[], Iterable[np.ndarray]]
+) -> Iterator[tuple[int, int]]:
+    """Numbers and their people, as for a count of zero among those over 100, which replacing them leaves at zero.
+
+    Changing one value of theirs moves it, and nobody else does.
+    """
+    chosen = {tuple(people) for mask in conditions() if 0 < len(people := reruns.people_in(mask)) <= few}
+    for people in map(np.array, sorted(chosen, key=len)[:_MOST_CONDITIONS]):
+        changes = (reruns.change(people, each) for each in islice(reruns.in_one_column(), 2 * _MOST_COLUMNS))
+        own = np.zeros(len(unmoved))
+        for change in changes:
+            own = own if change is None else np.maximum(own, np.abs(change) * unmoved)
+        trials = Trials(reruns, people, few, reruns.change)
+        moved = np.flatnonzero(own > reruns.rounding(own[None])).tolist()
+        yield from ((number, len(people)) for number in moved if trials.are_behind(number, own[number]))
 
 
 def _norm(changes: Iterable[float]) -> float:
@@ -70,6 +93,7 @@ class _Search:
         by_donors = np.concatenate(screened[:2])
         self._rounding = reruns.rounding(by_donors)
         paired = np.where(np.abs(by_donors) > self._rounding, by_donors, 0)
+        self.unmoved = np.count_nonzero(paired, 0) == 0
         first, second, multiple = _near_repeats(paired[:, :_MOST_PAIRED], reruns.people < _FEWEST_PAIRED)
         self._first, self._second = np.concatenate([numbers, first]), np.concatenate([numbers, second])
         self._multiple = np.concatenate([np.zeros(len(numbers)), multiple])

@@ -1,6 +1,6 @@
 """Measures how many people each output of a program depends on, in each dataset that it reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -17,12 +17,16 @@ _REPORTED = 20  # findings; one is enough to hold the whole result
 
 
 def findings(
-    program: RecordedProgram, check: ProgramCheck, run: Run, datasets: Mapping[str, Parts], told: set[int]
+    program: RecordedProgram,
+    check: ProgramCheck,
+    compile_: Callable[[RecordedProgram], Run],
+    datasets: Mapping[str, Parts],
+    told: set[int],
 ) -> list[Caution]:
     """`told` has the outputs to leave out."""
     real = program.inputs(datasets)
     places = [at for at, number in enumerate(program.outputs) if number not in told and check.layouts[number].numel]
-    names = list(program.outputs.values())
+    run, names = compile_(program), list(program.outputs.values())
 
     def of_dataset(source: cautions.Source, rows: np.ndarray) -> Iterator[Caution]:
         own = {number: each.part for number, each in program.sources.items() if each.dataset == source.name}
@@ -31,9 +35,14 @@ def findings(
             outputs = run(real | {number: parts[part] for number, part in own.items()})
             return [outputs[at] for at in places]
 
+        def conditions() -> list[np.ndarray]:
+            masks = {number: "" for number, size in check.masks.items() if size == source.reading.rows}
+            values = compile_(program._replace(outputs=masks))(real) if masks else []
+            return [each.flatten().cpu().numpy() for each in values]
+
         people, parts = datasets[source.name].people, {part: real[number] for number, part in own.items()}
         reruns = Reruns(compute, parts, rows, rows if people is None else people[rows], np.random.default_rng())
-        for outputs, count in dependence.find(reruns, source.min_cell):
+        for outputs, count in dependence.find(reruns, source.min_cell, conditions):
             yield cautions.of_finding([names[places[each]] for each in outputs], count, source)
 
     measured: Sequence[cautions.Source] = [

@@ -62,15 +62,18 @@ class Provenance:
                 sources = [(source, joined, shape) for source, _, _ in sources]
             for source, count, before in sources:
                 is_doubtful = not passes and count > _ONE and before.count(count) > max(1, shape.count(count))
-                is_quantile = source in self._sorted and math.prod(shape) * count <= math.prod(before) * max(
-                    count / 10, 5
-                )
+                is_quantile = source in self._sorted and _are_few(count, before, shape)
                 if not (is_doubtful or is_quantile):
                     counts[source] = _after(count, before, shape, passes, packet in _REGROUPING)
             if kept := {source: count for source, count in counts.items() if count is not None}:
                 self._records[number] = max(kept.values())
                 if packet == "sort" or self._sorted >= kept.keys():
                     self._sorted.add(number)
+
+
+def _are_few(count: int, before: Shape, after: Shape) -> bool:
+    """Whether so few of `count` sorted values are kept that they are quantiles: five, or a tenth of them."""
+    return count * math.prod(after) <= max(5, count / 10) * math.prod(before)
 
 
 def _is_summed_over(number: Any, count: int, shape: Shape, factors: Sequence[tuple[Any, Shape]]) -> bool:

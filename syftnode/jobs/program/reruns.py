@@ -3,7 +3,8 @@
 The rows are a copy, and nothing that comes of these runs leaves the node.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -73,6 +74,10 @@ class Reruns:
         chosen[people] = True
         return self._rows[chosen[self._person]]
 
+    def people_in(self, is_chosen: np.ndarray) -> np.ndarray:
+        """`is_chosen` has an entry for every row of the dataset."""
+        return np.unique(self._person[is_chosen[self._rows]])
+
     def others(self, people: np.ndarray) -> np.ndarray:
         return np.setdiff1d(np.arange(self.people), people, assume_unique=True)
 
@@ -111,6 +116,19 @@ class Reruns:
         """The lowest row, with a gap in each column that has any."""
         columns = self._columns[name]
         return columns.lowest.masked_fill(columns.has_gaps, torch.nan) if columns.has_gaps.any() else columns.lowest
+
+    def in_one_column(self) -> Iterator[Alteration]:
+        """For each column in turn, rows get its lowest value and then its highest, and keep their others."""
+
+        def alter(part: str, column: int, extreme: Alteration, name: str, rows: torch.Tensor) -> torch.Tensor:
+            values = self._real[name][rows]
+            if name == part:
+                values[:, column] = extreme(name, rows)[column]
+            return values
+
+        for part, table in self._real.items():
+            for column in range(table.shape[1]):
+                yield from (partial(alter, part, column, each) for each in (self.lowest, self.highest))
 
     def lowest(self, name: str, _: torch.Tensor) -> torch.Tensor:
         return self._columns[name].lowest

@@ -30,6 +30,7 @@ from syftnode.worker.recording.program import RecordedProgram
 _SHOWN_FIRST, _SHOWN_LAST = 150, 50  # lines of a long program that are kept with the request
 SHOWN_VALUES = 40  # elements of a constant; one with none is not listed, as it may be a billion empty rows
 _LINE_CHARACTERS = 400
+_MOST_MASKS = 200
 _NAMES_SHOWN = 8  # of the columns on one line
 
 # Measuring takes 60 runs or more, each on a copy of the rows, and keeps every number of each result.
@@ -91,6 +92,7 @@ class ProgramCheck:
         self.columns = columns.ColumnNames(self.layouts, program.constants)
         self._tables: dict[Footprint, tuple[Layout, Sequence[str]]] = {}
         self._seconds = 0.0
+        self.masks: dict[Any, int] = {}  # the ids of values with one truth for each of so many records
 
         for number, source in program.sources.items():
             about = datasets.get(source.dataset)
@@ -187,6 +189,12 @@ class ProgramCheck:
         if not is_view:
             self._seconds += cost.seconds(op.packet, *([shape for _, shape in each] for each in (inputs, results)))
         self._follow_columns(op, operation, used, defined)
+        for number in defined if len(self.masks) < _MOST_MASKS else ():
+            if (
+                self.layouts[number].dtype is torch.bool
+                and self.provenance.records(number) == self.layouts[number].numel
+            ):
+                self.masks[number] = self.layouts[number].numel
         names = "".join(f"{self.names[number]}, " for number in defined).removesuffix(", ")
         kinds = ", ".join(_kind(self.layouts[number]) for number in defined)
         call = f"{op.name}({', '.join(shown)})"

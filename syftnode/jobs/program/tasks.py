@@ -1,6 +1,7 @@
 """What a job process does with a recorded program."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 
@@ -50,7 +51,7 @@ def measure(context: Context) -> list[Caution]:
         return []
     if not check.is_measurable(shown, context.seconds):
         return [UNMEASURED]
-    return measuring.findings(program, check, _runner(program, context, reusable=True), context.rows(), told)
+    return measuring.findings(program, check, partial(_runner, context=context, reusable=True), context.rows(), told)
 
 
 def preview(context: Context) -> Iterator[str]:

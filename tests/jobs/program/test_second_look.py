@@ -111,6 +111,18 @@ def test_a_model_with_as_many_units_as_rows_in_a_batch_needs_one_look(clinic, x)
     clinic.approve(request)
 
 
+def test_a_count_of_zero_about_one_person_is_held_and_one_about_many_is_not(clinic, x):
+    is_largest, is_large, is_rough = x[:, 0] > 28, x[:, 0] > 22, x[:, 1] > 30
+    assert [int((DATA[:, 0] > size).sum()) for size in (28, 22)] == [1, 14]
+    request = (is_largest & is_rough).sum().request("a count")
+    approve_until_held(clinic, request)
+    assert "only one person" in clinic.show(request)["held"][0]
+    assert clinic.approve(request) == 0
+    assert clinic.approve((is_large & (x[:, 1] < 11)).sum().request("another")) == 0
+    cleaned = masked_mean(x, ~is_largest)
+    torch.testing.assert_close(clinic.approve(cleaned.request("a mean")), DATA[DATA[:, 0] <= 28].mean(0))
+
+
 def test_one_persons_many_rows_are_one_person(clinic):
     visits = clinic.ada.datasets["visits"].data
     request = masked_mean(visits[:, 1:], visits[:, 0]).request("the mean of 50 visits")
