@@ -3,8 +3,10 @@
 The names in `syftnode.api` load on first use, so that the command line and the node process start without torch.
 """
 
-import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from syftnode.loading import load as _load
 
 __version__ = "0.1.0"
 
@@ -16,12 +18,15 @@ else:
         if name.startswith("_") and name != "__all__":
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")
         if name == "serde":  # Our own modules import it this way, and some of them are what the API is made of.
-            return importlib.import_module("syftnode.serde")
-        if name not in (*__dir__(), "__all__"):
+            return _load("syftnode.serde")
+        # A notebook needs its displays, which come with the whole API.
+        if "IPython" not in sys.modules and hasattr(core := _load("syftnode.api_core"), name):
+            globals()[name] = getattr(core, name)
+        elif name in (*__dir__(), "__all__"):
+            globals()[name] = __dir__() if name == "__all__" else getattr(_load("syftnode.api"), name)
+        elif name not in globals():  # where a package of ours is, once it has loaded
             raise AttributeError(f"module 'syftnode' has no attribute {name!r}")
-        globals()[name] = __dir__() if name == "__all__" else getattr(importlib.import_module("syftnode.api"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        names = vars(importlib.import_module("syftnode.api"))
-        return ["local_worker", *(name for name in names if not name.startswith("_"))]
+        return ["local_worker", *(name for name in vars(_load("syftnode.api")) if not name.startswith("_"))]

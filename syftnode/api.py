@@ -7,10 +7,7 @@ from syftnode.analysis.models import cox, glm, kaplan_meier
 from syftnode.analysis.study import Study
 from syftnode.analysis.table import Table
 from syftnode.analysis.training import evaluate, fit, sweep
-from syftnode.client.base import BaseWorker
-from syftnode.client.datasets import Dataset
-from syftnode.client.remote import RemoteWorker, aconnect, connect
-from syftnode.client.search import search
+from syftnode.api_core import *
 from syftnode.client.virtual import VirtualWorker
 from syftnode.client.virtual import default_worker as _default_worker
 from syftnode.compat.embedded import WebsocketServerWorker
@@ -33,41 +30,6 @@ from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.strategies.robust import Krum, Median, TrimmedMean
 from syftnode.federated.text import Tokenize
 from syftnode.node.launch import launch_hub, launch_node
-from syftnode.protocol.errors import (
-    AnalysisError,
-    AuthenticationError,
-    BudgetError,
-    CancelledError,
-    CertificateError,
-    DatasetError,
-    EncodingError,
-    GetNotPermittedError,
-    HeldError,
-    LimitError,
-    NodeConnectionError,
-    ObjectNotFoundError,
-    OperationError,
-    OperationIndexError,
-    OperatorNotAllowedError,
-    PlacementError,
-    PlanError,
-    ProtocolError,
-    QuotaError,
-    RangeError,
-    ReadOnlyError,
-    RequestDeniedError,
-    RequestFailedError,
-    RequestTimeoutError,
-    SerializationError,
-    SharingError,
-    StateError,
-    SyftError,
-    TrainingError,
-    UpdateError,
-    VersionError,
-    WorkerLostError,
-)
-from syftnode.tensors import *
 from syftnode.tensors.encryption import keygen
 from syftnode.training.privacy import DP
 

@@ -14,7 +14,6 @@ from syftnode.protocol.names import fold
 from syftnode.tensors.pointer.handle import Location
 from syftnode.tensors.pointer.objects import pointer_to
 from syftnode.tensors.pointer.tensor import PrivateTensor
-from syftnode.training.made_up import labels_of
 
 
 def _floats(numbers: Iterable[Any]) -> Any:
@@ -51,6 +50,8 @@ class Dataset:
     def labels(self) -> list[int]:
         """Of targets that are whole numbers, their values. A private dataset lists only the common ones."""
         if self._is_mock:
+            from syftnode.training.made_up import labels_of  # It loads most of training.
+
             found = None if self.targets is None else labels_of(self.targets.get(), gaps=bool(self.columns))
         else:
             found = Labels.from_value(self.location.channel.ask(m.DescribeDataset(self.name))[0])

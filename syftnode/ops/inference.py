@@ -1,4 +1,4 @@
-"""Predicts the layouts of an operator's results on meta tensors, and caches them.
+"""Predicts the layouts of an operator's results on miniatures or meta tensors, and caches them.
 
 A prediction is sent with the Operation, and the node checks the real result against it, so a wrong
 meta kernel can cause an error but never a wrong number.
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from syftnode.ops import internals, traits
+from syftnode.ops import internals, miniatures, traits
 from syftnode.ops.allowlist import Operator, at
 from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 
@@ -60,6 +60,23 @@ def changed(op: Operator, before: Layout, after: Layout) -> Layout | None:
     return after if op.relayouts or after.wire != before.wire else None
 
 
+def _to_meta(value: Any) -> Any:
+    if type(value) is Layout:
+        return value.empty(_META)
+    if type(value) is list:
+        return [_to_meta(item) for item in value]
+    return _META if type(value) is torch.device else value
+
+
+def _on_meta(op: Operator, args: list[Any], kwargs: Mapping[str, Any]) -> list[Layout | None] | None:
+    try:
+        with internals.pristine():
+            results = op.call(*_to_meta(args), **{name: _to_meta(value) for name, value in kwargs.items()})
+        return [None if result is None else Layout.of(result) for result in op.flatten(results)]
+    except Exception:
+        return None
+
+
 def infer(
     op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], layout_of: Callable[[torch.Tensor], Layout]
 ) -> Prediction | Ask | None:
@@ -68,24 +85,23 @@ def infer(
         return Ask.EVERY_TIME
     if not op.relayouts and any(layout_of(tensor).flags & READ_ONLY for tensor in op.written(args, kwargs)):
         return Ask.EVERY_TIME
-    inputs = [layout_of(leaf) for leaf in internals.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    inputs: list[Layout] = []
+
+    def described(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            inputs.append(layout_of(value))
+            return inputs[-1]
+        return [described(item) for item in value] if isinstance(value, list | tuple) else value
+
+    given = described(args), {name: described(value) for name, value in kwargs.items()}
     if _disagrees(op, args, kwargs, inputs):
         return Ask.ONCE
-
-    def to_meta(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return layout_of(value).empty(_META)
-        return _META if isinstance(value, torch.device) else value
-
-    try:
-        with internals.pristine():
-            meta_args, meta_kwargs = internals.tree_map(to_meta, (args, kwargs))
-            results = op.flatten(op.call(*meta_args, **meta_kwargs))
-        inherited = inputs[0].flags & READ_ONLY if op.views or op.relayouts else 0
-        inherited |= PRIVATE * any(layout.flags & PRIVATE for layout in inputs)
-        layouts = [None if result is None else Layout.of(result, inherited) for result in results]
-    except Exception:
+    layouts = miniatures.predict(op, *given, inputs) if miniatures.applies_to(op) else None
+    if layouts is None and (layouts := _on_meta(op, *given)) is None:
         return None
+    inherited = inputs[0].flags & READ_ONLY if op.views or op.relayouts else 0
+    if inherited := inherited | PRIVATE * any(layout.flags & PRIVATE for layout in inputs):
+        layouts = [layout and Layout((*layout.wire[:4], layout.flags | inherited)) for layout in layouts]
     for position, layout in enumerate(layouts):
         if layout and (place := op.hands_back(position)):
             layouts[position] = changed(op, layout_of(at(place, args, kwargs)), layout)

@@ -11,6 +11,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from syftnode.loading import load
+
 __all__ = ["OpOverload", "TorchDispatchMode", "tree_leaves", "tree_map", "tree_map_only"]
 
 _KEY: Any = torch._C.DispatchKey
@@ -23,6 +25,13 @@ set_conj: Any = torch._C._set_conj
 set_neg: Any = torch._C._set_neg
 plain_attention: Any = torch.ops.aten._scaled_dot_product_attention_math.default
 tensor_data: Any = vars(torch._C.TensorBase)["data"]  # the descriptor behind `tensor.data`
+
+
+@functools.cache
+def prepare_dispatch() -> None:
+    """torch imports this, and sympy with it, when it first hands an operator to any subclass. Here it loads sooner."""
+    if torch.distributed.is_available():
+        load("torch.distributed.tensor")
 
 
 def schema(overload: OpOverload) -> Any:
@@ -133,7 +142,7 @@ def pristine() -> Iterator[None]:
     with (
         torch._C.DisableTorchFunctionSubclass(),
         _without_function_modes() if torch._C._len_torch_function_stack() else contextlib.nullcontext(),
-        torch.inference_mode(False),
+        torch._C._InferenceMode(False),
         _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext(),
         torch._C._ForceDispatchKeyGuard(_NORMALLY_ON, _NORMALLY_OFF),
     ):

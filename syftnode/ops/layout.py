@@ -48,6 +48,8 @@ class Layout:
 
     def empty(self, device: torch.device | str) -> torch.Tensor:
         """A new tensor that is laid out this way."""
+        if not self.offset:
+            return self.mark(torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device))
         memory = torch.empty(storage_length(self.shape, self.strides, self.offset), dtype=self.dtype, device=device)
         return self.mark(memory.as_strided(self.shape, self.strides, self.offset).detach())
 

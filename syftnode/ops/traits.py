@@ -57,6 +57,18 @@ SHAPED_BY_VALUES = _names("_pack_padded_sequence segment_reduce _segment_reduce_
 # torch tags it as depending on values, which holds only for masks; with a mask, its meta kernel says so by raising.
 SHAPED_BY_MASKS_ONLY = _names("index")
 
+# Like pointwise operators, they only match sizes with each other, and give results of those sizes. See miniatures.py.
+MATCH_SIZES = _names(
+    """
+    mm bmm addmm baddbmm mv dot sum mean _softmax _safe_softmax _log_softmax _softmax_backward_data
+    _log_softmax_backward_data native_layer_norm native_layer_norm_backward select_backward
+    empty_like zeros_like ones_like gelu gelu_backward
+    """
+)
+
+# Those of their arguments that list sizes.
+SIZE_ARGUMENTS = _names("normalized_shape input_sizes")
+
 # Their meta kernels disagree with the real ones on a shape or on strides, so the node is asked once for each signature.
 LEARNED = _names(
     """

@@ -70,6 +70,7 @@ class RemoteTensor(Pointer, TensorLayer):
     @classmethod
     def from_local(cls, tensor: torch.Tensor, location: Location) -> Any:
         """Send a plain tensor's values, tags and description."""
+        internals.prepare_dispatch()
         values = tensor.detach().clone() if isinstance(tensor, TensorLayer) else compact(tensor.detach())
         set_labels(values, *labels(tensor))
         dtype, shape, strides, _, _ = Layout.of(values).wire
