@@ -58,6 +58,7 @@ class BaseWorker:
         self.identity: str | None = None
         self.session = secrets.token_urlsafe(9)
         self.learned = Cache()
+        self.is_plain = True
         me = weakref.ref(self)  # A connection's thread holds the channel, and must not keep this alive.
 
         def hold(held: m.Held) -> Handle | None:

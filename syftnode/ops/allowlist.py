@@ -50,6 +50,7 @@ class Operator:
         declared = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
         self._written = [self.places[each.name] for each in declared if (packet, each.name) not in traits.ONLY_READ]
         self.writes = bool(declared) or packet in traits.UNDECLARED_WRITES
+        self.writes_lists = packet.startswith("_foreach_") and packet.endswith("_")
         self.relayouts = torch.Tag.inplace_view in tags  # changes its argument's shape or strides, and no value
         self.outs = tuple(each.name for each in declared if each.is_out)
         self.has_out = bool(self.outs)

@@ -18,6 +18,10 @@ from syftnode.ops.layout import PRIVATE, READ_ONLY, Layout
 CACHE_ENTRIES = 2**15
 
 _META = torch.device("meta")
+_SEQUENCES = (list, tuple)
+
+# What each tensor costs a node apart from its values, as a number of elements. It tells for operators on lists.
+_TENSOR_ELEMENTS = 2**12
 
 
 class Ask(enum.Enum):
@@ -30,13 +34,15 @@ class Ask(enum.Enum):
 class Prediction:
     """A layout for each flat result. None stands for no tensor, or for an argument that comes back looking the same."""
 
-    __slots__ = ("layouts", "wire", "work")
+    __slots__ = ("is_private", "layouts", "wire", "work")
 
     def __init__(self, layouts: Sequence[Layout | None], inputs: Sequence[Layout], views: bool) -> None:
         self.layouts = tuple(layouts)
         self.wire = tuple(layout and layout.wire for layout in layouts) if any(layouts) else None
-        # A rough measure of the node's time, in elements touched.
-        self.work = 0 if views else sum(layout.numel for layout in (*inputs, *layouts) if layout)
+        self.is_private = any(layout.flags & PRIVATE for layout in inputs)
+        # A rough measure of the node's time, in eights of elements touched.
+        touched = () if views else (*inputs, *layouts)
+        self.work = sum([max(layout.numel, _TENSOR_ELEMENTS * (len(inputs) > 3)) for layout in touched if layout]) // 8
 
 
 class Cache(dict[Hashable, Prediction | Ask]):
@@ -83,15 +89,19 @@ def infer(
     """None means that this call cannot be predicted, although another with the same signature might be."""
     if op.needs_values:
         return Ask.EVERY_TIME
-    if not op.relayouts and any(layout_of(tensor).flags & READ_ONLY for tensor in op.written(args, kwargs)):
+    written = op.written(args, kwargs) if op.writes and not op.relayouts else ()
+    if any(layout_of(tensor).flags & READ_ONLY for tensor in written):
         return Ask.EVERY_TIME
     inputs: list[Layout] = []
 
     def described(value: Any) -> Any:
+        if type(value) is int:
+            return value
+        if isinstance(value, _SEQUENCES):
+            return list(map(described, value))
         if isinstance(value, torch.Tensor):
-            inputs.append(layout_of(value))
-            return inputs[-1]
-        return [described(item) for item in value] if isinstance(value, list | tuple) else value
+            inputs.append(value := layout_of(value))
+        return value
 
     given = described(args), {name: described(value) for name, value in kwargs.items()}
     if _disagrees(op, args, kwargs, inputs):

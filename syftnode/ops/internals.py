@@ -67,6 +67,16 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+
+def differentiate(outputs: Any, gradients: Any, leaves: Any, keep_graph: bool, create_graph: bool) -> Any:
+    """`torch.autograd.grad`, without its check of gradients' shapes, which imports sympy."""
+    return torch.autograd.graph._engine_run_backward(
+        tuple(outputs), tuple(gradients), keep_graph, create_graph, tuple(leaves), True, accumulate_grad=False
+    )
+
+
 def next_in_backward() -> list[Any]:
     """The autograd nodes to which the one that is running hands its gradients."""
     node = torch._C._current_autograd_node()
@@ -88,6 +98,31 @@ def around_call(overload: OpOverload, wrapper: Callable[..., Any]) -> None:
         return wrapper(functools.partial(overload.redispatch, keys.remove(_KEY.PythonTLSSnapshot)), *args, **kwargs)
 
     _LIBRARY.impl(overload, kernel, "PythonTLSSnapshot", with_keyset=True)
+
+
+def short_cut(overload: OpOverload, attempt: Callable[..., Any]) -> None:
+    """Like `intercept`, but if `attempt` returns NotImplemented the call goes on exactly as it would have."""
+    original = torch.library.get_kernel(overload, "PythonTLSSnapshot")
+
+    @never_compile
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        result = attempt(*args, **kwargs)
+        return original.call_boxed(keys, *args, **kwargs) if result is NotImplemented else result
+
+    _LIBRARY.impl(overload, kernel, "PythonTLSSnapshot", with_keyset=True)
+
+
+def is_plain_eager() -> bool:
+    """Whether nothing is watching or transforming the operators, or what autograd saves."""
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._autograd._top_saved_tensors_default_hooks(True)
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.is_inference_mode_enabled()
+        or torch.is_autocast_enabled("cpu")
+        or torch._C._get_tracing_state()
+    )
 
 
 def before_data_assignment(check: Callable[[torch.Tensor, torch.Tensor], None]) -> None:

@@ -2,10 +2,17 @@
 
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
+
+from syftnode.ops.allowlist import Operator
+from syftnode.ops.layout import Layout
+from syftnode.serde.memory import is_dense
+
+_MANY = 1000
 
 # Every thread in a process draws from one generator.
 _LOCK = threading.RLock()
@@ -31,6 +38,25 @@ def drawing(rng: bytes | int | None, device: torch.device, run: Callable[[], Any
             return run(), state_of(generator)
         finally:
             generator.set_state(own)
+
+
+def draw_in_vain(op: Operator, layout: Layout, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Advance the generator as the operator does, on a tensor that is laid out this way and its other arguments."""
+    is_dropout = op.name == "bernoulli_.float" and layout.dtype is torch.float32 and len(args) == 1 and 0 < args[0] < 1
+    if is_dropout and layout.numel >= _MANY and is_dense(layout.shape, layout.strides) and _masks_draw_integers():
+        torch.empty(layout.numel, dtype=torch.int64, device="cpu").random_(**kwargs)
+    else:
+        op.call(layout.empty("cpu"), *args, **kwargs)
+
+
+@cache
+def _masks_draw_integers() -> bool:
+    """Whether a mask takes one 64-bit number for each element. Integers are quicker to draw. Some builds of torch only
+    take a seed, for a generator of MKL's."""
+    masks, integers = torch.Generator(), torch.Generator()
+    torch.empty(_MANY, dtype=torch.float32, device="cpu").bernoulli_(0.9, generator=masks)
+    torch.empty(_MANY, dtype=torch.int64, device="cpu").random_(generator=integers)
+    return state_of(masks) == state_of(integers)
 
 
 def state_of(generator: torch.Generator) -> bytes:

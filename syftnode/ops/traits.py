@@ -58,16 +58,21 @@ SHAPED_BY_VALUES = _names("_pack_padded_sequence segment_reduce _segment_reduce_
 SHAPED_BY_MASKS_ONLY = _names("index")
 
 # Like pointwise operators, they only match sizes with each other, and give results of those sizes. See miniatures.py.
+# The client runs their kernels, so one that can write out of bounds, such as nll_loss_backward, does not belong here.
 MATCH_SIZES = _names(
     """
     mm bmm addmm baddbmm mv dot sum mean _softmax _safe_softmax _log_softmax _softmax_backward_data
     _log_softmax_backward_data native_layer_norm native_layer_norm_backward select_backward
-    empty_like zeros_like ones_like gelu gelu_backward
+    empty_like zeros_like ones_like _to_copy copy_ gelu gelu_backward silu_backward tril triu cumsum amax argmax
+    linalg_vector_norm embedding index_select mse_loss mse_loss_backward
     """
 )
 
 # Those of their arguments that list sizes.
 SIZE_ARGUMENTS = _names("normalized_shape input_sizes")
+
+# Recurrent layers that torch expands into operators for each time step, and their numbers of gates.
+RECURRENT = {"gru.input": 3, "rnn_tanh.input": 1, "rnn_relu.input": 1}
 
 # Their meta kernels disagree with the real ones on a shape or on strides, so the node is asked once for each signature.
 LEARNED = _names(

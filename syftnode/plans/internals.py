@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
@@ -23,10 +22,3 @@ class _Watcher(TorchDispatchMode):
 def watching(observer: Observer | None) -> contextlib.AbstractContextManager[Any]:
     """Calls the observer with each operator that torch runs, after expanding composite ones."""
     return _Watcher(observer) if observer else contextlib.nullcontext()
-
-
-def differentiate(outputs: Sequence[Any], gradients: Sequence[Any], leaves: Sequence[Any]) -> Sequence[Any]:
-    """`torch.autograd.grad` with `retain_graph`, without its check of gradients' shapes, which imports sympy."""
-    return torch.autograd.graph._engine_run_backward(
-        tuple(outputs), tuple(gradients), True, False, tuple(leaves), True, accumulate_grad=False
-    )

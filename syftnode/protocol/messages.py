@@ -32,6 +32,31 @@ class Operation(NamedTuple):
     rng: bytes | int | None = None  # the generator's state, or a seed, for an operator that draws
 
 
+class ListRecurrent(NamedTuple):
+    """Ask which operators the node takes in a RunRecurrent."""
+
+
+class RunRecurrent(NamedTuple):
+    """Run one recurrent layer over a whole sequence, time first. It gives the outputs and the last state."""
+
+    name: str
+    inputs: tuple[Id, ...]  # the sequence, the first state, and then the parameters
+    bidirectional: bool
+    results: tuple[Id, ...]
+    layouts: tuple[WireLayout, ...]
+    tracked: tuple[int, ...] = ()  # the positions of the inputs that require grad
+    tape: Id | None = None  # where to keep what RecurrentBackward needs
+
+
+class RecurrentBackward(NamedTuple):
+    """With several ids for a position, its gradient is not summed: each id gets a term, in autograd's order."""
+
+    tape: Id
+    gradients: tuple[Id | None, ...]  # one for each of the run's results
+    wanted: tuple[tuple[Id, ...], ...]  # for each tracked position, the ids for its row-major gradient
+    keeps_tape: bool
+
+
 class ObjectMessage(NamedTuple):
     id: Id
     value: Any

@@ -30,7 +30,7 @@ from syftnode.worker.recorder import Recorder
 from syftnode.worker.store import OVERWRITES, Failed, Inherited, Namespace, as_entry, fills_storage
 
 Tensor = torch.Tensor
-_REF = int(Code.REF)
+_REF, _LIST = int(Code.REF), int(Code.LIST)
 _NO_FIELDS = (None,) * 6
 
 
@@ -85,13 +85,7 @@ class Executor:
         namespace, store = self._namespace, self._store
         objects = namespace.objects
         op = allowlist.find(name if type(name) is str else fields.exactly(str, name))
-        args = []
-        for tree in trees if type(trees) is tuple else array(trees or ()):
-            if type(tree) is tuple and len(tree) == 2 and tree[0] == _REF and type(tree[1]) is tuple and tree[1]:
-                value = objects.get(tree[1][0])
-                args.append(value if type(value) is Tensor else namespace.value(tree))
-            else:
-                args.append(tree if type(tree) is int else namespace.value(tree))
+        args = self._values(trees if type(trees) is tuple else array(trees or ()), True)
         kwargs = dict(KEYWORDS.read(namespace, keywords)) if keywords else {}
 
         if store.records and self._recorder.is_needed(args, kwargs):
@@ -135,6 +129,24 @@ class Executor:
             if op.packet in traits.WITH_STATUS:
                 self._note_status(ids)
         return Outcome((), rng) if called else None
+
+    def _values(self, trees: Sequence[Tree], is_outermost: bool) -> list[Any]:
+        """Nearly every argument is a number, a stored tensor or a list of those, so they take a short cut."""
+        objects, values = self._namespace.objects, []
+        for tree in trees:
+            kind = type(tree)
+            if kind is int or kind is float:
+                values.append(tree)
+                continue
+            if kind is tuple and len(tree) == 2 and type(code := tree[0]) is int and type(body := tree[1]) is tuple:
+                if code == _REF and len(body) == 1 and type(value := objects.get(body[0])) is Tensor:
+                    values.append(value)
+                    continue
+                if code == _LIST and is_outermost:
+                    values.append(self._values(body, False))
+                    continue
+            values.append(self._namespace.value(tree))
+        return values
 
     def _note_status(self, ids: Sequence[Any]) -> None:
         if type(status := self._namespace.objects.get(ids[-1])) is Tensor:

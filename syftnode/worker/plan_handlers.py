@@ -6,34 +6,27 @@ stores in turn is row-major and shares no memory with anything, since the client
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from syftnode.ops.allowlist import Operator
 from syftnode.ops.conform import conform, matches
+from syftnode.ops.internals import differentiate
 from syftnode.ops.randomness import drawing
 from syftnode.plans import gradients
-from syftnode.plans.internals import differentiate
-from syftnode.process.devices import Device
-from syftnode.process.failures import explain
-from syftnode.process.ipc import IDLE
 from syftnode.protocol.errors import OperationError, PlanError, ProtocolError, SyftError
-from syftnode.protocol.limits import MIB
 from syftnode.protocol.messages import Id
 from syftnode.tensors.programs.messages import OpenedPlan, OpenPlan, PlanBackward, PlanOutcome, RunPlan, SetPlanState
 from syftnode.tensors.programs.plan import Plan
 from syftnode.tensors.programs.prediction import row_major_layout
-from syftnode.worker.kernels import Kernels, check_dense, with_ids
+from syftnode.worker.kernels import check_dense, with_ids
 from syftnode.worker.recording.recorded import Recorded
-from syftnode.worker.store import Failed, Inherited, Namespace
+from syftnode.worker.store import Inherited
+from syftnode.worker.taped_runs import TAPE_BYTES, TapedRuns
 
 Tensor = torch.Tensor
-Refusal = Callable[[], SyftError | None]
-
-# A tape's size is unknown, and a charge this large makes the store check its reserve.
-_TAPE_BYTES = 4 * MIB
 
 
 class _Tape(NamedTuple):
@@ -45,16 +38,7 @@ class _Tape(NamedTuple):
     steps: list[tuple[Any, int]]  # the graph's node for each operator that computed, with that operator's number
 
 
-class PlanHandlers:
-    def __init__(self, namespace: Namespace, device: Device, running: Any, refusal: Refusal) -> None:
-        """`refusal` gives the reason to stop, if there is one."""
-        self._namespace = namespace
-        self._store = namespace.store
-        self._device = device
-        self._kernels = Kernels(device, running, self._store.before_write)
-        self._running = running
-        self._refusal = refusal
-
+class PlanHandlers(TapedRuns):
     def open(self, message: OpenPlan) -> OpenedPlan:
         record = self._plan(message.id).record()
         return OpenedPlan(*record._replace(state=[self._namespace.lend(tensor) for tensor in record.state]))
@@ -75,27 +59,6 @@ class PlanHandlers:
         where = ["a plan's backward pass"]
         with self._reporting(where, [object_id for _, object_id in message.wanted], None):
             self._backward(message, where)
-
-    @contextlib.contextmanager
-    def _reporting(
-        self, where: list[str], results: Sequence[Id | None], undo: Callable[[SyftError], None] | None
-    ) -> Iterator[None]:
-        """If the work fails, its results become `Failed`. `where` says, from the outside in, what was running."""
-        try:
-            yield
-        except Exception as cause:
-            what = " of ".join(where[::-1])
-            error = cause.error if isinstance(cause, Inherited) else explain(cause, what, self._store.node)
-            if undo:
-                undo(error)
-            self._namespace.objects.update((each, Failed(error)) for each in results if each is not None)
-            raise (Inherited(error) if isinstance(cause, Inherited) else type(error)(*error.args)) from None
-        finally:
-            self._running[0] = IDLE
-
-    def _stop_if_refused(self) -> None:
-        if error := self._refusal():
-            raise Inherited(error)
 
     def _plan(self, object_id: Id) -> Plan:
         plan = self._namespace.resolve(object_id)
@@ -153,7 +116,7 @@ class PlanHandlers:
         results = _in_own_memory(outputs, [*aliases, *program.constants])
         store.charge(sum(result.nbytes for result in results if type(result) is Tensor))
         if message.tape is not None:
-            store.charge(_TAPE_BYTES)
+            store.charge(TAPE_BYTES)
             self._namespace.put(message.tape, _Tape(plan.name, leaves, outputs, steps))
         if message.results or not called:
             self._keep(results, message)
@@ -206,7 +169,7 @@ class PlanHandlers:
         with contextlib.ExitStack() as stack:
             for node, number in tape.steps:
                 stack.enter_context(node.register_prehook(functools.partial(before, number)))
-            found = differentiate(outputs, given, leaves)
+            found = differentiate(outputs, given, leaves, keep_graph=True, create_graph=False)
         results = _in_own_memory(
             [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)], given
         )

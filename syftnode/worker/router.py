@@ -20,6 +20,7 @@ from syftnode.serde.tensors import set_labels
 from syftnode.worker.catalog import Catalog
 from syftnode.worker.executor import Executor
 from syftnode.worker.plan_handlers import PlanHandlers
+from syftnode.worker.recurrent_handlers import RecurrentHandlers
 from syftnode.worker.requests import RequestHandlers
 from syftnode.worker.shares.party_sessions import PartySessions
 from syftnode.worker.store import Failed, Inherited, Namespace, Outgoing, Store
@@ -54,6 +55,7 @@ class Router:
         self._executor = Executor(self._namespace, device, self.running)
         self._plans = PlanHandlers(self._namespace, device, self.running, self._refusal)
         self._seats = PartySessions(self._namespace, self._refusal)
+        recurrent = RecurrentHandlers(self._namespace, device, self.running, self._refusal)
         self._chunks = Assembler()
         self._processed = self._credited = 0
         self._commands: dict[int, Callable[[Any], Any]] = {
@@ -64,6 +66,7 @@ class Router:
             Code.PLAN_BACKWARD: self._plans.backward,
             Code.SET_PLAN_STATE: self._plans.set_state,
             **self._seats.commands(),
+            **recurrent.commands(),
         }
         self._questions: dict[int, Callable[[Any], Any]] = {
             Code.OBJECT_REQUEST: lambda message: self._namespace.resolve(message.id),
@@ -71,6 +74,7 @@ class Router:
             Code.IS_NONE: lambda message: self._namespace.resolve(message.id) is None,
             Code.COUNT_OBJECTS: lambda _: len(store.objects()),
             Code.OPEN_PLAN: self._plans.open,
+            Code.LIST_RECURRENT: recurrent.offered,
             **Catalog(self._namespace, device).questions(),
             **self._seats.questions(),
             **RequestHandlers(self._namespace, device).questions(),

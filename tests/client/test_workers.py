@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import gc
 import logging
+from unittest import mock
 
 import pytest
 import torch
@@ -210,3 +211,16 @@ def test_a_submodule_may_have_a_verbs_name(alice):
     model.copy = nn.Linear(1, 1)
     assert isinstance(model.copy, nn.Linear)
     assert isinstance(model.send(alice).copy.weight, sy.PointerTensor)
+
+
+def test_batches_start_small_after_an_answer_and_grow():
+    with sy.VirtualWorker() as node:
+        x = torch.ones(2).send(node)
+        for _ in range(2):
+            node.synchronize()
+            with mock.patch.object(node.channel, "_transmit", wraps=node.channel._transmit) as transmit:
+                for _ in range(1000):
+                    x.neg_()
+            counts = [call.args[0].count(b"neg_") for call in transmit.call_args_list]
+            assert counts == sorted(counts)
+            assert (counts[0], counts[-1]) == (32, 64)

@@ -49,6 +49,17 @@ def calls(rng):
         yield name, [t(*shape)], {}
     yield "clone", [t(*shape)], {"memory_format": rng.choice([torch.contiguous_format, torch.channels_last])}
     yield "gelu_backward", [t(*shape), t(*shape)], {}
+    yield "silu_backward", [t(*shape), t(*shape)], {}
+    yield "_to_copy", [t(*shape)], {"dtype": rng.choice(DTYPES)}
+    yield "copy_", [t(*shape), broadcast(dtype)], {}
+    yield rng.choice(["tril", "triu"]), [t(*shape), dim], {}
+    yield rng.choice(["cumsum", "argmax"]), [t(*shape), dim], {}
+    yield "amax", [t(*shape), [dim]], {}
+    yield "linalg_vector_norm", [t(*shape), 2, [dim]], {}
+    yield "embedding", [t(m, k), t(b, n, dtype=torch.int64)], {}
+    yield "index_select", [t(*shape), dim, t(n, dtype=torch.int64)], {}
+    yield "mse_loss", [t(*shape), broadcast(dtype), rng.randrange(3)], {}
+    yield "mse_loss_backward", [t(), t(*shape), t(*shape), 1], {}
     yield "mm", [t(n, k), t(rng.choice([k, k, m]), m)], {}
     yield "addmm", [t(m), t(n, k), t(k, m)], {}
     yield "bmm", [t(b, n, k), t(b, k, m)], {}

@@ -114,6 +114,8 @@ def samples(alice, bob):
         jm.FileJoint(
             "why", torch.ones(2, dtype=torch.uint8), torch.ones(1, dtype=torch.uint8), (m.Ref(1),), (torch.arange(2),)
         ),
+        *(m.ListRecurrent(), m.RecurrentBackward(6, (7, None), ((8,), ("x", 9)), True)),
+        m.RunRecurrent("gru.input", (1, 2, "x", 3), False, (4, 5), (LAYOUT, LAYOUT), (0, 2), 6),
         *(jm.GetJointShare("r"), jm.GetNodeKey()),
         *plans(alice),
         *kinds(),

@@ -1,6 +1,6 @@
 """Pointers: tensors and other objects whose values stay on a node."""
 
-from syftnode.tensors.pointer import wire
+from syftnode.tensors.pointer import recurrent, wire
 from syftnode.tensors.pointer.implicit_sends import auto_send
 from syftnode.tensors.pointer.multi import MultiPointerTensor
 from syftnode.tensors.pointer.objects import ObjectPointer, ObjectWrapper
@@ -15,5 +15,6 @@ __all__ = [
     "PrivateTensor",
     "Request",
     "auto_send",
+    "recurrent",
     "wire",
 ]

@@ -5,6 +5,7 @@ both the key for the prediction and the tree for the wire. Arguments that this p
 `_MixedArguments`.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from syftnode.ops.allowlist import Operator
 from syftnode.ops.inference import Ask, Prediction
 from syftnode.ops.layout import PRIVATE, Layout
 from syftnode.ops.promotion import integers_to_promote
-from syftnode.ops.randomness import as_state, state_of
+from syftnode.ops.randomness import as_state, draw_in_vain, state_of
 from syftnode.protocol.codes import Code
 from syftnode.protocol.errors import OperatorNotAllowedError, PlacementError
 from syftnode.protocol.messages import ObjectRequest, Operation, Ref
@@ -43,6 +44,8 @@ _DIRECT: set[type] = set()
 _default_dtype = torch.get_default_dtype
 _in_inference_mode = torch.is_inference_mode_enabled
 _describe = allowlist.describe
+_CONSTANTS = frozenset({torch.dtype, torch.layout, torch.memory_format, torch.device})
+_simplify_constant = functools.cache(simplify)
 
 
 class _MixedArguments(Exception):
@@ -71,7 +74,10 @@ class RemoteTensor(Pointer, TensorLayer):
     def from_local(cls, tensor: torch.Tensor, location: Location) -> Any:
         """Send a plain tensor's values, tags and description."""
         internals.prepare_dispatch()
-        values = tensor.detach().clone() if isinstance(tensor, TensorLayer) else compact(tensor.detach())
+        if isinstance(tensor, TensorLayer):
+            values, location.is_plain = tensor.detach().clone(), False
+        else:
+            values = compact(tensor.detach())
         set_labels(values, *labels(tensor))
         dtype, shape, strides, _, _ = Layout.of(values).wire
         return cls.from_handle(Handle.put(location, values, Layout((dtype, shape, strides, 0, 0))))
@@ -122,6 +128,7 @@ def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) 
                 raise _MixedArguments
             key.append(handle.layout.wire if op.views or op.relayouts or op.has_out else handle.layout.key)
             trees.append(handle.ref)
+            handle.uses += 1
         elif cls is int and value in _SMALL_INTS:
             key.append(int if op.pointwise else value)
             trees.append(value)
@@ -142,6 +149,9 @@ def _read(op: Operator, values: Any, key: list[Any], locations: list[Location]) 
         elif cls is torch.Generator:
             key.append(cls)
             trees.append(None)  # Its state is sent instead.
+        elif cls in _CONSTANTS:
+            key.append(value)
+            trees.append(_simplify_constant(value))
         else:
             key.append(cls if cls is complex else value)
             trees.append(simplify(value))
@@ -163,6 +173,8 @@ def _post(
         handle = Handle(location, next(channel.ids), prediction.layouts[0])
         channel.post((_OPERATION, (op.name, trees, (handle.id,), keywords, prediction.wire, rng)), prediction.work)
         return RemoteTensor.from_handle(handle)
+    if prediction.is_private and op.writes:
+        location.is_plain = False
     handles = [layout and Handle(location, next(channel.ids), layout) for layout in prediction.layouts]
     ids = prediction.wire and [handle and handle.id for handle in handles]
     channel.post((_OPERATION, (op.name, trees, ids, keywords, prediction.wire, rng)), prediction.work)
@@ -171,6 +183,8 @@ def _post(
 
 def _results(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], answers: Sequence[Any]) -> Any:
     """The operator's return value, from a handle, a plain value or None for each flat result."""
+    if op.writes_lists:  # torch's own kernel tells autograd, one tensor at a time.
+        torch.autograd.graph.increment_version(args[0])
     results = []
     for position, answer in enumerate(answers):
         if place := op.hands_back(position):
@@ -210,7 +224,7 @@ def _dispatch_slowly(
     prediction = _PREDICTIONS.get(signature)
     if prediction is None:
         prediction = inference.infer(op, args, kwargs, _layout_of)
-        if prediction is not None:
+        if prediction is not None and not _depends_on_offset(op, prediction):
             _PREDICTIONS.remember(signature, prediction)
     if prediction is Ask.ONCE:
         prediction = location.learned.get(signature, prediction)
@@ -228,6 +242,12 @@ def _dispatch_slowly(
     return _results(op, args, kwargs, answers)
 
 
+def _depends_on_offset(op: Operator, prediction: Prediction | Ask) -> bool:
+    """An argument that an update makes private comes back with its own offset, which its signature leaves out."""
+    is_update = op.writes and any(op.returned) and not (op.relayouts or op.has_out)
+    return is_update and isinstance(prediction, Prediction) and prediction.wire is not None
+
+
 def _layout_of(pointer: Any) -> Layout:
     return pointer._handle.layout
 
@@ -243,7 +263,7 @@ def _replay_draws(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         return False
     try:
         with internals.pristine():
-            op.call(_layout_of(tensors[0]).empty("cpu"), *args[1:], **kwargs)
+            draw_in_vain(op, _layout_of(tensors[0]), args[1:], kwargs)
     except Exception:
         return False  # The node will say what is wrong.
     return True
@@ -257,6 +277,8 @@ def _ask(op: Operator, args: Sequence[Any], kwargs: dict[str, Any], location: Lo
             return [refer(item) for item in value]
         return None if isinstance(value, torch.Generator) else value
 
+    if op.writes and any(_layout_of(pointer).flags & PRIVATE for pointer in RemoteTensor.among(args, kwargs)):
+        location.is_plain = False
     generator = _generator(op, args, kwargs) if op.random else None
     keywords = tuple((name, refer(value)) for name, value in kwargs.items())
     outcome = location.channel.ask(

@@ -49,6 +49,9 @@ class Location(Protocol):
     identity: str | None  # the same for every connection to one node; None if it cannot have peers
     session: str  # tells one connection from another with the same node
     learned: Cache  # the predictions that this node had to be asked for
+    # Whether each PointerTensor there is known to point to plain, public values. An encoded tensor looks the same, and
+    # so does a view of a tensor that private values were written to.
+    is_plain: bool
 
     @property
     def channel(self) -> MessageChannel: ...
@@ -57,7 +60,19 @@ class Location(Protocol):
 class Handle:
     """Keeps one id alive on a node. Its layout never changes, so pointers may share it."""
 
-    __slots__ = ("__weakref__", "description", "id", "keep", "kind", "layout", "location", "publisher", "ref", "tags")
+    __slots__ = (
+        "__weakref__",
+        "description",
+        "id",
+        "keep",
+        "kind",
+        "layout",
+        "location",
+        "publisher",
+        "ref",
+        "tags",
+        "uses",
+    )
 
     description: str | None
     keep: list[object]  # the handles that the stored object points to
@@ -70,6 +85,7 @@ class Handle:
         self.id = object_id
         self.layout: Any = layout
         self.ref = (_REF, (object_id,))
+        self.uses = 0  # how many operators it was given to
 
     def __del__(self) -> None:
         self.location.channel.queue((_DELETE, ((self.id,),)))

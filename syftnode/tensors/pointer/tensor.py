@@ -189,6 +189,7 @@ def send_tensor(tensor: torch.Tensor, location: Location) -> PointerTensor:
 
 def copy_to(pointer: PointerTensor, location: Location) -> PointerTensor:
     """A copy on another node, outside autograd."""
+    location.is_plain &= pointer.location.is_plain
     handle = None if isinstance(pointer, ChainedPointer) else copy_directly(pointer._handle, location)
     return PointerTensor.from_handle(handle) if handle else send_tensor(fetch([pointer])[0], location)
 

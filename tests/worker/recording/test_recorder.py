@@ -29,12 +29,12 @@ def train(make_model, make_optimizer, data, targets, place):
 
 
 class Recurrent(nn.Module):
-    def __init__(self):
+    def __init__(self, kind=nn.LSTM):
         super().__init__()
-        self.lstm, self.head = nn.LSTM(1, 3, batch_first=True), nn.Linear(3, 2)
+        self.layer, self.head = kind(1, 3, batch_first=True), nn.Linear(3, 2)
 
     def forward(self, x):
-        return self.head(self.lstm(x.unsqueeze(-1))[0][:, -1])
+        return self.head(self.layer(x.unsqueeze(-1))[0][:, -1])
 
 
 def mlp():
@@ -47,6 +47,7 @@ def mlp():
         (mlp, torch.optim.Adam),
         (mlp, lambda parameters: torch.optim.AdamW(parameters, foreach=True)),
         (Recurrent, lambda parameters: torch.optim.SGD(parameters, lr=0.1, momentum=0.9)),
+        (lambda: Recurrent(nn.GRU), lambda parameters: torch.optim.SGD(parameters, lr=0.1)),
     ],
 )
 def test_a_whole_training_loop(hospital, ann, ward, make_model, make_optimizer):
@@ -59,6 +60,27 @@ def test_a_whole_training_loop(hospital, ann, ward, make_model, make_optimizer):
         with pytest.raises(sy.GetNotPermittedError, match=r"\.request\("):
             reveal()
     same(hospital.approve(remote.request("a model")), dict(local.state_dict()))
+
+
+@pytest.mark.parametrize("foreach", [None, True])
+def test_a_recurrent_layer_on_public_rows_with_private_labels(hospital, ward, foreach):
+    """Its run is public, and its gradient is not. After a step with `foreach`, its parameters only look public."""
+
+    def program(place, targets):
+        torch.manual_seed(1)
+        model, rows = place(Recurrent(nn.GRU)), place(torch.randn(len(targets), 4))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=foreach)
+        model(rows).sum().backward()
+        for _ in range(2):
+            optimizer.zero_grad()
+            F.cross_entropy(model(rows) + model(rows * 2), targets).backward()
+            optimizer.step()
+        return model
+
+    remote = program(lambda value: value.send(ward.location), ward.targets)
+    with pytest.raises(sy.GetNotPermittedError):
+        remote.layer.weight_hh_l0.get()
+    same(hospital.approve(remote.request("a model")), dict(program(lambda value: value, hospital.targets).state_dict()))
 
 
 def test_a_plan(hospital, ann, ward):
