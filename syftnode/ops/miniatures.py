@@ -19,6 +19,7 @@ from syftnode.protocol.messages import WireLayout
 
 _LARGEST = 2**14  # elements in a miniature
 _KEPT = 2**12
+_SIZE_ARGUMENTS = frozenset({"normalized_shape", "input_sizes"})  # the arguments that list sizes
 
 
 class _NoMiniature(Exception):
@@ -35,7 +36,7 @@ def predict(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], inputs
     """The flat results' layouts, or None if a miniature does not tell. Each tensor is given as its `Layout`."""
     given = {**dict(zip(op.places, args, strict=False)), **kwargs}
     sizes = {size for layout in inputs for size in layout.shape}
-    sizes.update(size for name in traits.SIZE_ARGUMENTS.intersection(given) for size in given[name])
+    sizes.update(size for name in _SIZE_ARGUMENTS.intersection(given) for size in given[name])
     if min(sizes, default=1) < 1 or any(layout.flags & (CONJUGATE | NEGATIVE) for layout in inputs):
         return None
     small = {size: rank for rank, size in enumerate(sorted(sizes | {1}), 1)}
@@ -53,7 +54,7 @@ def predict(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], inputs
 def _shrunk(name: str, value: Any, small: Mapping[int, int]) -> Any:
     if type(value) is Layout:
         return _resized(value.wire, small)
-    if name in traits.SIZE_ARGUMENTS:
+    if name in _SIZE_ARGUMENTS:
         return tuple([small[size] for size in value])
     return tuple(value) if type(value) is list else value
 

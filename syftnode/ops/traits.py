@@ -68,9 +68,6 @@ MATCH_SIZES = _names(
     """
 )
 
-# Those of their arguments that list sizes.
-SIZE_ARGUMENTS = _names("normalized_shape input_sizes")
-
 # Recurrent layers that torch expands into operators for each time step, and their numbers of gates.
 RECURRENT = {"gru.input": 3, "rnn_tanh.input": 1, "rnn_relu.input": 1}
 
