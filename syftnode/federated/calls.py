@@ -21,11 +21,11 @@ _SCORES = ("logits", "out")  # as Hugging Face and torchvision name them
 _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-def plan_around(code: Any, calling: Callable[[Any], Call], batch: Tensor) -> Plan:
-    """As `Plan.from_module(code, batch)`, for the function that `calling` makes of the code."""
+def plan_around(code: Any, calling: Callable[[Any], Callable[..., Any]], *example: Tensor) -> Plan:
+    """As `Plan.from_module`, for the function that `calling` makes of the code. An earlier trace may serve."""
     from syftnode.plans.tracing.torchscript import as_python
 
-    return Plan._of(code, calling(as_python(code)), (batch,), {}, None)
+    return Plan._of(code, calling(as_python(code)), example, {}, None, once=True)
 
 
 def in_words(parts: Mapping[str, Tensor]) -> str:

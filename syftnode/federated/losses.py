@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from syftnode.federated.calls import plan_around
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlanError, TrainingError
 from syftnode.tensors.programs import Plan
@@ -99,7 +100,7 @@ def loss_plan(loss: Any, made_up: MadeUpRows, form: Outputs, training: bool) -> 
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         for example in [(output, targets)] if is_built else _examples(output, targets, made_up.labels is not None):
             try:
-                plan = loss if is_built else Plan.from_module(loss, *example)
+                plan = loss if is_built else plan_around(loss, lambda code: code, *example)
                 _try_out(plan, made_up, form, training)
             except Exception as error:
                 failures.append(error)

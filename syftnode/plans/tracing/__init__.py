@@ -5,5 +5,6 @@ valid only for one mode and the sizes that its guards admit, so `builder` runs t
 """
 
 from syftnode.plans.tracing.builder import build
+from syftnode.plans.tracing.cache import build_once
 
-__all__ = ["build"]
+__all__ = ["build", "build_once"]

@@ -50,7 +50,7 @@ def build(
     return builder.finish(*first)
 
 
-def _own_state(root: nn.Module) -> tuple[list[Slot], list[torch.Tensor]]:
+def own_state(root: nn.Module) -> tuple[list[Slot], list[torch.Tensor]]:
     slots: dict[int, Slot] = {}
     tensors = {}
     if any(map(nn.parameter.is_lazy, root.parameters())):
@@ -79,7 +79,7 @@ def _is_free(lowered: Lowered, place: Place) -> bool:
 class _Builder:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._slots, subject.tensors = ([], []) if subject.root is None else _own_state(subject.root)
+        self._slots, subject.tensors = ([], []) if subject.root is None else own_state(subject.root)
         self._literals: list[torch.Tensor] = []
 
     def _trace(self, inputs: Sequence[Input], free: Sequence[Place]) -> Lowered:
@@ -159,7 +159,7 @@ class _Builder:
         if not self._subject.has_modes or root is None:
             return self._assemble(inputs, len(base), {(None, False): branches})
         modes: dict[Mode, list[Branch]] = {(root.training, False): branches, (False, True): for_inference(root)}
-        with _other_mode(root), contextlib.suppress(PlanError):
+        with other_mode(root), contextlib.suppress(PlanError):
             repetition.check(self._subject, sample)
             modes[root.training, False] = routes.explore(trace(base), inputs, base, trace)
             modes[False, True] += for_inference(root)
@@ -272,7 +272,7 @@ def _own_outputs(lowered: Lowered, constants: set[Id]) -> tuple[list[Operation],
 
 
 @contextlib.contextmanager
-def _other_mode(root: nn.Module) -> Iterator[None]:
+def other_mode(root: nn.Module) -> Iterator[None]:
     before = [(module, module.training) for module in root.modules()]
     try:
         root.train(not root.training)

@@ -6,6 +6,7 @@ is known by identity, whether the code reaches it through a module, a closure or
 
 import builtins
 import contextlib
+import copy
 import random
 import threading
 import warnings
@@ -22,11 +23,13 @@ from syftnode.plans import gradients, printing, structure
 from syftnode.plans.parts import Input
 from syftnode.plans.tracing import internals, stock
 from syftnode.protocol.errors import PlanError, SyftError
+from syftnode.protocol.messages import Ref
 
 Place = tuple[int, int]  # an input's position, and one of its dimensions
 
 _LOCK = threading.RLock()  # torch's tracer has global state
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_NOTHING = contextlib.nullcontext()
 _DATA: Any = eager.tensor_data
 _VALUE_DEPENDENT = (
     "its Python code depends on a tensor's values (an `if`, a loop, int() or float()), so a trace would keep only one "
@@ -87,6 +90,33 @@ class _StandIns(TorchFunctionMode):
         if func == _DATA.__set__ or func is torch.Tensor.register_hook:
             raise PlanError("it assigns to a tensor's .data or hooks its gradient; use copy_() or ordinary operators")
         return func(*args, **kwargs)
+
+
+class _Transcript(TorchFunctionMode):
+    """Notes each call, with a number for each tensor in it."""
+
+    def __init__(self, fakes: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._numbers = {id(each): (Ref(number), each) for number, each in enumerate(fakes)}
+        self.calls: list[Any] = []
+
+    def numbered(self, value: Any) -> Any:
+        def number(leaf: Any) -> Any:
+            if type(leaf) is slice:
+                return slice(*map(number, (leaf.start, leaf.stop, leaf.step)))
+            if not isinstance(leaf, _SYMBOLIC):
+                return copy.copy(leaf)  # The code may go on to change an array.
+            if not isinstance(leaf, torch.Tensor):
+                return str(leaf)
+            return self._numbers.setdefault(id(leaf), (Ref(len(self._numbers)), leaf))[0]
+
+        return eager.tree_map(number, value)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given, result = self.numbered((args, kwargs)), func(*args, **(kwargs or {}))
+        made = [each for each in eager.tree_leaves(result) if isinstance(each, torch.Tensor)]
+        self.calls.append((func, given, self.numbered(made), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
+        return result
 
 
 class _Attributes:
@@ -171,21 +201,42 @@ def _sample(dtype: torch.dtype, shape: Sequence[int], differentiable: bool) -> t
     return sample
 
 
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    with (
+        _LOCK,
+        internals.quietly(),
+        internals.briskly(),
+        warnings.catch_warnings(action="ignore"),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield
+
+
+def _samples(subject: Subject, inputs: Sequence[Input]) -> list[torch.Tensor]:
+    state = [_sample(tensor.dtype, tensor.shape, tensor.requires_grad) for tensor in subject.tensors]
+    return [*(_sample(*each, True) for each in inputs), *state]
+
+
+def calls_made(subject: Subject, inputs: Sequence[Input]) -> Any:
+    """What the code asks of torch on such inputs, and what it returns. It is several times quicker than a trace."""
+    unknown: list[torch.Tensor] = []
+    with _tracing(), internals.without_values():
+        fakes = _samples(subject, inputs)
+        transcript = _Transcript(fakes)
+        template, outputs = _run(subject, len(inputs), 1, fakes, unknown, transcript)
+        return transcript.calls, template, transcript.numbered(outputs), unknown
+
+
 def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], calls: int = 1) -> Capture:
     """Trace for inputs of these shapes, of which the sizes at `free` may vary. Any failure is a PlanError.
 
     With several calls, each has its part of the inputs. The output then has, for each call, its result and an empty
     tensor that was made as it ended.
     """
-    with (
-        _LOCK,
-        internals.quietly(),
-        warnings.catch_warnings(),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast("cpu", enabled=False),
-    ):
-        warnings.simplefilter("ignore")
+    with _tracing():
         # The first run finds the tensors that the code reaches by itself, and the second has stand-ins for them.
         for _ in range(4):
             unknown: list[torch.Tensor] = []
@@ -212,42 +263,54 @@ def _explained(error: Exception, inputs: Sequence[Input]) -> PlanError:
     )
 
 
+def _run(
+    subject: Subject,
+    inputs: int,
+    calls: int,
+    fakes: Sequence[torch.Tensor],
+    unknown: list[torch.Tensor],
+    watcher: contextlib.AbstractContextManager[Any] = _NOTHING,
+) -> tuple[Any, list[Any]]:
+    """The template of the outputs, and those. `fakes` stand for so many inputs, and then for the subject's tensors."""
+    stand_ins, attributes = _StandIns(subject.tensors, fakes[inputs:]), _Attributes()
+    for module in subject.root.modules() if subject.root is not None else ():
+        attributes.note(module)
+        if forward := stock.replacement(module, subject.inference):
+            vars(module)["forward"] = forward
+    for (left, left_at), (right, right_at) in subject.ties:
+        internals.assume(fakes[left].shape[left_at] == fakes[right].shape[right_at])
+    before = _python_randomness()
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: unknown.extend(stand_ins.unknown))
+        stack.callback(attributes.restore)
+        stack.enter_context(nn.modules.module.register_module_forward_pre_hook(attributes.note))
+        results = []
+        for call in range(calls):
+            args, kwargs = structure.put_together(subject.arguments, fakes[call * inputs // calls :])
+            with watcher, stand_ins, _symbolic_len() if subject.symbolic_len else _NOTHING:
+                result = subject.function(*args, **kwargs)
+            result = structure.fill(result, stand_ins.swap)
+            attributes.keep_changes(stand_ins)
+            results.append((result, torch.empty(0)) if calls > 1 else result)
+    whole = results if calls > 1 else results[0]
+    template, outputs = structure.take_apart(whole, lambda leaf: isinstance(leaf, _SYMBOLIC))
+    if _python_randomness() != before:
+        raise PlanError("it draws from Python's or numpy's generator, and would keep one draw; use torch.rand()")
+    _refuse_custom_backward(outputs)
+    return template, outputs
+
+
 def _export(
     subject: Subject, inputs: Sequence[Input], free: Sequence[Place], calls: int, unknown: list[torch.Tensor]
 ) -> Capture:
     templates = []
 
     def run(fakes: list[torch.Tensor]) -> list[Any]:
-        stand_ins, attributes = _StandIns(subject.tensors, fakes[len(inputs) :]), _Attributes()
-        for module in subject.root.modules() if subject.root is not None else ():
-            attributes.note(module)
-            if forward := stock.replacement(module, subject.inference):
-                vars(module)["forward"] = forward
-        for (left, left_at), (right, right_at) in subject.ties:
-            internals.assume(fakes[left].shape[left_at] == fakes[right].shape[right_at])
-        before = _python_randomness()
-        with contextlib.ExitStack() as stack:
-            stack.callback(lambda: unknown.extend(stand_ins.unknown))
-            stack.callback(attributes.restore)
-            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(attributes.note))
-            results = []
-            for call in range(calls):
-                args, kwargs = structure.put_together(subject.arguments, fakes[call * len(inputs) // calls :])
-                with stand_ins, _symbolic_len() if subject.symbolic_len else contextlib.nullcontext():
-                    result = subject.function(*args, **kwargs)
-                result = structure.fill(result, stand_ins.swap)
-                attributes.keep_changes(stand_ins)
-                results.append((result, torch.empty(0)) if calls > 1 else result)
-        whole = results if calls > 1 else results[0]
-        template, outputs = structure.take_apart(whole, lambda leaf: isinstance(leaf, _SYMBOLIC))
-        if _python_randomness() != before:
-            raise PlanError("it draws from Python's or numpy's generator, and would keep one draw; use torch.rand()")
-        _refuse_custom_backward(outputs)
+        template, outputs = _run(subject, len(inputs), calls, fakes, unknown)
         templates.append(template)
         return outputs
 
-    samples = [_sample(*each, True) for each in inputs]
-    samples += [_sample(tensor.dtype, tensor.shape, tensor.requires_grad) for tensor in subject.tensors]
+    samples = _samples(subject, inputs)
     dynamic: list[dict[int, Any]] = [{} for _ in samples]
     for position, dimension in free:
         dynamic[position][dimension] = torch.export.Dim.AUTO

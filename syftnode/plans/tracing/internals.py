@@ -8,8 +8,11 @@ from typing import Any
 import sympy  # type: ignore[import-untyped]
 import torch
 import torch.export._trace
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+import torch.fx.config
+from torch._export.utils import _compiling_state_context
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
 __all__ = ["FakeTensor", "GuardOnDataDependentSymNode"]
 
@@ -66,4 +69,22 @@ def quietly() -> Iterator[None]:
             logger.disabled = True
         vars(torch.export._trace)["print"] = lambda *_, **__: None
         stack.callback(vars(torch.export._trace).pop, "print")
+        yield
+
+
+@contextlib.contextmanager
+def briskly() -> Iterator[None]:
+    """Without a stack trace for each node of a graph, or Python source for each graph. Nothing here reads either."""
+    before, torch.fx.config.do_not_emit_stack_traces = torch.fx.config.do_not_emit_stack_traces, True
+    try:
+        with _use_lazy_graph_module(True):
+            yield
+    finally:
+        torch.fx.config.do_not_emit_stack_traces = before
+
+
+@contextlib.contextmanager
+def without_values() -> Iterator[None]:
+    """New tensors have no values, and code that asks is told that it is being traced."""
+    with _compiling_state_context(), FakeTensorMode(shape_env=ShapeEnv()):
         yield

@@ -57,12 +57,14 @@ class Plan(Labelled, PlanModule):
         return Plan._of(module, module, example, keywords, args_shape)
 
     @staticmethod
-    def _of(module: Any, code: Any, example: Sequence[Any], keywords: Any, shapes: Shapes | None) -> "Plan":
-        """`code` is the module, or a function that calls it."""
+    def _of(
+        module: Any, code: Any, example: Sequence[Any], keywords: Any, shapes: Shapes | None, once: bool = False
+    ) -> "Plan":
+        """`code` is the module, or a function that calls it. With `once`, an earlier trace of it may serve."""
         plan = Plan(getattr(module, "original_name", None) or getattr(module, "__name__", type(module).__name__))
         root = module if isinstance(module, nn.Module) else None
         plan.training = root is None or getattr(root, "training", False)
-        plan._trace(code, root, example, keywords, shapes, has_modes=hasattr(root, "training"))
+        plan._trace(code, root, example, keywords, shapes, hasattr(root, "training"), once)
         return plan
 
     def build(self, *example: Any, args_shape: Shapes | None = None, **keywords: Any) -> Self:
@@ -85,7 +87,14 @@ class Plan(Labelled, PlanModule):
         return self
 
     def _trace(
-        self, code: Any, root: Any, example: Sequence[Any], keywords: Any, shapes: Shapes | None, has_modes: bool
+        self,
+        code: Any,
+        root: Any,
+        example: Sequence[Any],
+        keywords: Any,
+        shapes: Shapes | None,
+        has_modes: bool,
+        once: bool = False,
     ) -> None:
         from syftnode.plans import tracing  # It loads torch's compiler, which takes a second and no node needs.
 
@@ -93,7 +102,10 @@ class Plan(Labelled, PlanModule):
         if shapes is not None and not example and not keywords:
             example = [torch.empty(0)] * len(shapes)
         try:
-            program, state = tracing.build(code, example, keywords, root, shapes, has_modes)
+            if once:
+                program, state = tracing.build_once(code, example, root, has_modes)
+            else:
+                program, state = tracing.build(code, example, keywords, root, shapes, has_modes)
         except PlanError as error:
             raise PlanError(f"cannot build the plan {self.name!r}: {error}") from error.__cause__
         self._install(program, state)
