@@ -1,5 +1,7 @@
 """Combines the updates of one round into the next state. It knows nothing of nodes or timeouts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from syftnode.federated.state import moved_buffer
@@ -37,6 +39,18 @@ class Aggregation:
         else:
             self._kept[site] = update
         self.sites.add(site)
+
+    def add_alike(self, sites: Sequence[str], updates: Update) -> None:
+        """For sites with one count, whose tensors are stacked. If this raises, none of them has been added."""
+        tensors, many = updates.tensors(), len(sites)
+        mean = updates.with_tensors(updates.count * many, [each.mean(0) for each in tensors])
+        validate_update(mean, self.template)  # It is finite only if they all are.
+        if self._strategy.needs_only_sum:
+            self._mean.add(mean, self.terms.weight(updates.count) * many)
+        else:
+            for at, site in enumerate(sites):
+                self._kept[site] = updates.with_tensors(updates.count, [each[at] for each in tensors])
+        self.sites.update(sites)
 
     def finish(self) -> StateDict:
         if not self.sites:

@@ -26,6 +26,7 @@ from syftnode.federated.preparation import Sites
 from syftnode.federated.rounds import Rounds
 from syftnode.federated.site_client import NodeSiteClient, SiteClient
 from syftnode.federated.site_pool import SitePool
+from syftnode.federated.small_sites import SmallSites
 from syftnode.federated.sources import Source
 from syftnode.federated.strategies.averaging import FedAvg
 from syftnode.federated.strategies.buffered import FedBuff
@@ -59,7 +60,8 @@ def _threshold(sites: Sites, options: Options) -> int | None:
 class _Fit:
     """The first learner's progress has the jobs. Only a run of one can have a checkpoint."""
 
-    def __init__(self, sites: Sites, learners: Sequence[Learner], options: Options) -> None:
+    def __init__(self, sites: Sites, learners: Sequence[Learner], options: Options, small: SmallSites | None) -> None:
+        self._small = small
         self._sites, self._learners, self._options, self._lead = sites, learners, options, learners[0]
         self._template = replace(self._lead.spec, others=tuple(each.spec for each in learners[1:]))
         strategy = self._lead.strategy
@@ -141,6 +143,7 @@ class _Fit:
             sample,
             options.min_nodes,
             options.round_timeout,
+            self._small,
         )
         if isinstance(learner.strategy, FedBuff):
             yield from rounds.run_buffered(len(done))
@@ -240,14 +243,15 @@ def fit_sites(
     pool: SitePool,
     sources: Mapping[str, Source],
     options: Options,
+    small: SmallSites | None = None,
 ) -> list[Run]:
-    """`sources` is as for a `Learner`."""
+    """`sources` is as for a `Learner`. Only a simulation has `small`."""
     options.chosen(len(clients) or 1)
     wanted = [(each.dataset, each.selection(*model)) for model in models for each in sources.values()]
     sites = Sites(clients, pool, options.min_nodes, options.round_timeout and max(options.round_timeout, 5), wanted)
     threshold = _threshold(sites, options)
     learners = [Learner(*each, sites, sources, options, threshold, len(models) > 1) for each in models]
-    fitting, finished = _Fit(sites, learners, options), False
+    fitting, finished = _Fit(sites, learners, options, small), False
     try:
         fitting.train()
         finished = not learners[-1].rounds_left

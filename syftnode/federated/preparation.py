@@ -115,7 +115,7 @@ class Sites:
         for client, answer in answers:
             yield client.name, answer
             del answer
-            if large and len(asked) > LARGE_AT_ONCE:
+            if large and self.pool.has_threads and len(asked) > LARGE_AT_ONCE:
                 return_freed_memory()
 
     def align(

@@ -18,6 +18,7 @@ from syftnode.federated.history import Round
 from syftnode.federated.preparation import Sites
 from syftnode.federated.secure_sum import TooFewSites, secure_sum
 from syftnode.federated.site_client import SiteClient
+from syftnode.federated.small_sites import Counted, SmallSites
 from syftnode.federated.strategies.base import Strategy
 from syftnode.federated.strategies.buffered import FedBuff
 from syftnode.federated.validation import validate_update
@@ -54,6 +55,7 @@ class Rounds:
     sample: int | None
     min_nodes: int | None
     timeout: float | None
+    small: SmallSites | None = None
 
     @cached_property
     def spec(self) -> TrainingSpec:
@@ -108,11 +110,13 @@ class Rounds:
     def _run_plain(
         self, record: Round, sites: Sequence[str], request: RoundRequest, aggregation: Aggregation, needed: int
     ) -> _Outcome:
-        answers = dict(self._ask("round", {site: self._for_site(request, site) for site in sites}))
+        counted = self.small.train(self.spec, request, sites, aggregation.add_alike) if self.small else []
+        given = {site: self._for_site(request, site) for site in sites if site not in aggregation.sites}
+        answers = dict(self._ask("round", given))
         record.dropped |= {site: str(error) for site, error in answers.items() if isinstance(error, SyftError)}
         trained = [site for site in answers if site not in record.dropped]
-        self._require(record, len(trained), needed)
-        counted, sealed = [], {}
+        self._require(record, len(counted) + len(trained), needed)
+        sealed = {}
         for site, answer in self._ask("collect", dict.fromkeys(trained)):
             if isinstance(answer, SyftError):
                 record.dropped[site] = str(answer)
@@ -162,7 +166,7 @@ class Rounds:
         try:
             for index in count(first):
                 record, aggregation = self._begin(index)
-                counted: list[tuple[str, int, float | None]] = []
+                counted: Counted = []
                 while len(counted) < strategy.buffer_size:
                     while idle and len(working) < (self.sample or len(alive)):
                         client, turn = idle.pop(0), turn + 1

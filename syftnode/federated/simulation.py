@@ -18,6 +18,7 @@ from syftnode.federated.local_site import LocalSiteClient
 from syftnode.federated.options import Options
 from syftnode.federated.site_client import Description
 from syftnode.federated.site_pool import SitePool
+from syftnode.federated.small_sites import SmallSites
 from syftnode.federated.sources import Source
 from syftnode.federated.splits import split_by_label, split_dirichlet, split_iid
 from syftnode.protocol.errors import TrainingError
@@ -126,7 +127,8 @@ def simulate(
     """Train `model`, in place, as `sy.fit` would if the rows were spread over `sites` sites.
 
     `split` is "iid", "dirichlet" (with `alpha`), "label" (with `labels_per_site`), or each site's row numbers. The
-    sites train in this process, in turn, or on the cluster of the `distributed.Client` given as `dask`.
+    sites train in this process, in turn, or on the cluster of the `distributed.Client` given as `dask`. Many small
+    sites train here as one batch.
     """
     chosen, config = Options(rounds, **options), config or TrainConfig()
     if config.inputs is not None or config.target is not None:
@@ -164,4 +166,7 @@ def simulate(
         for number in range(len(parts))
     ]
     at_once = 1 if dask is None else max(2, 2 * sum(dask.nthreads().values()))
-    return fit_sites([(model, config)], clients, SitePool(at_once), sources, chosen)[0]
+    small = SmallSites(
+        RowSource.of(data, targets), {each.name: part for each, part in zip(clients, parts, strict=True)}
+    )
+    return fit_sites([(model, config)], clients, SitePool(at_once), sources, chosen, small)[0]

@@ -27,6 +27,10 @@ class SitePool:
         self._at_once = at_once
         self._threads: dict[str, threading.Thread] = {}
 
+    @property
+    def has_threads(self) -> bool:
+        return self._at_once != 1
+
     def start(self, client: SiteClient, task: Callable[[SiteClient], Any], done: "queue.SimpleQueue[Any]") -> None:
         """Puts the client and the task's result, or its error, in `done`."""
 
@@ -36,7 +40,7 @@ class SitePool:
             except Exception as error:
                 done.put((client, error))
 
-        if self._at_once == 1:
+        if not self.has_threads:
             work()
         elif self.is_busy(client):
             done.put((client, Late("it is still busy with an earlier step")))

@@ -24,6 +24,13 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def batches_of(rows: int, settings: LocalSettings, joins_last: bool = False) -> list[slice]:
+    """The places of each batch in an epoch's order of the rows."""
+    size = settings.batch_size
+    starts = range(0, max(rows - size + 1, 1) if settings.drop_last else rows - joins_last, size)
+    return [slice(start, rows if joins_last and start == starts[-1] else start + size) for start in starts]
+
+
 def train(
     forward: Forward,
     loss: Loss,
@@ -63,14 +70,11 @@ def train(
         seen += len(batch)
         return value
 
-    end = max(rows - settings.batch_size + 1, 1) if settings.drop_last else rows - joins_last
-    starts = range(0, end, settings.batch_size)
     with seeded(secrets.randbits(63) if seed is None else seed, source.device):
         for _ in descent.epochs(round_index):
             order = torch.randperm(rows) if settings.shuffle else torch.arange(rows)
-            for start in starts:
+            for batch in batches_of(rows, settings, joins_last):
                 if descent.finished:
                     break
-                stop = rows if joins_last and start == starts[-1] else start + settings.batch_size
-                descent.step(partial(backward, order[start:stop]))
+                descent.step(partial(backward, order[batch]))
     return descent.result(rows, total.item() / seen)
