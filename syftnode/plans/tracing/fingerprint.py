@@ -5,13 +5,12 @@ global, closure and attribute that they name. Of an installed package's, only th
 """
 
 import hashlib
-import io
 import pickle
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from types import CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -48,8 +47,8 @@ def _names(code: CodeType) -> Iterator[str]:
 
 class Fingerprint(pickle.Pickler):
     def __init__(self, state: Sequence[torch.Tensor]) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file)
+        self._hash = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self._hash.update))
         self._places = {id(tensor): place for place, tensor in enumerate(state)}
         self.held: list[Any] = []
         """What is known by its address. The hash means the same only while these live."""
@@ -57,7 +56,7 @@ class Fingerprint(pickle.Pickler):
     def add(self, value: Any) -> bytes:
         """The hash of all values so far. It raises on one that it cannot see into."""
         self.dump(value)
-        return hashlib.sha256(self._file.getbuffer()).digest()
+        return self._hash.digest()
 
     def reducer_override(self, value: Any) -> Any:
         # As an object's state, so that it may lead back to the object.
