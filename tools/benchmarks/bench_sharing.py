@@ -1,4 +1,4 @@
-"""W6: a shared MLP on a shared batch, among two `syftnode serve` processes and a third that deals."""
+"""W6 and W8: a shared model on a shared batch, among two `syftnode serve` processes and a third that deals."""
 
 import contextlib
 import itertools
@@ -6,11 +6,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import common
 import torch
+from delay import delayed
+from shared_models import W6, W8
 
 import syftnode as sy
+from syftnode.crypto.sharing.party import Party
 
 PEER = "syftnode"
 
@@ -21,35 +25,84 @@ def owner(state, *arguments):
 
 
 @contextlib.contextmanager
-def three_nodes(peers):
+def three_nodes(peers, round_trip=0):
+    """With a round trip, in seconds, every link is that slow: the client's, and those between the nodes."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+
+        def far(link):
+            return stack.enter_context(delayed(link, round_trip)) if round_trip else link
+
         states = {name: Path(folder, name) for name in ("alice", "bob", "carol")}
         nodes = [stack.enter_context(sy.launch_node("--id", name, "--state", state)) for name, state in states.items()]
         links = [node.link for node in nodes]
         for caller, called in itertools.combinations(states, 2) if peers else ():
-            owner(states[caller], "peer", "add", owner(states[called], "invite", caller))
-        yield [stack.enter_context(sy.connect(link)) for link in links]
+            owner(states[caller], "peer", "add", far(owner(states[called], "invite", caller)))
+        yield [stack.enter_context(sy.connect(far(link))) for link in links]
 
 
-def measure(workload, peers):
+class Inference:
+    def __init__(self, parties, family):
+        model, self._x = family.build()
+        self._parties, self._expected, self._outputs = parties, model(self._x).detach(), []
+        self._model = self._share(model)
+
+    def _share(self, value):
+        return value.fix_precision().share(*self._parties[:2], crypto_provider=self._parties[2])
+
+    def batch(self):
+        return self._share(self._x)
+
+    def __call__(self, batch):
+        with torch.no_grad():
+            self._outputs.append(self._model(batch).get().float_precision())
+
+    def error(self):
+        error = (torch.stack(self._outputs) - self._expected).abs().max().item()
+        assert error < 1e-3
+        return error
+
+
+def measure(parties, workload, family, calls, count=7, fresh=False):
     """The range check of a shared tensor is made once, so `.fresh` also times batches that have not been used yet."""
-    model, x, _ = common.mlp()
-    expected, outputs = model(x), []
-    with three_nodes(peers) as (alice, bob, carol), torch.no_grad():
+    infer = Inference(parties, family)
+    shared = infer.batch()
+    common.report(PEER, workload, [s * 1e3 for s in common.timed(lambda: infer(shared), calls, count)], "ms")
+    if fresh:
+        unused = [infer.batch() for _ in range(calls * (common.repeats(count) + 1))]
+        seconds = common.timed(lambda: infer(unused.pop()), calls, count)
+        common.report(PEER, f"{workload}.fresh", [s * 1e3 for s in seconds], "ms")
+    common.report(PEER, f"{workload}.error", [infer.error()], "max abs")
 
-        def share(value):
-            return value.fix_precision().share(alice, bob, crypto_provider=carol)
 
-        def infer(batch):
-            outputs.append(model(batch).get().float_precision())
+def on_peers(families, calls):
+    with three_nodes(peers=True) as parties:
+        for workload, family in families.items():
+            measure(parties, workload, family, calls, fresh="." not in workload)
 
-        share(model)
-        shared = share(x)
-        common.report(PEER, workload, [s * 1e3 for s in common.timed(lambda: infer(shared), 5)], "ms")
-        unused = [share(x) for _ in range(5 * (common.repeats(7) + 1))]
-        common.report(PEER, f"{workload}.fresh", [s * 1e3 for s in common.timed(lambda: infer(unused.pop()), 5)], "ms")
-    common.report(PEER, f"{workload}.error", [(torch.stack(outputs) - expected).abs().max().item()], "max abs")
+
+def relayed():
+    with three_nodes(peers=False) as parties:
+        measure(parties, "W6.relayed", W6["W6"], 5, fresh=True)
+
+
+def rounds(family):
+    """Each opening is one round, and no other message goes from holder to holder."""
+    with contextlib.ExitStack() as stack:
+        infer = Inference([stack.enter_context(sy.VirtualWorker(id=name)) for name in "abc"], family)
+        infer(shared := infer.batch())
+        with mock.patch.object(Party, "open", autospec=True, side_effect=Party.open) as opening:
+            infer(shared)
+    return sum(call.args[0].is_first for call in opening.call_args_list)
+
+
+def slow_links():
+    for workload, family in W8.items():
+        common.report(PEER, f"{workload}.rounds", [rounds(family)], "rounds")
+    with three_nodes(peers=True, round_trip=0.05) as parties:
+        measure(parties, "W8.link", W8["W8"], 1, count=3)
 
 
 if __name__ == "__main__":
-    common.main({"W6": lambda: measure("W6", peers=True), "W6.relayed": lambda: measure("W6.relayed", peers=False)})
+    common.main(
+        {"W6": lambda: on_peers(W6, 5), "W6.relayed": relayed, "W8": lambda: on_peers(W8, 2), "W8.link": slow_links}
+    )

@@ -71,17 +71,34 @@ def truncate(party: Party, x: Words, divisor: Words) -> Protocol[Words]:
     divisor. One round. The holders see c = x + r, for uniform r. From the top two bits of c, they know a reading of c
     and r, as signed or as unsigned numbers, in which x = c - r holds without a wrap. The dealer divides r both ways.
     """
+    mask, public, _ = yield from divide_masked(party, x, divisor, with_public=party.is_first)
+    return x if party.is_dealer else public - mask
+
+
+def divide_masked(party: Party, x: Words, divisor: Words, with_public: bool = True) -> Protocol[tuple[Words, ...]]:
+    """`truncate`'s result is a public number less a mask. This gives a share of the mask, the number (or else 0), and
+    which of the two readings holds. The dealer has both masks, and nothing else."""
     mask = party.random(x.shape)
     if party.is_dealer:
-        yield party.deal(np.stack(_quotients(mask, divisor)))
-        return x
+        both = _quotients(mask, divisor)
+        yield party.deal(both)
+        return both, x, x
     (opened,) = yield from party.open(x + mask)
-    as_signed, as_unsigned = yield from party.dealt((2, *x.shape))
-    if party.is_first:
-        public = _quotients(opened, divisor)
-        as_signed, as_unsigned = as_signed - public[0], as_unsigned - public[1]
-    return (as_signed - as_unsigned) * ((opened + TRUNCATABLE) >> 63) - as_signed
+    choice = (opened + TRUNCATABLE) >> 63
+    public = chosen(_quotients(opened, divisor), choice) if with_public else np.zeros(1, WORD)
+    return chosen((yield from party.dealt((2, *x.shape))), choice), public, choice
 
 
-def _quotients(words: Words, divisor: Words) -> tuple[Words, Words]:
-    return (signed(words) // signed(divisor)).view(WORD), words // divisor
+def chosen(pair: Words, choice: Words) -> Words:
+    """The first where the choice is 0, and the second where it is 1."""
+    result = pair[1] - pair[0]
+    result *= choice
+    result += pair[0]
+    return result
+
+
+def _quotients(words: Words, divisor: Words) -> Words:
+    both = np.empty((2, *words.shape), WORD)
+    np.floor_divide(signed(words), signed(divisor), out=signed(both[0]))
+    np.floor_divide(words, divisor, out=both[1])
+    return both

@@ -14,6 +14,7 @@ from syftnode.crypto.sharing.ring import Shape
 MAX_WORDS = 2**36  # far beyond any memory, and small enough that no stride overflows
 MAX_DIMENSIONS = 30  # numpy broadcasts 32, and a protocol may add two
 MAX_MESSAGE_CHARACTERS = 500
+MAX_WIRES, MAX_TERMS = 64, 16
 
 
 def _need(condition: Any, what: str) -> None:
@@ -29,6 +30,11 @@ def _number(value: Any, low: int, high: int) -> int:
 def _numbers(values: Any) -> Shape:
     _need(type(values) is tuple and len(values) <= MAX_DIMENSIONS, f"it may have at most {MAX_DIMENSIONS} dimensions")
     _need(all(type(value) is int and 0 <= value <= MAX_WORDS for value in values), "a size or stride is out of range")
+    return values
+
+
+def _some(values: Any, most: int) -> tuple[Any, ...]:
+    _need(type(values) is tuple and 0 < len(values) <= most, f"expected a tuple of 1 to {most} items")
     return values
 
 
@@ -148,6 +154,21 @@ def truncate(inputs: list[Shape], divisor: Any) -> Shape:
 
 def compare(inputs: list[Shape], count: Any) -> Shape:
     _number(count, 1, 63)
+    return same(inputs)
+
+
+def negative_part(inputs: list[Shape], count: Any) -> Shape:
+    return 2, *compare(inputs, count)
+
+
+def circuit(inputs: list[Shape], divisor: Any, wires: Any) -> Shape:
+    _number(divisor, 1, 2**62)
+    for number, wire in enumerate(_some(wires, MAX_WIRES)):
+        for term in _some(wire, MAX_TERMS):
+            coefficient, *factors = _some(term, 3)
+            _number(coefficient, -(2**63), 2**63)
+            for factor in factors:
+                _number(factor, 0, number)
     return same(inputs)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syftnode.crypto.sharing import arithmetic, binary, checks, linear, ring
+from syftnode.crypto.sharing import arithmetic, binary, checks, circuits, linear, ring, signs
 from syftnode.crypto.sharing import shapes as rules
 from syftnode.crypto.sharing.errors import OutOfRange, StepError
 from syftnode.crypto.sharing.party import Party, Protocol
@@ -93,6 +93,10 @@ RULES: dict[str, Rule] = {
     "multiply": Rule(rules.multiply, _multiply, True, True, checks=True),
     "matmul": Rule(rules.matmul, _matmul, True, True, checks=True),
     "truncate": Rule(rules.truncate, _unary(arithmetic.truncate), True, True),
+    "circuit": Rule(rules.circuit, _unary(circuits.evaluate), True, True),
+    "negative": Rule(rules.compare, _unary(partial(signs.sign, with_part=False)), True, True),
+    "negative_part": Rule(rules.negative_part, _unary(partial(signs.sign, with_part=True)), True, True),
+    # Older clients send this one for "negative", and stored programs have it.
     "is_negative": Rule(rules.compare, _unary(binary.is_negative), True, True),
     "is_zero": Rule(rules.compare, _unary(binary.is_zero), True, True),
     "bits": Rule(rules.bits, _unary(binary.decompose), True, True),

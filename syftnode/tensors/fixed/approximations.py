@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from syftnode.tensors.fixed import circuits
 from syftnode.tensors.fixed import integers as z
+from syftnode.tensors.fixed.circuits import ONE
 from syftnode.tensors.fixed.integers import Integers
 
-ONE = 2**30
 LARGEST = 2**61
 EXP_FLOOR, EXP_CEILING = -22, 20  # Below the floor, exp is under 1 / ONE. Above the ceiling, it nears 2**60 / ONE.
 _SQUARINGS = 5
@@ -30,23 +31,14 @@ def _times(left: Integers, right: Integers) -> Integers:
 
 
 @cache
-def _coefficients(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[int]:
+def _coefficients(function: Callable[[Any], Any], low: float, high: float, degree: int) -> tuple[int, ...]:
     """The polynomial that interpolates the function at the interval's Chebyshev points, highest power first."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
-    return [round(float(each) * ONE) for each in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
+    return tuple(round(float(each) * ONE) for each in series.convert(kind=np.polynomial.Polynomial).coef[::-1])
 
 
-def _polynomial(x: Integers, coefficients: list[int]) -> Integers:
-    result: Integers = coefficients[0]
-    for coefficient in coefficients[1:]:
-        result = z.add(_times(result, x), coefficient)
-    return result
-
-
-def _magnitude(x: Integers) -> tuple[Integers, Integers]:
-    """`|x|`, and the bit that says whether `x >= 0`."""
-    bit = z.at_least(x, 0)
-    return _signed(x, bit), bit
+def _polynomial(x: Integers, coefficients: tuple[int, ...], squarings: int = 0) -> Integers:
+    return z.backend(x).circuit(x, ONE, circuits.polynomial(coefficients, squarings))
 
 
 def _signed(x: Integers, bit: Integers) -> Integers:
@@ -64,16 +56,13 @@ def _normalise(x: Integers, row: Callable[[int], Sequence[int]]) -> tuple[Intege
     return z.multiply(x, factor, 2**29, 2**60), factor, numbers
 
 
-def _reciprocal(x: Integers) -> Integers:
-    """`1 / x`, for `x` from 1 to 2. The first guess is off by at most 1/17, and each Newton step squares that."""
-    guess = z.add(_times(x, round(-8 / 17 * ONE)), round(24 / 17 * ONE))
-    for _ in range(3):
-        guess = _times(guess, z.subtract(2 * ONE, _times(x, guess)))
-    return guess
+def _reciprocal(x: Integers, most: int = 2) -> Integers:
+    """`1 / x`, for `x` from 1 to `most`."""
+    return z.assume(z.backend(x).circuit(x, ONE, circuits.reciprocal(most)), 2 * ONE)
 
 
 def quotient(dividend: Integers, divisor: Integers) -> Integers:
-    size, sign = _magnitude(divisor)
+    size, sign = z.absolute(divisor)
     size = z.require(size, z.at_least(size, 1), "division by zero, or by a value too small for this precision")
     if z.bound(dividend) > 2**29:
         part = z.truncate(dividend, 2**29)
@@ -101,29 +90,29 @@ def _square(x: Integers) -> Integers:
     return z.add(z.multiply(high, high, bound=min(z.bound(high) ** 2, 2**59)), rest)
 
 
-def _exp(x: Integers, scale: int, square: Callable[[Integers], Integers]) -> Integers:
-    """exp(x / 32), squared five times; and exactly 0 below `EXP_FLOOR`."""
-    counts = z.at_least(x, EXP_FLOOR * scale)
-    x = z.multiply(x, counts, bound=-EXP_FLOOR * scale)
+def _exp(x: Integers, scale: int, squarings: int) -> Integers:
+    """exp(x / 32), squared that many times, if that is at most 2; and exactly 0 below `EXP_FLOOR`."""
+    above, counts = z.positive_part(z.add(x, -EXP_FLOOR * scale))
+    x = z.assume(z.add(z.assume(above, (EXP_CEILING - EXP_FLOOR) * scale), EXP_FLOOR * scale), -EXP_FLOOR * scale)
     steps = 2**_SQUARINGS
     reduced = z.scaled(x, Fraction(ONE, steps * scale))
-    result = _polynomial(reduced, _coefficients(np.exp, EXP_FLOOR / steps, EXP_CEILING / steps, 9))
-    result = z.multiply(result, counts, bound=2 * ONE)
-    for _ in range(_SQUARINGS):
-        result = square(result)
-    return result
+    result = _polynomial(reduced, _coefficients(np.exp, EXP_FLOOR / steps, EXP_CEILING / steps, 9), squarings)
+    return z.multiply(result, counts, bound=2 * ONE)
 
 
 def exp(x: Integers, scale: int) -> Integers:
     if z.bound(x) > EXP_CEILING * scale:
         message = f"a shared exponential or power may be at most exp({EXP_CEILING}), or 4.8e8; scale its argument down"
         x = z.require(x, z.at_least(EXP_CEILING * scale, x), message)
-    return _exp(x, scale, _square)
+    result = _exp(x, scale, 0)
+    for _ in range(_SQUARINGS):
+        result = _square(result)
+    return result
 
 
 def decay(x: Integers, scale: int) -> Integers:
     """exp, for an `x` that is known to be at most 0."""
-    return z.assume(_exp(x, scale, lambda y: _times(y, y)), ONE + 2**10)
+    return z.assume(_exp(x, scale, _SQUARINGS), ONE + 2**10)
 
 
 def _log_of_mantissa(offset: Any) -> Any:
@@ -153,7 +142,7 @@ def power(x: Integers, scale: int, exponent: Fraction) -> Integers:
 
 def _tail(x: Integers, scale: int) -> tuple[Integers, Integers]:
     """sigmoid(-|x|), which is never negative and is exactly 0 far out, and the bit that says whether `x >= 0`."""
-    size, sign = _magnitude(x)
+    size, sign = z.absolute(x)
     small = decay(z.multiply(size, -1), scale)
     return _times(small, _reciprocal(z.add(small, ONE))), sign
 
@@ -170,7 +159,7 @@ def tanh(x: Integers, scale: int) -> Integers:
 
 def soft_rest(x: Integers, scale: int) -> Integers:
     """log(1 + exp(-|x|)), whose logarithm needs no normalising."""
-    small = decay(z.multiply(_magnitude(x)[0], -1), scale)
+    small = decay(z.multiply(z.absolute(x)[0], -1), scale)
     return _polynomial(z.add(small, -ONE // 2), _coefficients(_log_of_mantissa, -0.5, 0.5, 9))
 
 
@@ -180,13 +169,12 @@ def _root_of_normal_tail(offset: Any) -> Any:
 
 def normal_cdf(x: Integers, scale: int) -> Integers:
     """The tail's sixteenth root is smooth enough for a short polynomial. Past `_NORMAL_EDGE` the tail is 0."""
-    size, sign = _magnitude(x)
+    size, sign = z.absolute(x)
     counts = z.at_least(_NORMAL_EDGE * scale, size)
     size = z.multiply(size, counts, bound=_NORMAL_EDGE * scale)
     offset = z.add(z.scaled(size, Fraction(ONE, _NORMAL_EDGE * scale)), -ONE // 2)
-    tails = z.multiply(_polynomial(offset, _coefficients(_root_of_normal_tail, -0.5, 0.5, 13)), counts, bound=2 * ONE)
-    for _ in range(4):
-        tails = _times(tails, tails)
+    tails = _polynomial(offset, _coefficients(_root_of_normal_tail, -0.5, 0.5, 13), squarings=4)
+    tails = z.multiply(tails, counts, bound=2 * ONE)
     tail = z.truncate(tails, 2)
     return z.assume(z.select(sign, z.subtract(ONE, tail), tail), ONE)
 
@@ -195,7 +183,11 @@ def softmax(shifted: Integers, scale: int, dim: int) -> Integers:
     """The caller has subtracted the maximum along `dim` from the values."""
     powers = decay(shifted, scale)
     total = z.total(powers, [dim], keepdim=True)
-    inverse = positive_quotient(z.constant(total, torch.tensor(ONE)), total)
+    terms = shifted.shape[dim] if shifted.dim() else 1
+    if terms <= circuits.MOST_INVERTED:  # Each term is at most 1, and the maximum's is 1.
+        inverse = _reciprocal(total, max(terms, 2))
+    else:
+        inverse = positive_quotient(z.constant(total, torch.tensor(ONE)), total)
     return z.assume(_times(powers, inverse), ONE + 2**10)
 
 

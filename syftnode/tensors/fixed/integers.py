@@ -47,6 +47,22 @@ class IntegerBackend:
         """An operator such as `max.dim`, which chooses elements by their order, and says where they were."""
         self.refuse("compare", x)
 
+    def extreme(self, x: Integers, largest: bool) -> Integers:
+        """Along the last dimension."""
+        return self.order(aten.max.dim if largest else aten.min.dim, x, -1, False)[0]
+
+    def positive_part(self, x: Integers) -> tuple[Integers, Integers]:
+        bit = at_least(x, 0)
+        return multiply(x, bit), bit
+
+    def absolute(self, x: Integers) -> tuple[Integers, Integers]:
+        bit = at_least(x, 0)
+        return multiply(x, add(multiply(bit, 2), -1)), bit
+
+    def circuit(self, x: Integers, divisor: int, wires: Any) -> Integers:
+        """A chain of rounded products, as in `crypto.sharing.circuits`. Its sums are proved to be within 2**62."""
+        self.refuse("divide", x)
+
     def by_bit_length(self, x: Integers, row: Callable[[int], Sequence[int]]) -> Sequence[Integers]:
         """For each element of `x`, which is not negative, the numbers in `row(element.bit_length())`."""
         self.refuse("compare", x)
@@ -173,6 +189,16 @@ def equal(left: Integers, right: Integers) -> Integers:
 
 def select(bit: Integers, chosen: Integers, otherwise: Integers) -> Integers:
     return backend(bit, chosen, otherwise).select(bit, chosen, otherwise)
+
+
+def positive_part(x: Integers) -> tuple[Integers, Integers]:
+    """`max(x, 0)`, and the bit that says whether `x >= 0`."""
+    return backend(x).positive_part(x)
+
+
+def absolute(x: Integers) -> tuple[Integers, Integers]:
+    """`|x|`, and the bit that says whether `x >= 0`."""
+    return backend(x).absolute(x)
 
 
 def floor(x: Integers, divisor: Integers) -> Integers:

@@ -40,6 +40,18 @@ class SharesBackend(IntegerBackend):
     def order(self, op: Any, x: Integers, *rest: Any) -> tuple[Integers, Integers]:
         return op(x, *rest)
 
+    def extreme(self, x: Integers, largest: bool) -> Integers:
+        return x.amax(-1) if largest else x.amin(-1)
+
+    def positive_part(self, x: Integers) -> tuple[Integers, Integers]:
+        return primitives.rectified(x, 0)
+
+    def absolute(self, x: Integers) -> tuple[Integers, Integers]:
+        return primitives.rectified(x, -1)
+
+    def circuit(self, x: Integers, divisor: int, wires: Any) -> Integers:
+        return primitives.circuit(x, divisor, wires)
+
     def by_bit_length(self, x: Integers, row: Callable[[int], Sequence[int]]) -> Sequence[Integers]:
         rows = map(row, range(x.bound.bit_length() + 1))
         return primitives.by_bit_length(x, list(zip(*rows, strict=True))).unbind()

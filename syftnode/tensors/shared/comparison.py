@@ -1,17 +1,40 @@
 """Exact comparisons, and what is built on them. A truth value is a shared 0 or 1, with a bound of 1."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
+from syftnode.crypto.sharing.shapes import MAX_DIMENSIONS
 from syftnode.protocol.errors import OperationError
-from syftnode.tensors.shared.arithmetic import ONE, ZERO, add, combine, multiply, subtract, total
+from syftnode.tensors.shared.arithmetic import ONE, add, combine, multiply, subtract, total
 from syftnode.tensors.shared.movement import concatenate
 from syftnode.tensors.shared.secret import Secret, step
 from syftnode.tensors.shared.values import LARGEST, Value, bound_of, fit
 
 
-def _test(name: str, x: Secret) -> Secret:
+def _compared(name: str, x: Secret) -> Secret:
     (once,) = fit([x.compact()], lambda bound: bound <= LARGEST)
-    return step(name, (max(once.bound.bit_length(), 1),), [once], 1).expand(x.shape)
+    return step(name, (max(once.bound.bit_length(), 1),), [once], max(once.bound, 1))
+
+
+def _test(name: str, x: Secret) -> Secret:
+    return _compared(name, x).within(1).expand(x.shape)
+
+
+def _negative_part(x: Secret) -> tuple[Secret, Secret]:
+    """Whether x < 0, and min(x, 0), in the rounds of one comparison. They are views of one array."""
+    both = _compared("negative_part", x.reshape((x.numel(),)) if len(x.shape) == MAX_DIMENSIONS else x)
+    bit, part = (both.at(row) for row in range(2))
+    if len(x.shape) == MAX_DIMENSIONS:  # There is no room for the dimension of the two.
+        bit, part = bit.reshape(x.shape), part.reshape(x.shape)
+    return bit.within(1).expand(x.shape), part.expand(x.shape)
+
+
+def rectified(x: Secret, slope: int) -> tuple[Secret, Secret]:
+    """max(x, 0) for a slope of 0, and |x| for -1; and whether x < 0."""
+    bit, part = _negative_part(x)
+    return combine((1, x), (slope - 1, part), proven=part.bound), bit
 
 
 def _difference(left: Value, right: Value) -> Secret:
@@ -22,7 +45,7 @@ def _difference(left: Value, right: Value) -> Secret:
 
 
 def less(left: Value, right: Value) -> Secret:
-    return _test("is_negative", _difference(left, right))
+    return _test("negative", _difference(left, right))
 
 
 def equal(left: Value, right: Value) -> Secret:
@@ -53,29 +76,53 @@ def signed_as(x: Value, is_negative: Value) -> Secret:
     return combine((1, x), (-2, multiply(is_negative, x, proven=bound)), proven=bound)
 
 
+def _duel(first: Secret, second: Secret, largest: bool) -> tuple[Secret, Secret]:
+    """Whether the second is strictly the better, and the better one."""
+    second_wins, part = _negative_part(subtract(first, second) if largest else subtract(second, first))
+    return second_wins, combine((1, first), (-1 if largest else 1, part), proven=max(first.bound, second.bound))
+
+
 def extreme(left: Value, right: Value, largest: bool) -> Secret:
+    if isinstance(left, Secret) and isinstance(right, Secret):
+        return _duel(left, right, largest)[1]
     below = less(left, right)
     return select(below, right, left) if largest else select(below, left, right)
 
 
-def best(values: Secret, labels: torch.Tensor | None, largest: bool) -> tuple[Secret, Secret | None]:
-    """The largest or smallest along the last dimension, and the label of its first occurrence, by a tournament."""
+def best(values: Secret, largest: bool) -> tuple[Secret, Callable[[torch.Tensor], Secret]]:
+    """The largest or smallest along the last dimension, by a tournament.
+
+    The function that comes with it takes a label for each value, and picks that of the first occurrence.
+    """
     if not values.shape[-1]:
         raise OperationError("an empty dimension has no largest or smallest value")
-    rows: list[Value] = [values] if labels is None else [values, labels.expand(values.shape)]
-    while (count := rows[0].shape[-1]) > 1:
+    entrants = values.view(lambda t: t.movedim(-1, 0))  # so that each is dense in the results
+    outcomes = []
+
+    def play(first: Secret, second: Secret) -> Secret:
+        second_wins, winners = _duel(first, second, largest)
+        outcomes.append(second_wins)
+        return winners
+
+    def label(labels: torch.Tensor) -> Secret:
+        replay, rows = iter(outcomes), labels.expand(values.shape).movedim(-1, 0)
+        return _tournament(rows, entrants, lambda first, second: select(next(replay), second, first))
+
+    return _tournament(entrants, entrants, play), label
+
+
+def _tournament(rows: Value, entrants: Secret, play: Callable[[Any, Any], Secret]) -> Secret:
+    if rows.shape[0] == 1:  # The result is shared, and depends on the values, though there is nothing to compare.
+        return add(rows, combine((0, entrants), proven=0)).at(0)
+    while (count := rows.shape[0]) > 1:
         even = count - count % 2
-        firsts, seconds, rests = (
-            [row.at((..., part)) if isinstance(row, Secret) else row[..., part] for row in rows]
+        firsts, seconds, rest = (
+            rows.at(part) if isinstance(rows, Secret) else rows[part]
             for part in (slice(0, even, 2), slice(1, even, 2), slice(even, None))
         )
-        second_wins = less(firsts[0], seconds[0]) if largest else less(seconds[0], firsts[0])
-        rows = [select(second_wins, second, first) for first, second in zip(firsts, seconds, strict=True)]
-        if count % 2:
-            rows = [concatenate(parts, len(values.shape) - 1) for parts in zip(rows, rests, strict=True)]
-    nothing = combine((0, values.at((..., slice(1)))), proven=0) if values.shape[-1] == 1 else ZERO
-    winners = [add(row, nothing).at((..., 0)) for row in rows]
-    return winners[0], None if labels is None else winners[1]
+        rows = concatenate((play(firsts, seconds), rest), 0) if count % 2 else play(firsts, seconds)
+    assert isinstance(rows, Secret)
+    return rows.at(0)
 
 
 def require_none(bits: Secret, message: str) -> Secret:

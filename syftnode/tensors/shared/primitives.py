@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from syftnode.crypto.sharing.arithmetic import TRUNCATABLE
+from syftnode.crypto.sharing.circuits import Wire
 from syftnode.protocol.errors import OperationError
 from syftnode.tensors.shared import arithmetic, comparison
 from syftnode.tensors.shared.rules.products import PRODUCTS
@@ -25,6 +27,17 @@ def product(op: Any, *args: Any, divisor: Any = 1, bound: int | None = None) -> 
     """
     proven = bound if bound is not None and bound <= LARGEST else None
     return Shared.of(arithmetic.truncate(PRODUCTS[op](*args, proven=proven), public(divisor)))
+
+
+def rectified(x: Shared, slope: int) -> tuple[Shared, Shared]:
+    """`comparison.rectified`, and 1 where x >= 0."""
+    result, negative = comparison.rectified(x.secret(), slope)
+    return Shared.of(result), Shared.deferred(tuple(x.shape), lambda: comparison.negated(negative))
+
+
+def circuit(x: Shared, divisor: int, wires: tuple[Wire, ...]) -> Shared:
+    """What `crypto.sharing.circuits` computes. The caller has proved that x and every wire's sum are within 2**62."""
+    return Shared.of(step("circuit", (divisor, wires), [x.secret()], -(-TRUNCATABLE // divisor)))
 
 
 def assume(x: Shared, bound: int) -> Shared:

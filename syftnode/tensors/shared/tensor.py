@@ -4,7 +4,8 @@ Shares are immutable. A tensor and its views have one `SharedStorage`, and a wri
 a new array of shares. So a view costs no message, and a step that fails leaves all earlier values intact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import torch
@@ -32,6 +33,18 @@ class SharedStorage:
         return f"shares on {self.flat.group}"
 
 
+class _DeferredStorage(SharedStorage):
+    def __init__(self, compute: Callable[[], Secret]) -> None:
+        self._compute: Callable[[], Secret] | None = compute
+
+    @cached_property
+    def flat(self) -> Secret:  # type: ignore[override]
+        assert self._compute is not None
+        secret = self._compute()
+        flat, self._compute = secret.reshape((secret.numel(),)), None  # That frees the shares that it needed.
+        return flat
+
+
 class AdditiveSharingTensor(TensorKind):
     """Made by `tensor.share(...)`. Its dtype is int64, or bool for truth values. Every result is exact or an error."""
 
@@ -47,6 +60,11 @@ class AdditiveSharingTensor(TensorKind):
         return cls.over(
             SharedStorage(secret.reshape((secret.numel(),))), (secret.shape, row_major(secret.shape), 0), dtype
         )
+
+    @classmethod
+    def deferred(cls, shape: tuple[int, ...], compute: Callable[[], Secret]) -> Self:
+        """A contiguous tensor of integers, which are computed if it is ever used."""
+        return cls.over(_DeferredStorage(compute), (shape, row_major(shape), 0), torch.int64)
 
     @classmethod
     def laid_out(cls, secret: Secret, like: torch.Tensor, dtype: torch.dtype) -> Self:

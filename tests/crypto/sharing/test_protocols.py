@@ -53,6 +53,41 @@ def test_comparisons_are_exact(table, bits, data):
         assert table.rounds == 2 + math.ceil(math.log2(bits))
 
 
+@pytest.mark.parametrize("holders", [2, 3])
+def test_signs_are_exact_at_every_length(holders):
+    table = Table(holders)
+    for bits in range(1, 64):
+        sizes = [2**length - less for length in range(bits + 1) for less in (0, 1) if length < bits or less]
+        values = [*sizes, *(-size for size in sizes), *(random_words(70).view(np.int64) >> 64 - bits).tolist()] * 5
+        assert table.run("negative", (bits,), values) == [x < 0 for x in values]
+        assert table.run("negative_part", (bits,), values) == [[x < 0 for x in values], [min(x, 0) for x in values]]
+        assert table.rounds == (2 if bits == 1 else 3 if bits <= 16 else 4)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (65, 2)])
+def test_signs_and_circuits_of_any_shape(shape):
+    table, x = Table(2), np.full(shape, -3)
+    assert table.run("negative_part", (40,), x) == [np.ones(shape).tolist(), x.tolist()]
+    assert table.run("circuit", (1, (((1, 0, 0),), ((1, 0, 1),))), x) == (x**3).tolist()
+
+
+@quickly
+@given(TABLES, within(-(2**31), 2**31), st.sampled_from([2**31, 3**20]))
+def test_a_circuit_rounds_each_wire_as_truncation_does(table, values, divisor):
+    """The wires that come before the last are found by trying both roundings of each."""
+    wires = (((1, 0, 0),), ((-7,), (2**30, 0)), ((1, 1, 2), (-3, 1), (-1, 2, 2)), ((1, 3, 0), (5,)))
+
+    def possible(known, wires):
+        if not wires:
+            return {known[-1]}
+        exact = sum(math.prod([factor, *(known[each] for each in used)]) for factor, *used in wires[0])
+        return set().union(*(possible([*known, near], wires[1:]) for near in (exact // divisor, -(-exact // divisor))))
+
+    results = table.run("circuit", (divisor, wires), values)
+    assert all(result in possible([x], wires) for x, result in set(zip(values, results, strict=True)))
+    assert table.rounds == 4
+
+
 @quickly
 @given(TABLES, st.integers(1, 64), within(-(2**63), 2**63 - 1))
 def test_bits_are_those_of_twos_complement(table, count, values):
@@ -130,6 +165,10 @@ INTERACTIVE = [
     ("multiply", (20,), 2),
     ("truncate", (np.array(10),), 1),
     ("is_negative", (8,), 1),
+    ("negative", (8,), 1),
+    ("negative", (50,), 1),
+    ("negative_part", (47,), 1),
+    ("circuit", (10, (((1, 0, 0),), ((1, 0, 1), (2, 1)))), 1),
     ("is_zero", (8,), 1),
     ("bits", (8,), 1),
     ("by_bit_length", (np.arange(9)[None],), 1),

@@ -1,14 +1,16 @@
 """Functions of shared values, over all of the range that docs/encrypted.md states, and beyond it."""
 
+import math
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 import syftnode as sy
-from syftnode.tensors.fixed import shares
+from syftnode.tensors.fixed import circuits, shares
 from syftnode.tensors.shared import group_session
 from tests.tensors.fixed.values import UNIT, assert_near, floats
 
@@ -25,7 +27,7 @@ ANY = on_grid(torch.linspace(-25, 25, 501), POSITIVE[::5], -POSITIVE[::5])
 @pytest.fixture(autouse=True)
 def _proofs_are_checked(monkeypatch):
     """Open every value for which a bound is claimed, since a false claim could go unnoticed until it wraps."""
-    product, assume = shares.SharesBackend.product, shares.SharesBackend.assume
+    product, assume, circuit = (getattr(shares.SharesBackend, name) for name in ("product", "assume", "circuit"))
 
     def largest(x):
         return torch.as_tensor(x.get() if isinstance(x, sy.AdditiveSharingTensor) else x).double().abs()
@@ -38,6 +40,15 @@ def _proofs_are_checked(monkeypatch):
         assert (largest(x) <= bound).all()
         return assume(backend, x, bound)
 
+    def checked_circuit(backend, x, divisor, wires):
+        values = [x.get().double()]
+        for wire in wires:
+            terms = [math.prod([float(factor), *(values[each] for each in used)]) for factor, *used in wire]
+            values.append(torch.as_tensor(sum(terms)) / divisor)
+            assert (values[-1].abs() * divisor < 0.9 * 2**62).all()
+        return circuit(backend, x, divisor, wires)
+
+    monkeypatch.setattr(shares.SharesBackend, "circuit", checked_circuit)
     monkeypatch.setattr(shares.SharesBackend, "product", checked_product)
     monkeypatch.setattr(shares.SharesBackend, "assume", checked_assume)
 
@@ -62,6 +73,21 @@ def _proofs_are_checked(monkeypatch):
 )
 def test_a_function_is_right_over_its_range(encode, function, x):
     assert_near(function(encode(x)), function(x), 1.02, 2e-7)
+
+
+@pytest.mark.parametrize("terms", [1, 2, 3, 100, circuits.MOST_INVERTED, circuits.MOST_INVERTED + 1])
+def test_softmax_from_one_likely_class_to_all_alike(hide, terms):
+    x = on_grid(torch.tensor([0, 1e-5, 0.7, 2, 5, 7, 30]))[:, None] * (torch.arange(terms) == 0)
+    assert_near(hide(x).softmax(1), x.softmax(1), 0.03)
+
+
+def test_a_reciprocal_is_right_to_the_last_bits_for_every_length_of_row():
+    for most in range(2, circuits.MOST_INVERTED + 1):
+        values = [x := np.linspace(1 - 1e-6, most * (1 + 1e-6), 101) * circuits.ONE]
+        for wire in circuits.reciprocal(most):
+            total = sum(math.prod([float(factor), *(values[each] for each in used)]) for factor, *used in wire)
+            values.append(np.floor(total / circuits.ONE))
+        assert np.abs(values[-1] - circuits.ONE**2 / x).max() < 4
 
 
 def test_gelu(encode):

@@ -130,7 +130,7 @@ def test_views_cost_no_message_and_a_sum_one_step(trio, monkeypatch):
     x.t()[1:].unsqueeze(0).expand(4, 2, 2).detach(), x.clone(), x.view(-1).split(2)
     assert not taken
     x + x, x.relu(), x * x, x.t() * x.t()
-    assert taken == ["combine", "combine", "is_negative", "multiply", "check", "multiply", "multiply", "combine"]
+    assert taken == ["combine", "negative_part", "combine", "check", "multiply", "multiply", "combine"]
 
 
 def test_the_client_relays_nothing_that_it_can_read(trio, monkeypatch):
@@ -143,7 +143,7 @@ def test_the_client_relays_nothing_that_it_can_read(trio, monkeypatch):
         ProtocolRun, "deliver", lambda run, sender, words: (heard.append(words), deliver(run, sender, words))
     )
     x = pointer.share(alice, bob, crypto_provider=carol).get()
-    y = (x * 3 > x) * x
+    y = (x * 3 > x) * x.relu()
     carried = b"".join(frames)
     assert len(heard) > 20
     assert not any(secret in carried for secret in (marker.to_bytes(8, "little"), *(w[:1].tobytes() for w in heard)))

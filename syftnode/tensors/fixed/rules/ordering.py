@@ -131,12 +131,12 @@ def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
 
 @rule("relu")
 def relu(x: Any) -> Any:
-    return x * (x >= 0)
+    return x.with_child(z.positive_part(x.child)[0])
 
 
 @rule("abs")
 def absolute(x: Any) -> Any:
-    return x.with_child(z.multiply(x.child, z.add(z.multiply(z.at_least(x.child, 0), 2), -1), bound=z.bound(x.child)))
+    return x.with_child(z.absolute(x.child)[0])
 
 
 rule("sign sgn")(lambda x: ((x > 0).long() - (x < 0).long()).to(x.dtype))
@@ -172,13 +172,19 @@ def ordered(op: Any, x: Any, *rest: Any) -> tuple[Any, Any]:
     return x.with_child(values), RuleContext(x).wrap(Real(places, 1), torch.int64)
 
 
-def _extreme(op: Any, part: int, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+def _extreme(largest: bool, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     dims = dims_of(x, dim)
-    return ordered(op, as_rows(x, dims), -1, False)[part].reshape(reduced_shape(x, dims, keepdim))
+    rows = as_rows(x, dims).child
+    return x.with_child(z.backend(rows).extreme(rows, largest)).reshape(reduced_shape(x, dims, keepdim))
+
+
+def _position(op: Any, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    dims = dims_of(x, dim)
+    return ordered(op, as_rows(x, dims), -1, False)[1].reshape(reduced_shape(x, dims, keepdim))
 
 
 for _name in ("max", "min"):
     _op = getattr(aten, _name).dim
     rule(f"{_name}.dim")(partial(ordered, _op))
-    rule(f"{_name} a{_name}")(partial(_extreme, _op, 0))
-    rule(f"arg{_name}")(partial(_extreme, _op, 1))
+    rule(f"{_name} a{_name}")(partial(_extreme, _name == "max"))
+    rule(f"arg{_name}")(partial(_position, _op))

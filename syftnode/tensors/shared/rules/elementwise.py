@@ -8,7 +8,7 @@ import torch
 from syftnode.protocol.errors import EncodingError, OperationError, OperatorNotAllowedError
 from syftnode.tensors.decompositions import add_derived, whole_power
 from syftnode.tensors.shared.arithmetic import ONE, ZERO, add, combine, multiply, subtract
-from syftnode.tensors.shared.comparison import differ, equal, extreme, less, negated, select, signed_as
+from syftnode.tensors.shared.comparison import differ, equal, extreme, less, negated, rectified, select
 from syftnode.tensors.shared.division import divide
 from syftnode.tensors.shared.rules.common import aten, cast, dtype_of, exact, numbers_only, rule, truth
 from syftnode.tensors.shared.secret import Secret
@@ -119,12 +119,12 @@ def _invert(x: Shared) -> Shared:
 
 @rule("relu")
 def _relu(x: Shared) -> Shared:
-    return Shared.of(multiply(less(ZERO, x.secret()), x.secret(), proven=x.bound), x.dtype)
+    return Shared.of(rectified(x.secret(), 0)[0], x.dtype)
 
 
 @rule("abs")
 def _magnitude(x: Shared) -> Shared:
-    return Shared.of(signed_as(x.secret(), less(x.secret(), ZERO)), x.dtype)
+    return Shared.of(rectified(x.secret(), -1)[0], x.dtype)
 
 
 @rule("sign sgn")

@@ -1,4 +1,4 @@
-"""Pooling. The positions of the maxima are shared too."""
+"""Pooling. The positions of the maxima are shared too, and are computed when they are first used."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,8 @@ class _Pool:
         self.positions = positions.where(self.inside, positions.gather(1, self.inside.long().argmax(1, keepdim=True)))
 
     def windows(self, x: Shared) -> Secret:
-        return take(x.secret().reshape((self.planes, self.area)), 1, self.positions)
+        taken = take(x.secret().reshape((self.planes, self.area)), 1, self.positions.T)
+        return taken.permute((0, 2, 1))  # numpy is slow along a short last dimension.
 
     def by_window(self, pooled: Secret) -> Secret:
         if pooled.shape != self.shape:
@@ -66,9 +67,10 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> tuple[Shared, Shared]:
     pool = _Pool(rank, x, kernel, stride, padding, dilation, ceil_mode=ceil_mode)
-    maxima, positions = best(pool.windows(x), pool.positions, largest=True)
-    assert positions is not None
-    return Shared.of(maxima.reshape(pool.shape), x.dtype), Shared.of(positions.reshape(pool.shape))
+    maxima, label = best(pool.windows(x), largest=True)
+    # torch asks for the positions even where it drops them.
+    positions = Shared.deferred(pool.shape, lambda: label(pool.positions))
+    return Shared.of(maxima.reshape(pool.shape), x.dtype), positions
 
 
 def _max_pool_backward(rank: int, grad: torch.Tensor, x: torch.Tensor, *settings: Any) -> Shared:

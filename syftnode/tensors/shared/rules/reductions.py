@@ -55,10 +55,10 @@ def _all(x: Shared, dim: Dims = None, keepdim: bool = False) -> Shared:
 def _extremes(word: str, largest: bool) -> None:
     def find(x: Shared, dim: Dims, keepdim: bool, with_positions: bool) -> tuple[Shared, ...]:
         dims = dims_of(x, dim)
-        rows = as_rows(x.secret(), dims)
-        found = best(rows, numbered(rows.shape[-1:]) if with_positions else None, largest)
-        shape, dtypes = reduced_shape(x, dims, keepdim), (x.dtype, torch.int64)
-        return tuple(Shared.of(each.reshape(shape), dtype) for each, dtype in zip(found, dtypes, strict=True) if each)
+        rows, shape = as_rows(x.secret(), dims), reduced_shape(x, dims, keepdim)
+        values, label = best(rows, largest)
+        positions = [Shared.of(label(numbered(rows.shape[-1:])).reshape(shape))] if with_positions else []
+        return Shared.of(values.reshape(shape), x.dtype), *positions
 
     rule(f"{word} a{word}")(lambda x, dim=None, keepdim=False: find(x, dim, keepdim, False)[0])
     rule(f"arg{word}")(lambda x, dim=None, keepdim=False: find(x, dim, keepdim, True)[1])
