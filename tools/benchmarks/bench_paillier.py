@@ -1,4 +1,8 @@
-"""W7, in one process: encrypt 1,000 floats, add 1,000 pairs of ciphertexts, decrypt the sums. The peer is phe."""
+"""W7, in one process: encrypt some floats, add pairs of ciphertexts, decrypt the sums. The peer is phe.
+
+phe takes each value alone, and far longer. So it does a tenth of them at a time, and after each tenth syftnode does
+them all: a slow spell of the machine then falls on both.
+"""
 
 import time
 
@@ -10,47 +14,56 @@ import torch
 
 import syftnode as sy
 
-COUNT = 1000
+TURNS = 10
+SIZES = {"W7": (1000, 2048), "W7.few": (10, 2048), "W7.3072": (100, 3072)}  # values, and bits of the key
 
 
-def measure(peer, workload, encrypt, add, decrypt, expected, count):
-    seconds = {"encrypt": [], "add": [], "decrypt": []}
-    for _ in range(repeats(count)):
-        value = None
-        for name, stage in zip(seconds, (encrypt, add, decrypt), strict=True):
-            start = time.perf_counter()
-            value = stage(value)
-            seconds[name].append(time.perf_counter() - start)
-        assert (torch.as_tensor(value) - expected).abs().max() < 1e-4
-    for name, samples in seconds.items():
-        report(peer, f"{workload}.{name}", [COUNT / each for each in samples], "values/s")
-    report(peer, workload, [COUNT / sum(stages) for stages in zip(*seconds.values(), strict=True)], "values/s")
+def run(expected, *stages):
+    """The seconds for each value in each stage."""
+    value, seconds = None, []
+    for stage in stages:
+        start = time.perf_counter()
+        value = stage(value)
+        seconds.append((time.perf_counter() - start) / len(expected))
+    assert (torch.as_tensor(value) - expected).abs().max() < 1e-4
+    return seconds
+
+
+def report_runs(peer, workload, runs):
+    for name, samples in zip(("encrypt", "add", "decrypt"), zip(*runs, strict=True), strict=True):
+        report(peer, f"{workload}.{name}", [1 / each for each in samples], "values/s")
+    report(peer, workload, [1 / sum(stages) for stages in runs], "values/s")
+
+
+def measure(workload, count, bits):
+    x, y = torch.randn(2, count)
+    their_public, their_private = phe.generate_paillier_keypair(n_length=bits)
+    public, private = sy.keygen(bits)
+    other = y.encrypt(public)
+
+    def theirs(part):
+        return run(
+            part + part.flip(0),
+            lambda _: [their_public.encrypt(value) for value in part.tolist()],
+            lambda cells: [a + b for a, b in zip(cells, cells[::-1], strict=True)],
+            lambda cells: [their_private.decrypt(cell) for cell in cells],
+        )
+
+    def ours(add, expected):
+        return run(expected, lambda _: x.encrypt(public), add, lambda secret: secret.decrypt(private))
+
+    turns = [(theirs(part), ours(lambda secret: secret + other, x + y)) for part in x.chunk(repeats(TURNS))]
+    for peer, runs in zip(("phe", "syftnode"), zip(*turns, strict=True), strict=True):
+        report_runs(peer, workload, runs)
+    # Which ciphertexts are paired makes no difference to phe. Packed ones add at once only if their slots line up.
+    report_runs("syftnode", f"{workload}.reversed", [ours(lambda secret: secret + secret.flip(0), x + x.flip(0))])
 
 
 def w7():
     assert phe.util.HAVE_GMP, "gmpy2 is missing"
     sy.TorchHook(torch)
-    x, y = torch.randn(2, COUNT)
-
-    their_public, their_private = phe.generate_paillier_keypair(n_length=2048)
-    measure(
-        "phe",
-        "W7",
-        lambda _: [their_public.encrypt(value) for value in x.tolist()],
-        lambda cells: [a + b for a, b in zip(cells, cells[::-1], strict=True)],
-        lambda cells: [their_private.decrypt(cell) for cell in cells],
-        x + x.flip(0),
-        1,
-    )
-
-    # Which ciphertexts are paired makes no difference to phe. Packed ones add at once only if their slots line up.
-    public, private = sy.keygen(2048)
-    other = y.encrypt(public)
-    for workload, add, expected, count in (
-        ("W7", lambda secret: secret + other, x + y, 7),
-        ("W7.reversed", lambda secret: secret + secret.flip(0), x + x.flip(0), 1),
-    ):
-        measure("syftnode", workload, lambda _: x.encrypt(public), add, lambda s: s.decrypt(private), expected, count)
+    for workload, size in SIZES.items():
+        measure(workload, *size)
 
 
 if __name__ == "__main__":

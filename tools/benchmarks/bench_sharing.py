@@ -41,13 +41,14 @@ def three_nodes(peers, round_trip=0):
 
 
 class Inference:
-    def __init__(self, parties, family):
+    def __init__(self, parties, family, bound=None):
         model, self._x = family.build()
+        self._bound = bound
         self._parties, self._expected, self._outputs = parties, model(self._x).detach(), []
         self._model = self._share(model)
 
     def _share(self, value):
-        return value.fix_precision().share(*self._parties[:2], crypto_provider=self._parties[2])
+        return value.fix_precision().share(*self._parties[:2], crypto_provider=self._parties[2], bound=self._bound)
 
     def batch(self):
         return self._share(self._x)
@@ -62,9 +63,9 @@ class Inference:
         return error
 
 
-def measure(parties, workload, family, calls, count=7, fresh=False):
+def measure(parties, workload, family, calls, count=7, fresh=False, bound=None):
     """The range check of a shared tensor is made once, so `.fresh` also times batches that have not been used yet."""
-    infer = Inference(parties, family)
+    infer = Inference(parties, family, bound)
     shared = infer.batch()
     common.report(PEER, workload, [s * 1e3 for s in common.timed(lambda: infer(shared), calls, count)], "ms")
     if fresh:
@@ -75,9 +76,12 @@ def measure(parties, workload, family, calls, count=7, fresh=False):
 
 
 def on_peers(families, calls):
+    """With a public bound on weights and inputs, `.bounded` needs fewer range checks. The peers make none."""
     with three_nodes(peers=True) as parties:
         for workload, family in families.items():
             measure(parties, workload, family, calls, fresh="." not in workload)
+        workload, family = next(iter(families.items()))
+        measure(parties, f"{workload}.bounded", family, calls, bound=8)
 
 
 def relayed():

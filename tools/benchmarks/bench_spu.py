@@ -1,7 +1,11 @@
 """W8 with SecretFlow's SPU, in its own environment. Its parties are threads joined in memory, which favours it.
 
-It opens no socket. Its protocol is semi2k, with two parties and a dealer, as ours has.
+It opens no socket. Of its protocols semi2k and ABY3, the faster one counts.
 """
+
+import os
+import statistics
+import sys
 
 from common import main, report, timed
 
@@ -12,6 +16,8 @@ from shared_models import W8
 from spu import libspu
 from spu.utils import frontend
 from spu.utils.simulation import Simulator
+
+PROTOCOLS = ((2, libspu.ProtocolKind.SEMI2K), (3, libspu.ProtocolKind.ABY3))  # with their numbers of parties
 
 
 def cnn(x, *weights):
@@ -28,15 +34,19 @@ def measure(workload, model):
     arrays = [each.astype("f") for each in (generator.uniform(size=model.batch), *weights)]
     names = [f"in{i}" for i in range(len(arrays))]
     program, _ = frontend.compile(frontend.Kind.JAX, cnn, arrays, {}, names, [secret] * len(arrays), lambda _: ["out"])
-    simulator = Simulator.simple(2, libspu.ProtocolKind.SEMI2K, libspu.FieldType.FM64)
-    error = np.abs(simulator(program, *arrays)[0] - np.asarray(cnn(*arrays))).max()
-    sharing = min(timed(lambda: [simulator.io.make_shares(each, secret) for each in arrays], count=3))
-    seconds = timed(lambda: simulator(program, *arrays), count=5)
-    report("spu", workload, [1e3 * (each - sharing) for each in seconds], "ms")
-    report("spu", f"{workload}.error", [float(error)], "max abs")
+    results = []
+    for parties, protocol in PROTOCOLS:
+        simulator = Simulator.simple(parties, protocol, libspu.FieldType.FM64)
+        error = np.abs(simulator(program, *arrays)[0] - np.asarray(cnn(*arrays))).max()
+        assert error < 1e-2
+        sharing = min(timed(lambda s=simulator: [s.io.make_shares(each, secret) for each in arrays], count=3))
+        results.append([1e3 * (each - sharing) for each in timed(lambda s=simulator: s(program, *arrays), count=3)])
+    report("spu", workload, min(results, key=statistics.median), "ms")
 
 
 def w8():
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # SPU logs to standard output, which is for the results.
     for workload, model in W8.items():
         measure(workload, model)
 

@@ -4,6 +4,7 @@ As in every protocol, the dealer is handed zeros of the inputs' shapes, and what
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,6 +55,7 @@ def product(party: Party, times: Bilinear, x: Words, y: Words, guard: int = 0) -
     return products[0]
 
 
+@lru_cache(maxsize=1024)
 def guard_for(left: int, right: int, terms: int, holders: int) -> int | None:
     """The guard for a sum of `terms` products of values with these bounds, or None if they are too large for any."""
     for shift in range(GUARD_UNIT_BITS - 1 - (terms * (left + right)).bit_length(), 0, -1):

@@ -32,7 +32,7 @@ def polynomial(coefficients: Sequence[int], squarings: int = 0) -> tuple[Wire, .
     result = None
     for start in reversed(range(0, len(rising), _BLOCK)):
         constant, *others = rising[start : start + _BLOCK]
-        carried = [] if result is None else [(1, fourth, result)]
+        carried: list[Term] = [] if result is None else [(1, fourth, result)]
         result = wires.add((constant * ONE,), *zip(others, powers, strict=False), *carried)
     for _ in range(squarings):
         result = wires.add((1, len(wires), len(wires)))

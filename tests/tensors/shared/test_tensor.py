@@ -133,6 +133,27 @@ def test_views_cost_no_message_and_a_sum_one_step(trio, monkeypatch):
     assert taken == ["combine", "negative_part", "combine", "check", "multiply", "multiply", "combine"]
 
 
+def test_the_positions_of_pooling_cost_nothing_until_they_are_used(trio, monkeypatch):
+    plain = torch.randint(-2, 2, (2, 3, 7, 7))
+    x = plain.share(*trio[:2], crypto_provider=trio[2])
+    taken, take = [], GroupSession.run
+    monkeypatch.setattr(GroupSession, "run", lambda self, step, own: (taken.append(step.name), take(self, step, own)))
+    maxima, positions = torch.nn.functional.max_pool2d(x, 3, 2, 1, return_indices=True)
+    assert "multiply" not in taken
+    x.zero_(), maxima.zero_()
+    assert positions.get().equal(torch.nn.functional.max_pool2d(plain, 3, 2, 1, return_indices=True)[1])
+    del x, maxima
+    assert trio[0].objects_count() == 1
+
+
+@pytest.mark.parametrize("shape", [(), (4, 2, 3), (1,) * 28 + (2, 3)])
+def test_what_is_made_of_one_comparison_fits_repeats_and_the_most_dimensions(trio, shape):
+    plain = VALUES if shape else torch.tensor(-4)
+    x, plain = plain.share(*trio[:2], crypto_provider=trio[2]).expand(shape), plain.expand(shape)
+    for function in (torch.relu, torch.abs, lambda t: torch.minimum(t, -t), lambda t: t.argmax(-1)):
+        assert function(x).get().equal(function(plain))
+
+
 def test_the_client_relays_nothing_that_it_can_read(trio, monkeypatch):
     alice, bob, carol = trio
     marker = 0x1234_5678_9A

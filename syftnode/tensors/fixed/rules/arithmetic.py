@@ -13,7 +13,7 @@ from syftnode.tensors.decompositions import (
     add_derived,
     dims_of,
 )
-from syftnode.tensors.fixed import approximations, encoding, products, scales
+from syftnode.tensors.fixed import approximations, circuits, encoding, products, scales
 from syftnode.tensors.fixed import integers as z
 from syftnode.tensors.fixed.context import RuleContext, floating, number, promoted, refuse, rule
 from syftnode.tensors.fixed.rules.tensors import toward_zero
@@ -289,8 +289,8 @@ def evaluate(
 
 
 def _scale_of_approximations(ctx: RuleContext, guard: bool) -> int:
-    return ctx.precision.finest(1, approximations.ONE) if guard else ctx.unit
+    return ctx.precision.finest(1, circuits.ONE) if guard else ctx.unit
 
 
 def _approximated(ctx: RuleContext, result: z.Integers, guard: bool) -> Real:
-    return Real(result, approximations.ONE).at(_scale_of_approximations(ctx, guard))
+    return Real(result, circuits.ONE).at(_scale_of_approximations(ctx, guard))
