@@ -83,9 +83,10 @@ build/pysyft02/has-syft: tools/interop/make-env
 	tools/interop/make-env build/pysyft02 $(PYTHON37)
 	touch $@
 
-bench: $(VENV)/with-bench build/torchvision/has-torchvision build/pysyft02/has-syft build/flower/has-flower build/crypten/has-crypten
+bench: $(VENV)/with-bench build/torchvision/has-torchvision build/pysyft02/has-syft build/flower/has-flower \
+		build/crypten/has-crypten build/spu/has-spu build/pfl/has-pfl
 	$(BIN)/python tools/benchmarks/run.py --flower build/flower/bin/python --crypten build/crypten \
-		--pysyft build/pysyft02/bin/python $(ARGS)
+		--pysyft build/pysyft02/bin/python --spu build/spu/bin/python --pfl build/pfl $(ARGS)
 
 reproduce: $(VENV)/with-bench
 	$(BIN)/python tools/benchmarks/reproduce.py $(ARGS)
@@ -97,6 +98,18 @@ js/node_modules/.package-lock.json: js/package-lock.json
 build/flower/has-flower:
 	$(PYTHON) -m venv build/flower
 	build/flower/bin/python -m pip --disable-pip-version-check install --quiet flwr==1.42.0
+	touch $@
+
+# So has SPU, which pins older versions of numpy and jax.
+build/spu/has-spu:
+	$(PYTHON) -m venv build/spu
+	build/spu/bin/python -m pip --disable-pip-version-check install --quiet spu==0.9.5
+	touch $@
+
+# pfl shares the bench's torch, so it gets a folder with the rest of what it needs.
+build/pfl/has-pfl: | $(VENV)/with-bench
+	$(PIP) install --quiet --no-deps --upgrade --target build/pfl pfl==0.6.0 multiprocess dill dp-accounting==0.5.1 \
+		prv-accountant absl-py attrs dm-tree wrapt
 	touch $@
 
 # CrypTen's own list of dependencies no longer installs, so it gets a folder with those that it needs.
