@@ -112,6 +112,12 @@ def short_cut(overload: OpOverload, attempt: Callable[..., Any]) -> None:
     _LIBRARY.impl(overload, kernel, "PythonTLSSnapshot", with_keyset=True)
 
 
+def wrap_optimizer_update(name: str, wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> None:
+    """Replace the function, such as `adam`, that the optimizers in the module of that name call for each group."""
+    module = load(f"torch.optim.{name}")
+    setattr(module, name, wrap(getattr(module, name)))
+
+
 def is_plain_eager() -> bool:
     """Whether nothing is watching or transforming the operators, or what autograd saves."""
     return not (

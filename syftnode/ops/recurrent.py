@@ -6,9 +6,31 @@ from typing import Any
 
 import torch
 
-from syftnode.ops import internals
+from syftnode.ops import internals, traits
 
 Tensor = torch.Tensor
+
+
+def parameter_shapes(name: str, features: int, width: int, has_biases: bool, directions: int) -> list[tuple[int, ...]]:
+    """Those of one layer."""
+    rows = traits.RECURRENT[name] * width
+    shapes: list[tuple[int, ...]] = [(rows, features), (rows, width), (rows,), (rows,)]
+    return shapes[: 4 if has_biases else 2] * directions
+
+
+def is_layer(name: str, inputs: Sequence[Tensor], bidirectional: bool) -> bool:
+    """Whether the shapes agree. torch leaves that check to its modules, and reads out of bounds without it."""
+    sequence, state, *parameters = inputs
+    directions = 1 + bidirectional
+    if (
+        sequence.dim() != 3
+        or state.dim() != 3
+        or state.shape[:2] != (directions, sequence.size(1))
+        or not state.numel()
+    ):
+        return False
+    shapes = parameter_shapes(name, sequence.size(2), state.size(2), len(parameters) == 4 * directions, directions)
+    return [parameter.shape for parameter in parameters] == shapes
 
 
 def arguments(inputs: Sequence[Tensor], bidirectional: bool) -> list[Any]:

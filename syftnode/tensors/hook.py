@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from syftnode.ops import internals
 from syftnode.protocol.errors import PlacementError
@@ -123,6 +123,5 @@ def install() -> None:
         setattr(torch.optim.Optimizer, name, method)
     register_optimizer_step_pre_hook(modules.before_step)
     register_optimizer_step_pre_hook(fixed.check_optimizer)
-    register_optimizer_step_pre_hook(grouped_steps.before_step)
-    register_optimizer_step_post_hook(grouped_steps.after_step)
+    grouped_steps.install()
     internals.before_data_assignment(_check_data_assignment)

@@ -52,6 +52,8 @@ class RecurrentHandlers(TapedRuns):
             if any(position >= len(message.inputs) for position in message.tracked):
                 raise ProtocolError("a tracked position must be that of an input")
             inputs = [tensor.detach() for tensor in self._tensors(message.inputs)]
+            if not recurrent.is_layer(op.name, inputs, message.bidirectional):
+                raise ProtocolError("the shapes of its sequence, state and parameters are not those of one layer")
             # Even without a tape, torch chooses how to multiply by what requires grad.
             leaves = [inputs[position].requires_grad_() for position in message.tracked]
             with torch.set_grad_enabled(message.tape is not None):
@@ -73,6 +75,8 @@ class RecurrentHandlers(TapedRuns):
             # Autograd counts the writes that happened. It cannot see one that failed, or that was only recorded.
             self._store.check_readable(tape.inputs)
             given = [None if each is None else self._tensors([each])[0] for each in message.gradients]
+            if all(gradient is None for gradient in given):
+                raise ProtocolError("it needs a gradient for at least one result")
             if (len(given), len(message.wanted)) != (len(tape.outputs), len(tape.leaves)) or any(
                 gradient is not None and gradient.shape != output.shape
                 for gradient, output in zip(given, tape.outputs, strict=True)

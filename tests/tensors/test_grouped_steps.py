@@ -65,13 +65,40 @@ def test_parameters_on_two_nodes_or_in_one_memory_are_stepped_singly(node):
         assert not is_grouped(node, optim.Adam(parameters).step)
 
 
-def test_a_step_that_raised_does_not_change_the_setting(node):
+@pytest.mark.parametrize("kind", [optim.Adam, optim.AdamW, optim.SGD])
+def test_the_settings_never_change(node, kind):
     layer = nn.Linear(2, 2).send(node)
-    optimizer = optim.Adam(layer.parameters())
-    with optimizer.register_step_pre_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+    layer.weight.sum().backward()
+    optimizer, seen = kind(layer.parameters()), []
+    before = optimizer.state_dict()["param_groups"]
+
+    def look(*_):
+        seen.append(optimizer.state_dict()["param_groups"])
+
+    optimizer.register_step_pre_hook(look)
+    optimizer.register_step_post_hook(look)
+    assert is_grouped(node, optimizer.step)
+    with mock.patch.object(node.channel, "post", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         optimizer.step()
-    optimizer.step()
-    assert optimizer.param_groups[0]["foreach"] is None
+    look()
+    assert seen == [before] * 4
+    optimizer.param_groups[0]["foreach"] = False
+    assert not is_grouped(node, optimizer.step)
+    assert optimizer.param_groups[0]["foreach"] is False
+
+
+def test_a_subclass_with_a_closure(node):
+    class Mine(optim.AdamW):
+        pass
+
+    def program(put):
+        layer, x = put(nn.Linear(5, 37)), put(torch.randn(6, 5))
+        optimizer = Mine(layer.parameters())
+        for _ in range(3):
+            optimizer.step(lambda: layer(x).square().mean().backward())
+        return layer.state_dict()
+
+    assert is_grouped(node, lambda: as_local(node, program))
 
 
 @pytest.mark.parametrize("foreach", [None, True])

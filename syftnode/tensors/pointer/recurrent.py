@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from syftnode.ops import allowlist, internals, recurrent, traits
 from syftnode.ops.allowlist import Operator
@@ -31,8 +30,9 @@ Tensor = torch.Tensor
 _DTYPES = (torch.float32, torch.float64)
 _WORK = 2**18  # Enough to flush the outbox, so that the node starts at once.
 
-# For a module's first parameter, whether every backward pass so far was a plain one.
-_IS_FIRST_ORDER = WeakTensorKeyDictionary()
+# For a module's first parameter, whether every backward pass so far was a plain one. The key is its handle, since torch
+# cannot swap a tensor that has a weak reference.
+_IS_FIRST_ORDER: weakref.WeakKeyDictionary[Handle, bool] = weakref.WeakKeyDictionary()
 _OFFERED: weakref.WeakKeyDictionary[Location, Sequence[str]] = weakref.WeakKeyDictionary()
 
 
@@ -61,17 +61,17 @@ def _run(
     ):
         return NotImplemented
     has_graph = torch.is_grad_enabled() and any(each.requires_grad for each in (sequence, states, *parameters))
-    if (has_graph and not _IS_FIRST_ORDER.get(parameters[0])) or op.name not in _offered(location):
+    if (has_graph and not _IS_FIRST_ORDER.get(parameters[0]._handle)) or op.name not in _offered(location):
         options = (has_biases, layers, dropout, training, bidirectional, batch_first)
         results = internals.expand_composite(op.overload, (sequence, states, parameters, *options), {})
     else:
         results = _in_layers(op, sequence, states, parameters, layers, dropout * training, bidirectional, batch_first)
     for result in results if has_graph else ():
-        result.grad_fn.register_prehook(partial(_note_order, parameters[0]))
+        result.grad_fn.register_prehook(partial(_note_order, parameters[0]._handle))
     return results
 
 
-def _note_order(parameter: Tensor, _: Any) -> None:
+def _note_order(parameter: Handle, _: Any) -> None:
     _IS_FIRST_ORDER[parameter] = _IS_FIRST_ORDER.get(parameter, True) and not torch.is_grad_enabled()
 
 
@@ -124,9 +124,8 @@ def _fit(
     if steps < 2 or states.dim() != 3 or states.shape[:2] != (layers * directions, batch):
         return False
     width, shapes = states.size(2), []
-    rows = traits.RECURRENT[op.name] * width
     for given in [features, *[directions * width] * (layers - 1)]:
-        shapes += [(rows, given), (rows, width), (rows,), (rows,)][: 4 if has_biases else 2] * directions
+        shapes += recurrent.parameter_shapes(op.name, given, width, has_biases, directions)
     is_one_matrix = batch == 1 or sequence.stride(time) == batch * sequence.stride(across)
     return (
         min(batch, features, width) > 0

@@ -155,6 +155,11 @@ def test_a_step_waits_for_nothing_and_leaves_nothing(alice):
     assert alice.objects_count() == held
 
 
+def test_a_trained_layer_can_have_its_parameters_swapped(node, monkeypatch):
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    as_local(node, lambda put: trained(put(nn.GRU(3, 4))).double().state_dict())
+
+
 def test_mistakes_raise(node):
     layer, x = trained(nn.GRU(3, 4).send(node)), torch.randn(5, 2, 3).send(node)
     with pytest.raises(sy.PlacementError, match="never sent by accident"):
@@ -191,10 +196,15 @@ def test_a_node_checks_the_messages(node):
     layouts = (("float32", (5, 2, 4), (8, 4, 1), 0, 0), ("float32", (1, 2, 4), (8, 4, 1), 0, 0))
     run = m.RunRecurrent("gru.input", tuple(t.id_at_location for t in tensors), False, ("y", "h"), layouts, (2,), "t")
     back = m.RecurrentBackward("t", ("y", None), (("g",),), True)
+    too_few_gates = [torch.ones(4, 3).send(node), torch.ones(4, 4).send(node)]
     for error, message in [
         (sy.OperatorNotAllowedError, run._replace(name="from_file")),
         (sy.ProtocolError, run._replace(name="add.Tensor")),
         (sy.ProtocolError, run._replace(tracked=(6,))),
+        (sy.ProtocolError, run._replace(inputs=(*run.inputs[:2], *(t.id_at_location for t in too_few_gates)))),
+        (sy.ProtocolError, run._replace(inputs=run.inputs[:5])),
+        (sy.ProtocolError, run._replace(bidirectional=True)),
+        (sy.ProtocolError, back._replace(gradients=(None, None))),
         (sy.ProtocolError, run._replace(results=("y",))),
         (sy.OperationError, run._replace(layouts=layouts[::-1])),
         (sy.ProtocolError, back._replace(tape="y")),
