@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -68,6 +68,13 @@ def in_backward() -> bool:
 
 
 backward_keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+
+def check_unchanged(ctx: Any, positions: Iterable[int]) -> None:
+    """Raise torch's error if one of these tensors that a Function saved has been changed in place."""
+    saved = ctx._raw_saved_tensors
+    for position in positions:
+        saved[position].unpack()
 
 
 def differentiate(outputs: Any, gradients: Any, leaves: Any, keep_graph: bool, create_graph: bool) -> Any:

@@ -51,7 +51,9 @@ class RecurrentHandlers(TapedRuns):
                 raise ProtocolError("it needs an operator that ListRecurrent gives, a sequence, a state and parameters")
             if any(position >= len(message.inputs) for position in message.tracked):
                 raise ProtocolError("a tracked position must be that of an input")
-            inputs = [tensor.detach() for tensor in self._tensors(message.inputs)]
+            sequence, *others = self._tensors(message.inputs)
+            # The client refuses the others if they change, since only it can tell a write through `.data`.
+            inputs = [sequence.detach(), *[tensor.data for tensor in others]]
             if not recurrent.is_layer(op.name, inputs, message.bidirectional):
                 raise ProtocolError("the shapes of its sequence, state and parameters are not those of one layer")
             # Even without a tape, torch chooses how to multiply by what requires grad.

@@ -169,6 +169,15 @@ class _Layer:
             tensor._handle.uses += 1
         self._uses = {at: (inputs[at]._handle, inputs[at]._handle.uses) for at in self.tracked if at > 1}
 
+    def needed_again(self) -> list[int]:
+        """The positions of the state and the weights that torch saves: a product's factor, if the other needs a
+        gradient. Whether it saves the sequence or a copy depends on its layout, so the tape checks that one."""
+        tracked, count, needed = set(self.tracked), (len(self.layouts) - 2) // (1 + self.bidirectional), []
+        for first in range(2, len(self.layouts), count):
+            needed += [first] * (0 in tracked) + [1] * (first + 1 in tracked)
+            needed += [first + 1] * (not tracked.isdisjoint((0, 1, *range(first, first + count))))
+        return needed
+
     def _in_terms(self) -> list[bool]:
         """For each tracked input, whether autograd must get its gradient's terms one by one, since sums round by their
         order. It must if it may have begun that sum, for a later use of the input, as when a layer runs twice."""
@@ -227,7 +236,7 @@ class _Differentiable(torch.autograd.Function):
         if not (present := [gradient for gradient in given if gradient is not None]):
             return (None,) * len(ctx.needs_input_grad)
         if tape and not torch.is_grad_enabled() and internals.is_plain_eager() and _are_plain(layer.location, present):
-            # The tape knows which inputs were saved, so it is the node that refuses those that have changed since.
+            internals.check_unchanged(ctx, layer.needed_again())
             found = layer.gradients(tape, given, keeps_tape)
         else:
             found = layer.gradients_stepwise(ctx.saved_tensors, given)  # After an earlier pass, torch raises here.

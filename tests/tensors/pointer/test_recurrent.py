@@ -160,6 +160,42 @@ def test_a_trained_layer_can_have_its_parameters_swapped(node, monkeypatch):
     as_local(node, lambda put: trained(put(nn.GRU(3, 4))).double().state_dict())
 
 
+def test_weights_may_be_written_through_data_before_the_backward_pass(node):
+    def program(put):
+        layer, x = trained(put(nn.GRU(3, 4, 2))), leaf(put, 5, 2, 3)
+        layer.register_forward_pre_hook(
+            lambda layer, _: [p.data.clamp_(-0.3, 0.3) for p in layer.parameters()] and None
+        )
+        loss = layer(x)[0].sum() + layer(x * 2)[0].sum()
+        layer.weight_hh_l0.data.mul_(0.5)
+        loss.backward()
+        return x.grad, gradients(layer)
+
+    with sent_whole(4):
+        as_local(node, program)
+
+
+@pytest.mark.parametrize(("kind", "bias"), [("gru", True), ("tanh", False)])
+def test_a_change_in_place_is_refused_just_where_torch_refuses_it(node, kind, bias):
+    def outcomes(put):
+        torch.manual_seed(0)
+        layer, found = trained(put(KINDS[kind](3, 4, bias=bias, bidirectional=True))), []
+        inputs = [leaf(put, 2, 2, 3), leaf(put, 2, 2, 4), *layer.parameters()]
+        for tracked, changed in itertools.product(inputs, inputs):
+            for each in inputs:
+                each.requires_grad_(each is tracked)
+            loss = layer(*inputs[:2])[0].sum()
+            changed.detach().neg_()
+            try:
+                found.append(torch.autograd.grad(loss, tracked)[0].tolist())
+            except RuntimeError as error:
+                found.append("modified by an inplace operation" in str(error))
+        return found
+
+    with sent_whole((10 if bias else 6) ** 2):
+        assert outcomes(lambda value: value.send(node)) == outcomes(lambda value: value)
+
+
 def test_mistakes_raise(node):
     layer, x = trained(nn.GRU(3, 4).send(node)), torch.randn(5, 2, 3).send(node)
     with pytest.raises(sy.PlacementError, match="never sent by accident"):
