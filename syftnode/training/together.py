@@ -52,17 +52,18 @@ class Together:
         self._spec, self._source = spec, source
         self._state = {name: each.cpu() for name, each in plan_state(spec.model).items()}
         self._own = [name for name in self._state if name in {*spec.model.program.written, *spec.trained.names}]
-        self._tried: dict[int, _Batch] = {}
+        self._tried: dict[Any, _Batch] = {}
 
     def _loss(self, call: Any, state: StateDict, data: Tensor, targets: Tensor) -> Tensor:
         functions = Functions(self._spec, CPU, call, lambda: None)
         return functions.loss(functions.forward(state, data), targets).reshape(())
 
-    def _batch(self, rows: int) -> _Batch:
+    def _batch(self, rows: int, start: StateDict) -> _Batch:
         """From a step on so many rows. It raises unless `vmap` is known to keep sites apart in every operator."""
-        if rows in self._tried:
-            return self._tried[rows]
-        batch, state = self._source.take(torch.arange(rows) % len(self._source)), working_copy(self._state, self._own)
+        key = rows, *(each.stride() for each in start.values())  # A mask's layout may follow the weights'.
+        if key in self._tried:
+            return self._tried[key]
+        batch, state = self._source.take(torch.arange(rows) % len(self._source)), working_copy(start, self._own)
         made, dropped, survey = [state[name] for name in self._own], [], OperatorSurvey(state.values())
 
         def watch(op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -77,11 +78,11 @@ class Together:
         if not survey.row_wise:
             raise TrainingError("these sites cannot train together")
         size = sum(each.nbytes for each in (*made, *batch) if isinstance(each, Tensor))
-        return self._tried.setdefault(rows, _Batch(size, [(torch.empty_like(each), kept) for each, kept in dropped]))
+        return self._tried.setdefault(key, _Batch(size, [(torch.empty_like(each), kept) for each, kept in dropped]))
 
     def most(self, rows: int) -> int:
         """How many sites with so many rows to train at once."""
-        found = drawing(0, CPU, lambda: self._batch(min(rows, self._spec.settings.batch_size)))[0]
+        found = drawing(0, CPU, lambda: self._batch(min(rows, self._spec.settings.batch_size), self._state))[0]
         return _BYTES_AT_ONCE // found.size
 
     def train(
@@ -111,7 +112,7 @@ class Together:
 
         def backward(batch: Tensor) -> Tensor:
             nonlocal seen
-            masks = [_masks(*each, generators) for each in self._batch(batch.shape[1]).dropouts]
+            masks = [_masks(*each, generators) for each in self._batch(batch.shape[1], state).dropouts]
             data, targets = (each.unflatten(0, batch.shape) for each in self._source.take(batch.flatten()))
             own = {name: descent.state[name] for name in self._own}
             values = torch.func.vmap(site_loss, randomness="error")(own, masks, data, targets)

@@ -36,6 +36,12 @@ def cnn():
     return nn.Sequential(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 3, 2), nn.BatchNorm1d(3), nn.MaxPool1d(3), nn.Flatten())
 
 
+def channels_last():
+    """The weights have that layout only in the first round, and dropout's mask follows them."""
+    layers = nn.Unflatten(1, (1, 2, 2)), nn.Conv2d(1, 3, 2, padding=1), nn.Conv2d(3, 3, 2), nn.Dropout(0.3)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(12, 3)).to(memory_format=torch.channels_last)
+
+
 def rows_for(model, dtype=torch.float64):
     shape = sum(SIZES), 4
     data = torch.randint(6, shape) if isinstance(model, Sequence) else torch.randn(shape, dtype=dtype)
@@ -64,6 +70,7 @@ SGD = {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}
 CASES = {
     "dropout": (mlp, {"epochs": 2}, {}),
     "batch norm": (cnn, {"optimizer_args": SGD}, {}),
+    "channels last": (channels_last, {}, {}),
     "sequence": (Sequence, {"optimizer_args": SGD}, {}),
     "frozen": (mlp, {"frozen": ["0"], "shuffle": False, "drop_last": True}, {}),
     "cut short": (mlp, {"epochs": 3, "max_batches": 3, "schedule": "cosine", "schedule_args": {"T_max": 9}}, {}),
