@@ -49,7 +49,7 @@ class Tapping(TorchFunctionMode):
         if name is None or not args[0].numel():
             return func(*args, **kwargs)
         result = func(args[0], args[1].detach(), *args[2:], **kwargs)
-        if result.shape[:-1] != (args[0].shape if is_lookup else args[0].shape[:-1]):  # A bias has broadcast it.
+        if not is_lookup and result.shape != (*args[0].shape[:-1], len(args[1])):  # A bias has broadcast it.
             return func(*args, **kwargs)
         self.taps.append(Tap(name, is_lookup, *(Form(tuple(each.shape), each.dtype) for each in (args[0], result))))
         self.inputs.append(args[0].detach().clone())  # Later code may write to it.

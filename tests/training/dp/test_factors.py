@@ -11,6 +11,7 @@ import syftnode as sy
 from syftnode.datasets.row_source import RowSource
 from syftnode.training.dp import clipping
 from syftnode.training.dp.clipping import RowGradients
+from syftnode.training.dp.taps import Tapping
 from tests.training.models import as_function
 
 WORDS, WIDTH, TOKENS = 200, 64, 3
@@ -119,6 +120,16 @@ def test_a_plan_gives_the_same(name):
     expected = oracle(model, data, people, people >= 0, 0.5)
     assert (summed(gradients, people, 0.5) - expected).norm() < 6e-4 * expected.norm()
     assert gradients._direct == ["layer.bias", "twin.bias"]
+
+
+def test_a_bias_that_widens_the_result():
+    def forward(state, x):
+        return functional.linear(x[None].mT, state["w"], torch.ones(4))
+
+    data, state = torch.randn(3, 5, 2), {"w": torch.randn(1, 5)}
+    with clipping.ReadOnly(()), Tapping(state) as tapping:  # torch takes such a bias only under a mode or vmap.
+        assert forward(state, data).shape[-1] == 4
+    assert not tapping.taps
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
