@@ -1,9 +1,12 @@
 """A trace is used again only for code that would trace to the same."""
 
 import copy
+import gc
 import sys
 import threading
 import types
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -92,7 +95,8 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_changed_code_has_another_key(change, monkeypatch, tmp_path):
     (path := tmp_path / "number").write_text("1")
-    monkeypatch.setattr(builder, "build", lambda _, __, ___, root, *rest: (object(), builder.own_state(root)[1]))
+    blank = partial(types.SimpleNamespace, constants=())
+    monkeypatch.setattr(builder, "build", lambda _, __, ___, root, *rest: (blank(), builder.own_state(root)[1]))
     net = Net(path)
     first, same = (cache.build_once(net, [torch.zeros(2, 3)], net, True)[0] for _ in range(2))
     assert first is same
@@ -133,6 +137,46 @@ def test_what_cannot_be_seen_into_or_has_outside_state_is_traced_each_time(trace
     for code in (locked, lambda x: x * weight):
         traced(code), traced(code)
     assert len(traces) == 4
+
+
+def test_an_array_from_a_file_is_read_again(tmp_path):
+    path, ones = str(tmp_path / "weights.npy"), torch.ones(2, 3)
+
+    def weighted(x):
+        return x * torch.tensor(np.load(path))
+
+    for value in (2, 3):
+        np.save(path, np.full(3, value, np.float32))
+        assert traced(weighted)(ones).equal(ones * value)
+
+
+@pytest.mark.parametrize("changed", ["4 2", "6 2", "5 3", "5 2 7"])
+def test_a_file_that_matters_only_to_other_sizes(changed, traces, tmp_path):
+    (path := tmp_path / "numbers").write_text("5 2")
+
+    def scaled(x):
+        limit, factor, *lone = map(int, path.read_text().split())
+        return x * (factor if x.shape[0] > limit else sum(lone) if x.shape[0] == 1 else 1)
+
+    traced(scaled), traced(scaled)
+    assert len(traces) == 1
+    path.write_text(changed)
+    plan = traced(scaled)
+    for rows in range(1, 9):
+        assert plan(x := torch.ones(rows, 3)).equal(scaled(x))
+
+
+def test_no_weights_or_large_constants_are_kept(traces, monkeypatch):
+    model = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3))
+    traced(model), traced(model)
+    assert len(traces) == 1
+    bias = weakref.ref(model.bias)
+    del model
+    gc.collect(), gc.collect()
+    assert bias() is None
+    monkeypatch.setattr(cache, "_CONSTANT_BYTES", 8)
+    traced(scaling(torch.ones(3)))
+    assert len(cache._programs) == 1
 
 
 def test_fit_and_evaluate_share_one_trace(traces):

@@ -32,17 +32,20 @@ def build(
     root: nn.Module | None = None,
     shapes: Sequence[Sequence[int]] | None = None,
     has_modes: bool = True,
+    tried: list[tuple[Input, ...]] | None = None,
 ) -> tuple[Program, list[torch.Tensor]]:
     """The program, and the tensors of its state. `root` has the state and, with `has_modes`, a mode that matters.
 
     The example gives dtypes and shapes only. `shapes` replaces its shapes, with -1 for each size that must be free.
+    `tried` gains the inputs of each trace.
     """
     arguments, examples = structure.take_apart((tuple(args), dict(kwargs)), lambda x: isinstance(x, torch.Tensor))
     sizes = shapes if shapes is not None else [example.shape for example in examples]
     if len(sizes) != len(examples):
         raise PlanError(f"args_shape has {len(sizes)} shapes, and the example has {len(examples)} tensors")
     wanted = [Input(example.dtype, tuple(shape)) for example, shape in zip(examples, sizes, strict=True)]
-    builder = _Builder(Subject(torchscript.as_python(function), arguments, root, has_modes))
+    subject = Subject(torchscript.as_python(function), arguments, root, has_modes)
+    builder = _Builder(subject, [] if tried is None else tried)
     if any(size < 0 for each in wanted for size in each.shape):
         first = builder.with_given_sizes(wanted)
     else:
@@ -77,12 +80,13 @@ def _is_free(lowered: Lowered, place: Place) -> bool:
 
 
 class _Builder:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, tried: list[tuple[Input, ...]]) -> None:
+        self._subject, self._tried = subject, tried
         self._slots, subject.tensors = ([], []) if subject.root is None else own_state(subject.root)
         self._literals: list[torch.Tensor] = []
 
     def _trace(self, inputs: Sequence[Input], free: Sequence[Place]) -> Lowered:
+        self._tried.append(tuple(inputs))
         free = [(position, at) for position, at in free if inputs[position].shape[at] > 1]
         lowered = lowering.lower(capture(self._subject, inputs, free), len(inputs), self._literals)
         if self._subject.symbolic_len or all(_is_free(lowered, place) for place in free):

@@ -57,6 +57,11 @@ class Capture(NamedTuple):
     output: Any  # a template of its flat outputs
 
 
+class Calls(NamedTuple):
+    made: Any
+    read_sizes: bool  # If not, the code takes the same path at every size.
+
+
 class _StandIns(TorchFunctionMode):
     def __init__(self, known: Sequence[torch.Tensor], fakes: Sequence[torch.Tensor]) -> None:
         super().__init__()
@@ -99,6 +104,7 @@ class _Transcript(TorchFunctionMode):
         super().__init__()
         self._numbers = {id(each): (Ref(number), each) for number, each in enumerate(fakes)}
         self.calls: list[Any] = []
+        self.read_sizes = False
 
     def numbered(self, value: Any) -> Any:
         def number(leaf: Any) -> Any:
@@ -114,8 +120,9 @@ class _Transcript(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, result = self.numbered((args, kwargs)), func(*args, **(kwargs or {}))
-        made = [each for each in eager.tree_leaves(result) if isinstance(each, torch.Tensor)]
-        self.calls.append((func, given, self.numbered(made), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
+        made = self.numbered([each for each in eager.tree_leaves(result) if isinstance(each, torch.Tensor)])
+        self.read_sizes |= isinstance(result, int | tuple | list) and func is not torch.Tensor.dim
+        self.calls.append((func, given, made, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
         return result
 
 
@@ -220,14 +227,15 @@ def _samples(subject: Subject, inputs: Sequence[Input]) -> list[torch.Tensor]:
     return [*(_sample(*each, True) for each in inputs), *state]
 
 
-def calls_made(subject: Subject, inputs: Sequence[Input]) -> Any:
+def calls_made(subject: Subject, inputs: Sequence[Input]) -> Calls:
     """What the code asks of torch on such inputs, and what it returns. It is several times quicker than a trace."""
     unknown: list[torch.Tensor] = []
     with _tracing(), internals.without_values():
         fakes = _samples(subject, inputs)
         transcript = _Transcript(fakes)
         template, outputs = _run(subject, len(inputs), 1, fakes, unknown, transcript)
-        return transcript.calls, template, transcript.numbered(outputs), unknown
+        made = transcript.calls, template, transcript.numbered(outputs), unknown
+        return Calls(made, transcript.read_sizes)
 
 
 def capture(subject: Subject, inputs: Sequence[Input], free: Sequence[Place], calls: int = 1) -> Capture:

@@ -8,7 +8,7 @@ import hashlib
 import pickle
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -50,8 +50,8 @@ class Fingerprint(pickle.Pickler):
         self._hash = hashlib.sha256()
         super().__init__(SimpleNamespace(write=self._hash.update))
         self._places = {id(tensor): place for place, tensor in enumerate(state)}
-        self.held: list[Any] = []
-        """What is known by its address. The hash means the same only while these live."""
+        self.held: list[Callable[[], Any]] = []
+        """References, weak where possible, to what is known by its address. The hash holds only while these live."""
 
     def add(self, value: Any) -> bytes:
         """The hash of all values so far. It raises on one that it cannot see into."""
@@ -63,7 +63,12 @@ class Fingerprint(pickle.Pickler):
         return NotImplemented if (parts := self._parts(value)) is None else (id, (), [parts])
 
     def _address(self, value: Any) -> int:
-        self.held.append(value)
+        if type(value) is property:  # It has no weak reference, and a parametrized layer's holds that layer.
+            value = value.fget
+        try:
+            self.held.append(weakref.ref(value))
+        except TypeError:
+            self.held.append(lambda: [value])
         return id(value)
 
     def _shallow(self, entries: Iterable[tuple[str, Any]]) -> list[Any]:
