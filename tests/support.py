@@ -62,6 +62,12 @@ class Site:
         eventually(lambda: self.show(request)["held"])
         return self.approve(request)
 
+    def approve_as_needed(self, request):
+        """For an arbitrary program on few rows, which may or may not be held for a second look."""
+        self.run("requests", "approve", request.id)
+        eventually(lambda: request.status not in ("approved", "running"), 60)
+        return self.approve(request) if self.show(request)["held"] else request.result(60)
+
     def show(self, request, *options):
         return self.run("requests", "show", request.id, "--json", *options)
 

@@ -59,7 +59,7 @@ def test_a_whole_training_loop(hospital, ann, ward, make_model, make_optimizer):
     for reveal in (remote.get, weight.get, weight.grad.get, *(value.get for value in state)):
         with pytest.raises(sy.GetNotPermittedError, match=r"\.request\("):
             reveal()
-    same(hospital.approve(remote.request("a model")), dict(local.state_dict()))
+    same(hospital.approve_as_needed(remote.request("a model")), dict(local.state_dict()))
 
 
 @pytest.mark.parametrize("foreach", [None, True])
@@ -80,7 +80,10 @@ def test_a_recurrent_layer_on_public_rows_with_private_labels(hospital, ward, fo
     remote = program(lambda value: value.send(ward.location), ward.targets)
     with pytest.raises(sy.GetNotPermittedError):
         remote.layer.weight_hh_l0.get()
-    same(hospital.approve(remote.request("a model")), dict(program(lambda value: value, hospital.targets).state_dict()))
+    same(
+        hospital.approve_as_needed(remote.request("a model")),
+        dict(program(lambda value: value, hospital.targets).state_dict()),
+    )
 
 
 def test_a_plan(hospital, ann, ward):
@@ -115,7 +118,7 @@ def test_writing_private_values_makes_every_view_private(hospital, ann, ward):
         with pytest.raises(sy.GetNotPermittedError):
             (view + 0).get()
     expected = [view.resolve_conj() for view in program(start, hospital.data)[1]]
-    same(hospital.approve(ann.request(views, "views")), expected)
+    same(hospital.approve_as_needed(ann.request(views, "views")), expected)
 
 
 def test_public_inputs_are_filed_as_they_were_when_used(hospital, ann, ward):
@@ -132,7 +135,7 @@ def test_public_inputs_are_filed_as_they_were_when_used(hospital, ann, ward):
         "second": (data @ torch.eye(5)[0]).sum(),
         "own": torch.full((5,), 9.0),
     }
-    same(hospital.approve(request), expected)
+    same(hospital.approve_as_needed(request), expected)
 
 
 def test_random_programs_of_views_and_writes_agree_with_torch(hospital, ann, ward):
@@ -158,7 +161,7 @@ def test_random_programs_of_views_and_writes_agree_with_torch(hospital, ann, war
 
     results = [program(seed, ward.data, lambda tensor: tensor.send(ann)) for seed in range(40)]
     expected = [program(seed, hospital.data, lambda tensor: tensor) for seed in range(40)]
-    same(hospital.approve(ann.request(results, "many programs")), expected)
+    same(hospital.approve_as_needed(ann.request(results, "many programs")), expected)
 
 
 def test_results_that_only_the_node_can_lay_out(hospital, ann, ward):
@@ -178,7 +181,7 @@ def test_results_that_only_the_node_can_lay_out(hospital, ann, ward):
             torch.where(data > 0, data, 0),
         ]
 
-    same(hospital.approve(ann.request(program(ward.data), "odds and ends")), program(hospital.data))
+    same(hospital.approve_as_needed(ann.request(program(ward.data), "odds and ends")), program(hospital.data))
 
 
 def test_a_raw_client_needs_no_layouts_and_may_use_composite_operators(hospital, ann, ward):
