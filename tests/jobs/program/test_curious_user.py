@@ -82,7 +82,7 @@ def through_the_client(node):
 
 def every_message(data, request):
     """One or more of each message, aimed at the private tensor."""
-    ref = m.Ref(data)
+    ref, layout = m.Ref(data), ("float32", (1,), (1,), 0, 0)
     return [
         m.ObjectMessage("alias", ref),
         m.ObjectMessage("nested", sy.ObjectWrapper([{"a": ref}], "#w")),
