@@ -5,7 +5,7 @@ from collections.abc import Callable
 from threading import Thread
 
 from syftnode.client.outage import Outage
-from syftnode.protocol.errors import SyftError
+from syftnode.protocol.errors import SyftError, WorkerLostError
 
 _FAILURES_KEPT = 5  # for each thread, and for all the threads that have ended
 
@@ -76,6 +76,15 @@ class DeferredErrors:
             self.is_any = bool(self.failures or self.closed or self.outage)
         return own + [each for each in foreign if not each.was_raised]
 
+    def _take_unheard_losses(self) -> list[_Failure]:
+        """Why a worker was lost, if only a thread that has since ended was told. The caller has just missed it."""
+        with self._lock:
+            ended = [each for each in self.failures if has_ended(each.thread) and not each.was_raised]
+            losses = [each for each in ended if isinstance(each.error, WorkerLostError)]
+            self.failures = [each for each in self.failures if each not in losses]
+            self.is_any = bool(self.failures or self.closed or self.outage)
+        return [_Failure(CALLER.thread, each.error) for each in losses]
+
     def raise_any(self) -> None:
         self.raise_failures()
         if self.closed:
@@ -85,6 +94,8 @@ class DeferredErrors:
     def raise_failures(self, *also: BaseException, others: Callable[[Thread], bool] | None = None) -> None:
         """`also` has the errors of the caller's own calls, which it raises next if this does not raise."""
         failures = self.take_failures(others)
+        if any(isinstance(error, WorkerLostError) for error in (*(each.error for each in failures), *also)):
+            failures = self._take_unheard_losses() + failures
         for other in self.failures:
             # A lost worker is reported to several threads, and a call on a failed result gets the same text.
             other.was_raised |= any(each.error is other.error for each in failures)

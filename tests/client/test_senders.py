@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import syftnode as sy
+from tests.support import eventually, site
 
 
 def out_of_range(pointer):
@@ -107,3 +108,14 @@ def test_a_crash_is_explained_to_the_thread_that_caused_it(other):
             pointer.get()
         with pytest.raises(sy.WorkerLostError, match="div"):
             other(node.synchronize)
+
+
+def test_whoever_misses_a_lost_worker_learns_why_although_only_an_ended_thread_had_used_it(tmp_path):
+    with site(tmp_path) as node, sy.connect(node.link) as worker:
+        with ThreadPoolExecutor(1) as pool:
+            pointer = pool.submit(lambda: torch.ones(2).send(worker)).result()
+            pool.submit(worker.synchronize).result()
+        node.workers()[0].kill()
+        eventually(lambda: worker.channel._errors.failures)
+        with pytest.raises(sy.WorkerLostError, match="was killed"):
+            pointer.get()
