@@ -18,7 +18,7 @@ from tests.js import tools
 from tests.node.console.clients import owner_calls, pause, token_of, train
 from tests.node.console.pages import ESCAPED, HOSTILE, PHONE, UNSEEN, VIEWS, button, confirm, console_of, press, visit
 from tests.owner_questions import om
-from tests.support import approving, site
+from tests.support import approving, eventually, site
 from tests.tensors.joint.owners import shared_pair, three_owners
 
 
@@ -111,6 +111,8 @@ def test_inviting_watching_and_revoking_a_user(page, clinic):
         button(page.get_by_role("dialog"), "Revoke").click()
         expect(page.get_by_role("row", name="dev")).to_have_count(0)
         assert "dev" not in [user["name"] for user in clinic.run("users", "--json")]
+        with pytest.raises(sy.NodeConnectionError, match="your link was revoked"):
+            eventually(dev.synchronize)
 
 
 def test_a_curve_grows_while_it_is_watched(page, clinic, ada):
