@@ -1,6 +1,6 @@
 """Measures how many people each output of a program depends on, in each dataset that it reads."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -45,9 +45,8 @@ def findings(
         for outputs, count in dependence.find(reruns, source.min_cell, conditions):
             yield cautions.of_finding([names[places[each]] for each in outputs], count, source)
 
-    measured: Sequence[cautions.Source] = [
-        each for each in check.sources() if each.min_cell > 1 and each.reading.rows_read
-    ]
-    return [each for source in measured if places for each in of_dataset(source, check.rows_read(source.name))][
-        :_REPORTED
-    ]
+    found: list[Caution] = []
+    for source in check.sources():
+        if places and source.min_cell > 1 and source.reading.rows_read:
+            found += of_dataset(source, check.rows_read(source.name))
+    return found[:_REPORTED]

@@ -313,8 +313,9 @@ class ProgramCheck:
             size for shape in (*inputs, *(each.shape for each in self._program.constants.values())) for size in shape
         }
         numbers = sum(math.prod(each.shape) for each in results if each.records is None)
-        found = cautions.of_results(results, self.sources())
-        for source in self.sources():
+        sources = self.sources()
+        found = cautions.of_results(results, sources)
+        for source in sources:
             width = sum(each.values_read for (name, _), each in self._footprints.items() if name == source.name)
             found += cautions.of_source(source, numbers, width, given)
         return found + [cautions.KNOWN_NOISE] * self._random
